@@ -1,0 +1,1 @@
+//! Connections, metadata, fetching and producing for Kafka 0.8 brokers.

@@ -1,0 +1,1 @@
+//! The Kafka 0.8 wire protocol: bytes to values and back.

@@ -1,0 +1,1 @@
+//! A durable, checksummed, segmented log of byte records.
