@@ -1,0 +1,63 @@
+//! The bodies of requests and responses, field for field as they are on the wire.
+//!
+//! A broker lists topics and partitions in any order, so match them by name and id.
+
+mod controller;
+mod fetch;
+mod metadata;
+mod offset_store;
+mod offsets;
+mod produce;
+
+pub use controller::*;
+pub use fetch::*;
+pub use metadata::*;
+pub use offset_store::*;
+pub use offsets::*;
+pub use produce::*;
+
+use crate::wire::structures;
+
+/// The `replica_id` of a client. Zero or more claims to be a follower, and moves replication state.
+pub const CLIENT_REPLICA_ID: i32 = -1;
+
+structures! {
+    /// One topic's part of a request or a response.
+    pub struct Topic<P> {
+        /// The topic.
+        name: String,
+        /// An item for each partition.
+        partitions: Vec<P>,
+    }
+
+    /// A broker, at the address that it advertises.
+    pub struct Broker {
+        /// Its `broker.id`.
+        id: i32,
+        /// A host name or an IP address.
+        host: String,
+        /// The TCP port.
+        port: i32,
+    }
+}
+
+impl<P> Topic<P> {
+    /// Groups items under their topics, keeping the order in which each first appears.
+    pub fn group<'a>(items: impl IntoIterator<Item = (&'a str, P)>) -> Vec<Self> {
+        let mut topics = Vec::<Self>::new();
+        let mut indexes = std::collections::HashMap::new();
+        for (name, item) in items {
+            let index = *indexes.entry(name).or_insert_with(|| {
+                topics.push(Self { name: name.to_owned(), partitions: Vec::new() });
+                topics.len() - 1
+            });
+            topics[index].partitions.push(item);
+        }
+        topics
+    }
+
+    /// Every item of `topics`, with the name of its topic.
+    pub fn flatten(topics: &[Self]) -> impl Iterator<Item = (&str, &P)> {
+        topics.iter().flat_map(|topic| topic.partitions.iter().map(|item| (&*topic.name, item)))
+    }
+}

@@ -1,0 +1,82 @@
+use super::DecompressError;
+
+/// Where the codecs inflate to: a growing buffer with an allowance.
+#[derive(Debug)]
+pub(crate) struct Output {
+    /// Longer than `filled`, so that room which a codec did not use is not zeroed again.
+    buffer: Vec<u8>,
+    filled: usize,
+    limit: usize,
+    allowance: usize,
+}
+
+impl Output {
+    pub(crate) fn with_capacity(capacity: usize) -> Self {
+        Self { buffer: Vec::with_capacity(capacity), filled: 0, limit: 0, allowance: 0 }
+    }
+
+    /// Lets `limit` more bytes be written. Truncating gives none of them back.
+    pub(crate) fn allow(&mut self, limit: usize) {
+        (self.limit, self.allowance) = (limit, limit);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.filled
+    }
+
+    pub(crate) fn tail(&mut self, start: usize) -> &mut [u8] {
+        &mut self.buffer[start..self.filled]
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.filled = self.filled.min(len);
+    }
+
+    /// Appends bytes that were charged to the allowance when they were inflated.
+    pub(crate) fn put_back(&mut self, bytes: &[u8]) {
+        self.allowance += bytes.len();
+        self.room(bytes.len()).copy_from_slice(bytes);
+        self.advance(bytes.len());
+    }
+
+    pub(crate) fn into_vec(mut self) -> Vec<u8> {
+        self.buffer.truncate(self.filled);
+        // Callers budget by length, so the capacity must stay near it.
+        if self.buffer.capacity() > self.filled + self.filled / 2 {
+            self.buffer.shrink_to_fit();
+        }
+        self.buffer
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), DecompressError> {
+        self.exact_room(bytes.len())?.copy_from_slice(bytes);
+        self.advance(bytes.len());
+        Ok(())
+    }
+
+    /// Space for `wanted` bytes, or for as many as are still allowed.
+    pub(super) fn room(&mut self, wanted: usize) -> &mut [u8] {
+        let end = self.filled + wanted.min(self.allowance);
+        if self.buffer.len() < end {
+            self.buffer.resize(end, 0);
+        }
+        &mut self.buffer[self.filled..end]
+    }
+
+    pub(super) fn exact_room(&mut self, len: usize) -> Result<&mut [u8], DecompressError> {
+        if len > self.allowance {
+            return Err(self.too_large());
+        }
+        Ok(self.room(len))
+    }
+
+    /// Keeps the first `len` bytes of the room last given out.
+    pub(super) fn advance(&mut self, len: usize) {
+        self.filled += len;
+        self.allowance -= len;
+    }
+
+    pub(super) fn too_large(&self) -> DecompressError {
+        DecompressError::TooLarge(self.limit)
+    }
+}

@@ -1,0 +1,195 @@
+//! Which request goes with which key, version and response, and the headers around them.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use crate::api::*;
+use crate::frame::put_frame;
+use crate::wire::{Wire, decode_all, decode_prefix};
+use crate::{DecodeError, DecodeErrorKind, EncodeError};
+
+/// The part of a request's header that its body does not determine.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RequestHeader {
+    /// Echoed in the response.
+    pub correlation_id: i32,
+    /// Names the client in the broker's logs. ControlledShutdown has none on the wire.
+    pub client_id: Option<String>,
+}
+
+/// The body of a request, which knows the type of its response.
+pub trait Call: Into<Request> {
+    /// The body of the response.
+    type Reply;
+
+    /// Decodes a response, given without its size, into its correlation id and its body.
+    fn decode_reply(frame: &Bytes) -> Result<(i32, Self::Reply), DecodeError>;
+}
+
+macro_rules! exchanges {
+    ($(
+        $key:literal $api:ident -> $response:ident { $($version:literal $variant:ident($request:ident)),+ }
+    )*) => {
+        /// The kinds of request that Kafka 0.8 has.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum ApiKey {
+            $(#[doc = concat!("Key ", $key, ".")] $api = $key,)*
+        }
+
+        /// The body of any request.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Request {
+            $($(#[doc = concat!("Key ", $key, ", version ", $version, ".")] $variant($request),)+)*
+        }
+
+        /// The body of any response.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Response {
+            $(#[doc = concat!("Key ", $key, ".")] $api($response),)*
+        }
+
+        impl ApiKey {
+            /// The key with this number, if Kafka 0.8 has it.
+            pub fn from_code(code: i16) -> Option<Self> {
+                match code {
+                    $($key => Some(Self::$api),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl Request {
+            /// The request's kind.
+            pub fn api_key(&self) -> ApiKey {
+                match self {
+                    $($(Self::$variant(_) => ApiKey::$api,)+)*
+                }
+            }
+
+            /// The version of its layout.
+            pub fn version(&self) -> i16 {
+                match self {
+                    $($(Self::$variant(_) => $version,)+)*
+                }
+            }
+
+            fn body_decoder(key: i16, version: i16) -> Option<BodyDecoder> {
+                match (key, version) {
+                    $($(($key, $version) => Some(|frame, body| {
+                        decode_all(stringify!($request), frame, body).map(Self::$variant)
+                    }),)+)*
+                    _ => None,
+                }
+            }
+
+            fn put_body(&self, out: &mut BytesMut) -> Result<(), EncodeError> {
+                match self {
+                    $($(Self::$variant(body) => body.put(out),)+)*
+                }
+            }
+        }
+
+        impl Response {
+            /// Decodes the response to a request of kind `api`, given without its size, into its
+            /// correlation id and its body.
+            pub fn decode(api: ApiKey, frame: &Bytes) -> Result<(i32, Self), DecodeError> {
+                match api {
+                    $(ApiKey::$api => decode_reply(stringify!($response), frame)
+                        .map(|(id, body)| (id, Self::$api(body))),)*
+                }
+            }
+
+            /// Appends the response to `out`, size first.
+            pub fn encode(&self, correlation_id: i32, out: &mut BytesMut) -> Result<(), EncodeError> {
+                put_frame(out, |out| {
+                    out.put_i32(correlation_id);
+                    match self {
+                        $(Self::$api(body) => body.put(out),)*
+                    }
+                })
+            }
+        }
+
+        $($(
+            impl From<$request> for Request {
+                fn from(body: $request) -> Self {
+                    Self::$variant(body)
+                }
+            }
+
+            impl Call for $request {
+                type Reply = $response;
+
+                fn decode_reply(frame: &Bytes) -> Result<(i32, $response), DecodeError> {
+                    decode_reply(stringify!($response), frame)
+                }
+            }
+        )+)*
+    };
+}
+
+exchanges! {
+    0 Produce -> ProduceResponse { 0 Produce(ProduceRequest) }
+    1 Fetch -> FetchResponse { 0 Fetch(FetchRequest) }
+    2 Offsets -> OffsetsResponse { 0 Offsets(OffsetsRequest) }
+    3 Metadata -> MetadataResponse { 0 Metadata(MetadataRequest) }
+    4 LeaderAndIsr -> LeaderAndIsrResponse { 0 LeaderAndIsr(LeaderAndIsrRequest) }
+    5 StopReplica -> StopReplicaResponse { 0 StopReplica(StopReplicaRequest) }
+    6 UpdateMetadata -> UpdateMetadataResponse { 0 UpdateMetadata(UpdateMetadataRequest) }
+    7 ControlledShutdown -> ControlledShutdownResponse { 0 ControlledShutdown(ControlledShutdownRequest) }
+    8 OffsetCommit -> OffsetCommitResponse { 0 OffsetCommitV0(OffsetCommitRequestV0), 1 OffsetCommitV1(OffsetCommitRequestV1) }
+    9 OffsetFetch -> OffsetFetchResponse { 0 OffsetFetchV0(OffsetFetchRequestV0), 1 OffsetFetchV1(OffsetFetchRequestV1) }
+    10 ConsumerMetadata -> ConsumerMetadataResponse { 0 ConsumerMetadata(ConsumerMetadataRequest) }
+}
+
+type BodyDecoder = fn(&Bytes, &[u8]) -> Result<Request, DecodeError>;
+
+impl Request {
+    /// Decodes a request, given without its size.
+    pub fn decode(frame: &Bytes) -> Result<(RequestHeader, Self), DecodeError> {
+        let (rest, key) = decode_prefix("api_key", frame, frame)?;
+        let (rest, version) = decode_prefix("api_version", frame, rest)?;
+        let decode_body = Self::body_decoder(key, version).ok_or_else(|| DecodeError {
+            field: "api_key".to_owned(),
+            position: 0,
+            kind: DecodeErrorKind::Unsupported { key, version },
+        })?;
+        let (rest, correlation_id) = decode_prefix("correlation_id", frame, rest)?;
+        let (body, client_id) = if has_client_id(key) {
+            decode_prefix("client_id", frame, rest)?
+        } else {
+            (rest, None)
+        };
+        Ok((RequestHeader { correlation_id, client_id }, decode_body(frame, body)?))
+    }
+
+    /// Appends the request to `out`, size first.
+    pub fn encode(&self, header: &RequestHeader, out: &mut BytesMut) -> Result<(), EncodeError> {
+        put_frame(out, |out| {
+            let key = self.api_key() as i16;
+            out.put_i16(key);
+            out.put_i16(self.version());
+            out.put_i32(header.correlation_id);
+            if has_client_id(key) {
+                header.client_id.put(out)?;
+            }
+            self.put_body(out)
+        })
+    }
+
+    /// Whether a broker answers this request. It does, but for a Produce with `acks` 0.
+    pub fn expects_response(&self) -> bool {
+        !matches!(self, Self::Produce(ProduceRequest { acks: 0, .. }))
+    }
+}
+
+fn has_client_id(key: i16) -> bool {
+    key != ApiKey::ControlledShutdown as i16
+}
+
+fn decode_reply<T: Wire>(name: &str, frame: &Bytes) -> Result<(i32, T), DecodeError> {
+    let (body, correlation_id) = decode_prefix("correlation_id", frame, frame)?;
+    Ok((correlation_id, decode_all(name, frame, body)?))
+}

@@ -1,0 +1,54 @@
+use thiserror::Error;
+
+use crate::{Codec, DecompressError};
+
+/// An entry of a message set that cannot be read.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[error("the message at offset {offset} (byte {position} of its set) is unreadable: {kind}")]
+#[non_exhaustive]
+pub struct MessageError {
+    /// The offset that the top-level entry claims. A wrapper has that of its last message.
+    pub offset: i64,
+    /// Where that entry starts in the set.
+    pub position: usize,
+    /// What is wrong with it, or with a message inside it.
+    pub kind: MessageErrorKind,
+}
+
+/// What is wrong with the entry that a [`MessageError`] names.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MessageErrorKind {
+    /// The size is below that of the smallest message, so nothing after it can be found.
+    #[error("its size, {0}, is too small for a message")]
+    Size(i32),
+    /// The CRC does not match.
+    #[error("its CRC is {stored:#010x}, but its bytes give {computed:#010x}")]
+    Checksum {
+        /// The CRC in the message.
+        stored: u32,
+        /// The CRC of its bytes.
+        computed: u32,
+    },
+    /// The magic byte is neither 0 nor 1.
+    #[error("it has message format {0}, and only 0 and 1 can be read")]
+    Format(u8),
+    /// The lengths of key and value do not add up to the size.
+    #[error("its key and value lengths do not match its size")]
+    Lengths,
+    /// The attributes name a codec that Kafka 0.8 lacks.
+    #[error("its attributes name codec {0}, which Kafka 0.8 lacks")]
+    Codec(u8),
+    /// The value of a wrapper does not inflate.
+    #[error("its {0} value is unusable: {1}")]
+    Decompress(Codec, DecompressError),
+    /// The value of a wrapper ends inside a message.
+    #[error("its compressed value ends inside a message")]
+    CutInside,
+    /// Wrappers nest deeper than [`Limits::max_nesting`](crate::Limits::max_nesting).
+    #[error("its wrappers nest deeper than the limit max_nesting ({0})")]
+    TooDeep(usize),
+    /// Offsets do not rise. No CRC covers them, so this is how their damage shows.
+    #[error("offset {0} is out of order")]
+    OutOfOrder(i64),
+}

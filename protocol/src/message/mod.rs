@@ -1,0 +1,15 @@
+//! Messages, and the sets in which they are produced, stored and fetched.
+
+mod builder;
+mod entry;
+mod error;
+mod inflate;
+mod messages;
+mod set;
+mod unpack;
+
+pub use builder::MessageSetBuilder;
+pub use error::{MessageError, MessageErrorKind};
+pub use messages::{Cursor, Iter, Message, Messages};
+pub use set::{Extent, MessageSet};
+pub use unpack::Unpacker;

@@ -1,0 +1,85 @@
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::Unpacker;
+use super::entry::{Head, head};
+use crate::Limits;
+
+/// A run of entries as a broker stores and sends them: unchecked, perhaps compressed, and perhaps
+/// cut short. A broker's `.log` file is one.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct MessageSet(Bytes);
+
+/// How far the whole entries of a [`MessageSet`] reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Extent {
+    /// The bytes that the whole entries take.
+    pub len: usize,
+    /// The offset of the last whole entry.
+    pub last_offset: Option<i64>,
+    /// If the set ends in a fragment, the least that its entry needs.
+    pub fragment_needs: Option<usize>,
+    /// Whether an entry with an impossible size follows the whole ones.
+    pub is_damaged: bool,
+}
+
+impl MessageSet {
+    /// The bytes of the set.
+    pub fn as_bytes(&self) -> &Bytes {
+        &self.0
+    }
+
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Finds where the next fetch starts, reading only offsets and sizes.
+    pub fn extent(&self) -> Extent {
+        let mut extent =
+            Extent { len: 0, last_offset: None, fragment_needs: None, is_damaged: false };
+        let mut rest = &self.0[..];
+        while !rest.is_empty() {
+            match head(rest) {
+                Head::Whole(entry) => {
+                    rest = &rest[entry.len()..];
+                    extent.len += entry.len();
+                    extent.last_offset = Some(entry.offset);
+                }
+                Head::Cut(needs) => return Extent { fragment_needs: Some(needs), ..extent },
+                Head::BadSize { .. } => return Extent { is_damaged: true, ..extent },
+            }
+        }
+        extent
+    }
+
+    /// Checks and inflates the whole entries, a run at a time. A fragment at the end is ignored.
+    pub fn unpack(&self, limits: Limits) -> Unpacker {
+        Unpacker::new(self.0.clone(), limits)
+    }
+}
+
+impl From<Bytes> for MessageSet {
+    fn from(bytes: Bytes) -> Self {
+        Self(bytes)
+    }
+}
+
+impl From<Vec<u8>> for MessageSet {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes.into())
+    }
+}
+
+impl fmt::Debug for MessageSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MessageSet({} bytes)", self.len())
+    }
+}
