@@ -1,0 +1,145 @@
+//! The little that the log needs from a file system.
+
+use std::ffi::OsString;
+use std::fmt::Debug;
+use std::fs::{self, OpenOptions};
+use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+/// A file system. No change to a folder is durable before [`sync_dir`](Self::sync_dir).
+pub trait FileSystem: Debug + Send + Sync {
+    /// Creates a folder and its parents, unless they exist.
+    fn create_dir_all(&self, dir: &Path) -> io::Result<()>;
+    /// The names in a folder, in any order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
+    /// Opens a file.
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
+    /// Renames a file within its folder, replacing `to` in one step.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Deletes a file.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes the names in a folder durable.
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Locks a file, creating it if needed. Fails with [`io::ErrorKind::WouldBlock`] if it is locked.
+    fn lock(&self, path: &Path) -> io::Result<Lock>;
+}
+
+/// An open file. No change to it is durable before [`sync`](Self::sync).
+pub trait File: Debug + Send + Sync {
+    /// The length in bytes.
+    fn size(&mut self) -> io::Result<u64>;
+    /// Fills `buffer` with the bytes at `offset`.
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Writes all the parts, one after another, from `offset`. A failure may leave some written.
+    fn write_at(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()>;
+    /// Cuts the file to `size` bytes.
+    fn truncate(&mut self, size: u64) -> io::Result<()>;
+    /// Makes the contents and the length durable.
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+/// How to open a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Read a file that exists.
+    Read,
+    /// Read and write a file that exists.
+    Write,
+    /// Read and write an empty file, discarding what it held if it exists.
+    Create,
+}
+
+/// An exclusive lock, held until it is dropped or its process ends.
+pub type Lock = Box<dyn Debug + Send + Sync>;
+
+/// The operating system's files.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OsFileSystem;
+
+impl FileSystem for OsFileSystem {
+    fn create_dir_all(&self, dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(dir)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        let (write, create) = (access != Access::Read, access == Access::Create);
+        let file = OpenOptions::new()
+            .read(true)
+            .write(write)
+            .create(create)
+            .truncate(create)
+            .open(path)?;
+        Ok(Box::new(OsFile(file)))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        // Only Unix lets a folder be opened as a file.
+        if cfg!(unix) { fs::File::open(dir)?.sync_all() } else { Ok(()) }
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Lock> {
+        let file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+        file.try_lock()?;
+        Ok(Box::new(OsLock(file)))
+    }
+}
+
+#[derive(Debug)]
+struct OsLock(fs::File);
+
+impl Drop for OsLock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that another thread is spawning shares the handle.
+        let _ = self.0.unlock();
+    }
+}
+
+#[derive(Debug)]
+struct OsFile(fs::File);
+
+impl File for OsFile {
+    fn size(&mut self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.0.seek(SeekFrom::Start(offset))?;
+        self.0.read_exact(buffer)
+    }
+
+    fn write_at(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
+        self.0.seek(SeekFrom::Start(offset))?;
+        let mut slices: Vec<_> =
+            parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
+        let mut left = slices.as_mut_slice();
+        while !left.is_empty() {
+            match self.0.write_vectored(left) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut left, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn truncate(&mut self, size: u64) -> io::Result<()> {
+        self.0.set_len(size)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+}

@@ -1,0 +1,164 @@
+//! Verifies a whole log, and makes it fit for writing again.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::directory::Directory;
+use crate::format::{LogId, Manifest, SEGMENT_HEADER_SIZE, Span};
+use crate::scan::{Ending, Scan};
+use crate::segment::Segment;
+use crate::{Access, Damage, Error, FileSystem, OsFileSystem, Result, Trim};
+
+/// How often [`check`] starts over because a writer changed the manifest under it.
+const CHECK_ATTEMPTS: usize = 16;
+
+/// What [`Log::open`](crate::Log::open) found, or by [`check`]'s account would find.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// The number of intact records.
+    pub records: u64,
+    /// The number of segments.
+    pub segments: usize,
+    /// Their size in bytes, without a torn tail.
+    pub bytes: u64,
+    /// Whether the log was closed cleanly.
+    pub sealed: bool,
+    /// The torn tail, which opening cuts off.
+    pub trimmed: Option<Trim>,
+}
+
+/// Verifies every byte of the log in `dir`, and fails wherever opening it would.
+///
+/// It changes nothing and takes no lock. In a log that is being written, a record in mid-write
+/// shows as a torn tail, and a writer that keeps releasing segments ahead of the check makes it give
+/// up with [`Error::Locked`].
+pub fn check(dir: impl AsRef<Path>) -> Result<Recovery> {
+    check_on(Arc::new(OsFileSystem), dir)
+}
+
+/// [`check`] on another file system.
+pub fn check_on(fs: Arc<dyn FileSystem>, dir: impl AsRef<Path>) -> Result<Recovery> {
+    let dir = Directory::new(fs, dir.as_ref());
+    for _ in 0..CHECK_ATTEMPTS {
+        let manifest = load_manifest(&dir)?.ok_or_else(|| dir.no_log())?;
+        match Survey::take(&dir, manifest.clone()) {
+            Err(Error::Damaged { .. }) if dir.read_manifest()? != manifest => {}
+            survey => return Ok(survey?.report),
+        }
+    }
+    Err(dir.in_use())
+}
+
+/// Opens or creates the log in a locked folder. All that it returns is durable, and unsealed.
+pub(crate) fn recover(dir: &Directory) -> Result<(Manifest, Segment, Recovery)> {
+    let Survey { mut manifest, leftovers, synced, report } = match load_manifest(dir)? {
+        Some(manifest) => Survey::take(dir, manifest)?,
+        None => Survey::of_new_log(dir)?,
+    };
+    let last = manifest.last();
+    let mut segment = Segment::open(dir, manifest.id, last.base, Access::Write)?;
+
+    // After a failed sync, Linux keeps the pages readable but never writes them again.
+    segment.rewrite(synced..last.end())?;
+    segment.sync()?;
+
+    // The manifest goes first, so that it never vouches for bytes that are about to change.
+    manifest.sealed = false;
+    dir.write_manifest(&manifest)?;
+    segment.truncate(last.end())?;
+    if last.size == 0 {
+        segment.write_header()?;
+    }
+    segment.sync()?;
+    dir.remove_segments(leftovers)?;
+    Ok((manifest, segment, report))
+}
+
+/// The manifest, or `None` if no log was ever completely created here.
+pub(crate) fn load_manifest(dir: &Directory) -> Result<Option<Manifest>> {
+    match dir.read_manifest() {
+        Err(missing @ Error::Damaged { damage: Damage::Missing, .. }) => {
+            match dir.list_segments()?[..] {
+                [] => Ok(None),
+                [0] if dir.size_of(&dir.segment_path(0))? == Some(0) => Ok(None),
+                _ => Err(missing),
+            }
+        }
+        manifest => manifest.map(Some),
+    }
+}
+
+/// Whether an unlisted segment is what an interrupted release or roll leaves behind.
+pub(crate) fn is_leftover(dir: &Directory, manifest: &Manifest, base: u64) -> Result<bool> {
+    if manifest.sealed {
+        return Ok(false);
+    }
+    if base < manifest.last().end() {
+        return Ok(base < manifest.first().base);
+    }
+    // A roll writes one frame before the manifest lists the segment, and no more.
+    let mut segment = Segment::open(dir, manifest.id, base, Access::Read)?;
+    Ok(segment.check_header()? != Err(Damage::Foreign)
+        && segment.find_frame(segment.first_frame() + 1)?.is_none())
+}
+
+/// The outcome of reading a whole log.
+pub(crate) struct Survey {
+    /// The log as it is without its torn tail.
+    manifest: Manifest,
+    /// Segment files that are no part of it.
+    leftovers: Vec<u64>,
+    /// Everything before this position is known to have been synced.
+    synced: u64,
+    pub(crate) report: Recovery,
+}
+
+impl Survey {
+    pub(crate) fn take(dir: &Directory, mut manifest: Manifest) -> Result<Self> {
+        let mut leftovers = dir.list_segments()?;
+        leftovers.retain(|&base| manifest.find(base).is_none());
+        for &base in &leftovers {
+            if !is_leftover(dir, &manifest, base)? {
+                return Err(dir.damaged(dir.segment_path(base), 0, Damage::Unlisted));
+            }
+        }
+
+        let mut report = Recovery { sealed: manifest.sealed, ..Recovery::default() };
+        let (mut size, mut synced) = (0, 0);
+        for &span in &manifest.segments {
+            let mut scan = Scan::new(dir, &manifest, span, Ending::Unsealed)?;
+            while scan.next(Segment::check_body)?.is_some() {
+                report.records += 1;
+            }
+            (size, synced, report.trimmed) = (scan.cursor - span.base, scan.synced, scan.trim);
+        }
+        manifest.set_last_size(size);
+
+        // A rolled segment exists with its first record or not at all.
+        if let Some(trim) = &mut report.trimmed
+            && size <= SEGMENT_HEADER_SIZE
+            && manifest.segments.len() > 1
+        {
+            (trim.offset, trim.bytes) = (0, trim.offset + trim.bytes);
+            leftovers.extend(manifest.segments.pop().map(|span| span.base));
+        }
+        report.segments = manifest.segments.len();
+        report.bytes = manifest.segments.iter().map(|span| span.size).sum();
+        Ok(Self { manifest, leftovers, synced, report })
+    }
+
+    /// Creates an empty first segment, which recovery then completes like one cut to nothing.
+    fn of_new_log(dir: &Directory) -> Result<Self> {
+        let id = LogId::random();
+        Segment::open(dir, id, 0, Access::Create)?;
+        dir.sync()?;
+        dir.sync_ancestors()?;
+        Ok(Self {
+            manifest: Manifest { id, sealed: false, segments: vec![Span { base: 0, size: 0 }] },
+            leftovers: Vec::new(),
+            synced: 0,
+            report: Recovery { segments: 1, ..Recovery::default() },
+        })
+    }
+}
