@@ -1,0 +1,149 @@
+//! A group's offsets: version 0 keeps them in ZooKeeper, version 1 with the group's coordinator.
+
+use kafka08_protocol::ErrorCode;
+use kafka08_protocol::api::{
+    Broker, CommittedPartition, ConsumerMetadataRequest, ConsumerMetadataResponse,
+    OffsetCommitRequestV0, OffsetCommitRequestV1, OffsetCommitResponse, OffsetFetchRequestV0,
+    OffsetFetchRequestV1, OffsetFetchResponse, StoredOffset, Topic,
+};
+
+use super::{Handler, OFFSETS_TOPIC, code_and_value, each_partition};
+
+/// `offset.metadata.max.bytes`, which in fact counts characters.
+const MAX_METADATA_CHARS: usize = 4096;
+/// The offset and metadata that stand for "nothing is stored".
+const NOTHING: (i64, String) = (-1, String::new());
+
+impl Handler<'_> {
+    /// Imitates OffsetCommit v0: any broker writes the znode of a partition that exists, and drops
+    /// the metadata.
+    pub(in crate::broker) fn commit_v0(
+        &mut self,
+        request: &OffsetCommitRequestV0,
+    ) -> OffsetCommitResponse {
+        let topics = each_partition(&request.topics, |topic, item| {
+            committed(item.partition, || {
+                self.check_exists(topic, item.partition)?;
+                check_metadata(item.metadata.as_deref())?;
+                let path = self.offset_path(&request.group, topic, item.partition);
+                let data = item.offset.to_string().into();
+                self.tree.put(&path, Some(data)).map_err(|_| ErrorCode::UNKNOWN)
+            })
+        });
+        OffsetCommitResponse { topics }
+    }
+
+    /// Imitates OffsetCommit v1: only the coordinator accepts it, for any topic, and whatever the
+    /// generation and consumer id are.
+    pub(in crate::broker) fn commit_v1(
+        &mut self,
+        request: &OffsetCommitRequestV1,
+    ) -> OffsetCommitResponse {
+        let topics = each_partition(&request.topics, |topic, item| {
+            committed(item.partition, || {
+                self.check_forced(topic, item.partition)?;
+                let metadata = check_metadata(item.metadata.as_deref())?;
+                if self.coordinator(&request.group)? != self.broker {
+                    return Err(ErrorCode::NOT_COORDINATOR_FOR_CONSUMER);
+                }
+                let key = (request.group.clone(), topic.to_owned(), item.partition);
+                self.cluster.committed.insert(key, (item.offset, metadata.to_owned()));
+                Ok(())
+            })
+        });
+        OffsetCommitResponse { topics }
+    }
+
+    /// Imitates OffsetFetch v0: a missing znode gives offset -1 and error 3.
+    pub(in crate::broker) fn stored_v0(
+        &mut self,
+        request: &OffsetFetchRequestV0,
+    ) -> OffsetFetchResponse {
+        stored(&request.topics, |topic, partition| {
+            self.check_exists(topic, partition)?;
+            let znode = self.tree.get(&self.offset_path(&request.group, topic, partition));
+            let text = znode.map_err(|_| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?.text();
+            Ok((text.parse().map_err(|_| ErrorCode::UNKNOWN)?, String::new()))
+        })
+    }
+
+    /// Imitates OffsetFetch v1: only the coordinator answers, with offset -1 and no error if
+    /// nothing is stored.
+    pub(in crate::broker) fn stored_v1(
+        &mut self,
+        request: &OffsetFetchRequestV1,
+    ) -> OffsetFetchResponse {
+        stored(&request.topics, |topic, partition| {
+            self.check_exists(topic, partition)?;
+            if self.coordinator(&request.group) != Ok(self.broker) {
+                return Err(ErrorCode::NOT_COORDINATOR_FOR_CONSUMER);
+            }
+            let key = (request.group.clone(), topic.to_owned(), partition);
+            Ok(self.cluster.committed.get(&key).cloned().unwrap_or(NOTHING))
+        })
+    }
+
+    /// Imitates ConsumerMetadata: the first request creates the offsets topic, even with
+    /// auto-creation off, and is answered with error 15.
+    pub(in crate::broker) fn consumer_metadata(
+        &mut self,
+        request: &ConsumerMetadataRequest,
+    ) -> ConsumerMetadataResponse {
+        let outcome = match self.forced {
+            Some((code, _)) => Err(code),
+            None => self.coordinator(&request.group),
+        };
+        self.auto_create(OFFSETS_TOPIC);
+        let (error, id) = code_and_value(outcome, -1);
+        let coordinator = match self.cluster.live_brokers().find(|(live, _)| *live == id) {
+            Some(broker) => self.advertise(broker),
+            None => Broker { id: -1, host: String::new(), port: -1 },
+        };
+        ConsumerMetadataResponse { error, coordinator }
+    }
+
+    /// The leader of the group's partition of the offsets topic.
+    fn coordinator(&self, group: &str) -> Result<i32, ErrorCode> {
+        let leader = self.cluster.topics.get(OFFSETS_TOPIC).and_then(|partitions| {
+            let id = java_hash(group).checked_abs().unwrap_or(0) % partitions.len() as i32;
+            partitions.get(&id)?.leader
+        });
+        leader.ok_or(ErrorCode::CONSUMER_COORDINATOR_NOT_AVAILABLE)
+    }
+
+    fn check_exists(&mut self, topic: &str, partition: i32) -> Result<(), ErrorCode> {
+        self.check_forced(topic, partition)?;
+        let found = self.cluster.partition(topic, partition);
+        found.map(drop).map_err(|_| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    }
+
+    fn offset_path(&self, group: &str, topic: &str, partition: i32) -> String {
+        self.cluster.path(&format!("/consumers/{group}/offsets/{topic}/{partition}"))
+    }
+}
+
+fn committed(partition: i32, store: impl FnOnce() -> Result<(), ErrorCode>) -> CommittedPartition {
+    CommittedPartition { partition, error: store().err().unwrap_or(ErrorCode::NONE) }
+}
+
+fn stored(
+    topics: &[Topic<i32>],
+    mut look_up: impl FnMut(&str, i32) -> Result<(i64, String), ErrorCode>,
+) -> OffsetFetchResponse {
+    let topics = each_partition(topics, |topic, &partition| {
+        let (error, (offset, metadata)) = code_and_value(look_up(topic, partition), NOTHING);
+        StoredOffset { partition, offset, metadata: Some(metadata), error }
+    });
+    OffsetFetchResponse { topics }
+}
+
+fn check_metadata(metadata: Option<&str>) -> Result<&str, ErrorCode> {
+    let metadata = metadata.unwrap_or_default();
+    let fits = metadata.encode_utf16().count() <= MAX_METADATA_CHARS;
+    fits.then_some(metadata).ok_or(ErrorCode::OFFSET_METADATA_TOO_LARGE)
+}
+
+/// Java's `String.hashCode`.
+fn java_hash(text: &str) -> i32 {
+    text.encode_utf16().fold(0, |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+}

@@ -1,0 +1,66 @@
+//! Writing to logs.
+
+use kafka08_protocol::api::{ProducePartition, ProduceRequest, ProduceResponse, ProducedPartition};
+use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet, MessageSetBuilder};
+
+use super::{Handler, OFFSETS_TOPIC, code_and_value, each_partition};
+use crate::broker::log::entry_length;
+
+/// Where an entry has its attributes, whose low bits are the codec.
+const ATTRIBUTES_AT: usize = 17;
+const CODEC_MASK: u8 = 0b111;
+
+impl Handler<'_> {
+    /// Imitates `KafkaApis.appendToLocalLog`: each partition succeeds or fails alone and as a
+    /// whole, and no topic is created. Replicas are never behind, so `acks` causes no wait.
+    pub(in crate::broker) fn produce(&mut self, request: &ProduceRequest) -> ProduceResponse {
+        let topics = each_partition(&request.topics, |topic, item| {
+            let (error, offset) = code_and_value(self.append(topic, item), -1);
+            ProducedPartition { partition: item.partition, error, offset }
+        });
+        ProduceResponse { topics }
+    }
+
+    /// Imitates `Log.append`: the size limit holds for each top-level entry, before and after the
+    /// set is numbered. Returns the first offset, or -1 for an empty set.
+    fn append(&mut self, topic: &str, item: &ProducePartition) -> Result<i64, ErrorCode> {
+        if topic == OFFSETS_TOPIC {
+            return Err(ErrorCode::INVALID_TOPIC);
+        }
+        let (limit, now_ms) =
+            (self.cluster.max_message_bytes(self.tree, topic), self.tree.now_ms());
+        let check_size = |set| match entries(set).any(|entry| entry.len() > limit) {
+            true => Err(ErrorCode::MESSAGE_SIZE_TOO_LARGE),
+            false => Ok(()),
+        };
+        let log = self.led_log(topic, item.partition)?;
+        let first = log.offsets().end;
+        check_size(&item.messages)?;
+        let numbered = renumber(&item.messages, first).ok_or(ErrorCode::INVALID_MESSAGE)?;
+        check_size(&numbered)?;
+        log.append(numbered.as_bytes().clone(), now_ms).map_err(|_| ErrorCode::UNKNOWN)?;
+        Ok(if numbered.is_empty() { -1 } else { first })
+    }
+}
+
+/// Imitates `ByteBufferMessageSet.assignOffsets`: if any entry is compressed, all messages go into
+/// one wrapper with the last codec seen. A fragment at the end is dropped. `None` if it is corrupt.
+fn renumber(set: &MessageSet, first: i64) -> Option<MessageSet> {
+    let mut numbered = MessageSetBuilder::new();
+    let mut offsets = first..=i64::MAX;
+    for run in set.unpack(Limits::default()) {
+        for message in &run.ok()? {
+            numbered.push(offsets.next()?, message.key, message.value).ok()?;
+        }
+    }
+    let codecs = entries(set).filter_map(|entry| {
+        Codec::ALL.get(usize::from(entry.get(ATTRIBUTES_AT)? & CODEC_MASK)).copied()
+    });
+    numbered.finish(codecs.filter(|codec| *codec != Codec::None).last().unwrap_or_default()).ok()
+}
+
+/// The whole top-level entries of a set.
+fn entries(set: &MessageSet) -> impl Iterator<Item = &[u8]> {
+    let mut rest = &set.as_bytes()[..];
+    std::iter::from_fn(move || rest.split_off(..entry_length(rest)?))
+}

@@ -1,0 +1,58 @@
+//! What can go wrong when a test sets the sandbox up.
+
+use std::io;
+
+/// A result whose error is this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A call that the sandbox or a proxy could not carry out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// A thread could not be started, a port not opened, or an address not resolved.
+    #[error("cannot start serving on loopback: {0}")]
+    Io(#[from] io::Error),
+    /// The builder was given no brokers, or all of them are stopped.
+    #[error("no broker is running; the sandbox needs at least one for this")]
+    NoBrokers,
+    /// No broker has this id.
+    #[error("there is no broker {broker}; the sandbox has {brokers}, numbered from 0")]
+    UnknownBroker { broker: i32, brokers: usize },
+    /// The broker is stopped.
+    #[error("broker {broker} is stopped; restart it first")]
+    BrokerStopped { broker: i32 },
+    /// Kafka does not allow this name.
+    #[error("{topic:?} is not a topic name; use 1 to 255 ASCII letters, digits, '.', '_' or '-'")]
+    InvalidTopicName { topic: String },
+    /// A topic was to be given fewer than one partition.
+    #[error("cannot give topic {topic} {count} partitions; ask for 1 or more")]
+    PartitionCount { topic: String, count: i32 },
+    /// A topic of this name exists.
+    #[error("topic {topic} already exists")]
+    TopicExists { topic: String },
+    /// No topic has this name.
+    #[error("there is no topic {topic}; create it first")]
+    UnknownTopic { topic: String },
+    /// The topic has no such partition.
+    #[error("topic {topic} has no partition {partition}")]
+    UnknownPartition { topic: String, partition: i32 },
+    /// A raw message set goes back in the log. Nothing of it was appended.
+    #[error("cannot append offset {offset} to {topic}/{partition}: the next one is {next_offset}")]
+    OffsetOrder { topic: String, partition: i32, offset: i64, next_offset: i64 },
+    /// A record is too large for a message.
+    #[error(transparent)]
+    Encode(#[from] kafka08_protocol::EncodeError),
+    /// ZooKeeper refuses the operation.
+    #[error("znode {path}: {reason}")]
+    Znode { path: String, reason: String },
+    /// No client has this ZooKeeper session.
+    #[error("no client has ZooKeeper session {session:#x}; to end a broker's, stop the broker")]
+    UnknownSession { session: i64 },
+}
+
+impl Error {
+    pub(crate) fn znode(path: &str, reason: impl ToString) -> Self {
+        Self::Znode { path: path.to_owned(), reason: reason.to_string() }
+    }
+}

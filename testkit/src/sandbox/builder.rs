@@ -1,0 +1,114 @@
+//! A sandbox's settings, and its start.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::Sandbox;
+use crate::background::Background;
+use crate::broker::{Cluster, Interceptor, Settings};
+use crate::net::Port;
+use crate::world::{Shared, World, now_ms};
+use crate::zookeeper::{self, Server};
+use crate::{Error, Result};
+
+/// The settings of a [`Sandbox`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct SandboxBuilder {
+    brokers: usize,
+    topics: Vec<(String, i32)>,
+    settings: Settings,
+    session_timeouts: RangeInclusive<Duration>,
+}
+
+impl SandboxBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            brokers: 1,
+            topics: Vec::new(),
+            settings: Settings {
+                chroot: String::new(),
+                advertised_host: "127.0.0.1".to_owned(),
+                auto_create_topics: true,
+                message_max_bytes: 1_000_012,
+            },
+            session_timeouts: Duration::from_millis(100)..=Duration::from_secs(60),
+        }
+    }
+
+    /// The number of brokers, whose ids count from 0. Default: 1.
+    pub fn brokers(mut self, count: usize) -> Self {
+        self.brokers = count;
+        self
+    }
+
+    /// Adds a topic, as [`Sandbox::create_topic`] does.
+    pub fn topic(mut self, name: impl Into<String>, partitions: i32) -> Self {
+        self.topics.push((name.into(), partitions));
+        self
+    }
+
+    /// `advertised.host.name`: the host that brokers give in ZooKeeper and in Metadata. They listen
+    /// on loopback whatever it is. Default: `127.0.0.1`.
+    pub fn advertised_host(mut self, host: impl Into<String>) -> Self {
+        self.settings.advertised_host = host.into();
+        self
+    }
+
+    /// `auto.create.topics.enable`: whether asking for a topic's metadata creates it, with one
+    /// partition. Default: true.
+    pub fn auto_create_topics(mut self, enabled: bool) -> Self {
+        self.settings.auto_create_topics = enabled;
+        self
+    }
+
+    /// `message.max.bytes`: the largest entry that may be produced to a topic with no limit of its
+    /// own. Default: 1,000,012.
+    pub fn message_max_bytes(mut self, bytes: usize) -> Self {
+        self.settings.message_max_bytes = bytes;
+        self
+    }
+
+    /// Keeps Kafka's znodes below `path`, such as `/kafka/prod`. Default: the root.
+    pub fn chroot(mut self, path: &str) -> Self {
+        path.trim_end_matches('/').clone_into(&mut self.settings.chroot);
+        self
+    }
+
+    /// The session timeouts that ZooKeeper grants; a client that asks for another gets the nearest.
+    /// Default: 100 ms to 60 s, wider than a real server's so that tests can be quick.
+    pub fn session_timeouts(mut self, granted: RangeInclusive<Duration>) -> Self {
+        self.session_timeouts = granted;
+        self
+    }
+
+    /// Starts the servers. They are ready, and every topic has its leaders, when this returns.
+    pub fn start(self) -> Result<Sandbox> {
+        if self.brokers == 0 {
+            return Err(Error::NoBrokers);
+        }
+        let brokers = (0..self.brokers).map(|_| Port::claim()).collect::<Result<Vec<_>, _>>()?;
+        let ports: Vec<_> = brokers.iter().map(|port| port.address().port()).collect();
+
+        // A random epoch tells sandboxes apart by any czxid, even if they start in one millisecond.
+        let mut zookeeper = Server::new(fastrand::i32(1..i32::MAX), self.session_timeouts);
+        zookeeper.tree.set_now_ms(now_ms());
+        let cluster = Cluster::new(self.settings, &ports, &mut zookeeper.tree)?;
+        let sandbox = Sandbox {
+            background: Background::start("kafka08-sandbox")?,
+            world: Shared::new(World { zookeeper, cluster, interceptor: Interceptor::default() }),
+            zookeeper: Port::claim()?,
+            brokers,
+        };
+
+        sandbox.background.handle().spawn(zookeeper::connection::keep_time(sandbox.world.clone()));
+        sandbox.restart_zookeeper()?;
+        for (broker, _) in (0..).zip(&ports) {
+            sandbox.restart_broker(broker)?;
+        }
+        for (name, partitions) in &self.topics {
+            sandbox.create_topic(name, *partitions)?;
+        }
+        Ok(sandbox)
+    }
+}

@@ -1,0 +1,141 @@
+//! Everything that a test can make go wrong in the sandbox.
+
+use std::time::Instant;
+
+use super::Sandbox;
+use crate::{Error, Fault, Matcher, Result, ZnodeOp, broker, zookeeper};
+
+/// Faults. Each is in force when its call returns.
+impl Sandbox {
+    /// Closes a broker's port and connections, removes it from ZooKeeper, and passes the partitions
+    /// that it led to their first running replica.
+    pub fn stop_broker(&self, broker: i32) -> Result<()> {
+        let index = self.index_of(broker)?;
+        self.brokers[index].close(&self.background);
+        self.world.with(|world| world.cluster.stop_broker(&mut world.zookeeper.tree, index));
+        Ok(())
+    }
+
+    /// Starts a broker again on its port, having stopped it if it ran. No record is lost. It leads
+    /// only partitions that no other broker took.
+    pub fn restart_broker(&self, broker: i32) -> Result<()> {
+        self.stop_broker(broker)?;
+        let (index, world) = (self.index_of(broker)?, self.world.clone());
+        let serve = move |socket| broker::connection::serve(socket, broker, world.clone());
+        self.brokers[index].open(&self.background, serve)?;
+        self.world.with(|world| {
+            let session = world.zookeeper.next_id();
+            world.cluster.start_broker(&mut world.zookeeper.tree, index, session);
+        });
+        Ok(())
+    }
+
+    /// Makes a running broker the leader of a partition, and a replica if it was none.
+    pub fn move_leader(&self, topic: &str, partition: i32, broker: i32) -> Result<()> {
+        self.index_of(broker)?;
+        self.world.with(|world| {
+            if !world.cluster.is_live(broker) {
+                return Err(Error::BrokerStopped { broker });
+            }
+            world.cluster.appoint(&mut world.zookeeper.tree, topic, partition, Some(broker))
+        })
+    }
+
+    /// Leaves a partition without a leader until [`move_leader`](Self::move_leader).
+    pub fn remove_leader(&self, topic: &str, partition: i32) -> Result<()> {
+        self.world.with(|w| w.cluster.appoint(&mut w.zookeeper.tree, topic, partition, None))
+    }
+
+    /// Makes the next `replies` Metadata replies name the brokers and leaders of this moment. Stop
+    /// a broker or move a leader afterwards, and they are stale.
+    pub fn freeze_metadata(&self, replies: usize) {
+        self.world.with(|world| world.interceptor.freeze(world.cluster.view(), replies));
+    }
+
+    /// Makes `offset` a partition's earliest, as retention would. An offset past the end leaves the
+    /// log empty, and the next record gets that offset.
+    pub fn drop_offsets_before(&self, topic: &str, partition: i32, offset: i64) -> Result<()> {
+        self.with_log(topic, partition, |log, _| log.drop_before(offset))
+    }
+
+    /// Applies `fault` to the next `times` requests that match. A request meets only the oldest
+    /// interception that it matches.
+    ///
+    /// ```
+    /// use kafka08_testkit::{ApiKey, ErrorCode, Fault, Matcher, Sandbox};
+    ///
+    /// let sandbox = Sandbox::start()?;
+    /// sandbox.intercept(ApiKey::Fetch, 3, Fault::Error(ErrorCode::NOT_LEADER_FOR_PARTITION));
+    /// sandbox.intercept(Matcher::api(ApiKey::Produce).topic("orders"), 1, Fault::LoseReply);
+    /// assert_eq!(sandbox.pending_faults(), 4);
+    /// # Ok::<(), kafka08_testkit::Error>(())
+    /// ```
+    pub fn intercept(&self, requests: impl Into<Matcher>, times: usize, fault: Fault) {
+        self.world.with(|world| world.interceptor.add(requests.into(), times, fault));
+    }
+
+    /// Lets the next `op` on a path that starts with `path_prefix` take effect, and cuts its
+    /// connection in place of the reply. The session lives on.
+    pub fn lose_zookeeper_reply(&self, op: ZnodeOp, path_prefix: &str) {
+        self.world.with(|world| world.zookeeper.lose_reply(op, world.cluster.path(path_prefix)));
+    }
+
+    /// How many requests are still awaited by [`intercept`](Self::intercept),
+    /// [`freeze_metadata`](Self::freeze_metadata) and
+    /// [`lose_zookeeper_reply`](Self::lose_zookeeper_reply). At 0, every such fault has happened.
+    pub fn pending_faults(&self) -> usize {
+        self.world.with(|w| w.interceptor.pending().saturating_add(w.zookeeper.replies_to_lose()))
+    }
+
+    /// Calls off the [pending faults](Self::pending_faults).
+    pub fn clear_faults(&self) {
+        self.world.with(|world| {
+            world.interceptor.clear();
+            world.zookeeper.keep_replies();
+        });
+    }
+
+    /// Ends a client's ZooKeeper session as if it had timed out: its connection is cut, its
+    /// ephemeral nodes go, and the client learns why when it connects again.
+    pub fn expire_session(&self, session: i64) -> Result<()> {
+        let existed = self.world.with(|world| world.zookeeper.expire(session));
+        existed.then_some(()).ok_or(Error::UnknownSession { session })
+    }
+
+    /// [Expires](Self::expire_session) the session that owns an ephemeral node.
+    pub fn expire_owner_of(&self, path: &str) -> Result<()> {
+        match self.znode(path).map(|znode| znode.stat.ephemeral_owner) {
+            None => Err(Error::znode(path, zookeeper::Refusal::NoNode)),
+            Some(0) => Err(Error::znode(path, "the node is persistent, so no session owns it")),
+            Some(session) => self.expire_session(session),
+        }
+    }
+
+    /// Cuts every connection to ZooKeeper. The watches die; the sessions can be resumed.
+    pub fn cut_zookeeper_connections(&self) {
+        self.zookeeper.cut(&self.background);
+    }
+
+    /// Closes ZooKeeper's port and connections. Brokers serve on, and no session times out.
+    pub fn stop_zookeeper(&self) {
+        self.zookeeper.close(&self.background);
+        self.world.with(|world| world.zookeeper.stop());
+    }
+
+    /// Starts ZooKeeper again on its port, having stopped it if it ran. It keeps its znodes, and
+    /// each session has its whole timeout to come back in.
+    pub fn restart_zookeeper(&self) -> Result<()> {
+        self.stop_zookeeper();
+        let world = self.world.clone();
+        let serve = move |socket| zookeeper::connection::serve(socket, world.clone());
+        self.zookeeper.open(&self.background, serve)?;
+        self.world.with(|world| world.zookeeper.resume(Instant::now()));
+        Ok(())
+    }
+
+    fn index_of(&self, broker: i32) -> Result<usize> {
+        let brokers = self.brokers.len();
+        let index = usize::try_from(broker).ok().filter(|index| *index < brokers);
+        index.ok_or(Error::UnknownBroker { broker, brokers })
+    }
+}

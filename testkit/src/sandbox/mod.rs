@@ -1,0 +1,68 @@
+//! The handle through which a test sets up, inspects and breaks its cluster.
+
+mod builder;
+mod faults;
+mod topics;
+mod znodes;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub use builder::SandboxBuilder;
+
+use crate::Result;
+use crate::background::Background;
+use crate::net::Port;
+use crate::world::Shared;
+
+/// Kafka brokers and a ZooKeeper on free loopback ports, with everything in memory.
+///
+/// They run on a thread of their own, so blocking and async tests use them alike, and they go on
+/// answering while the test is blocked. Dropping the sandbox closes every port and connection.
+pub struct Sandbox {
+    background: Background,
+    world: Shared,
+    zookeeper: Port,
+    /// A broker's id is its index.
+    brokers: Vec<Port>,
+}
+
+impl Sandbox {
+    /// Starts one broker and a ZooKeeper, with no topics.
+    pub fn start() -> Result<Self> {
+        Self::builder().start()
+    }
+
+    /// For any other cluster.
+    pub fn builder() -> SandboxBuilder {
+        SandboxBuilder::new()
+    }
+
+    /// The value for `zookeeper.connect`: `127.0.0.1:PORT`, followed by the chroot if there is one.
+    pub fn zookeeper(&self) -> String {
+        let address = self.zookeeper.address();
+        self.world.with(|world| format!("{address}{}", world.cluster.settings.chroot))
+    }
+
+    /// The value for `metadata.broker.list`: `127.0.0.1:PORT` for each broker in the order of their
+    /// ids, running or not, joined by commas.
+    pub fn brokers(&self) -> String {
+        let addresses = self.brokers.iter().map(|port| port.address().to_string());
+        addresses.collect::<Vec<_>>().join(",")
+    }
+
+    /// How many requests the brokers have received, by API key and version. Requests that Kafka 0.8
+    /// lacks count too, up to 256 kinds in all.
+    pub fn requests(&self) -> BTreeMap<(i16, i16), usize> {
+        self.world.with(|world| world.interceptor.counts().clone())
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sandbox")
+            .field("zookeeper", &self.zookeeper())
+            .field("brokers", &self.brokers())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,59 @@
+//! All of a sandbox's state, under one lock, so that every request and every call is atomic.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use crate::broker::{Cluster, Interceptor};
+use crate::zookeeper::Server;
+
+#[derive(Debug)]
+pub(crate) struct World {
+    pub(crate) zookeeper: Server,
+    pub(crate) cluster: Cluster,
+    pub(crate) interceptor: Interceptor,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Shared(Arc<(Mutex<World>, Notify)>);
+
+impl Shared {
+    pub(crate) fn new(world: World) -> Self {
+        Self(Arc::new((Mutex::new(world), Notify::new())))
+    }
+
+    /// Runs `act`, and lets the watches and the controller react to what it did in ZooKeeper.
+    pub(crate) fn with<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
+        let world = &mut *self.0.0.lock();
+        world.zookeeper.tree.set_now_ms(now_ms());
+        let outcome = act(world);
+        loop {
+            let changes = world.zookeeper.take_changes();
+            if changes.is_empty() {
+                return outcome;
+            }
+            for change in &changes {
+                world.cluster.observe(&mut world.zookeeper.tree, change);
+            }
+            // Every change of a leader or a topic shows in ZooKeeper.
+            self.wake_fetches();
+        }
+    }
+
+    /// Makes the waiting fetches look again.
+    pub(crate) fn wake_fetches(&self) {
+        self.0.1.notify_waiters();
+    }
+
+    /// Completes at the first `wake_fetches` after this call.
+    pub(crate) fn woken(&self) -> Notified<'_> {
+        self.0.1.notified()
+    }
+}
+
+pub(crate) fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
