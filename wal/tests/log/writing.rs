@@ -77,6 +77,19 @@ fn a_record_that_does_not_fit_the_disk_is_cut_back() {
 }
 
 #[test]
+fn a_record_that_was_cut_back_stays_gone_after_a_power_loss() {
+    for seed in 0..1000 {
+        let disk = SimulatedDisk::new(seed);
+        let (mut log, _) = open(&disk).unwrap();
+        disk.fail_at(disk.operations());
+        log.append(&[b"x"]).unwrap_err();
+        disk.lose_power();
+        let (_, recovery) = open(&disk).unwrap();
+        assert_eq!((recovery.records, recovery.trimmed), (0, None), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_failed_write_that_cannot_be_cut_back_stops_the_log() {
     let disk = SimulatedDisk::new(0);
     let (mut log, _) = open(&disk).unwrap();
