@@ -1,0 +1,66 @@
+//! Finding Kafka's jars and starting JVMs on them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use tokio::sync::OnceCell;
+
+use super::Process;
+use super::watchdog::Scratch;
+
+/// Trades peak speed for a quick start and little memory.
+pub const QUICK_START: &[&str] = &["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+/// The heap and collector of Kafka's own start script, with the optimising compiler.
+pub const FULL_SPEED: &[&str] = &["-Xms1g", "-Xmx1g", "-XX:+UseG1GC"];
+
+/// A JVM that runs `class` from Kafka's jars or from `folder`, and writes only to `folder`.
+pub fn java(flags: &[&str], folder: &Path, class: &str) -> Command {
+    let mut java = Command::new("java");
+    java.current_dir(folder)
+        .args(flags)
+        .args(["-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true"])
+        .arg(format!("-Djava.io.tmpdir={}", folder.display()))
+        .arg(format!("-Dlog4j.configuration=file:{}", sources().join("log4j.properties").display()))
+        .args(["-cp", &format!("{}:{}", folder.display(), class_path()), class]);
+    java
+}
+
+/// A JVM that runs a class of `tests/jvm`, which the first call compiles, or one of Kafka's tools.
+pub async fn peer(class: &str) -> Command {
+    static CLASSES: OnceCell<Scratch> = OnceCell::const_new();
+    java(QUICK_START, CLASSES.get_or_init(compile_peers).await.path(), class)
+}
+
+async fn compile_peers() -> Scratch {
+    let classes = Scratch::create();
+    let files = fs::read_dir(sources())
+        .expect("the folder tests/jvm")
+        .map(|entry| entry.expect("an entry of tests/jvm").path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "java"));
+    let mut javac = Command::new("javac");
+    javac.args(["-Xlint:all", "-Werror", "-cp", &class_path(), "-d"]).arg(classes.path());
+    Process::stdout_of(javac.args(files), b"").await;
+    classes
+}
+
+/// The class path that `tests/fetch-kafka.sh` prints.
+fn class_path() -> String {
+    if let Some(given) = env::var("KAFKA08_KAFKA_CLASSPATH").ok().filter(|path| !path.is_empty()) {
+        return given;
+    }
+    let jars = workspace().join("target/kafka-0.8.2.2");
+    assert!(
+        jars.is_dir(),
+        "this test needs Kafka's jars: run tests/fetch-kafka.sh, or set KAFKA08_KAFKA_CLASSPATH"
+    );
+    format!("{}/*", jars.display())
+}
+
+fn sources() -> PathBuf {
+    workspace().join("tests/jvm")
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("`cli` is inside the workspace")
+}

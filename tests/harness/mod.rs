@@ -1,0 +1,25 @@
+//! Clusters to test against, and the JVM clients and kcat to compare with.
+//!
+//! Nothing here uses our client or consumer, so their mistakes cannot cancel out. Every function
+//! panics on failure, with a message meant for whoever reads the test's output.
+
+pub mod jvm;
+
+mod cluster;
+mod java;
+mod metadata;
+mod process;
+mod runner;
+mod servers;
+mod wait;
+mod watchdog;
+mod znodes;
+
+pub use cluster::{Cluster, MESSAGE_MAX_BYTES};
+pub use process::{Process, Signal};
+pub use runner::run;
+pub use servers::Servers;
+pub use wait::{wait_for, wait_until};
+
+/// The codecs of Kafka 0.8.2, as every producer's settings spell them.
+pub const CODECS: [&str; 4] = ["none", "gzip", "snappy", "lz4"];

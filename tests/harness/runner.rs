@@ -1,0 +1,59 @@
+//! Turns async functions into tests with a time limit.
+
+use std::pin::pin;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{panic, thread};
+
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const TIME_TO_UNWIND: Duration = Duration::from_secs(5);
+
+/// Makes the tests `NAME::sandbox` and `NAME::real` of each `async fn NAME(cluster: &Cluster)`.
+///
+/// `on_both!(ignore = "needs Java"; a, b)` keeps the sandbox runs out of the default tests too.
+#[macro_export]
+macro_rules! on_both {
+    (ignore = $reason:literal; $($name:ident),+ $(,)?) => {
+        $($crate::on_both!(@tests $name #[ignore = $reason]);)+
+    };
+    ($($name:ident),+ $(,)?) => {
+        $($crate::on_both!(@tests $name);)+
+    };
+    (@tests $name:ident $(#[$ignore:meta])?) => {
+        mod $name {
+            use $crate::harness::{Cluster, run};
+
+            #[test]
+            $(#[$ignore])?
+            fn sandbox() {
+                run(async || super::$name(&Cluster::sandbox(1)).await);
+            }
+
+            #[test]
+            #[ignore = "needs real servers"]
+            fn real() {
+                run(async || super::$name(Cluster::real().await).await);
+            }
+        }
+    };
+}
+
+/// Runs `test` on a multi-thread runtime, and fails it after five minutes even if it blocks.
+pub fn run(test: impl AsyncFnOnce() + Send + 'static) {
+    let (running, ended) = mpsc::channel::<()>();
+    let thread = thread::spawn(move || {
+        let _running = running;
+        tokio::runtime::Runtime::new().expect("a runtime").block_on(async {
+            // Pinned out here, it is dropped by the panic, so its processes print their logs.
+            let mut test = pin!(test());
+            let outcome = tokio::time::timeout(TIME_LIMIT, &mut test).await;
+            assert!(outcome.is_ok(), "the test did not end within {TIME_LIMIT:?}");
+        });
+    });
+    if ended.recv_timeout(TIME_LIMIT + TIME_TO_UNWIND) == Err(RecvTimeoutError::Timeout) {
+        panic!("the test still blocked its thread after {TIME_LIMIT:?}");
+    }
+    if let Err(failure) = thread.join() {
+        panic::resume_unwind(failure);
+    }
+}

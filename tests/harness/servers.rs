@@ -1,0 +1,321 @@
+//! Real Kafka brokers and ZooKeeper servers, on loopback.
+
+use std::fmt::Write;
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::java::{FULL_SPEED, QUICK_START, java};
+use super::metadata::metadata;
+use super::watchdog::Scratch;
+use super::{Cluster, MESSAGE_MAX_BYTES, Process, wait_for, wait_until};
+
+/// Below the ports of outgoing connections, one of which could take a killed server's port.
+const PORTS: Range<u16> = 10_000..32_000;
+const START_ATTEMPTS: usize = 3;
+
+/// Real servers that a test has to itself, to configure or kill. They end when this is dropped.
+///
+/// Brokers and ZooKeeper servers are each numbered from 0, and a broker's number is its id.
+#[derive(Debug)]
+pub struct Servers {
+    cluster: Cluster,
+    brokers: Vec<Server>,
+    zookeepers: Vec<Server>,
+    _scratch: Scratch,
+}
+
+/// What [`Servers`] to start: one broker and one ZooKeeper, unless told.
+#[derive(Debug)]
+pub struct Builder {
+    brokers: usize,
+    zookeepers: usize,
+    broker_settings: String,
+    broker_flags: &'static [&'static str],
+}
+
+impl Builder {
+    pub fn brokers(self, brokers: usize) -> Self {
+        Self { brokers, ..self }
+    }
+
+    /// More than one make an ensemble.
+    pub fn zookeepers(self, zookeepers: usize) -> Self {
+        Self { zookeepers, ..self }
+    }
+
+    /// Adds a line to every broker's `server.properties`, overriding the harness's own.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        writeln!(self.broker_settings, "{key}={value}").unwrap();
+        self
+    }
+
+    /// Gives the brokers the JVM they would have in production, for benchmarks.
+    pub fn full_speed(self) -> Self {
+        Self { broker_flags: FULL_SPEED, ..self }
+    }
+
+    /// Returns once every broker is registered and answers.
+    pub async fn start(self) -> Servers {
+        for _ in 0..START_ATTEMPTS {
+            let mut servers = self.configure();
+            if servers.start().await.is_ok() {
+                return servers;
+            }
+        }
+        panic!("a server found its port taken, {START_ATTEMPTS} times in a row");
+    }
+
+    fn configure(&self) -> Servers {
+        let scratch = Scratch::create();
+        let mut ensemble = String::new();
+        if self.zookeepers > 1 {
+            for id in 0..self.zookeepers {
+                writeln!(ensemble, "server.{id}={}:{}", free_address(), free_address().port())
+                    .unwrap();
+            }
+        }
+        let zookeepers: Vec<_> =
+            (0..self.zookeepers).map(|id| Self::zookeeper(&scratch, id, &ensemble)).collect();
+        let connect = addresses(&zookeepers);
+        let brokers: Vec<_> =
+            (0..self.brokers).map(|id| self.broker(&scratch, id, &connect)).collect();
+        let cluster = Cluster::at(connect, addresses(&brokers));
+        Servers { cluster, brokers, zookeepers, _scratch: scratch }
+    }
+
+    fn zookeeper(scratch: &Scratch, id: usize, ensemble: &str) -> Server {
+        let class = match ensemble {
+            "" => "org.apache.zookeeper.server.ZooKeeperServerMain",
+            _ => "org.apache.zookeeper.server.quorum.QuorumPeerMain",
+        };
+        let server = Server::new(scratch, format!("zookeeper-{id}"), QUICK_START, class);
+        server.write("myid", &id.to_string());
+        server.write(
+            Server::SETTINGS,
+            &format!(
+                "clientPortAddress=127.0.0.1
+                clientPort={port}
+                dataDir={folder}
+                forceSync=no
+                preAllocSize=1024
+                maxClientCnxns=0
+                tickTime=500
+                initLimit=40
+                syncLimit=20
+                maxSessionTimeout=60000
+                {ensemble}",
+                port = server.address.port(),
+                folder = server.folder.display(),
+            ),
+        );
+        server
+    }
+
+    fn broker(&self, scratch: &Scratch, id: usize, zookeeper: &str) -> Server {
+        let server = Server::new(scratch, format!("broker-{id}"), self.broker_flags, "kafka.Kafka");
+        server.write(
+            Server::SETTINGS,
+            &format!(
+                "broker.id={id}
+                host.name=127.0.0.1
+                port={port}
+                log.dirs={folder}/logs
+                zookeeper.connect={zookeeper}
+                zookeeper.connection.timeout.ms=30000
+                message.max.bytes={MESSAGE_MAX_BYTES}
+                replica.fetch.max.bytes={MESSAGE_MAX_BYTES}
+                auto.leader.rebalance.enable=false
+                delete.topic.enable=true
+                log.cleaner.enable=true
+                log.cleaner.dedupe.buffer.size=4194304
+                log.cleaner.backoff.ms=200
+                log.retention.check.interval.ms=200
+                offsets.topic.num.partitions=2
+                offsets.topic.replication.factor={replicas}
+                {overrides}",
+                port = server.address.port(),
+                folder = server.folder.display(),
+                replicas = self.brokers.min(3),
+                overrides = self.broker_settings,
+            ),
+        );
+        server
+    }
+}
+
+impl Servers {
+    pub fn builder() -> Builder {
+        Builder {
+            brokers: 1,
+            zookeepers: 1,
+            broker_settings: String::new(),
+            broker_flags: QUICK_START,
+        }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// `kill -9`. The others notice when its session expires, after 6 s unless set otherwise.
+    pub fn kill_broker(&mut self, id: usize) {
+        self.brokers[id].kill();
+    }
+
+    /// Starts a killed broker on its old port and logs, and waits until it serves.
+    pub async fn restart_broker(&mut self, id: usize) {
+        let (znodes, node) = (self.cluster.znodes(), format!("/brokers/ids/{id}"));
+        wait_until("the killed broker's session expires", async || {
+            znodes.get(&node).await.is_none()
+        })
+        .await;
+        self.brokers[id].spawn();
+        self.broker_serves(id).await.expect("the broker's old port should be free");
+    }
+
+    /// `kill -9`.
+    pub fn kill_zookeeper(&mut self, id: usize) {
+        self.zookeepers[id].kill();
+    }
+
+    /// Starts a killed ZooKeeper on its old ports and data, and waits until it serves.
+    pub async fn restart_zookeeper(&mut self, id: usize) {
+        self.zookeepers[id].spawn();
+        self.zookeeper_serves(id).await.expect("the ZooKeeper's old ports should be free");
+    }
+
+    /// Waits until the ensemble has a leader, and returns its number.
+    pub async fn zookeeper_leader(&self) -> usize {
+        wait_for("the ensemble has a leader", async || {
+            for (id, server) in self.zookeepers.iter().enumerate() {
+                if server.process.is_some()
+                    && ask(server.address, "srvr").await.contains("Mode: leader")
+                {
+                    return Some(id);
+                }
+            }
+            None
+        })
+        .await
+    }
+
+    async fn start(&mut self) -> Result<(), PortTaken> {
+        self.zookeepers.iter_mut().for_each(Server::spawn);
+        for id in 0..self.zookeepers.len() {
+            self.zookeeper_serves(id).await?;
+        }
+        self.brokers.iter_mut().for_each(Server::spawn);
+        for id in 0..self.brokers.len() {
+            self.broker_serves(id).await?;
+        }
+        Ok(())
+    }
+
+    async fn zookeeper_serves(&mut self, id: usize) -> Result<(), PortTaken> {
+        let server = &mut self.zookeepers[id];
+        // Only a serving ZooKeeper tells its settings, and its folder shows that it is this one.
+        let (address, folder) = (server.address, server.folder.display().to_string());
+        server.wait_until("serves", async || ask(address, "conf").await.contains(&folder)).await
+    }
+
+    async fn broker_serves(&mut self, id: usize) -> Result<(), PortTaken> {
+        let (znodes, node) = (self.cluster.znodes(), format!("/brokers/ids/{id}"));
+        let registers = async || znodes.get(&node).await.is_some();
+        self.brokers[id].wait_until("registers", registers).await?;
+
+        // The controller tells brokers of each other only once there is a topic.
+        let no_topics = znodes.children("/brokers/topics").await.is_empty();
+        let running = self.brokers.iter().filter(|broker| broker.process.is_some()).count();
+        let address = self.brokers[id].address.to_string();
+        let serves = async || {
+            metadata(&address).await.is_some_and(|m| no_topics || m.brokers.len() >= running)
+        };
+        self.brokers[id].wait_until("serves", serves).await
+    }
+}
+
+/// One JVM, with the port and folder that it keeps across restarts.
+#[derive(Debug)]
+struct Server {
+    name: String,
+    address: SocketAddr,
+    folder: PathBuf,
+    command: Command,
+    process: Option<Process>,
+}
+
+#[derive(Debug)]
+struct PortTaken;
+
+impl Server {
+    const SETTINGS: &str = "server.properties";
+
+    fn new(scratch: &Scratch, name: String, flags: &[&str], class: &str) -> Self {
+        let folder = scratch.path().join(&name);
+        fs::create_dir(&folder).expect("a folder for the server");
+        let mut command = java(flags, &folder, class);
+        command.arg(Self::SETTINGS);
+        Self { name, address: free_address(), folder, command, process: None }
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        fs::write(self.folder.join(file), text).expect("writing the server's settings");
+    }
+
+    fn spawn(&mut self) {
+        assert!(self.process.is_none(), "{} is already running", self.name);
+        self.process = Some(Process::spawn_as(self.name.clone(), &mut self.command));
+    }
+
+    fn kill(&mut self) {
+        assert!(self.process.take().is_some(), "{} is not running", self.name);
+    }
+
+    /// Waits for a step of its start, but not for a server that has failed.
+    async fn wait_until(
+        &mut self,
+        step: &str,
+        condition: impl AsyncFn() -> bool,
+    ) -> Result<(), PortTaken> {
+        let process = self.process.as_mut().expect("a running server");
+        wait_for(&format!("{} {step}", self.name), async || {
+            let status = process.status();
+            if process.stderr().contains("Address already in use") {
+                return Some(Err(PortTaken));
+            }
+            assert_eq!(status, None, "{} ended while starting", self.name);
+            condition().await.then_some(Ok(()))
+        })
+        .await
+    }
+}
+
+fn addresses(servers: &[Server]) -> String {
+    servers.iter().map(|server| server.address.to_string()).collect::<Vec<_>>().join(",")
+}
+
+fn free_address() -> SocketAddr {
+    PORTS
+        .map(|_| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(PORTS))))
+        .find(|address| TcpListener::bind(address).is_ok())
+        .expect("a free loopback port")
+}
+
+/// ZooKeeper's answer to a four-letter command, empty if there is none.
+async fn ask(server: SocketAddr, command: &str) -> String {
+    let mut answer = String::new();
+    let exchange = async {
+        let mut stream = TcpStream::connect(server).await?;
+        stream.write_all(command.as_bytes()).await?;
+        stream.read_to_string(&mut answer).await
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(2), exchange).await;
+    answer
+}

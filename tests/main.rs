@@ -1,0 +1,8 @@
+//! The tests across crates, in one binary to keep linking short. See `docs/contributing.md`.
+
+#[expect(unreachable_pub, reason = "benchmarks include the harness as a public module")]
+mod harness;
+
+// Not declared by the harness itself, so that benchmarks do not include them.
+#[path = "harness/tests.rs"]
+mod harness_tests;
