@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::wire::{self, Handshake, Reply, Request};
 use super::{Change, Event, Mode, Refusal, Tree};
 
-/// A kind of ZooKeeper request, for [`Sandbox::lose_zookeeper_reply`](crate::Sandbox::lose_zookeeper_reply).
+/// A kind of ZooKeeper request, whose reply can be [lost](crate::Sandbox::lose_zookeeper_reply).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ZnodeOp {

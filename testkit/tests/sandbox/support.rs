@@ -1,4 +1,4 @@
-//! Blocking sockets that never wait for ever.
+//! Sockets and waits that give up, and other things that several tests need.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use kafka08_testkit::Sandbox;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -42,4 +43,8 @@ pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "the condition never came true");
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+pub(crate) fn znode_json(sandbox: &Sandbox, path: &str) -> serde_json::Value {
+    sandbox.znode(path).unwrap().text().parse().unwrap()
 }
