@@ -10,12 +10,13 @@ use super::Process;
 use super::watchdog::Scratch;
 
 /// Trades peak speed for a quick start and little memory.
-pub const QUICK_START: &[&str] = &["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+pub(super) const QUICK_START: &[&str] =
+    &["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 /// The heap and collector of Kafka's own start script, with the optimising compiler.
-pub const FULL_SPEED: &[&str] = &["-Xms1g", "-Xmx1g", "-XX:+UseG1GC"];
+pub(super) const FULL_SPEED: &[&str] = &["-Xms1g", "-Xmx1g", "-XX:+UseG1GC"];
 
 /// A JVM that runs `class` from Kafka's jars or from `folder`, and writes only to `folder`.
-pub fn java(flags: &[&str], folder: &Path, class: &str) -> Command {
+pub(super) fn java(flags: &[&str], folder: &Path, class: &str) -> Command {
     let mut java = Command::new("java");
     java.current_dir(folder)
         .args(flags)
@@ -27,7 +28,7 @@ pub fn java(flags: &[&str], folder: &Path, class: &str) -> Command {
 }
 
 /// A JVM that runs a class of `tests/jvm`, which the first call compiles, or one of Kafka's tools.
-pub async fn peer(class: &str) -> Command {
+pub(super) async fn peer(class: &str) -> Command {
     static CLASSES: OnceCell<Scratch> = OnceCell::const_new();
     java(QUICK_START, CLASSES.get_or_init(compile_peers).await.path(), class)
 }

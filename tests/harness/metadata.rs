@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 /// The broker's metadata, or `None` if it does not answer.
-pub async fn metadata(broker: &str) -> Option<MetadataResponse> {
+pub(super) async fn metadata(broker: &str) -> Option<MetadataResponse> {
     // Naming no topic asks for all of them, and creates none.
     let request = Request::from(MetadataRequest { topics: Vec::new() });
     let header = RequestHeader { correlation_id: 0, client_id: Some("harness".to_owned()) };
@@ -31,7 +31,7 @@ pub async fn metadata(broker: &str) -> Option<MetadataResponse> {
 }
 
 /// The leader of each partition that has one, or `None` if the broker does not answer.
-pub async fn leaders(broker: &str, topic: &str) -> Option<BTreeMap<i32, usize>> {
+pub(super) async fn leaders(broker: &str, topic: &str) -> Option<BTreeMap<i32, usize>> {
     let topics = metadata(broker).await?.topics;
     let partitions = topics.iter().filter(|t| t.name == topic).flat_map(|t| &t.partitions);
     Some(partitions.filter_map(|p| Some((p.partition, p.leader.try_into().ok()?))).collect())

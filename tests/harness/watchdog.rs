@@ -13,10 +13,10 @@ const LIFETIME_SECONDS: u32 = 3600;
 /// A shell that cleans up once this process is gone, which it learns from the end of its input.
 /// Dropping it calls the clean-up off.
 #[derive(Debug)]
-pub struct Watchdog(Child);
+pub(super) struct Watchdog(Child);
 
 impl Watchdog {
-    pub fn killing(pid: u32) -> Self {
+    pub(super) fn killing(pid: u32) -> Self {
         Self::start(r#"kill -KILL "$1""#, pid.to_string())
     }
 
@@ -43,20 +43,20 @@ impl Drop for Watchdog {
 
 /// A temporary folder with a watchdog.
 #[derive(Debug)]
-pub struct Scratch {
+pub(super) struct Scratch {
     folder: TempDir,
     _watchdog: Watchdog,
 }
 
 impl Scratch {
-    pub fn create() -> Self {
+    pub(super) fn create() -> Self {
         let folder = TempDir::with_prefix("kafka08-").expect("a temporary folder");
         // The pause lets the other watchdogs kill whatever still writes there.
         let watchdog = Watchdog::start(r#"sleep 1; rm -rf "$1""#, folder.path());
         Self { folder, _watchdog: watchdog }
     }
 
-    pub fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         self.folder.path()
     }
 }
