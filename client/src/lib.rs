@@ -1,1 +1,36 @@
-//! Connections, metadata, fetching and producing for Kafka 0.8 brokers.
+//! Talking to Kafka 0.8 brokers: connections, metadata, fetching and producing.
+//!
+//! A [`Cluster`] holds the addresses and the shared connections. On it stand the
+//! [`PartitionReader`], which reads given partitions with no group, and the [`Producer`].
+//! Every connection is opened through the [`Hook`].
+
+mod address;
+mod backoff;
+mod chunk;
+mod cluster;
+mod config;
+mod connection;
+mod error;
+pub mod fetch;
+pub mod hook;
+mod metadata;
+mod partition;
+mod producer;
+mod reader;
+pub mod settings;
+
+pub use address::{Address, AddressError, AddressMap};
+pub use backoff::Backoff;
+pub use chunk::{Chunk, Gap, GapCause, Record};
+pub use cluster::Cluster;
+pub use config::ClientConfig;
+pub use error::Error;
+pub use fetch::{FetchConfig, OnGap};
+pub use hook::Hook;
+pub use metadata::Metadata;
+pub use partition::TopicPartition;
+pub use producer::{
+    Acks, Delivered, Delivery, NewRecord, Partitioner, Producer, ProducerConfig, java_string_hash,
+};
+pub use reader::{PartitionReader, Start};
+pub use settings::{Properties, Settings};

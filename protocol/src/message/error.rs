@@ -52,3 +52,10 @@ pub enum MessageErrorKind {
     #[error("offset {0} is out of order")]
     OutOfOrder(i64),
 }
+
+impl MessageErrorKind {
+    /// Whether the entry's offset and size are sound, so that reading can go on behind it.
+    pub fn is_skippable(&self) -> bool {
+        !matches!(self, Self::Size(_) | Self::OutOfOrder(_))
+    }
+}

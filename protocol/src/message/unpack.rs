@@ -94,6 +94,9 @@ impl Iterator for Unpacker {
             },
         };
         self.position += skipped;
+        if let Some(wanted) = self.wanted.as_mut().filter(|_| kind.is_skippable()) {
+            wanted.start = offset.saturating_add(1);
+        }
         Some(Err(MessageError { offset, position, kind }))
     }
 }

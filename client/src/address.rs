@@ -1,0 +1,131 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use kafka08_protocol::api::Broker;
+use thiserror::Error;
+
+const KAFKA_PORT: u16 = 9092;
+
+/// A server's host and port, not yet resolved.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Address {
+    /// A host name or an IP address, without brackets.
+    pub host: String,
+    /// The TCP port.
+    pub port: u16,
+}
+
+/// Reroutes the addresses that brokers advertise, for tunnels and names that no longer resolve.
+///
+/// As text: `FROM=TO`, several joined by commas.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddressMap(BTreeMap<Address, Address>);
+
+/// Text that is not an [`Address`] or an [`AddressMap`].
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[error("{text:?} is not of the form {form}")]
+pub struct AddressError {
+    text: String,
+    form: &'static str,
+}
+
+impl Address {
+    /// Reads `HOST[:PORT],...`, with IPv6 addresses in brackets.
+    pub fn parse_list(text: &str, default_port: u16) -> Result<Vec<Self>, AddressError> {
+        text.split(',').map(|item| Self::parse(item, default_port)).collect()
+    }
+
+    pub(crate) fn parse_brokers(text: &str) -> Result<Vec<Self>, AddressError> {
+        Self::parse_list(text, KAFKA_PORT)
+    }
+
+    /// The address that `broker` advertises, unless it has no usable one.
+    pub fn of(broker: &Broker) -> Option<Self> {
+        Some(Self { host: broker.host.clone(), port: broker.port.try_into().ok()? })
+    }
+
+    fn parse(text: &str, default_port: u16) -> Result<Self, AddressError> {
+        let text = text.trim();
+        let invalid = || AddressError { text: text.to_owned(), form: "HOST[:PORT]" };
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => {
+                (host, port.parse().map_err(|_| invalid())?)
+            }
+            _ => (text, default_port),
+        };
+        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+        if host.is_empty() || host.contains(['/', ' ', '=']) {
+            return Err(invalid());
+        }
+        Ok(Self { host: host.to_owned(), port })
+    }
+}
+
+/// Reads `HOST[:PORT]`. The default port is Kafka's, 9092.
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        Self::parse(text, KAFKA_PORT)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
+        write!(f, "{open}{}{close}:{}", self.host.escape_debug(), self.port)
+    }
+}
+
+impl AddressMap {
+    /// Dials `to` whenever a broker is known as `from`.
+    pub fn insert(&mut self, from: Address, to: Address) {
+        self.0.insert(from, to);
+    }
+
+    pub(crate) fn route<'a>(&'a self, advertised: &'a Address) -> &'a Address {
+        self.0.get(advertised).unwrap_or(advertised)
+    }
+}
+
+impl FromStr for AddressMap {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let routes = text.split(',').filter(|route| !route.trim().is_empty()).map(|route| {
+            let (from, to) = route.split_once('=').ok_or_else(|| AddressError {
+                text: route.to_owned(),
+                form: "HOST:PORT=HOST:PORT",
+            })?;
+            Ok((from.parse()?, to.parse()?))
+        });
+        routes.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl fmt::Display for AddressMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let routes: Vec<_> = self.0.iter().map(|(from, to)| format!("{from}={to}")).collect();
+        f.write_str(&routes.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_takes_names_addresses_and_default_ports() {
+        let list = Address::parse_list("a, b:1,[::1],[::1]:2", 7).unwrap();
+        let shown: Vec<_> = list.iter().map(Address::to_string).collect();
+        assert_eq!(shown, ["a:7", "b:1", "[::1]:7", "[::1]:2"]);
+    }
+
+    #[test]
+    fn what_is_no_address_is_refused() {
+        for text in ["", ":1", "a:", "a:70000", "a:1/chroot", "a:1,,b:2", "kafka://a"] {
+            assert!(Address::parse_list(text, 7).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,105 @@
+use std::fmt;
+use std::ops::Range;
+
+use kafka08_protocol::{Message, MessageError, Messages};
+
+use crate::TopicPartition;
+
+/// Consecutive records of one partition, with every CRC checked. Cloning shares the memory.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Chunk {
+    /// Where the records come from.
+    pub partition: TopicPartition,
+    /// The records.
+    pub messages: Messages,
+    /// Set on a chunk that holds no records and stands for offsets that were passed over.
+    pub gap: Option<Gap>,
+}
+
+/// One record, borrowed from its chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    /// The topic.
+    pub topic: &'a str,
+    /// The partition.
+    pub partition: i32,
+    /// The record's place in the partition.
+    pub offset: i64,
+    /// Null differs from empty.
+    pub key: Option<&'a [u8]>,
+    /// Null differs from empty.
+    pub value: Option<&'a [u8]>,
+}
+
+/// A jump in a partition that the settings allowed. Offsets that compaction removed are no gap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The offset that should have come next.
+    pub expected: i64,
+    /// The offset at which reading went on.
+    pub resumed: i64,
+    /// Why.
+    pub cause: GapCause,
+}
+
+/// Why there is a [`Gap`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GapCause {
+    /// Retention deleted the records before they were read.
+    Deleted,
+    /// The partition ends before the expected offset, as after an unclean leader election.
+    Truncated,
+    /// A message could not be read.
+    Corrupt(MessageError),
+}
+
+impl Chunk {
+    /// A chunk of `messages`.
+    pub fn new(partition: TopicPartition, messages: Messages) -> Self {
+        Self { partition, messages, gap: None }
+    }
+
+    /// The records, in order.
+    #[inline]
+    pub fn records(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
+        self.messages.iter().map(|message| Record::new(&self.partition, message))
+    }
+
+    /// From the offset at which reading stood before this chunk, to the one at which it goes on.
+    pub fn offsets(&self) -> Range<i64> {
+        self.messages.offsets()
+    }
+
+    pub(crate) fn of_gap(partition: TopicPartition, gap: Gap) -> Self {
+        Self { partition, messages: Messages::none(gap.expected..gap.resumed), gap: Some(gap) }
+    }
+}
+
+impl<'a> Record<'a> {
+    /// `message`, as a record of `partition`.
+    #[inline]
+    pub fn new(partition: &'a TopicPartition, message: Message<'a>) -> Self {
+        let Message { offset, key, value, .. } = message;
+        Self { topic: &partition.topic, partition: partition.partition, offset, key, value }
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { expected, resumed, cause } = self;
+        let last = resumed.saturating_sub(1);
+        match cause {
+            GapCause::Deleted => {
+                write!(f, "skipped offsets {expected} to {last}: offset {expected} was deleted")
+            }
+            GapCause::Truncated => {
+                write!(f, "went back to offset {resumed}: the partition ends before {expected}")
+            }
+            GapCause::Corrupt(error) => write!(f, "skipped offsets {expected} to {last}: {error}"),
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! What all users of one cluster share: its addresses, its metadata and a connection to each broker.
+
+mod offsets;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fmt, io};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use kafka08_protocol::api::MetadataRequest;
+use kafka08_protocol::{Call, Request};
+use parking_lot::Mutex;
+use tokio::sync::Mutex as AsyncMutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::connection::Connection;
+use crate::hook::{Action, Grant, HookError};
+use crate::{Address, Backoff, ClientConfig, Error, Metadata};
+
+/// How long one broker has to answer Metadata before the next is asked as well.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// A handle on a cluster. Clones share connections and metadata.
+///
+/// Every async method may be cancelled; a connection that it was using is closed.
+#[derive(Clone)]
+pub struct Cluster(Arc<Shared>);
+
+struct Shared {
+    config: ClientConfig,
+    seeds: Mutex<Vec<Address>>,
+    advertised: Mutex<Vec<Address>>,
+    connections: Mutex<HashMap<Address, Arc<AsyncMutex<Option<Connection>>>>>,
+    latest: AsyncMutex<Option<Lookup>>,
+    has_served: AtomicBool,
+}
+
+struct Lookup {
+    at: Instant,
+    outcome: Result<Arc<Metadata>, Error>,
+}
+
+impl Cluster {
+    /// A cluster that has some of the brokers `HOST[:PORT],...`. Nothing is opened yet.
+    pub fn new(brokers: &str, config: ClientConfig) -> Result<Self, Error> {
+        Ok(Self::with_seeds(Address::parse_brokers(brokers)?, config))
+    }
+
+    /// As [`new`](Self::new), from parsed addresses.
+    pub fn with_seeds(seeds: Vec<Address>, config: ClientConfig) -> Self {
+        Self(Arc::new(Shared {
+            config,
+            seeds: Mutex::new(seeds),
+            advertised: Mutex::default(),
+            connections: Mutex::default(),
+            latest: AsyncMutex::default(),
+            has_served: AtomicBool::new(false),
+        }))
+    }
+
+    /// Replaces the addresses that are asked for metadata besides those last advertised.
+    pub fn set_seeds(&self, seeds: Vec<Address>) {
+        *self.0.seeds.lock() = seeds;
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &ClientConfig {
+        &self.0.config
+    }
+
+    /// Fresh metadata for all topics, retried for `connect.timeout.ms`. It creates no topic.
+    pub async fn metadata(&self) -> Result<Metadata, Error> {
+        self.retrying(|| self.ask_metadata(Vec::new())).await
+    }
+
+    /// Sends one request to one broker, with no retry. Calls to one broker take turns.
+    pub async fn call<C: Call>(&self, broker: &Address, request: C) -> Result<C::Reply, Error> {
+        let slot = self.slot(broker);
+        let mut slot = slot.lock().await;
+        let mut connection = self.reuse_or_open(broker, slot.take()).await?;
+        let reply = connection.call(request).await?;
+        *slot = Some(connection);
+        Ok(reply)
+    }
+
+    /// Asks any broker that answers. Silent ones cost a moment each, not a timeout each.
+    pub async fn call_any<C: Call + Clone>(&self, request: C) -> Result<C::Reply, Error> {
+        let after = self.config().connect_timeout;
+        let ask = |broker: Address, request: C| async move {
+            let reply = timeout(after, self.call(&broker, request)).await;
+            reply.unwrap_or(Err(Error::Timeout { broker, after }))
+        };
+        let mut untried = self.known_brokers();
+        let mut attempts = FuturesUnordered::new();
+        let mut failure = Error::NoBrokers;
+        loop {
+            attempts.extend(untried.pop().map(|broker| ask(broker, request.clone())));
+            tokio::select! {
+                outcome = attempts.next() => match outcome {
+                    Some(Ok(reply)) => return Ok(reply),
+                    Some(Err(error)) if error.is_retriable() => failure = error,
+                    Some(Err(error)) => return Err(error),
+                    None => return Err(failure),
+                },
+                () = sleep(HEAD_START), if !untried.is_empty() => {}
+            }
+        }
+    }
+
+    /// Asks the hook once.
+    pub async fn authorize(&self, action: &Action) -> Result<Grant, Error> {
+        let config = self.config();
+        let answer = timeout(config.connect_timeout, config.hook.0.authorize(action)).await;
+        let timed_out = |_| Err(HookError::Unavailable(io::ErrorKind::TimedOut.into()));
+        answer.unwrap_or_else(timed_out).map_err(|error| {
+            let action = action.clone();
+            match error {
+                HookError::Denied(reason) => Error::Denied { action, reason },
+                HookError::Unavailable(cause) => {
+                    Error::PermissionUnknown { action, cause: Arc::new(cause) }
+                }
+            }
+        })
+    }
+
+    /// Whether work that has been failing with `error` since `since` should give up.
+    ///
+    /// A cluster that has served us is waited for without end. One that never has is more likely
+    /// misconfigured than down. A topic gets some time too, since brokers learn of it late.
+    pub fn is_lasting(&self, error: &Error, since: Instant) -> bool {
+        let is_overdue = since.elapsed() >= self.config().connect_timeout;
+        match error {
+            Error::UnknownTopic { .. } | Error::UnknownPartition { .. } => is_overdue,
+            Error::Topic { .. } | Error::Partition { .. } => !error.is_retriable(),
+            _ if error.is_retriable() => is_overdue && !self.0.has_served.load(Ordering::Relaxed),
+            _ => true,
+        }
+    }
+
+    /// Notes that a partition's leader has answered.
+    pub(crate) fn note_served(&self) {
+        self.0.has_served.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::new(self.config().retry_backoff)
+    }
+
+    /// Metadata for all topics that is newer than any retry's pause. Partitions fail together,
+    /// and this makes them share one request.
+    pub(crate) async fn recent_metadata(&self) -> Result<Arc<Metadata>, Error> {
+        let mut latest = self.0.latest.lock().await;
+        if let Some(lookup) = &*latest
+            && lookup.at.elapsed() <= self.config().retry_backoff / 2
+        {
+            return lookup.outcome.clone();
+        }
+        let outcome = self.ask_metadata(Vec::new()).await.map(Arc::new);
+        *latest = Some(Lookup { at: Instant::now(), outcome: outcome.clone() });
+        outcome
+    }
+
+    /// Naming a topic here creates it, if the brokers allow. Readers must name none.
+    pub(crate) async fn ask_metadata(&self, topics: Vec<String>) -> Result<Metadata, Error> {
+        let reply = self.call_any(MetadataRequest { topics }).await?;
+        if !reply.brokers.is_empty() {
+            *self.0.advertised.lock() = reply.brokers.iter().filter_map(Address::of).collect();
+        }
+        Ok(Metadata::new(reply))
+    }
+
+    /// Sends a request that has no reply.
+    pub(crate) async fn tell(&self, broker: &Address, request: Request) -> Result<(), Error> {
+        let slot = self.slot(broker);
+        let mut slot = slot.lock().await;
+        let mut connection = self.reuse_or_open(broker, slot.take()).await?;
+        connection.send(request).await?;
+        *slot = Some(connection);
+        Ok(())
+    }
+
+    /// Repeats `attempt` through passing faults, for at most `connect.timeout.ms`.
+    pub(crate) async fn retrying<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        let deadline = Instant::now() + self.config().connect_timeout;
+        let mut backoff = self.backoff();
+        let mut outcome = attempt().await;
+        while outcome.as_ref().is_err_and(Error::is_retriable) {
+            let retry = async {
+                backoff.pause().await;
+                attempt().await
+            };
+            match tokio::time::timeout_at(deadline, retry).await {
+                Ok(next) => outcome = next,
+                Err(_) => break,
+            }
+        }
+        outcome
+    }
+
+    async fn reuse_or_open(
+        &self,
+        broker: &Address,
+        mut idle: Option<Connection>,
+    ) -> Result<Connection, Error> {
+        match idle.take_if(|connection| !connection.is_stale()) {
+            Some(connection) => Ok(connection),
+            None => Connection::open(broker, self.config()).await,
+        }
+    }
+
+    fn slot(&self, broker: &Address) -> Arc<AsyncMutex<Option<Connection>>> {
+        self.0.connections.lock().entry(broker.clone()).or_default().clone()
+    }
+
+    /// In the order to pop them: the seeds first, since the user knows those to be reachable.
+    fn known_brokers(&self) -> Vec<Address> {
+        let mut seeds = self.0.seeds.lock().clone();
+        let mut all = self.0.advertised.lock().clone();
+        all.retain(|broker| !seeds.contains(broker));
+        fastrand::shuffle(&mut seeds);
+        fastrand::shuffle(&mut all);
+        all.extend(seeds);
+        all
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("seeds", &*self.0.seeds.lock()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,94 @@
+//! Finding where partitions start and end.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use futures::future::try_join_all;
+use kafka08_protocol::ErrorCode;
+use kafka08_protocol::api::{CLIENT_REPLICA_ID, OffsetsQuery, OffsetsRequest, Topic};
+
+use super::Cluster;
+use crate::{Address, Error, Metadata, TopicPartition};
+
+impl Cluster {
+    /// The partitions of `topic`, in order. It is not created if it is missing.
+    pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
+        self.retrying(|| async {
+            let metadata = self.ask_metadata(Vec::new()).await?;
+            let topic = std::sync::Arc::<str>::from(topic);
+            let known = metadata.partitions(&topic)?.iter();
+            Ok(known.map(|known| TopicPartition::new(topic.clone(), known.partition)).collect())
+        })
+        .await
+    }
+
+    /// For each partition, from the first offset that it still holds to the next that it will
+    /// give out. Passing faults are retried for `connect.timeout.ms`.
+    pub async fn held_offsets(
+        &self,
+        partitions: &[TopicPartition],
+    ) -> Result<BTreeMap<TopicPartition, Range<i64>>, Error> {
+        self.retrying(|| async {
+            self.ask_held_offsets(&self.ask_metadata(Vec::new()).await?, partitions).await
+        })
+        .await
+    }
+
+    /// As [`held_offsets`](Self::held_offsets) for one partition, with no retry. Many such calls
+    /// at once share their metadata.
+    pub async fn try_held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error> {
+        let metadata = self.recent_metadata().await?;
+        let mut held = self.ask_held_offsets(&metadata, std::slice::from_ref(partition)).await?;
+        held.remove(partition).ok_or_else(|| unanswered(partition))
+    }
+
+    async fn ask_held_offsets(
+        &self,
+        metadata: &Metadata,
+        partitions: &[TopicPartition],
+    ) -> Result<BTreeMap<TopicPartition, Range<i64>>, Error> {
+        let mut by_leader = HashMap::<_, Vec<_>>::new();
+        for partition in partitions {
+            by_leader.entry(metadata.leader(partition)?).or_default().push(partition);
+        }
+        let lookups = by_leader.iter().map(|(leader, partitions)| async move {
+            // In this order, the start cannot have overtaken the end.
+            let starts = self.ask_offsets(leader, partitions, OffsetsQuery::EARLIEST).await?;
+            let ends = self.ask_offsets(leader, partitions, OffsetsQuery::LATEST).await?;
+            let held = starts.into_iter().zip(ends).map(|(start, end)| start..end);
+            Ok::<_, Error>(partitions.iter().copied().cloned().zip(held).collect::<Vec<_>>())
+        });
+        Ok(try_join_all(lookups).await?.into_iter().flatten().collect())
+    }
+
+    async fn ask_offsets(
+        &self,
+        leader: &Address,
+        partitions: &[&TopicPartition],
+        time: i64,
+    ) -> Result<Vec<i64>, Error> {
+        let topics = Topic::group(partitions.iter().map(|each| {
+            (&*each.topic, OffsetsQuery { partition: each.partition, time, max_offsets: 1 })
+        }));
+        let request = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics };
+        let reply = self.call(leader, request).await?;
+        self.note_served();
+        let answers: HashMap<_, _> = Topic::flatten(&reply.topics)
+            .map(|(topic, answer)| ((topic, answer.partition), answer))
+            .collect();
+        let offset_of = |partition: &TopicPartition| match answers
+            .get(&(&*partition.topic, partition.partition))
+        {
+            Some(answer) if !answer.error.is_ok() => Err(Error::partition(partition, answer.error)),
+            answer => answer
+                .and_then(|answer| answer.offsets.first().copied())
+                .filter(|&offset| offset >= 0)
+                .ok_or_else(|| unanswered(partition)),
+        };
+        partitions.iter().copied().map(offset_of).collect()
+    }
+}
+
+fn unanswered(partition: &TopicPartition) -> Error {
+    Error::partition(partition, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+}

@@ -1,0 +1,190 @@
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka08_protocol::{DecodeError, EncodeError, ErrorCode, MessageError};
+use thiserror::Error;
+
+use crate::hook::Action;
+use crate::settings::SettingError;
+use crate::{Address, AddressError, TopicPartition};
+
+/// What can go wrong between this client and the brokers.
+#[derive(Clone, Debug, Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is invalid.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    /// A list of brokers is malformed.
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    /// A name, a key or a value is too long for the protocol.
+    #[error(transparent)]
+    Encode(#[from] EncodeError),
+    /// No broker's address is known.
+    #[error("no broker is known; check that one is running and registered in ZooKeeper")]
+    NoBrokers,
+    /// A broker's host name does not resolve.
+    #[error(
+        "the host name of broker {broker} does not resolve ({cause}); reroute it with the setting \
+         address.map={broker}=HOST:PORT (--map-address), or correct its advertised.host.name"
+    )]
+    Unresolved {
+        /// The broker, as advertised.
+        broker: Address,
+        /// The resolver's answer.
+        cause: Arc<io::Error>,
+    },
+    /// A connection could not be opened, or broke.
+    #[error("cannot reach broker {broker}: {cause}")]
+    Connection {
+        /// The broker, as advertised.
+        broker: Address,
+        /// What happened.
+        cause: Arc<io::Error>,
+    },
+    /// A broker did not answer in time.
+    #[error("broker {broker} did not answer within {after:?}")]
+    Timeout {
+        /// The broker, as advertised.
+        broker: Address,
+        /// How long it was given.
+        after: Duration,
+    },
+    /// A reply could not be decoded.
+    #[error("{broker} does not answer as a Kafka 0.8 broker does: {cause}")]
+    Reply {
+        /// The broker, as advertised.
+        broker: Address,
+        /// What is wrong with the reply.
+        cause: DecodeError,
+    },
+    /// The hook refused a connection. This is never retried.
+    #[error("permission to connect to broker {broker} is denied: {reason}")]
+    ConnectionDenied {
+        /// The broker, as advertised.
+        broker: Address,
+        /// The hook's words.
+        reason: String,
+    },
+    /// The hook refused to let a topic be read or written. This is never retried.
+    #[error("permission to {action} is denied: {reason}")]
+    Denied {
+        /// What was asked.
+        action: Action,
+        /// The hook's words.
+        reason: String,
+    },
+    /// The hook could not decide.
+    #[error("cannot find out whether it is allowed to {action}: {cause}")]
+    PermissionUnknown {
+        /// What was asked.
+        action: Action,
+        /// Why not.
+        cause: Arc<io::Error>,
+    },
+    /// The cluster has no such topic.
+    #[error("the cluster has no topic {topic:?}; check the name, or create the topic")]
+    UnknownTopic {
+        /// The name asked for.
+        topic: String,
+    },
+    /// The topic has no such partition.
+    #[error("there is no partition {partition}: the topic has {count}, numbered from 0")]
+    UnknownPartition {
+        /// The partition asked for.
+        partition: TopicPartition,
+        /// How many the topic has.
+        count: usize,
+    },
+    /// A broker answered with an error for a topic.
+    #[error("topic {topic:?}: {code}")]
+    Topic {
+        /// The topic.
+        topic: String,
+        /// The broker's answer.
+        code: ErrorCode,
+    },
+    /// A broker answered with an error for a partition.
+    #[error("{partition}: {code}")]
+    Partition {
+        /// The partition.
+        partition: TopicPartition,
+        /// The broker's answer.
+        code: ErrorCode,
+    },
+    /// The next offset to read is not in the partition, and [`OnGap`](crate::OnGap) says to stop.
+    #[error("{partition}: {}; to go on, set on.gap=skip (--on-gap skip)", describe_gap(*.offset, .held))]
+    OffsetOutOfRange {
+        /// The partition.
+        partition: TopicPartition,
+        /// The offset that was to be read next.
+        offset: i64,
+        /// The offsets that the partition holds.
+        held: Range<i64>,
+    },
+    /// A message is larger than the fetch may grow.
+    #[error(
+        "{partition}: the message at offset {offset} takes {size} bytes, which is above the limit \
+         fetch.message.limit.bytes ({limit}); raise that setting"
+    )]
+    MessageTooLarge {
+        /// The partition.
+        partition: TopicPartition,
+        /// The offset that was to be read next.
+        offset: i64,
+        /// The size of the message, or of the compressed batch that holds it.
+        size: usize,
+        /// The limit in force.
+        limit: usize,
+    },
+    /// A message is damaged, or exceeds a [`Limits`](kafka08_protocol::Limits) value.
+    #[error("{partition}: {cause}; {}", describe_way_past(.cause))]
+    Corrupt {
+        /// The partition.
+        partition: TopicPartition,
+        /// Which message, and what is wrong with it.
+        cause: MessageError,
+    },
+    /// The producer was dropped before the record's fate was known.
+    #[error("the producer was dropped before the record was acknowledged; call flush first")]
+    ProducerDropped,
+}
+
+impl Error {
+    /// Whether the fault may pass, so that trying again later makes sense.
+    pub fn is_retriable(&self) -> bool {
+        match self {
+            Self::NoBrokers
+            | Self::Unresolved { .. }
+            | Self::Connection { .. }
+            | Self::Timeout { .. }
+            | Self::Reply { .. }
+            | Self::PermissionUnknown { .. } => true,
+            Self::Topic { code, .. } | Self::Partition { code, .. } => code.is_retriable(),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn partition(partition: &TopicPartition, code: ErrorCode) -> Self {
+        Self::Partition { partition: partition.clone(), code }
+    }
+}
+
+fn describe_gap(offset: i64, held: &Range<i64>) -> String {
+    if offset < held.start {
+        format!("offsets {offset} to {} were deleted before they were read", held.start - 1)
+    } else {
+        format!("offset {offset} is past the partition's end, {}", held.end)
+    }
+}
+
+fn describe_way_past(error: &MessageError) -> &'static str {
+    if error.kind.is_skippable() {
+        "to read past it, set skip.corrupt.messages=true"
+    } else {
+        "read from another replica, or from a later offset"
+    }
+}

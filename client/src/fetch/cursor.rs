@@ -1,0 +1,172 @@
+//! One partition's place in its log, and what each reply does to it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use kafka08_protocol::ErrorCode;
+use kafka08_protocol::api::FetchedPartition;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::budget::{Budget, Reservation, StreamMemory};
+use super::unpack::{Fetched, Hold};
+use super::{FetchConfig, OnGap};
+use crate::{Backoff, Error, Gap, GapCause, TopicPartition};
+
+/// The least that is worth asking for.
+const SMALLEST_FETCH: usize = 1 << 10;
+
+pub(super) struct Cursor {
+    pub(super) partition: TopicPartition,
+    /// From the next offset to fetch, to where reading ends.
+    pub(super) offsets: Range<i64>,
+    /// Whether the leader is known to hold more.
+    pub(super) is_behind: bool,
+    /// When it was last put in a request.
+    pub(super) last_turn: Instant,
+    /// Set while the broker claims to have more but sends nothing whole.
+    pub(super) stalled_until: Option<Instant>,
+    pub(super) failing_since: Option<Instant>,
+    pub(super) backoff: Backoff,
+    /// The size of the entry that the last reply cut short.
+    next_entry_bytes: usize,
+    memory: Arc<StreamMemory>,
+    /// Counts the replies that the application has yet to take.
+    queued: Arc<Budget>,
+    unpack: mpsc::UnboundedSender<Fetched>,
+}
+
+/// A cursor's part of a request, with the room reserved for its reply.
+pub(super) struct Ask {
+    pub(super) max_bytes: usize,
+    bytes: Reservation,
+    queue_slot: Reservation,
+}
+
+/// Why a cursor cannot be in a request now.
+pub(super) enum Blocked {
+    QueueFull,
+    NoMemory,
+}
+
+impl Cursor {
+    pub(super) fn new(
+        partition: TopicPartition,
+        offsets: Range<i64>,
+        memory: Arc<StreamMemory>,
+        queued: Arc<Budget>,
+        unpack: mpsc::UnboundedSender<Fetched>,
+        backoff: Backoff,
+    ) -> Self {
+        memory.partition_count.fetch_add(1, Relaxed);
+        Self {
+            partition,
+            offsets,
+            is_behind: false,
+            last_turn: Instant::now(),
+            stalled_until: None,
+            failing_since: None,
+            backoff,
+            next_entry_bytes: 0,
+            memory,
+            queued,
+            unpack,
+        }
+    }
+
+    /// Whether it has reached its end, failed for good, or is no longer wanted.
+    pub(super) fn is_finished(&self) -> bool {
+        self.offsets.is_empty() || self.unpack.is_closed()
+    }
+
+    pub(super) fn ask(&self, config: &FetchConfig) -> Result<Ask, Blocked> {
+        let queue_slot = self.queued.try_reserve(1).ok_or(Blocked::QueueFull)?;
+        // Partitions that have caught up hold their reservations while the broker waits. They
+        // share a quarter of the memory, so that all fit in one request and busy ones have room.
+        let sharers = if self.is_behind { 1 } else { self.memory.partition_count.load(Relaxed) };
+        let share = (self.memory.fetched.capacity() / 4 / sharers).max(SMALLEST_FETCH);
+        let max_bytes = share.min(config.partition_bytes).max(self.next_entry_bytes);
+        let bytes = self.memory.fetched.try_reserve(max_bytes).ok_or(Blocked::NoMemory)?;
+        Ok(Ask { max_bytes, bytes, queue_slot })
+    }
+
+    /// Passes the reply to `ask` on, and moves past it. An error is for `route` to deal with.
+    pub(super) fn accept(
+        &mut self,
+        mut ask: Ask,
+        reply: FetchedPartition,
+        config: &FetchConfig,
+    ) -> Result<(), Error> {
+        if !reply.error.is_ok() {
+            return Err(Error::partition(&self.partition, reply.error));
+        }
+        let (wanted, extent) = (self.offsets.clone(), reply.messages.extent());
+        let (needs, limit) = (extent.fragment_needs.unwrap_or(0), config.message_limit_bytes);
+        self.next_entry_bytes = needs.min(limit);
+        (self.failing_since, self.stalled_until) = (None, None);
+
+        if extent.last_offset.is_some() || extent.is_damaged {
+            self.backoff.reset();
+            self.offsets.start = match extent.last_offset {
+                Some(last) if last >= wanted.start && !extent.is_damaged => last.saturating_add(1),
+                // There is no telling where to go on. Unpacking finds the damage and reports it.
+                _ => wanted.end,
+            };
+            ask.bytes.resize(reply.messages.len());
+            let hold = Hold { _bytes: ask.bytes, _queue_slot: ask.queue_slot };
+            self.pass_on(Fetched::Set { set: reply.messages, wanted, hold });
+        } else if needs > limit.max(ask.max_bytes) {
+            let (partition, offset) = (self.partition.clone(), wanted.start);
+            return Err(Error::MessageTooLarge { partition, offset, size: needs, limit });
+        } else if self.is_behind && needs <= ask.max_bytes {
+            self.stalled_until = Some(Instant::now() + self.backoff.next_pause());
+        }
+        self.is_behind = self.offsets.start < reply.high_watermark;
+        Ok(())
+    }
+
+    /// Deals with an offset that the leader refused, given the offsets that it holds.
+    pub(super) fn cross_gap(&mut self, held: Range<i64>, policy: OnGap) -> Result<(), Error> {
+        let expected = self.offsets.start;
+        let (cause, nearest) = if expected < held.start {
+            (GapCause::Deleted, held.start)
+        } else if expected > held.end {
+            (GapCause::Truncated, held.end)
+        } else {
+            // The leader has changed or caught up since it refused.
+            return Err(Error::partition(&self.partition, ErrorCode::NOT_LEADER_FOR_PARTITION));
+        };
+        let resumed = match policy {
+            OnGap::Stop => {
+                let partition = self.partition.clone();
+                return Err(Error::OffsetOutOfRange { partition, offset: expected, held });
+            }
+            OnGap::Skip => nearest,
+            OnGap::Smallest => held.start,
+            OnGap::Largest => held.end,
+        };
+        if cause == GapCause::Truncated && self.offsets.end != i64::MAX {
+            // The end that was being read towards no longer exists.
+            self.offsets.end = held.end;
+        }
+        self.offsets.start = resumed.min(self.offsets.end);
+        self.pass_on(Fetched::Gap(Gap { expected, resumed: self.offsets.start, cause }));
+        Ok(())
+    }
+
+    pub(super) fn fail(self, error: Error) {
+        self.pass_on(Fetched::Failed(error));
+    }
+
+    fn pass_on(&self, fetched: Fetched) {
+        // If nobody listens, `is_finished` says so.
+        let _ = self.unpack.send(fetched);
+    }
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.memory.partition_count.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,129 @@
+//! Decides what the next request to one broker asks for.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest, Topic};
+use tokio::time::Instant;
+
+use super::FetchConfig;
+use super::cursor::{Ask, Blocked, Cursor};
+use crate::TopicPartition;
+
+pub(super) struct Plan {
+    /// What is asked of each partition, with the index of its cursor.
+    pub(super) asks: HashMap<TopicPartition, (usize, Ask)>,
+    pub(super) request: FetchRequest,
+}
+
+/// Reserves room for as many of `cursors` as have it, those that waited longest first.
+pub(super) fn plan(
+    cursors: &mut [Cursor],
+    config: &FetchConfig,
+    max_frame_bytes: usize,
+    now: Instant,
+) -> Plan {
+    cursors.sort_by_key(|cursor| cursor.last_turn);
+    let mut asks = HashMap::new();
+    let mut wanted = Vec::new();
+    let mut reply_bytes = 0;
+    let mut max_wait = config.max_wait;
+
+    for (index, cursor) in cursors.iter_mut().enumerate() {
+        if cursor.stalled_until.is_some_and(|until| until > now)
+            || asks.contains_key(&cursor.partition)
+        {
+            continue;
+        }
+        match cursor.ask(config) {
+            // The other half of the frame is left for names and headers.
+            Ok(ask) if asks.is_empty() || reply_bytes + ask.max_bytes <= max_frame_bytes / 2 => {
+                reply_bytes += ask.max_bytes;
+                cursor.last_turn = now;
+                let TopicPartition { topic, partition } = &cursor.partition;
+                let (offset, max_bytes) = (cursor.offsets.start, saturate(ask.max_bytes));
+                wanted
+                    .push((&**topic, FetchPartition { partition: *partition, offset, max_bytes }));
+                asks.insert(cursor.partition.clone(), (index, ask));
+            }
+            Ok(_) | Err(Blocked::NoMemory) if !cursor.is_behind => {}
+            // A long wait for the idle partitions would hold this one up once it has room. The
+            // longer it has been held up already, the less a further wait matters.
+            _ => max_wait = max_wait.min((now - cursor.last_turn).max(Duration::from_millis(1))),
+        }
+    }
+    let request = FetchRequest {
+        replica_id: CLIENT_REPLICA_ID,
+        max_wait_ms: saturate(max_wait.as_millis()),
+        min_bytes: saturate(config.min_bytes),
+        topics: Topic::group(wanted),
+    };
+    Plan { asks, request }
+}
+
+fn saturate(number: impl TryInto<i32>) -> i32 {
+    number.try_into().unwrap_or(i32::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::sync::mpsc;
+
+    use super::super::budget::{Budget, StreamMemory};
+    use super::*;
+    use crate::Backoff;
+
+    const MIB: usize = 1 << 20;
+
+    fn cursors(count: i32, memory_bytes: usize, is_behind: bool) -> Vec<Cursor> {
+        let memory = Arc::new(StreamMemory::new(memory_bytes, Arc::default()));
+        let new = |partition| {
+            let mut cursor = Cursor::new(
+                TopicPartition::new("t", partition),
+                0..i64::MAX,
+                memory.clone(),
+                Budget::new(2, Arc::default()),
+                mpsc::unbounded_channel().0,
+                Backoff::new(Duration::ZERO),
+            );
+            cursor.is_behind = is_behind;
+            cursor
+        };
+        (0..count).map(new).collect()
+    }
+
+    fn plan_after(cursors: &mut [Cursor], millis: u64) -> Plan {
+        let latest = cursors.iter().map(|cursor| cursor.last_turn).max().unwrap();
+        plan(cursors, &FetchConfig::default(), 100 * MIB, latest + Duration::from_millis(millis))
+    }
+
+    fn asked(plan: &Plan) -> Vec<i32> {
+        Topic::flatten(&plan.request.topics).map(|(_, each)| each.partition).collect()
+    }
+
+    #[test]
+    fn busy_partitions_take_turns_within_the_budget() {
+        let mut cursors = cursors(9, 8 * MIB, true);
+        assert_eq!(asked(&plan_after(&mut cursors, 1)), [0, 1, 2, 3, 4, 5]);
+        assert_eq!(asked(&plan_after(&mut cursors, 1)), [6, 7, 8, 0, 1, 2]);
+    }
+
+    #[test]
+    fn a_thousand_idle_partitions_fit_in_one_request() {
+        let plan = plan_after(&mut cursors(1000, 24 * MIB, false), 1);
+        assert_eq!((plan.asks.len(), plan.request.max_wait_ms), (1000, 100));
+        assert!(plan.asks.values().map(|(_, ask)| ask.max_bytes).sum::<usize>() <= 6 * MIB);
+    }
+
+    #[test]
+    fn a_partition_that_waits_for_its_stream_shortens_the_wait_for_the_others() {
+        let mut cursors = cursors(1, 24 * MIB, true);
+        let _queued = [plan_after(&mut cursors, 1), plan_after(&mut cursors, 1)];
+        for (held_up, max_wait) in [(0, 1), (20, 20), (5000, 100)] {
+            let plan = plan_after(&mut cursors, held_up);
+            assert_eq!((plan.asks.len(), plan.request.max_wait_ms), (0, max_wait));
+        }
+    }
+}

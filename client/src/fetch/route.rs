@@ -1,0 +1,94 @@
+//! Brings a cursor to the leader of its partition, through whatever has gone wrong.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka08_protocol::ErrorCode;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::cursor::Cursor;
+use super::{Shared, worker};
+use crate::{Address, Error};
+
+/// A fault that passes sooner than this, as a change of leader does, is not worth a warning.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Shared {
+    pub(super) fn route(self: &Arc<Self>, mut cursor: Cursor, failure: Option<Error>) {
+        let shared = self.clone();
+        self.spawn(async move {
+            match shared.find_leader(&mut cursor, failure).await {
+                Ok(Some(leader)) => shared.hand_over(cursor, leader),
+                Ok(None) => {}
+                Err(error) => cursor.fail(error),
+            }
+        });
+    }
+
+    /// Returns `None` if the cursor is finished before a leader is found.
+    async fn find_leader(
+        &self,
+        cursor: &mut Cursor,
+        mut failure: Option<Error>,
+    ) -> Result<Option<Address>, Error> {
+        while !cursor.is_finished() {
+            failure = match failure {
+                None => match self.cluster.recent_metadata().await {
+                    Ok(metadata) => match metadata.leader(&cursor.partition) {
+                        Ok(leader) => return Ok(Some(leader)),
+                        Err(error) => Some(error),
+                    },
+                    Err(error) => Some(error),
+                },
+                Some(Error::Partition { code: ErrorCode::OFFSET_OUT_OF_RANGE, .. }) => {
+                    let policy = self.config.on_gap.unwrap_or_default();
+                    let held = self.cluster.try_held_offsets(&cursor.partition).await;
+                    held.and_then(|held| cursor.cross_gap(held, policy)).err()
+                }
+                Some(error) => {
+                    self.wait_out(cursor, error).await?;
+                    None
+                }
+            };
+        }
+        Ok(None)
+    }
+
+    async fn wait_out(&self, cursor: &mut Cursor, error: Error) -> Result<(), Error> {
+        let since = *cursor.failing_since.get_or_insert_with(Instant::now);
+        // A new leader answers -1 until its high watermark has reached our offset.
+        let is_new_leader = matches!(error, Error::Partition { code: ErrorCode::UNKNOWN, .. });
+        if !is_new_leader && self.cluster.is_lasting(&error, since) {
+            return Err(error);
+        }
+        if since.elapsed() >= QUIET_PERIOD && self.is_time_to_warn() {
+            tracing::warn!("{} is not being read, and will be retried: {error}", cursor.partition);
+        } else {
+            tracing::debug!("retrying {}: {error}", cursor.partition);
+        }
+        cursor.backoff.pause().await;
+        Ok(())
+    }
+
+    fn is_time_to_warn(&self) -> bool {
+        let mut last = self.last_warning.lock();
+        let is_time = last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        if is_time {
+            *last = Some(Instant::now());
+        }
+        is_time
+    }
+
+    fn hand_over(self: &Arc<Self>, cursor: Cursor, leader: Address) {
+        let mut workers = self.workers.lock();
+        let worker = workers.entry(leader).or_insert_with_key(|leader| {
+            let (sender, arrivals) = mpsc::unbounded_channel();
+            self.spawn(worker::run(self.clone(), leader.clone(), arrivals));
+            sender
+        });
+        // A worker ends only when the fetcher is dropped.
+        let _ = worker.send(cursor);
+    }
+}

@@ -1,0 +1,105 @@
+//! The task that fetches from one broker.
+//!
+//! It reads only offsets and sizes, so its next request leaves while the last reply is still
+//! being checked, inflated and consumed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::future::OptionFuture;
+use kafka08_protocol::{ErrorCode, FetchParser};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use super::Shared;
+use super::cursor::Cursor;
+use super::plan::{Plan, plan};
+use crate::connection::Connection;
+use crate::{Address, Error, TopicPartition};
+
+pub(super) async fn run(
+    shared: Arc<Shared>,
+    broker: Address,
+    mut arrivals: mpsc::UnboundedReceiver<Cursor>,
+) {
+    while let Some(first) = arrivals.recv().await {
+        let mut cursors = vec![first];
+        if let Err(error) = serve(&shared, &broker, &mut cursors, &mut arrivals).await {
+            // Those that arrived meanwhile would each meet the same fault, one timeout at a time.
+            cursors.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
+            for cursor in cursors {
+                shared.route(cursor, Some(error.clone()));
+            }
+        }
+    }
+}
+
+/// Fetches over one connection, until it fails or no cursor is left.
+async fn serve(
+    shared: &Arc<Shared>,
+    broker: &Address,
+    cursors: &mut Vec<Cursor>,
+    arrivals: &mut mpsc::UnboundedReceiver<Cursor>,
+) -> Result<(), Error> {
+    let client = shared.cluster.config();
+    let mut connection = Connection::open(broker, client).await?;
+    loop {
+        cursors.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
+        cursors.retain(|cursor| !cursor.is_finished());
+        if cursors.is_empty() {
+            return Ok(());
+        }
+        let (room_made, now) = (shared.room_made.notified(), Instant::now());
+        let plan = plan(cursors, &shared.config, client.limits.max_frame_bytes, now);
+        if plan.asks.is_empty() {
+            let stalls = cursors.iter().filter_map(|cursor| cursor.stalled_until);
+            let stall_ends = stalls.filter(|&until| until > now).min().map(sleep_until);
+            tokio::select! {
+                () = room_made => {}
+                Some(()) = OptionFuture::from(stall_ends) => {}
+                Some(cursor) = arrivals.recv() => cursors.push(cursor),
+            }
+            continue;
+        }
+        let mut failures = HashMap::new();
+        let outcome = exchange(shared, &mut connection, cursors, plan, &mut failures).await;
+        if !failures.is_empty() {
+            for (index, cursor) in std::mem::take(cursors).into_iter().enumerate() {
+                match failures.remove(&index) {
+                    Some(failure) => shared.route(cursor, Some(failure)),
+                    None => cursors.push(cursor),
+                }
+            }
+        }
+        outcome?;
+    }
+}
+
+/// Sends one request, and gives each cursor its part of the reply as soon as that has arrived.
+async fn exchange(
+    shared: &Shared,
+    connection: &mut Connection,
+    cursors: &mut [Cursor],
+    Plan { mut asks, request }: Plan,
+    failures: &mut HashMap<usize, Error>,
+) -> Result<(), Error> {
+    connection.send(request.into()).await?;
+    let mut parser = FetchParser::new(connection.begin_reply().await?);
+    while let Some(len) = parser.wants().map_err(|cause| connection.bad_reply(cause))? {
+        let mut buffer = shared.buffers.take(len);
+        connection.read_into(&mut buffer, len).await?;
+        let part = parser.feed(shared.buffers.lend(buffer));
+        if let Some((topic, reply)) = part.map_err(|cause| connection.bad_reply(cause))?
+            && let Some((index, ask)) = asks.remove(&TopicPartition::new(topic, reply.partition))
+            && let Err(failure) = cursors[index].accept(ask, reply, &shared.config)
+        {
+            failures.insert(index, failure);
+        }
+    }
+    shared.cluster.note_served();
+    for (unanswered, (index, _)) in asks {
+        let failure = Error::partition(&unanswered, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        failures.insert(index, failure);
+    }
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! The place to plug in a company's permission system, or another transport.
+//!
+//! ```
+//! use kafka08_client::hook::{Dial, Hook, HookError, Link, async_trait};
+//! use tokio::io::AsyncWriteExt;
+//!
+//! struct TokenGate(String);
+//!
+//! #[async_trait]
+//! impl Hook for TokenGate {
+//!     async fn connect(&self, broker: &Dial) -> Result<Link, HookError> {
+//!         let mut stream = broker.tcp().await?;
+//!         stream.write_all(self.0.as_bytes()).await?;
+//!         Ok(Link::new(stream))
+//!     }
+//! }
+//! ```
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+pub use async_trait::async_trait;
+use thiserror::Error;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::Instant;
+
+use crate::Address;
+
+/// Opens every broker connection, and is asked before a topic is read by a group or written.
+///
+/// A call that outlasts `connect.timeout.ms` is dropped and counts as an outage.
+#[async_trait]
+pub trait Hook: Send + Sync + 'static {
+    /// Called for every connection and reconnection. It may dial elsewhere, wrap the stream,
+    /// exchange frames of its own and name the client id. By default it opens plain TCP.
+    async fn connect(&self, broker: &Dial) -> Result<Link, HookError> {
+        Ok(Link::new(broker.tcp().await?))
+    }
+
+    /// Called before `action` begins, and again when its grant expires. By default it allows.
+    async fn authorize(&self, action: &Action) -> Result<Grant, HookError> {
+        let _ = action;
+        Ok(Grant::Always)
+    }
+}
+
+/// The broker to connect to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Dial {
+    /// The address that was configured, or that the broker advertises.
+    pub advertised: Address,
+    /// The same after the address map.
+    pub address: Address,
+}
+
+/// An open connection, ready for Kafka's first frame.
+pub struct Link {
+    pub(crate) stream: Box<dyn Transport>,
+    pub(crate) client_id: Option<String>,
+}
+
+/// What a client is about to do.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Action {
+    /// Read a topic as a member of a group.
+    Read {
+        /// The group.
+        group: String,
+        /// The topic.
+        topic: String,
+    },
+    /// Produce to a topic.
+    Write {
+        /// The topic.
+        topic: String,
+    },
+}
+
+/// For how long an [`Action`] is allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Grant {
+    /// The hook is not asked again.
+    Always,
+    /// The hook is asked again at this time.
+    Until(Instant),
+}
+
+/// Why a [`Hook`] does not let the client go on.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+pub enum HookError {
+    /// The answer is no. It reaches the application with these words, and is not retried.
+    #[error("denied: {0}")]
+    Denied(String),
+    /// There is no answer for now. It is retried, as a broken connection is.
+    #[error(transparent)]
+    Unavailable(#[from] io::Error),
+}
+
+/// A [`Hook`] as a configuration holds it. The default dials plain TCP and allows everything.
+#[derive(Clone)]
+pub struct SharedHook(pub(crate) Arc<dyn Hook>);
+
+pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+
+/// Marks the failure of a name lookup, which the standard library gives no kind of its own.
+#[derive(Debug, Error)]
+#[error(transparent)]
+pub(crate) struct LookupFailed(io::Error);
+
+impl Dial {
+    /// Opens a TCP connection to [`address`](Self::address).
+    pub async fn tcp(&self) -> io::Result<TcpStream> {
+        let found = lookup_host((&*self.address.host, self.address.port)).await;
+        let candidates: Vec<_> = found.map_err(|e| io::Error::other(LookupFailed(e)))?.collect();
+        let stream = TcpStream::connect(&*candidates).await?;
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    }
+}
+
+impl Link {
+    /// Uses `stream` with the configured client id.
+    pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self { stream: Box::new(stream), client_id: None }
+    }
+
+    /// Sends this client id on this connection.
+    pub fn client_id(self, client_id: impl Into<String>) -> Self {
+        Self { client_id: Some(client_id.into()), ..self }
+    }
+}
+
+impl Grant {
+    /// When the hook must be asked again, if ever.
+    pub fn expiry(self) -> Option<Instant> {
+        match self {
+            Self::Always => None,
+            Self::Until(expiry) => Some(expiry),
+        }
+    }
+}
+
+impl<H: Hook> From<H> for SharedHook {
+    fn from(hook: H) -> Self {
+        Self(Arc::new(hook))
+    }
+}
+
+impl Default for SharedHook {
+    fn default() -> Self {
+        struct Plain;
+        impl Hook for Plain {}
+        Plain.into()
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read { group, topic } => write!(f, "read topic {topic:?} as group {group:?}"),
+            Self::Write { topic } => write!(f, "write topic {topic:?}"),
+        }
+    }
+}
+
+// Neither shows its contents: a hook holds secrets, and a client id may be one.
+impl fmt::Debug for SharedHook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedHook").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link").finish_non_exhaustive()
+    }
+}

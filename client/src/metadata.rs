@@ -1,0 +1,60 @@
+use kafka08_protocol::ErrorCode;
+use kafka08_protocol::api::{Broker, MetadataResponse, PartitionMetadata, TopicMetadata};
+
+use crate::{Address, Error, TopicPartition};
+
+/// The brokers, topics and leaders of a cluster at one moment, each sorted by id or name.
+#[derive(Clone, Debug, Default)]
+pub struct Metadata(MetadataResponse);
+
+impl Metadata {
+    pub(crate) fn new(mut response: MetadataResponse) -> Self {
+        response.brokers.sort_by_key(|broker| broker.id);
+        response.topics.sort_by(|a, b| a.name.cmp(&b.name));
+        for topic in &mut response.topics {
+            topic.partitions.sort_by_key(|partition| partition.partition);
+        }
+        Self(response)
+    }
+
+    /// The live brokers.
+    pub fn brokers(&self) -> &[Broker] {
+        &self.0.brokers
+    }
+
+    /// The topics.
+    pub fn topics(&self) -> &[TopicMetadata] {
+        &self.0.topics
+    }
+
+    /// The partitions of `topic`; never none.
+    pub fn partitions(&self, topic: &str) -> Result<&[PartitionMetadata], Error> {
+        let index = self.0.topics.binary_search_by(|known| known.name.as_str().cmp(topic));
+        let Some(known) = index.ok().map(|index| &self.0.topics[index]) else {
+            return Err(Error::UnknownTopic { topic: topic.to_owned() });
+        };
+        if !known.partitions.is_empty() {
+            return Ok(&known.partitions);
+        }
+        let topic = topic.to_owned();
+        Err(match known.error {
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Error::UnknownTopic { topic },
+            ErrorCode::NONE => Error::Topic { topic, code: ErrorCode::LEADER_NOT_AVAILABLE },
+            code => Error::Topic { topic, code },
+        })
+    }
+
+    /// The address of the broker that leads `partition`.
+    pub fn leader(&self, partition: &TopicPartition) -> Result<Address, Error> {
+        let all = self.partitions(&partition.topic)?;
+        let Ok(index) = all.binary_search_by_key(&partition.partition, |known| known.partition)
+        else {
+            return Err(Error::UnknownPartition { partition: partition.clone(), count: all.len() });
+        };
+        // The partition's own error code says nothing more: with code 9 the leader is sound.
+        let leader = self.0.brokers.iter().find(|broker| broker.id == all[index].leader);
+        leader
+            .and_then(Address::of)
+            .ok_or_else(|| Error::partition(partition, ErrorCode::LEADER_NOT_AVAILABLE))
+    }
+}

@@ -1,0 +1,140 @@
+//! Records that travel together, and how each learns its fate.
+
+use std::collections::VecDeque;
+
+use futures::future::BoxFuture;
+use kafka08_protocol::MessageSetBuilder;
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::Instant;
+
+use super::{NewRecord, ProducerConfig};
+use crate::Error;
+
+/// Await this for the fate of one record. Dropping it does not stop the record.
+#[derive(Debug)]
+pub struct Delivery {
+    partition: i32,
+    index: usize,
+    outcome: watch::Receiver<Vec<Part>>,
+}
+
+/// Where a record was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivered {
+    /// Its partition.
+    pub partition: i32,
+    /// Its offset; unknown with [`Acks::None`](crate::Acks::None).
+    pub offset: Option<i64>,
+}
+
+/// The fate of a batch from one of its records on. A batch has several if it had to be split.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub(super) first_index: usize,
+    pub(super) first_offset: Result<Option<i64>, Error>,
+}
+
+pub(super) struct Batch {
+    pub(super) records: MessageSetBuilder,
+    pub(super) count: usize,
+    pub(super) opened: Instant,
+    /// Empty until the batch is settled.
+    pub(super) outcome: watch::Sender<Vec<Part>>,
+    pub(super) memory: OwnedSemaphorePermit,
+}
+
+/// One partition's batches that have not left yet, oldest first.
+#[derive(Default)]
+pub(super) struct Batches {
+    waiting: VecDeque<Batch>,
+    /// Settled when everything pushed so far is.
+    latest: Option<watch::Receiver<Vec<Part>>>,
+    flush_before: Option<Instant>,
+}
+
+impl Batches {
+    /// Adds `record`, and also says whether that can have changed when the oldest batch is due.
+    pub(super) fn push(
+        &mut self,
+        partition: i32,
+        record: &NewRecord<'_>,
+        memory: OwnedSemaphorePermit,
+        config: &ProducerConfig,
+    ) -> Result<(Delivery, bool), Error> {
+        let len = MessageSetBuilder::entry_len(record.key, record.value);
+        let has_room = |batch: &&mut Batch| {
+            !batch.is_full(config) && batch.records.len() + len <= config.batch_bytes
+        };
+        if let Some(batch) = self.waiting.back_mut().filter(has_room) {
+            let delivery = batch.push(partition, record)?;
+            batch.memory.merge(memory);
+            return Ok((delivery, batch.is_full(config)));
+        }
+        let (outcome, settled) = watch::channel(Vec::new());
+        let records = MessageSetBuilder::new();
+        let mut batch = Batch { records, count: 0, opened: Instant::now(), outcome, memory };
+        let delivery = batch.push(partition, record)?;
+        self.latest = Some(settled);
+        self.waiting.push_back(batch);
+        Ok((delivery, true))
+    }
+
+    /// Takes the oldest batch if it is due, or else says when it will be.
+    pub(super) fn pop_due(
+        &mut self,
+        now: Instant,
+        config: &ProducerConfig,
+    ) -> Result<Batch, Option<Instant>> {
+        let oldest = self.waiting.front().ok_or(None)?;
+        let is_closed = self.waiting.len() > 1 || oldest.is_full(config);
+        let due = oldest.opened + config.linger;
+        if due <= now || is_closed || self.flush_before >= Some(oldest.opened) {
+            return self.waiting.pop_front().ok_or(None);
+        }
+        Err(Some(due))
+    }
+
+    /// Makes all waiting batches due, and returns a future that ends once they are settled.
+    pub(super) fn flush(&mut self) -> impl Future<Output = ()> + use<> {
+        self.flush_before = self.waiting.back().map(|batch| batch.opened);
+        let latest = self.latest.clone();
+        async move {
+            if let Some(mut outcome) = latest {
+                let _ = outcome.wait_for(|parts| !parts.is_empty()).await;
+            }
+        }
+    }
+}
+
+impl Batch {
+    fn is_full(&self, config: &ProducerConfig) -> bool {
+        self.records.len() >= config.batch_bytes
+            || config.batch_records.is_some_and(|most| self.count >= most)
+    }
+
+    fn push(&mut self, partition: i32, record: &NewRecord<'_>) -> Result<Delivery, Error> {
+        let index = self.count;
+        self.records.push(index as i64, record.key, record.value)?;
+        self.count += 1;
+        Ok(Delivery { partition, index, outcome: self.outcome.subscribe() })
+    }
+}
+
+impl IntoFuture for Delivery {
+    type Output = Result<Delivered, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { partition, index, mut outcome } = self;
+        Box::pin(async move {
+            let parts = outcome.wait_for(|parts| !parts.is_empty()).await;
+            let parts = parts.map_err(|_| Error::ProducerDropped)?;
+            let part = parts.iter().rfind(|part| part.first_index <= index);
+            let Part { first_index, first_offset } = part.ok_or(Error::ProducerDropped)?;
+            let step = (index - first_index) as i64;
+            let offset = first_offset.clone()?.map(|first| first.saturating_add(step));
+            Ok(Delivered { partition, offset })
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! Writing records.
+//!
+//! Each partition has a task that sends its batches one at a time, which keeps their order
+//! through retries. Each broker has a task that joins the batches waiting for it into one request.
+
+mod batch;
+mod config;
+mod courier;
+mod partitioner;
+mod sender;
+mod topic;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use batch::{Delivered, Delivery};
+pub use config::{Acks, ProducerConfig};
+use futures::future::join_all;
+use kafka08_protocol::MessageSetBuilder;
+use parking_lot::Mutex;
+pub use partitioner::{Partitioner, java_string_hash};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::courier::Parcel;
+use self::topic::TopicWriter;
+use crate::settings::SettingError;
+use crate::{Address, Cluster, Error};
+
+/// Writes records in batches, in order within each partition, in bounded memory.
+///
+/// Dropping it abandons what is not yet written, so [`flush`](Self::flush) first.
+///
+/// ```no_run
+/// # use kafka08_client::*;
+/// # async fn example(cluster: Cluster) -> Result<(), Error> {
+/// let producer = Producer::new(cluster, ProducerConfig::default())?;
+/// for word in ["to", "be"] {
+///     producer.send(NewRecord::to("words").key(word).value("1")).await?;
+/// }
+/// producer.flush().await?;
+/// # Ok(()) }
+/// ```
+pub struct Producer {
+    shared: Arc<Shared>,
+    topics: Mutex<HashMap<String, Arc<TopicWriter>>>,
+    memory: Arc<Semaphore>,
+    _stop: DropGuard,
+}
+
+/// A record to be written. Its bytes are copied when it is sent.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NewRecord<'a> {
+    /// The topic. Brokers create an unknown one, unless they are told not to.
+    pub topic: &'a str,
+    /// If unset the key decides, and records with no key fill one partition's batch after another.
+    pub partition: Option<i32>,
+    /// Null differs from empty.
+    pub key: Option<&'a [u8]>,
+    /// Null differs from empty.
+    pub value: Option<&'a [u8]>,
+}
+
+struct Shared {
+    cluster: Cluster,
+    config: ProducerConfig,
+    couriers: Mutex<HashMap<Address, mpsc::UnboundedSender<Parcel>>>,
+    /// The first failure since the last flush.
+    failure: Mutex<Option<Error>>,
+    stop: CancellationToken,
+}
+
+impl<'a> NewRecord<'a> {
+    /// A record for `topic`, with a null key and a null value.
+    pub fn to(topic: &'a str) -> Self {
+        Self { topic, partition: None, key: None, value: None }
+    }
+
+    /// Sets the partition.
+    #[must_use]
+    pub fn partition(self, partition: i32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+
+    /// Sets the key.
+    #[must_use]
+    pub fn key(self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { key: Some(key.as_ref()), ..self }
+    }
+
+    /// Sets the value.
+    #[must_use]
+    pub fn value(self, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { value: Some(value.as_ref()), ..self }
+    }
+}
+
+impl Producer {
+    /// A producer for `cluster`. Nothing is opened until the first record is sent.
+    pub fn new(cluster: Cluster, config: ProducerConfig) -> Result<Self, Error> {
+        if !(1..=i32::MAX as usize).contains(&config.memory_bytes) {
+            return Err(SettingError::new("buffer.memory", "must be from 1 byte to 2 GiB").into());
+        }
+        if config.request_timeout >= cluster.config().socket_timeout {
+            let problem = "must be below socket.timeout.ms";
+            return Err(SettingError::new("request.timeout.ms", problem).into());
+        }
+        let (memory, stop) = (Semaphore::new(config.memory_bytes), CancellationToken::new());
+        let (couriers, failure) = Default::default();
+        Ok(Self {
+            shared: Arc::new(Shared { cluster, config, couriers, failure, stop: stop.clone() }),
+            topics: Mutex::default(),
+            memory: Arc::new(memory),
+            _stop: stop.drop_guard(),
+        })
+    }
+
+    /// Queues `record`, waiting while the memory is full or its topic is being looked up.
+    /// If it is cancelled, the record is not sent.
+    pub async fn send(&self, record: NewRecord<'_>) -> Result<Delivery, Error> {
+        let topic = self.topic(record.topic);
+        topic.prepare().await?;
+        // A record larger than all of the memory takes all of it, and so travels alone.
+        let len = MessageSetBuilder::entry_len(record.key, record.value);
+        let charge = len.min(self.shared.config.memory_bytes) as u32;
+        let memory = self.memory.clone().acquire_many_owned(charge).await;
+        topic.push(&record, memory.map_err(|_| Error::ProducerDropped)?)
+    }
+
+    /// Waits until every record queued so far is written or has failed, and returns the first
+    /// failure since the last flush. Cancelling it does not stop the records.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let settled: Vec<_> = self.topics.lock().values().flat_map(|topic| topic.flush()).collect();
+        join_all(settled).await;
+        self.shared.failure.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// Whether a record has failed since the last flush, for those who do not await each one.
+    pub fn has_failed(&self) -> bool {
+        self.shared.failure.lock().is_some()
+    }
+
+    fn topic(&self, name: &str) -> Arc<TopicWriter> {
+        let mut topics = self.topics.lock();
+        if let Some(topic) = topics.get(name) {
+            return topic.clone();
+        }
+        let topic = TopicWriter::new(name, self.shared.clone());
+        topics.insert(name.to_owned(), topic.clone());
+        topic
+    }
+}
+
+impl Shared {
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("cluster", &self.shared.cluster).finish_non_exhaustive()
+    }
+}

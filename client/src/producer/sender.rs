@@ -1,0 +1,159 @@
+//! The task that writes one partition's batches, one at a time.
+
+use std::sync::Arc;
+
+use futures::future::OptionFuture;
+use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet, MessageSetBuilder};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
+
+use super::batch::{Batch, Batches, Part};
+use super::topic::TopicWriter;
+use super::{Delivery, NewRecord, ProducerConfig};
+use crate::{Error, TopicPartition};
+
+pub(super) struct PartitionSender {
+    partition: TopicPartition,
+    batches: Mutex<Batches>,
+    changed: Notify,
+}
+
+impl PartitionSender {
+    pub(super) fn start(partition: TopicPartition, topic: Arc<TopicWriter>) -> Arc<Self> {
+        let sender =
+            Arc::new(Self { partition, batches: Mutex::default(), changed: Notify::new() });
+        topic.shared.clone().spawn(sender.clone().run(topic));
+        sender
+    }
+
+    pub(super) fn push(
+        &self,
+        record: &NewRecord<'_>,
+        memory: OwnedSemaphorePermit,
+        config: &ProducerConfig,
+    ) -> Result<Delivery, Error> {
+        let pushed = self.batches.lock().push(self.partition.partition, record, memory, config);
+        let (delivery, is_news) = pushed?;
+        if is_news {
+            self.changed.notify_one();
+        }
+        Ok(delivery)
+    }
+
+    pub(super) fn flush(&self) -> impl Future<Output = ()> + use<> {
+        let settled = self.batches.lock().flush();
+        self.changed.notify_one();
+        settled
+    }
+
+    async fn run(self: Arc<Self>, topic: Arc<TopicWriter>) {
+        loop {
+            let next = self.batches.lock().pop_due(Instant::now(), &topic.shared.config);
+            match next {
+                Ok(batch) => self.settle(batch, &topic).await,
+                Err(due) => tokio::select! {
+                    () = self.changed.notified() => {}
+                    Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
+                },
+            }
+        }
+    }
+
+    /// Writes `batch`, halving it while the broker finds it too large, so that a record fails
+    /// for its size only if it is too large by itself.
+    async fn settle(&self, batch: Batch, topic: &TopicWriter) {
+        let config = &topic.shared.config;
+        let deadline = batch.opened + config.delivery_timeout;
+        let mut parts = Vec::new();
+        let mut unsent = vec![(0..batch.count, batch.records)];
+        while let Some((indexes, records)) = unsent.pop() {
+            let first_offset = match compress(records, config.codec).await {
+                Ok(set) => match self.write(&set, deadline, topic).await {
+                    Err(error) if is_too_large(&error) && indexes.len() > 1 => {
+                        let middle = indexes.start + indexes.len() / 2;
+                        match split(&set, indexes.len() / 2) {
+                            Some([front, back]) => {
+                                unsent.push((middle..indexes.end, back));
+                                unsent.push((indexes.start..middle, front));
+                                continue;
+                            }
+                            None => Err(error),
+                        }
+                    }
+                    written => written,
+                },
+                Err(error) => Err(error),
+            };
+            if let Err(error) = &first_offset {
+                topic.shared.failure.lock().get_or_insert_with(|| error.clone());
+            }
+            parts.push(Part { first_index: indexes.start, first_offset });
+        }
+        batch.outcome.send_replace(parts);
+    }
+
+    async fn write(
+        &self,
+        set: &MessageSet,
+        deadline: Instant,
+        topic: &TopicWriter,
+    ) -> Result<Option<i64>, Error> {
+        let (shared, started) = (&topic.shared, Instant::now());
+        let mut backoff = shared.cluster.backoff();
+        let mut retries = 0;
+        loop {
+            let attempt = async {
+                let leader = topic.leader(&self.partition)?;
+                shared.dispatch(leader, self.partition.clone(), set.clone()).await
+            };
+            let error = match attempt.await {
+                Ok(first_offset) => return Ok(first_offset),
+                Err(error) => error,
+            };
+            let failed = Instant::now();
+            let is_spent = failed >= deadline || shared.config.max_retries == Some(retries);
+            if is_spent || shared.cluster.is_lasting(&error, started) {
+                return Err(error);
+            }
+            tracing::debug!("retrying a batch for {}: {error}", self.partition);
+            retries += 1;
+            backoff.pause().await;
+            // If the lookup fails, the next attempt does too and says why.
+            let _ = topic.look_up(failed).await;
+        }
+    }
+}
+
+async fn compress(records: MessageSetBuilder, codec: Codec) -> Result<MessageSet, Error> {
+    if codec == Codec::None {
+        return Ok(records.finish(codec)?);
+    }
+    let compressed = spawn_blocking(move || records.finish(codec)).await;
+    Ok(compressed.map_err(|_| Error::ProducerDropped)??)
+}
+
+fn is_too_large(error: &Error) -> bool {
+    use ErrorCode as Code;
+    matches!(
+        error,
+        Error::Partition {
+            code: Code::MESSAGE_SIZE_TOO_LARGE | Code::MESSAGE_SET_SIZE_TOO_LARGE,
+            ..
+        }
+    )
+}
+
+/// The first `count` records of `set`, and the rest.
+fn split(set: &MessageSet, count: usize) -> Option<[MessageSetBuilder; 2]> {
+    let mut limits = Limits::default();
+    limits.max_decompressed_bytes = i32::MAX as usize;
+    let runs: Vec<_> = set.unpack(limits).collect::<Result<_, _>>().ok()?;
+    let mut halves = <[MessageSetBuilder; 2]>::default();
+    for (index, message) in runs.iter().flatten().enumerate() {
+        let (half, offset) = index.checked_sub(count).map_or((0, index), |offset| (1, offset));
+        halves[half].push(offset as i64, message.key, message.value).ok()?;
+    }
+    Some(halves)
+}

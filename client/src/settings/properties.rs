@@ -1,0 +1,171 @@
+use std::fmt;
+
+use super::SettingError;
+
+/// Property names and values, in order; a later one overrides an earlier one.
+#[derive(Clone, Default)]
+pub struct Properties(Vec<Property>);
+
+#[derive(Clone)]
+pub(super) struct Property {
+    pub(super) key: String,
+    pub(super) value: String,
+    origin: Option<String>,
+}
+
+const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
+
+impl Properties {
+    /// No properties.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads a file in Java's properties format, which also covers `spark-defaults.conf`.
+    /// It is taken as UTF-8, or failing that as Latin-1. `name` is for error messages.
+    pub fn parse(name: &str, contents: &[u8]) -> Result<Self, SettingError> {
+        if contents.contains(&0) {
+            return Err(SettingError::new(name, "the file is UTF-16 or binary; save it as UTF-8"));
+        }
+        let contents = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
+        let text = String::from_utf8(contents.to_vec())
+            .unwrap_or_else(|_| contents.iter().copied().map(char::from).collect())
+            .replace("\r\n", "\n");
+
+        let mut properties = Vec::new();
+        let mut lines =
+            text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)).zip(1..);
+        while let Some((line, number)) = lines.next() {
+            if line.is_empty() || line.starts_with(['#', '!']) {
+                continue;
+            }
+            let mut line = line.to_owned();
+            while line.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
+                line.pop();
+                line.push_str(lines.next().map_or("", |(next, _)| next));
+            }
+            let (key, value) = split_line(&line);
+            let origin = Some(format!("{name}, line {number}"));
+            let (Some(key), Some(value)) = (unescape(key), unescape(value)) else {
+                let problem = r"\u must be followed by four hex digits; write a backslash as \\";
+                return Err(SettingError { origin, ..SettingError::new(key, problem) });
+            };
+            properties.push(Property { key, value, origin });
+        }
+        Ok(Self(properties))
+    }
+
+    /// Adds a property, overriding any earlier value.
+    pub fn set(&mut self, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
+        self.0.push(Property { key: key.into(), value: value.into(), origin: None });
+        self
+    }
+
+    /// The value in force for `key`.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().rfind(|property| property.key == key).map(|property| property.value.trim())
+    }
+
+    /// Adds `others`, which override these.
+    pub fn append(&mut self, others: Self) {
+        self.0.extend(others.0);
+    }
+
+    pub(super) fn entries(&self) -> &[Property] {
+        &self.0
+    }
+}
+
+impl Property {
+    pub(super) fn error(&self, problem: String) -> SettingError {
+        SettingError { origin: self.origin.clone(), key: self.key.clone(), problem }
+    }
+}
+
+/// The key ends at the first `=`, `:` or blank that is not escaped.
+fn split_line(line: &str) -> (&str, &str) {
+    let mut is_escaped = false;
+    let end = line.find(|c| {
+        let ends_key = !is_escaped && (c == '=' || c == ':' || BLANKS.contains(&c));
+        is_escaped = !is_escaped && c == '\\';
+        ends_key
+    });
+    let (key, rest) = line.split_at(end.unwrap_or(line.len()));
+    let rest = rest.trim_start_matches(BLANKS);
+    (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start_matches(BLANKS))
+}
+
+fn unescape(text: &str) -> Option<String> {
+    // `\u` escapes are UTF-16 units, and two of them may make one character.
+    let mut units = Vec::new();
+    let mut chars = text.chars();
+    while let Some(mut c) = chars.next() {
+        if c == '\\' {
+            c = match chars.next()? {
+                't' => '\t',
+                'n' => '\n',
+                'r' => '\r',
+                'f' => '\x0c',
+                'u' => {
+                    let (hex, rest) = chars.as_str().split_at_checked(4)?;
+                    units.push(u16::from_str_radix(hex, 16).ok()?);
+                    chars = rest.chars();
+                    continue;
+                }
+                other => other,
+            };
+        }
+        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
+    }
+    Some(String::from_utf16_lossy(&units))
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Properties {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut properties = Self::new();
+        for (key, value) in pairs {
+            properties.set(key, value);
+        }
+        properties
+    }
+}
+
+impl<K: Into<String>, V: Into<String>, const N: usize> From<[(K, V); N]> for Properties {
+    fn from(pairs: [(K, V); N]) -> Self {
+        pairs.into_iter().collect()
+    }
+}
+
+/// Shows only the keys, since a value may be a secret.
+impl fmt::Debug for Properties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|property| &property.key)).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_read_as_java_reads_it() {
+        let file = "\u{feff}# note \\\r\na=1\r\n  b : 2 \nc  3\n! note\nd=x,\\\n    y\n\
+                    e\\ f=\\u00e9\\ud83d\\ude00\\t\\\\\ng\nh=é=\na=4";
+        let properties = Properties::parse("f", file.as_bytes()).unwrap();
+        let values = ["a", "b", "c", "d", "e f", "g", "h"].map(|key| properties.get(key).unwrap());
+        assert_eq!(values, ["4", "2", "3", "x,y", "é😀\t\\", "", "é="]);
+    }
+
+    #[test]
+    fn latin_1_is_read_and_utf_16_is_named() {
+        assert_eq!(Properties::parse("f", b"a=\xe9").unwrap().get("a"), Some("é"));
+        let error = Properties::parse("f", b"\xff\xfea\0=\0").unwrap_err();
+        assert!(error.to_string().contains("UTF-16"), "{error}");
+    }
+
+    #[test]
+    fn a_bad_escape_is_refused_with_its_line() {
+        let error = Properties::parse("f", b"a=1\ndir=c:\\users").unwrap_err();
+        assert_eq!((error.origin.as_deref(), &*error.key), (Some("f, line 2"), "dir"));
+    }
+}

@@ -1,0 +1,130 @@
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kafka08_protocol::Codec;
+
+use crate::AddressMap;
+
+/// Longer than any sensible setting, and short enough to add to an instant or send as an `i32`.
+const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+
+/// The type of a setting: it can be read from a property's text, and shown as such.
+pub trait Value: Debug {
+    /// Takes the value that `text` spells, or says what is allowed instead.
+    fn read(&mut self, text: &str) -> Result<(), String>;
+
+    /// The text that reads back as this value.
+    fn show(&self) -> String;
+}
+
+macro_rules! from_str_values {
+    ($($type:ty),*) => {$(
+        impl Value for $type {
+            fn read(&mut self, text: &str) -> Result<(), String> {
+                *self = text.parse::<Self>().map_err(|error| error.to_string())?;
+                Ok(())
+            }
+
+            fn show(&self) -> String {
+                self.to_string()
+            }
+        }
+    )*};
+}
+from_str_values!(String, Codec, AddressMap);
+
+macro_rules! plain_values {
+    ($($type:ty: $expected:literal),*) => {$(
+        impl Value for $type {
+            fn read(&mut self, text: &str) -> Result<(), String> {
+                let parsed = text.to_ascii_lowercase().parse();
+                *self = parsed.map_err(|_| format!("{text:?} is not {}", $expected))?;
+                Ok(())
+            }
+
+            fn show(&self) -> String {
+                self.to_string()
+            }
+        }
+    )*};
+}
+plain_values!(bool: "true or false", usize: "a whole number from 0", u64: "a whole number from 0", f64: "a number");
+
+impl Value for PathBuf {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        *self = text.into();
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        self.display().to_string()
+    }
+}
+
+/// Milliseconds, or a number with one of Spark's units.
+impl Value for Duration {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let unit = match &*unit.to_ascii_lowercase() {
+            "us" => 1e-6,
+            "" | "ms" => 1e-3,
+            "s" => 1.0,
+            "m" | "min" => 60.0,
+            "h" => 3600.0,
+            "d" => 86400.0,
+            _ => f64::NAN,
+        };
+        let seconds = number.trim().parse().unwrap_or(f64::NAN) * unit;
+        let parsed = Self::try_from_secs_f64(seconds).map_err(|_| {
+            format!("{text:?} is not a time; give milliseconds, or a number with ms, s, min or h")
+        })?;
+        *self = parsed.min(LONGEST);
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        self.as_millis().to_string()
+    }
+}
+
+/// Unset when empty, or -1 as the JVM writes it.
+impl<T: Value + Default> Value for Option<T> {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        if matches!(text, "" | "-1") {
+            *self = None;
+            return Ok(());
+        }
+        let mut value = T::default();
+        value.read(text)?;
+        *self = Some(value);
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        self.as_ref().map(T::show).unwrap_or_default()
+    }
+}
+
+/// Makes an enum a setting's [`Value`]. Each variant has a name, and may have other spellings.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! named_values {
+    ($type:ty { $($variant:ident = $name:literal $(| $alias:literal)*),+ $(,)? }) => {
+        impl $crate::settings::Value for $type {
+            fn read(&mut self, text: &str) -> Result<(), String> {
+                *self = match &*text.to_ascii_lowercase() {
+                    $($name $(| $alias)* => Self::$variant,)+
+                    _ => return Err(format!("{text:?} is not one of {}", [$($name),+].join(", "))),
+                };
+                Ok(())
+            }
+
+            fn show(&self) -> String {
+                match self {
+                    $(Self::$variant => $name.to_owned(),)+
+                }
+            }
+        }
+    };
+}
