@@ -45,6 +45,9 @@ pub enum MessageErrorKind {
     /// The value of a wrapper ends inside a message.
     #[error("its compressed value ends inside a message")]
     CutInside,
+    /// The value of a wrapper holds an entry whose size is below that of the smallest message.
+    #[error("its compressed value holds an entry whose size, {0}, is too small for a message")]
+    SizeInside(i32),
     /// Wrappers nest deeper than [`Limits::max_nesting`](crate::Limits::max_nesting).
     #[error("its wrappers nest deeper than the limit max_nesting ({0})")]
     TooDeep(usize),

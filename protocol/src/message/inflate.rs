@@ -75,7 +75,7 @@ fn for_each_entry<'a>(
         let entry = match head(entries) {
             Head::Whole(entry) => entry,
             Head::Cut(_) => return Err(MessageErrorKind::CutInside),
-            Head::BadSize { size, .. } => return Err(MessageErrorKind::Size(size)),
+            Head::BadSize { size, .. } => return Err(MessageErrorKind::SizeInside(size)),
         };
         let bytes;
         (bytes, entries) = entries.split_at(entry.len());
