@@ -34,9 +34,9 @@ impl Output {
 
     /// Appends bytes that were charged to the allowance when they were inflated.
     pub(crate) fn put_back(&mut self, bytes: &[u8]) {
-        self.allowance += bytes.len();
-        self.room(bytes.len()).copy_from_slice(bytes);
-        self.advance(bytes.len());
+        self.buffer.truncate(self.filled);
+        self.buffer.extend_from_slice(bytes);
+        self.filled += bytes.len();
     }
 
     pub(crate) fn into_vec(mut self) -> Vec<u8> {
@@ -57,6 +57,12 @@ impl Output {
     /// Space for `wanted` bytes, or for as many as are still allowed.
     pub(super) fn room(&mut self, wanted: usize) -> &mut [u8] {
         let end = self.filled + wanted.min(self.allowance);
+        if self.buffer.capacity() < end {
+            // Doubles, as a `Vec` would, but never past what can still be written.
+            let most = self.filled.saturating_add(self.allowance);
+            let capacity = (self.buffer.capacity() * 2).clamp(end, most);
+            self.buffer.reserve_exact(capacity - self.buffer.len());
+        }
         if self.buffer.len() < end {
             self.buffer.resize(end, 0);
         }
@@ -78,5 +84,18 @@ impl Output {
 
     pub(super) fn too_large(&self) -> DecompressError {
         DecompressError::TooLarge(self.limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_buffer_never_grows_past_the_allowance() {
+        let mut output = Output::with_capacity(0);
+        output.allow(1100);
+        while output.write(&[7; 100]).is_ok() {}
+        assert_eq!((output.len(), output.buffer.capacity()), (1100, 1100));
     }
 }
