@@ -37,5 +37,5 @@ pub use frame::{frame_len, split_frame};
 pub use limits::Limits;
 pub use message::{
     Cursor, Extent, Iter, Message, MessageError, MessageErrorKind, MessageSet, MessageSetBuilder,
-    Messages, Unpacker,
+    Messages, RawEntry, Unpacker,
 };

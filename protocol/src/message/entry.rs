@@ -13,8 +13,9 @@ pub(super) const PREFIX_BYTES: usize = 12;
 /// A message of format 0 with a null key and a null value.
 pub(super) const MIN_MESSAGE_BYTES: usize = 14;
 /// Where a message of format 1 has its timestamp, from the start of its entry.
-pub(super) const TIMESTAMP_AT: usize = PREFIX_BYTES + 6;
+pub(super) const TIMESTAMP_AT: usize = ATTRIBUTES_AT + 1;
 
+const ATTRIBUTES_AT: usize = PREFIX_BYTES + 5;
 const CODEC_MASK: u8 = 0b0111;
 const LOG_APPEND_TIME: u8 = 0b1000;
 
@@ -55,6 +56,10 @@ pub(super) fn head(mut set: &[u8]) -> Head<'_> {
         },
         _ => Head::BadSize { offset, size },
     }
+}
+
+pub(super) fn codec_of(entry: &[u8]) -> Option<Codec> {
+    Codec::from_number(entry.get(ATTRIBUTES_AT)? & CODEC_MASK)
 }
 
 impl<'a> Entry<'a> {

@@ -11,5 +11,5 @@ mod unpack;
 pub use builder::MessageSetBuilder;
 pub use error::{MessageError, MessageErrorKind};
 pub use messages::{Cursor, Iter, Message, Messages};
-pub use set::{Extent, MessageSet};
+pub use set::{Extent, MessageSet, RawEntry};
 pub use unpack::Unpacker;

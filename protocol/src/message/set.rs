@@ -3,8 +3,8 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::Unpacker;
-use super::entry::{Head, head};
-use crate::Limits;
+use super::entry::{Head, codec_of, head};
+use crate::{Codec, Limits};
 
 /// A run of entries as a broker stores and sends them: unchecked, perhaps compressed, and perhaps
 /// cut short. A broker's `.log` file is one.
@@ -23,6 +23,23 @@ pub struct Extent {
     pub fragment_needs: Option<usize>,
     /// Whether an entry with an impossible size follows the whole ones.
     pub is_damaged: bool,
+}
+
+/// A whole top-level entry of a [`MessageSet`], of which only the size has been checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RawEntry<'a> {
+    /// The offset that it claims. A wrapper has that of its last message.
+    pub offset: i64,
+    /// All of it, from its offset to the end of its value.
+    pub bytes: &'a [u8],
+}
+
+impl RawEntry<'_> {
+    /// The codec that its attributes name, if Kafka 0.8 has it.
+    pub fn codec(&self) -> Option<Codec> {
+        codec_of(self.bytes)
+    }
 }
 
 impl MessageSet {
@@ -58,6 +75,15 @@ impl MessageSet {
             }
         }
         extent
+    }
+
+    /// The whole top-level entries, as stored. They end where [`extent`](Self::extent) says.
+    pub fn entries(&self) -> impl Iterator<Item = RawEntry<'_>> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let Head::Whole(entry) = head(rest) else { return None };
+            Some(RawEntry { offset: entry.offset, bytes: rest.split_off(..entry.len())? })
+        })
     }
 
     /// Checks and inflates the whole entries, a run at a time. A fragment at the end is ignored.

@@ -4,10 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
+use kafka08_protocol::MessageSet;
 use kafka08_protocol::api::OffsetsQuery;
-
-/// An entry's offset and size.
-const PREFIX_BYTES: usize = 12;
 
 #[derive(Debug)]
 pub(crate) struct Log {
@@ -46,12 +44,14 @@ impl Log {
     pub(crate) fn append(&mut self, mut set: Bytes, now_ms: i64) -> Result<(), OutOfOrder> {
         let mut entries = Vec::new();
         let mut next_offset = self.end;
+        let whole = MessageSet::from(set.clone());
+        let mut lengths = whole.entries().map(|entry| entry.bytes.len());
         while !set.is_empty() {
             let offset = (&set[..]).try_get_i64().unwrap_or(next_offset);
             if !(next_offset..i64::MAX).contains(&offset) {
                 return Err(OutOfOrder { offset, next_offset });
             }
-            let length = entry_length(&set).unwrap_or(set.len());
+            let length = lengths.next().unwrap_or(set.len());
             entries.push(Entry { offset, bytes: set.split_to(length) });
             next_offset = offset + 1;
         }
@@ -101,18 +101,12 @@ impl Log {
     }
 }
 
-/// The length of the first entry of a set, prefix included, if it is whole.
-pub(crate) fn entry_length(set: &[u8]) -> Option<usize> {
-    let size = usize::try_from(set.get(8..PREFIX_BYTES)?.get_i32()).ok()?;
-    Some(PREFIX_BYTES + size).filter(|length| *length <= set.len())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn set(offsets: &[i64]) -> Bytes {
-        let entry = |offset: &i64| [&offset.to_be_bytes()[..], &[0, 0, 0, 2], b"hi"].concat();
+        let entry = |offset: &i64| [&offset.to_be_bytes()[..], &[0, 0, 0, 14], &[7; 14]].concat();
         offsets.iter().flat_map(entry).collect()
     }
 

@@ -4,11 +4,6 @@ use kafka08_protocol::api::{ProducePartition, ProduceRequest, ProduceResponse, P
 use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet, MessageSetBuilder};
 
 use super::{Handler, OFFSETS_TOPIC, code_and_value, each_partition};
-use crate::broker::log::entry_length;
-
-/// Where an entry has its attributes, whose low bits are the codec.
-const ATTRIBUTES_AT: usize = 17;
-const CODEC_MASK: u8 = 0b111;
 
 impl Handler<'_> {
     /// Imitates `KafkaApis.appendToLocalLog`: each partition succeeds or fails alone and as a
@@ -29,10 +24,11 @@ impl Handler<'_> {
         }
         let (limit, now_ms) =
             (self.cluster.max_message_bytes(self.tree, topic), self.tree.now_ms());
-        let check_size = |set| match entries(set).any(|entry| entry.len() > limit) {
-            true => Err(ErrorCode::MESSAGE_SIZE_TOO_LARGE),
-            false => Ok(()),
-        };
+        let check_size =
+            |set: &MessageSet| match set.entries().any(|entry| entry.bytes.len() > limit) {
+                true => Err(ErrorCode::MESSAGE_SIZE_TOO_LARGE),
+                false => Ok(()),
+            };
         let log = self.led_log(topic, item.partition)?;
         let first = log.offsets().end;
         check_size(&item.messages)?;
@@ -53,14 +49,6 @@ fn renumber(set: &MessageSet, first: i64) -> Option<MessageSet> {
             numbered.push(offsets.next()?, message.key, message.value).ok()?;
         }
     }
-    let codecs = entries(set).filter_map(|entry| {
-        Codec::ALL.get(usize::from(entry.get(ATTRIBUTES_AT)? & CODEC_MASK)).copied()
-    });
+    let codecs = set.entries().filter_map(|entry| entry.codec());
     numbered.finish(codecs.filter(|codec| *codec != Codec::None).last().unwrap_or_default()).ok()
-}
-
-/// The whole top-level entries of a set.
-fn entries(set: &MessageSet) -> impl Iterator<Item = &[u8]> {
-    let mut rest = &set.as_bytes()[..];
-    std::iter::from_fn(move || rest.split_off(..entry_length(rest)?))
 }
