@@ -1,0 +1,11 @@
+//! The codec's tests, in one binary to keep linking short.
+
+mod compression;
+mod fetch_parser;
+mod frames;
+mod hostile;
+mod message_sets;
+mod recorded;
+mod round_trips;
+mod strategies;
+mod support;
