@@ -121,20 +121,36 @@ impl Batch {
     }
 }
 
+impl Delivery {
+    /// The record's fate, or `None` while it is under way.
+    pub fn outcome(&self) -> Option<Result<Delivered, Error>> {
+        // In this order, a batch that is settled in between is not taken for abandoned.
+        let is_over = self.outcome.has_changed().is_err();
+        let parts = self.outcome.borrow();
+        let Some(part) = parts.iter().rfind(|part| part.first_index <= self.index) else {
+            return is_over.then_some(Err(Error::ProducerDropped));
+        };
+        let step = (self.index - part.first_index) as i64;
+        Some(part.first_offset.clone().map(|first| Delivered {
+            partition: self.partition,
+            offset: first.map(|first| first.saturating_add(step)),
+        }))
+    }
+
+    /// Waits until there is an [`outcome`](Self::outcome). It may be cancelled.
+    pub async fn settled(&mut self) {
+        let _ = self.outcome.wait_for(|parts| !parts.is_empty()).await;
+    }
+}
+
 impl IntoFuture for Delivery {
     type Output = Result<Delivered, Error>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
-    fn into_future(self) -> Self::IntoFuture {
-        let Self { partition, index, mut outcome } = self;
+    fn into_future(mut self) -> Self::IntoFuture {
         Box::pin(async move {
-            let parts = outcome.wait_for(|parts| !parts.is_empty()).await;
-            let parts = parts.map_err(|_| Error::ProducerDropped)?;
-            let part = parts.iter().rfind(|part| part.first_index <= index);
-            let Part { first_index, first_offset } = part.ok_or(Error::ProducerDropped)?;
-            let step = (index - first_index) as i64;
-            let offset = first_offset.clone()?.map(|first| first.saturating_add(step));
-            Ok(Delivered { partition, offset })
+            self.settled().await;
+            self.outcome().unwrap_or(Err(Error::ProducerDropped))
         })
     }
 }

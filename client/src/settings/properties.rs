@@ -71,6 +71,17 @@ impl Properties {
         self.0.extend(others.0);
     }
 
+    /// Removes a property that goes by any of `keys`, and returns the value that was in force.
+    pub fn take(&mut self, keys: &[&str]) -> Option<String> {
+        let taken = self.0.extract_if(.., |property| keys.contains(&property.key.as_str()));
+        taken.last().map(|property| property.value.trim().to_owned())
+    }
+
+    /// Removes the properties whose keys `keep` refuses.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
+        self.0.retain(|property| keep(&property.key));
+    }
+
     pub(super) fn entries(&self) -> &[Property] {
         &self.0
     }
