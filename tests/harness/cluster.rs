@@ -20,7 +20,7 @@ pub const MESSAGE_MAX_BYTES: usize = 8 << 20;
 pub struct Cluster {
     zookeeper: String,
     brokers: String,
-    _sandbox: Option<Sandbox>,
+    sandbox: Option<Sandbox>,
 }
 
 impl Cluster {
@@ -28,7 +28,7 @@ impl Cluster {
     pub fn sandbox(brokers: usize) -> Self {
         let builder = Sandbox::builder().brokers(brokers).message_max_bytes(MESSAGE_MAX_BYTES);
         let sandbox = builder.start().expect("the sandbox should start");
-        Self { zookeeper: sandbox.zookeeper(), brokers: sandbox.brokers(), _sandbox: Some(sandbox) }
+        Self { zookeeper: sandbox.zookeeper(), brokers: sandbox.brokers(), sandbox: Some(sandbox) }
     }
 
     /// The one real broker that the tests of this process share. The first call starts it.
@@ -47,6 +47,11 @@ impl Cluster {
     /// The broker list: `HOST:PORT,...`.
     pub fn brokers(&self) -> &str {
         &self.brokers
+    }
+
+    /// The sandbox behind this cluster, for the faults that only it has. It must be one.
+    pub fn as_sandbox(&self) -> &Sandbox {
+        self.sandbox.as_ref().expect("this test should run only on the sandbox")
     }
 
     /// A name for a topic or group that no other test has, and that is no prefix of another.
@@ -116,6 +121,6 @@ impl Cluster {
     }
 
     pub(super) fn at(zookeeper: String, brokers: String) -> Self {
-        Self { zookeeper, brokers, _sandbox: None }
+        Self { zookeeper, brokers, sandbox: None }
     }
 }

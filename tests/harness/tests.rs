@@ -241,3 +241,13 @@ fn a_panic_in_the_body_fails_the_test() {
 fn record(partition: i32, value: &str) -> Record {
     Record { partition, key: None, value: Some(value.into()) }
 }
+
+#[test]
+fn a_sandbox_cluster_lends_its_faults() {
+    run(async || {
+        let cluster = Cluster::sandbox(2);
+        let topic = cluster.create_topic_with(1, 2, &[]).await;
+        cluster.as_sandbox().stop_broker(0).unwrap();
+        assert_eq!(cluster.leader(&topic, 0).await, Some(1));
+    });
+}
