@@ -1,1 +1,79 @@
-//! The kafka08 program.
+//! The `kafka08` program as a library, to be built around a permission hook of your own.
+//!
+//! ```no_run
+//! struct CompanyGate;
+//!
+//! impl kafka08::client::Hook for CompanyGate {}
+//!
+//! fn main() -> std::process::ExitCode {
+//!     kafka08_cli::run(CompanyGate)
+//! }
+//! ```
+
+mod commands;
+mod failure;
+mod flags;
+mod format;
+mod input;
+mod notices;
+mod output;
+mod signals;
+mod table;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use kafka08::client::hook::SharedHook;
+
+use crate::commands::Command;
+use crate::failure::Outcome;
+
+/// Runs the command that the process's arguments name, with `hook` on every broker connection.
+///
+/// The code is 0 on success, 1 on a failure and 2 on a wrong call. It starts a runtime of its
+/// own, so it must not be called within one.
+pub fn run(hook: impl Into<SharedHook>) -> ExitCode {
+    match parse_and_run(hook.into()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+/// Reads, writes and drains Kafka 0.8 clusters.
+#[derive(Debug, Parser)]
+#[command(
+    name = "kafka08",
+    version,
+    after_help = "\
+Examples:
+  kafka08 sandbox --topic lines:2
+  kafka08 metadata -b kafka1
+  kafka08 consume -b kafka1 -t lines -e
+  kafka08 -X list"
+)]
+struct Program {
+    #[command(subcommand)]
+    command: Command,
+    /// Also report retries and other details
+    #[arg(short, long, global = true, help_heading = "Notices")]
+    verbose: bool,
+    /// Report only warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose", help_heading = "Notices")]
+    quiet: bool,
+}
+
+fn parse_and_run(hook: SharedHook) -> Outcome {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    // Like `--help`, this needs none of the arguments that a command requires.
+    if arguments.windows(2).any(|pair| pair == ["-X", "list"]) {
+        return output::print(target::describe_settings());
+    }
+    let Program { command, verbose, quiet } = Program::parse_from(arguments);
+    notices::show(verbose, quiet);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command.run(hook));
+    // A thread may still wait on a pipe, and waiting for it could take for ever.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,176 @@
+mod ledger;
+
+use std::path::PathBuf;
+
+use clap::{Args, value_parser};
+use kafka08::client::hook::SharedHook;
+use kafka08::client::{NewRecord, Producer, ProducerConfig};
+use kafka08::protocol::Codec;
+use kafka08::receiver::json_lines::{self, Line};
+use memchr::memmem;
+
+use self::ledger::{Ledger, Place};
+use crate::failure::{Failure, Outcome};
+use crate::flags::{ClusterFlags, Delimiter};
+use crate::input::Source;
+use crate::signals::{stop_on_signal, with_patience};
+
+/// Send a record for each line of files, or of standard input
+///
+/// It exits with 0 only when all were acknowledged. Otherwise it names the first line that was not.
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  echo hello | kafka08 produce -b kafka1 -t lines
+  kafka08 produce -b kafka1 -t users -K : -z snappy users.txt
+  kafka08 consume -b old -t clicks -e -J | kafka08 produce -b new -J")]
+pub(crate) struct Produce {
+    /// The topic; with -J, in place of each line's own
+    #[arg(short, long, required_unless_present = "json")]
+    topic: Option<String>,
+    /// The partition; -1 lets the key decide even where a -J line names one
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(-1..))]
+    #[arg(allow_negative_numbers = true)]
+    partition: Option<i32>,
+    /// What comes before the first of these in a line is the key
+    #[arg(short = 'K', value_name = "DELIMITER", allow_hyphen_values = true)]
+    key_delimiter: Option<Delimiter>,
+    /// What ends a line
+    #[arg(
+        short = 'D',
+        value_name = "DELIMITER",
+        default_value = r"\n",
+        allow_hyphen_values = true
+    )]
+    delimiter: Delimiter,
+    /// Send an empty key or value as null
+    #[arg(short = 'Z')]
+    empty_as_null: bool,
+    /// Compress with none, gzip, snappy or lz4
+    #[arg(short = 'z', value_name = "CODEC")]
+    codec: Option<Codec>,
+    /// Read what `consume -J` prints. Files are checked whole before anything is sent
+    #[arg(short = 'J', conflicts_with_all = ["key_delimiter", "delimiter", "empty_as_null"])]
+    json: bool,
+    /// The files to read; - is standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl Produce {
+    pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
+        if self.key_delimiter.iter().chain([&self.delimiter]).any(|each| each.0.is_empty()) {
+            return Err(Failure::usage("a delimiter cannot be empty"));
+        }
+        let target = self.cluster.resolve(hook)?;
+        let (client, mut config): (_, ProducerConfig) = target.settings()?;
+        config.codec = self.codec.unwrap_or(config.codec);
+        let sources: Vec<_> = self.files.iter().cloned().map(Source).collect();
+        for source in &sources {
+            let refuse = |problem| Failure::new(format!("{problem}. Nothing was written"));
+            self.check(source).await.map_err(refuse)?;
+        }
+        let producer = Producer::new(target.cluster(client).await?, config)?;
+
+        let (stop, mut ledger) = (stop_on_signal()?, Ledger::new(&sources[0]));
+        let sent = stop.run_until_cancelled(self.send_all(&sources, &producer, &mut ledger)).await;
+        // The ledger has each record's own result, or its lack of one.
+        let _ = with_patience(&stop, producer.flush()).await;
+        ledger.close(sent.unwrap_or_else(|| Err("interrupted".to_owned())))
+    }
+
+    /// Finds what is wrong with `source`, as far as that can be done without using it up.
+    async fn check(&self, source: &Source) -> Result<(), String> {
+        let unreadable = |error| format!("cannot read {source}: {error}");
+        if !(source.is_regular_file().map_err(unreadable)? && self.json) {
+            return Ok(());
+        }
+        let (mut blocks, mut place) = (source.read(&self.delimiter.0), Place::start_of(source));
+        while let Some(block) = blocks.recv().await {
+            for line in block.map_err(unreadable)?.lines() {
+                let located = |problem| format!("{place}: {problem}");
+                if let Some(line) = read_json(line).map_err(located)? {
+                    self.json_record(&line).map_err(located)?;
+                }
+                place.line += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops early if a record fails, which the ledger then knows. An error concerns the line at
+    /// which the ledger stands.
+    async fn send_all<'a>(
+        &self,
+        sources: &'a [Source],
+        producer: &Producer,
+        ledger: &mut Ledger<'a>,
+    ) -> Result<(), String> {
+        for source in sources {
+            ledger.next = Place::start_of(source);
+            let mut blocks = source.read(&self.delimiter.0);
+            loop {
+                let block = tokio::select! {
+                    biased;
+                    () = ledger.failure() => return Ok(()),
+                    block = blocks.recv() => block,
+                };
+                let Some(block) = block else { break };
+                for line in block.map_err(|error| error.to_string())?.lines() {
+                    self.send(line, producer, ledger).await?;
+                    ledger.next.line += 1;
+                }
+                ledger.make_room().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(
+        &self,
+        line: &[u8],
+        producer: &Producer,
+        ledger: &mut Ledger<'_>,
+    ) -> Result<(), String> {
+        let parsed;
+        let record = if self.json {
+            parsed = read_json(line)?;
+            let Some(parsed) = &parsed else { return Ok(()) };
+            self.json_record(parsed)?
+        } else {
+            self.plain_record(line)
+        };
+        ledger.add(producer.send(record).await.map_err(|error| error.to_string())?);
+        Ok(())
+    }
+
+    fn plain_record<'a>(&'a self, line: &'a [u8]) -> NewRecord<'a> {
+        let split = self.key_delimiter.as_ref().and_then(|Delimiter(delimiter)| {
+            memmem::find(line, delimiter).map(|at| (&line[..at], &line[at + delimiter.len()..]))
+        });
+        let is_kept = |bytes: &&[u8]| !(self.empty_as_null && bytes.is_empty());
+        let mut record = NewRecord::to(self.topic.as_deref().unwrap_or_default());
+        record.partition = self.partition.filter(|&number| number != -1);
+        record.key = split.map(|(key, _)| key).filter(is_kept);
+        record.value = Some(split.map_or(line, |(_, value)| value)).filter(is_kept);
+        record
+    }
+
+    fn json_record<'a>(&'a self, line: &'a Line<'_>) -> Result<NewRecord<'a>, String> {
+        let topic = self.topic.as_deref().or(line.topic.as_deref());
+        let mut record = NewRecord::to(topic.ok_or(r#"there is no "topic"; add it, or give -t"#)?);
+        record.partition = self.partition.or(line.partition).filter(|&number| number != -1);
+        (record.key, record.value) = (line.key.as_deref(), line.value.as_deref());
+        Ok(record)
+    }
+}
+
+/// A blank line is no record.
+fn read_json(line: &[u8]) -> Result<Option<Line<'_>>, String> {
+    if line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    json_lines::read(line).map(Some).map_err(|error| error.to_string())
+}

@@ -1,0 +1,54 @@
+//! How a command ends, and the exit code for it.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use kafka08::client::{self, settings::SettingError};
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+/// Any error converts into this with `?`.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The call is wrong: exit 2.
+    Usage(String),
+    /// The work could not be done: exit 1.
+    Failed(String),
+    /// Whoever read the output has had enough: exit 0, with no word.
+    ClosedPipe,
+}
+
+impl Failure {
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::Usage(message.to_string())
+    }
+
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self::Failed(message.to_string())
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        let (code, message) = match self {
+            Self::ClosedPipe => return ExitCode::SUCCESS,
+            Self::Failed(message) => (1, message),
+            Self::Usage(message) => (2, message),
+        };
+        // With standard error gone too, the code is all that is left to say it with.
+        let _ = writeln!(io::stderr(), "error: {message}");
+        ExitCode::from(code)
+    }
+}
+
+impl<E: Error + 'static> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let error: &dyn Error = &error;
+        let is_wrong_call = error.is::<SettingError>()
+            || matches!(
+                error.downcast_ref(),
+                Some(client::Error::Setting(_) | client::Error::Address(_))
+            );
+        if is_wrong_call { Self::usage(error) } else { Self::new(error) }
+    }
+}

@@ -1,0 +1,65 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use kafka08::client::Properties;
+use kafka08::client::hook::SharedHook;
+
+use crate::failure::{Failure, Outcome};
+use crate::target::{BROKER_KEYS, GROUP_KEY, Target, ZOOKEEPER_KEY};
+
+const ADDRESS_MAP_KEY: &str = "address.map";
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct ClusterFlags {
+    /// Some of the brokers
+    #[arg(short, long, value_name = "HOST[:PORT],...")]
+    brokers: Option<String>,
+    /// The ZooKeeper servers, and the path that Kafka has there
+    #[arg(long, value_name = "HOST[:PORT],...[/CHROOT]")]
+    zookeeper: Option<String>,
+    /// Set one of Kafka's or Spark's properties; `-X list` prints them all
+    #[arg(short = 'X', value_name = "KEY=VALUE", value_parser = parse_property)]
+    properties: Vec<(String, String)>,
+    /// Read properties from a file; -X overrides it, and other flags override both
+    #[arg(short = 'F', value_name = "FILE")]
+    property_files: Vec<PathBuf>,
+    /// Dial the second address when a broker advertises the first
+    #[arg(long, value_name = "HOST:PORT=HOST:PORT")]
+    map_address: Vec<String>,
+}
+
+impl ClusterFlags {
+    /// Reads the files, and lets the flags override the properties.
+    pub(crate) fn resolve(&self, hook: SharedHook) -> Outcome<Target> {
+        let mut properties = Properties::new();
+        for file in &self.property_files {
+            let name = file.display().to_string();
+            let contents = std::fs::read(file)
+                .map_err(|error| Failure::usage(format!("cannot read {name}: {error}")))?;
+            properties.append(Properties::parse(&name, &contents)?);
+        }
+        properties.append(self.properties.iter().cloned().collect());
+        if !self.map_address.is_empty() {
+            let earlier = properties.get(ADDRESS_MAP_KEY).unwrap_or_default();
+            let routes = format!("{earlier},{}", self.map_address.join(","));
+            properties.set(ADDRESS_MAP_KEY, routes);
+        }
+
+        let brokers = properties.take(&BROKER_KEYS);
+        let zookeeper = properties.take(&[ZOOKEEPER_KEY]);
+        Ok(Target {
+            // Brokers from a file may be those of another cluster than the flag names.
+            brokers: self.brokers.clone().or(brokers.filter(|_| self.zookeeper.is_none())),
+            zookeeper: self.zookeeper.clone().or(zookeeper),
+            group: properties.take(&[GROUP_KEY]),
+            properties,
+            hook,
+        })
+    }
+}
+
+fn parse_property(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, or the word list")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}

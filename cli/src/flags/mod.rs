@@ -1,0 +1,9 @@
+//! The flags that several commands share.
+
+mod cluster;
+mod format;
+mod subscription;
+
+pub(crate) use cluster::ClusterFlags;
+pub(crate) use format::{Delimiter, FormatFlags};
+pub(crate) use subscription::SubscriptionFlags;

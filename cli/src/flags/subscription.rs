@@ -1,0 +1,46 @@
+use std::num::NonZero;
+
+use clap::Args;
+
+use crate::target::Target;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Subscription")]
+pub(crate) struct SubscriptionFlags {
+    /// Read as a member of this group
+    #[arg(short = 'G', long)]
+    pub(crate) group: Option<String>,
+    /// A topic to read, and the number of streams that a member has for it; may be repeated
+    #[arg(short, long = "topic", value_name = "TOPIC[:STREAMS]", value_parser = parse_topic)]
+    #[arg(required_unless_present_any = ["include", "exclude"])]
+    pub(crate) topics: Vec<(String, usize)>,
+    /// Read the topics that match, present and future; needs a group
+    #[arg(long, value_name = "REGEX", conflicts_with_all = ["topics", "exclude"])]
+    pub(crate) include: Option<String>,
+    /// Read all topics but those that match; needs a group
+    #[arg(long, value_name = "REGEX", conflicts_with = "topics")]
+    pub(crate) exclude: Option<String>,
+    /// What to do when the records at the next offset are gone
+    #[arg(long, value_parser = ["stop", "skip"])]
+    on_gap: Option<String>,
+}
+
+impl SubscriptionFlags {
+    /// Lets `-G` and `--on-gap` override the properties.
+    pub(crate) fn apply_to(&self, target: &mut Target) {
+        if let Some(group) = &self.group {
+            target.group = Some(group.clone());
+        }
+        if let Some(on_gap) = &self.on_gap {
+            target.properties.set("on.gap", on_gap);
+        }
+    }
+}
+
+fn parse_topic(text: &str) -> Result<(String, usize), &'static str> {
+    let (topic, streams) = text.split_once(':').unwrap_or((text, "1"));
+    match streams.parse::<NonZero<usize>>() {
+        Ok(streams) if !topic.is_empty() => Ok((topic.to_owned(), streams.get())),
+        _ => Err("expected a topic, or a topic, a colon and a number from 1"),
+    }
+}

@@ -1,0 +1,51 @@
+//! Shows `tracing` events on standard error.
+
+use std::{fmt, io};
+
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+pub(crate) fn show(verbose: bool, quiet: bool) {
+    let level = match (verbose, quiet) {
+        (true, _) => Level::DEBUG,
+        (_, true) => Level::WARN,
+        _ => Level::INFO,
+    };
+    // That crate logs as errors what the session recovers from, and reports in its own words.
+    let filter =
+        Targets::new().with_default(level).with_target("zookeeper_async", LevelFilter::OFF);
+    let lines = tracing_subscriber::fmt::layer().log_internal_errors(false);
+    let lines = lines.event_format(Plain).with_writer(io::stderr);
+    // A program that embeds this one may have installed its own subscriber, which then stays.
+    let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
+}
+
+/// The message alone, behind its level unless that is `INFO`.
+struct Plain;
+
+impl<S, N> FormatEvent<S, N> for Plain
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        writer.write_str(match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            Level::INFO => "",
+            _ => "debug: ",
+        })?;
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
+    }
+}

@@ -1,0 +1,70 @@
+//! Standard output.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use kafka08::client::{Chunk, Record};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::{Failure, Outcome};
+use crate::format::Format;
+use crate::signals::with_patience;
+
+/// Small enough to still be in the processor's cache when the kernel copies it.
+const WRITE_BYTES: usize = 128 << 10;
+
+/// Prints records. Nothing is certain to be written until [`flush`](Self::flush) has returned.
+#[derive(Debug)]
+pub(crate) struct Output {
+    format: Format,
+    buffer: Vec<u8>,
+}
+
+/// Prints and flushes `text`. Unlike `print!`, it does not panic on a closed pipe or a full disk.
+pub(crate) fn print(text: impl Display) -> Outcome {
+    write(text.to_string().as_bytes())
+}
+
+impl Output {
+    pub(crate) fn new(format: Format) -> Self {
+        Self { format, buffer: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn record(&mut self, record: &Record<'_>) -> Outcome {
+        self.format.append(record, &mut self.buffer);
+        if self.buffer.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub(crate) fn flush(&mut self) -> Outcome {
+        let written = write(&self.buffer);
+        self.buffer.clear();
+        written
+    }
+
+    /// Prints and flushes the first `count` records of `chunk`. It does so on another thread, so
+    /// that it can give up on a reader that has stalled once `stop` is cancelled.
+    pub(crate) async fn chunk(
+        mut self,
+        chunk: Chunk,
+        count: usize,
+        stop: &CancellationToken,
+    ) -> Outcome<Self> {
+        let printing = spawn_blocking(move || {
+            chunk.records().take(count).try_for_each(|record| self.record(&record))?;
+            self.flush().map(|()| self)
+        });
+        let stalled =
+            || Failure::new("stopped while the output was not being read; it is cut short");
+        with_patience(stop, printing).await.ok_or_else(stalled)??
+    }
+}
+
+fn write(bytes: &[u8]) -> Outcome {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
+        _ => Failure::new(format!("cannot write to standard output: {error}")),
+    })
+}
