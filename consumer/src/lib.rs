@@ -1,1 +1,48 @@
 //! A Kafka 0.8 consumer that shares ZooKeeper groups with JVM consumers.
+//!
+//! ```no_run
+//! use kafka08_consumer::{Consumer, ConsumerConfig};
+//!
+//! # async fn example() -> Result<(), kafka08_consumer::Error> {
+//! let mut consumer = Consumer::connect(ConsumerConfig::new("zk1:2181/kafka", "billing")).await?;
+//! let mut stream = consumer.create_message_streams([("orders", 1)]).await?.remove(0);
+//! while let Some(record) = stream.next().await? {
+//!     println!("{}: {:?}", record.offset, record.value);
+//! }
+//! consumer.close().await
+//! # }
+//! ```
+
+mod admin;
+mod assignment;
+mod config;
+mod consumer;
+mod error;
+mod events;
+mod filter;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
+mod layout;
+mod lease;
+mod member;
+mod offsets;
+mod resume;
+mod stream;
+mod subscription;
+mod zookeeper;
+
+pub use admin::{
+    Admin, DrainTarget, GroupDescription, GroupMember, NewTopic, OffsetFile, OffsetFileError,
+    PartitionStatus,
+};
+pub use assignment::Strategy;
+pub use config::{ConsumerConfig, OffsetReset, OffsetStorage, Secret, ZooKeeperConfig};
+pub use consumer::Consumer;
+pub use error::Error;
+pub use events::{RebalanceEvent, RebalanceEvents};
+pub use filter::TopicFilter;
+pub use lease::Lease;
+pub use resume::{Checkpoint, Checkpoints, ResumeToken};
+pub use stream::{LeasedChunk, MessageStream};
+pub use subscription::Subscription;

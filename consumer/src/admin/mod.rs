@@ -1,0 +1,95 @@
+//! Looking at and changing a cluster through ZooKeeper, without joining any group.
+
+mod drain;
+mod groups;
+mod offset_file;
+mod topics;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use drain::DrainTarget;
+pub use groups::{GroupDescription, GroupMember, PartitionStatus};
+use kafka08_client::{Backoff, Cluster};
+pub use offset_file::{OffsetFile, OffsetFileError};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+pub use topics::NewTopic;
+
+use crate::zookeeper::{self, Session, Watch};
+use crate::{ConsumerConfig, Error};
+
+/// Administers topics and groups. Clones share a session.
+///
+/// Passing faults are retried for `connect.timeout.ms`. A method that changes several nodes may
+/// have changed some if it fails or is cancelled; calling it again completes the change.
+#[derive(Clone)]
+pub struct Admin {
+    config: Arc<ConsumerConfig>,
+    cluster: Cluster,
+    session: Arc<Mutex<Arc<dyn Session>>>,
+}
+
+impl Admin {
+    /// Connects to ZooKeeper. Of `config`, only the ZooKeeper, client and offset storage settings
+    /// matter; it needs no group.
+    pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
+        let (session, _) = zookeeper::open(&config.zookeeper).await?;
+        let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
+        let admin =
+            Self { config: Arc::new(config), cluster, session: Arc::new(Mutex::new(session)) };
+        admin.refresh_brokers().await?;
+        Ok(admin)
+    }
+
+    /// The cluster whose brokers are registered in this ZooKeeper.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// Ends the session at once, for all clones, rather than leaving it to time out.
+    pub async fn close(self) {
+        self.session.lock().await.close().await;
+    }
+
+    async fn refresh_brokers(&self) -> Result<(), Error> {
+        let brokers = self.retrying(|session| async move { session.brokers(Watch::No).await });
+        self.cluster.set_seeds(brokers.await?);
+        Ok(())
+    }
+
+    /// Repeats `attempt` through passing faults, with a new session if the old one has ended.
+    async fn retrying<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        attempt: impl Fn(Arc<dyn Session>) -> F,
+    ) -> Result<T, Error> {
+        let client = &self.config.client;
+        let deadline = Instant::now() + client.connect_timeout;
+        let mut backoff = Backoff::new(client.retry_backoff);
+        loop {
+            let outcome = match self.session().await {
+                Ok(session) => attempt(session).await,
+                Err(error) => Err(error),
+            };
+            let is_passing = outcome.as_ref().is_err_and(Error::is_retriable);
+            if !is_passing || timeout_at(deadline, backoff.pause()).await.is_err() {
+                return outcome;
+            }
+        }
+    }
+
+    async fn session(&self) -> Result<Arc<dyn Session>, Error> {
+        let mut session = self.session.lock().await;
+        if session.liveness().has_ended() {
+            (*session, _) = zookeeper::open(&self.config.zookeeper).await?;
+        }
+        Ok(session.clone())
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let zookeeper = &self.config.zookeeper.connect;
+        f.debug_struct("Admin").field("zookeeper", zookeeper).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,93 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use kafka08_client::TopicPartition;
+use thiserror::Error;
+
+use crate::layout::{GroupPaths, check_name};
+
+/// Offsets by group, in the text form of Kafka's `ExportZkOffsets` and `ImportZkOffsets`:
+/// one `/consumers/GROUP/offsets/TOPIC/PARTITION:OFFSET` a line. `Display` writes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OffsetFile(pub BTreeMap<String, BTreeMap<TopicPartition, i64>>);
+
+/// A line of an [`OffsetFile`] that cannot be read.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[error("line {line}: {problem}")]
+#[non_exhaustive]
+pub struct OffsetFileError {
+    /// Counted from 1.
+    pub line: usize,
+    /// What is wrong with it.
+    pub problem: String,
+}
+
+impl OffsetFile {
+    /// Reads a whole file. A byte-order mark, CRLF, blank lines and surrounding spaces are allowed.
+    /// As in Kafka's tool, the last line for a partition wins.
+    pub fn parse(contents: &[u8]) -> Result<Self, OffsetFileError> {
+        if contents.contains(&0) {
+            let problem = "the file is UTF-16 or binary; save it as UTF-8".to_owned();
+            return Err(OffsetFileError { line: 1, problem });
+        }
+        let text = String::from_utf8_lossy(contents);
+        let mut file = Self::default();
+        for (text, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
+            if text.is_empty() {
+                continue;
+            }
+            let (group, partition, offset) = parse_line(text).ok_or_else(|| {
+                let form = "/consumers/GROUP/offsets/TOPIC/PARTITION:OFFSET";
+                OffsetFileError { line, problem: format!("{text:?} is not of the form {form}") }
+            })?;
+            file.0.entry(group.to_owned()).or_default().insert(partition, offset);
+        }
+        Ok(file)
+    }
+}
+
+fn parse_line(line: &str) -> Option<(&str, TopicPartition, i64)> {
+    let (path, offset) = line.split_once(':')?;
+    let ["", "consumers", group, "offsets", topic, partition] = *Vec::from_iter(path.split('/'))
+    else {
+        return None;
+    };
+    check_name(group).and(check_name(topic)).ok()?;
+    let partition = partition.trim().parse().ok().filter(|&number| number >= 0)?;
+    let offset = offset.trim().parse().ok().filter(|&offset| offset >= 0)?;
+    Some((group, TopicPartition::new(topic, partition), offset))
+}
+
+impl fmt::Display for OffsetFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (group, offsets) in &self.0 {
+            let paths = GroupPaths::new(group);
+            for (partition, offset) in offsets {
+                writeln!(f, "{}:{offset}", paths.offset(partition))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_saved_on_windows_reads_as_a_clean_one() {
+        let clean = "/consumers/g/offsets/t/2:25\n/consumers/g/offsets/t/10:0\n";
+        let saved = format!("\u{feff}{} ", clean.replace('\n', " \r\n\r\n"));
+        assert_eq!(OffsetFile::parse(saved.as_bytes()).unwrap().to_string(), clean);
+    }
+
+    #[test]
+    fn a_line_that_names_any_other_node_is_refused_by_number() {
+        for line in
+            ["/brokers/ids/0:1", "/consumers/g/offsets/t/0:x", "/consumers/../offsets/t/0:1"]
+        {
+            let file = format!("/consumers/g/offsets/t/0:1\n{line}");
+            assert_eq!(OffsetFile::parse(file.as_bytes()).unwrap_err().line, 2, "{line}");
+        }
+    }
+}

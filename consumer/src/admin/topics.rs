@@ -1,0 +1,149 @@
+//! Topics. Kafka 0.8 has no request for these: its controller watches ZooKeeper.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use kafka08_client::TopicPartition;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::Admin;
+use crate::zookeeper::{Kind, Watch};
+use crate::{Error, layout};
+
+/// A topic's node must fit in ZooKeeper's limit of 1 MiB; this keeps a typo from building it.
+const MAX_PARTITIONS: usize = 50_000;
+const LEADER_POLL: Duration = Duration::from_millis(25);
+
+/// A topic to be created.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewTopic {
+    /// Its name.
+    pub name: String,
+    /// How many partitions it has.
+    pub partitions: usize,
+    /// How many brokers hold each.
+    pub replicas: usize,
+    /// Topic-level settings, such as `retention.ms`.
+    pub config: BTreeMap<String, String>,
+}
+
+impl NewTopic {
+    /// A topic with the brokers' default settings.
+    pub fn new(name: impl Into<String>, partitions: usize, replicas: usize) -> Self {
+        Self { name: name.into(), partitions, replicas, config: BTreeMap::new() }
+    }
+}
+
+impl Admin {
+    /// The names of all topics, sorted.
+    pub async fn topics(&self) -> Result<Vec<String>, Error> {
+        self.retrying(|session| async move { session.children(layout::TOPICS, Watch::No).await })
+            .await
+    }
+
+    /// The partitions of `topic`, in order.
+    pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
+        layout::check_name(topic).map_err(Error::Invalid)?;
+        let path = &layout::topic(topic);
+        let node =
+            self.retrying(|session| async move { session.get(path, Watch::No).await }).await?;
+        let node =
+            node.ok_or_else(|| kafka08_client::Error::UnknownTopic { topic: topic.into() })?;
+        let numbers = layout::parse_partitions(path, &node.data)?;
+        Ok(numbers.into_iter().map(|number| TopicPartition::new(topic, number)).collect())
+    }
+
+    /// Creates a topic, and returns once each partition has a leader that serves it.
+    pub async fn create_topic(&self, topic: &NewTopic) -> Result<(), Error> {
+        let NewTopic { name, partitions, replicas, config } = topic;
+        layout::check_name(name).map_err(Error::Invalid)?;
+        if !(1..=MAX_PARTITIONS).contains(partitions) {
+            return Err(Error::Invalid(format!(
+                "a topic has from 1 to {MAX_PARTITIONS} partitions"
+            )));
+        }
+        let ids = self.retrying(|s| async move { s.children(layout::BROKER_IDS, Watch::No).await });
+        let mut brokers: Vec<i32> = ids.await?.iter().filter_map(|id| id.parse().ok()).collect();
+        brokers.sort_unstable();
+        if !(1..=brokers.len()).contains(replicas) {
+            let live = brokers.len();
+            return Err(Error::Invalid(format!(
+                "{replicas} replicas cannot be placed: there must be from 1 to as many as there \
+                 are live brokers, {live}"
+            )));
+        }
+        let [start, shift] = [(); 2].map(|()| fastrand::usize(..brokers.len()));
+        let placement: BTreeMap<_, _> =
+            (0..*partitions).map(|p| (p, place(&brokers, p, *replicas, start, shift))).collect();
+        let node = json!({ "version": 1, "partitions": placement }).to_string();
+        let config = json!({ "version": 1, "config": config }).to_string();
+        self.write_topic(name, node.as_bytes(), config.as_bytes()).await?;
+        self.wait_for_leaders(&self.partitions(name).await?).await
+    }
+
+    async fn write_topic(&self, name: &str, node: &[u8], config: &[u8]) -> Result<(), Error> {
+        let (path, config_path) =
+            (&layout::topic(name), &format!("{}/{name}", layout::TOPIC_CONFIGS));
+        let was_sent = &AtomicBool::new(false);
+        self.retrying(|session| async move {
+            match session.get(path, Watch::No).await? {
+                // Our own, from an attempt whose reply was lost.
+                Some(existing) if was_sent.load(Relaxed) && existing.data == node => return Ok(()),
+                Some(_) => return Err(Error::TopicExists(name.to_owned())),
+                None => session.put(config_path, config).await?,
+            }
+            was_sent.store(true, Relaxed);
+            let created = session.create_all(path, node, Kind::Persistent).await?;
+            if created { Ok(()) } else { Err(Error::TopicExists(name.to_owned())) }
+        })
+        .await
+    }
+
+    async fn wait_for_leaders(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
+        use kafka08_client::Error::{Partition, Topic, UnknownPartition, UnknownTopic};
+        // A controller takes its time over a topic with thousands of partitions.
+        let deadline = Instant::now() + self.config.client.socket_timeout;
+        loop {
+            match self.cluster.held_offsets(partitions).await {
+                Err(
+                    UnknownTopic { .. } | UnknownPartition { .. } | Topic { .. } | Partition { .. },
+                ) if Instant::now() < deadline => sleep(LEADER_POLL).await,
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+    }
+}
+
+/// The JVM's placement: leaders go round the brokers, and each lap shifts the followers.
+fn place(
+    brokers: &[i32],
+    partition: usize,
+    replicas: usize,
+    start: usize,
+    shift: usize,
+) -> Vec<i32> {
+    let count = brokers.len();
+    let (first, shift) = ((partition + start) % count, shift + partition / count);
+    let followers = (0..replicas - 1).map(|j| (first + 1 + (shift + j) % (count - 1)) % count);
+    std::iter::once(first).chain(followers).map(|index| brokers[index]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replicas_are_distinct_and_evenly_spread() {
+        let brokers = [10, 11, 12, 13, 14];
+        let placed: Vec<_> = (0..20).map(|partition| place(&brokers, partition, 3, 2, 4)).collect();
+        assert!(placed.iter().all(|r| r[0] != r[1] && r[1] != r[2] && r[0] != r[2]), "{placed:?}");
+        for broker in brokers {
+            assert_eq!(placed.iter().filter(|replicas| replicas[0] == broker).count(), 4);
+            assert_eq!(placed.iter().filter(|replicas| replicas.contains(&broker)).count(), 12);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+use std::fmt;
+use std::time::Duration;
+
+use kafka08_client::settings::{SettingError, Value};
+use kafka08_client::{ClientConfig, FetchConfig, OnGap, named_values, settings};
+
+use crate::Strategy;
+use crate::layout::check_name;
+
+settings! {
+    /// How to be a member of a group.
+    pub struct ConsumerConfig {
+        /// The group. Its members share the partitions and the stored offsets.
+        "group.id" group_id: String = String::new(),
+        /// Names this member within the group. Unset, a name is made from the host and the time.
+        "consumer.id" consumer_id: Option<String> = None,
+        /// Whether a record counts as done once the next is asked for. If not, it is done only
+        /// when the application says so.
+        "auto.commit.enable" | "enable.auto.commit" auto_commit: bool = true,
+        /// How often what is done is committed. It also is at every rebalance, and on closing.
+        "auto.commit.interval.ms" commit_interval: Duration = Duration::from_secs(60),
+        /// Where a group with no stored offset starts: smallest or largest. Unset, it starts at
+        /// largest. Setting it also allows a reset when the stored offset is out of range.
+        "auto.offset.reset" offset_reset: Option<OffsetReset> = None,
+        /// How long a stream waits for a record before it gives an error. Unset, for ever.
+        "consumer.timeout.ms" timeout: Option<Duration> = None,
+        /// range or roundrobin. Every member of the group must use the same.
+        "partition.assignment.strategy" strategy: Strategy = Strategy::Range,
+        /// Whether topic filters leave out __consumer_offsets. Every member must agree.
+        "exclude.internal.topics" exclude_internal_topics: bool = true,
+        /// Where offsets are stored: zookeeper, or kafka (from 0.8.2).
+        "offsets.storage" offset_storage: OffsetStorage = OffsetStorage::ZooKeeper,
+        /// With offsets in Kafka, whether they go to ZooKeeper too. The larger of the two is read.
+        "dual.commit.enabled" dual_commit: bool = true,
+        /// How long a commit is retried before it is an error.
+        "offsets.channel.socket.timeout.ms" commit_timeout: Duration = Duration::from_secs(10),
+    }
+    nested {
+        /// How to reach ZooKeeper.
+        zookeeper: ZooKeeperConfig,
+        /// How to reach brokers.
+        client: ClientConfig,
+        /// How to read partitions.
+        fetch: FetchConfig,
+    }
+    without_effect {
+        /// A rebalance waits on a watch for each contested partition, and never gives up.
+        "rebalance.max.retries" | "rebalance.backoff.ms" | "zookeeper.sync.time.ms",
+        /// A commit is retried as retry.backoff.ms says, for offsets.channel.socket.timeout.ms.
+        "offsets.commit.max.retries" | "offsets.channel.backoff.ms",
+    }
+}
+
+settings! {
+    /// How to reach ZooKeeper.
+    pub struct ZooKeeperConfig {
+        /// The servers, and the brokers' chroot if they have one: HOST:PORT,.../CHROOT.
+        "zookeeper.connect" connect: String = String::new(),
+        /// How long a silent member keeps its partitions. At least 2 s, and within the range that
+        /// the servers grant, which is 2 to 20 times their tickTime.
+        "zookeeper.session.timeout.ms" session_timeout: Duration = Duration::from_secs(6),
+        /// How long the first connection is tried. Unset, as long as the session timeout.
+        "zookeeper.connection.timeout.ms" connection_timeout: Option<Duration> = None,
+        /// USER:PASSWORD, for ZooKeeper's digest authentication.
+        "zookeeper.digest" digest: Option<Secret> = None,
+    }
+}
+
+/// Where a group with no stored offset starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OffsetReset {
+    /// At the first record that a partition still holds.
+    Smallest,
+    /// At the next record to be produced.
+    #[default]
+    Largest,
+}
+
+named_values!(OffsetReset { Smallest = "smallest" | "earliest", Largest = "largest" | "latest" });
+
+/// Where a group's offsets are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffsetStorage {
+    /// In ZooKeeper, where a former owner's commit cannot overwrite a newer one.
+    ZooKeeper,
+    /// In the offsets topic, where it can, which causes repeats.
+    Kafka,
+}
+
+named_values!(OffsetStorage { ZooKeeper = "zookeeper", Kafka = "kafka" });
+
+/// Text that never shows in logs, errors or `Debug`.
+#[derive(Clone, Default)]
+pub struct Secret(pub(crate) String);
+
+impl ConsumerConfig {
+    /// The defaults, for the group `group_id` at the ZooKeeper `HOST:PORT,.../CHROOT`.
+    pub fn new(zookeeper: impl Into<String>, group_id: impl Into<String>) -> Self {
+        let zookeeper = ZooKeeperConfig::default().connect(zookeeper.into());
+        Self::default().zookeeper(zookeeper).group_id(group_id.into())
+    }
+
+    /// Checks the settings, and fills in those whose defaults follow from others.
+    pub(crate) fn resolved(mut self) -> Result<Self, SettingError> {
+        check_name(&self.group_id).map_err(|problem| SettingError::new("group.id", problem))?;
+        if let Some(id) = &self.consumer_id {
+            check_name(id).map_err(|problem| SettingError::new("consumer.id", problem))?;
+        }
+        if self.commit_interval.is_zero() {
+            return Err(SettingError::new("auto.commit.interval.ms", "must be at least 1"));
+        }
+        self.fetch.validate(&self.client)?;
+        self.client.client_id.get_or_insert_with(|| self.group_id.clone());
+        self.fetch.on_gap = self.fetch.on_gap.or(self.offset_reset.map(|reset| match reset {
+            OffsetReset::Smallest => OnGap::Smallest,
+            OffsetReset::Largest => OnGap::Largest,
+        }));
+        Ok(self)
+    }
+
+    pub(crate) fn stores_in_kafka(&self) -> bool {
+        self.offset_storage == OffsetStorage::Kafka
+    }
+
+    pub(crate) fn stores_in_zookeeper(&self) -> bool {
+        !self.stores_in_kafka() || self.dual_commit
+    }
+}
+
+impl<T: Into<String>> From<T> for Secret {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl Value for Secret {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        self.0.read(text)
+    }
+
+    fn show(&self) -> String {
+        "(hidden)".to_owned()
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.show())
+    }
+}

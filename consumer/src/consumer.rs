@@ -1,0 +1,227 @@
+use std::sync::Arc;
+use std::{fmt, thread};
+
+use futures::future::try_join_all;
+use kafka08_client::fetch::Fetcher;
+use kafka08_client::{Cluster, TopicPartition};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::member::{Driver, Holdings, Member, RealWorld, member_id};
+use crate::zookeeper::{self, Hints, Session};
+use crate::{
+    Admin, Checkpoints, ConsumerConfig, DrainTarget, Error, MessageStream, RebalanceEvents,
+    Subscription, TopicFilter,
+};
+
+/// A member of a consumer group: the JVM's `ConsumerConnector`.
+///
+/// It keeps its session, rebalances and fetches on a thread of its own, so the application may
+/// block for as long as it likes. Dropping it leaves the group in the background; call
+/// [`close`](Self::close) to be sure of the last commit.
+pub struct Consumer {
+    id: String,
+    config: ConsumerConfig,
+    checkpoints: Option<Arc<dyn Checkpoints>>,
+    holdings: Arc<Holdings>,
+    stage: Stage,
+}
+
+enum Stage {
+    Connected(Arc<dyn Session>, Hints),
+    Joined { subscription: Subscription, leave: DropGuard, left: Left },
+    Failed,
+}
+
+type Left = oneshot::Receiver<Result<(), Error>>;
+
+impl Consumer {
+    /// Checks the settings and opens a ZooKeeper session, without yet joining the group.
+    pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
+        let config = config.resolved()?;
+        let (session, hints) = zookeeper::open(&config.zookeeper).await?;
+        let (id, stage) = (member_id(&config), Stage::Connected(session, hints));
+        Ok(Self { id, config, checkpoints: None, holdings: Arc::default(), stage })
+    }
+
+    /// This member's name in the group.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Lets `checkpoints` say where each partition resumes. Call it before subscribing.
+    pub fn resume_from(&mut self, checkpoints: Arc<dyn Checkpoints>) {
+        self.checkpoints = Some(checkpoints);
+    }
+
+    /// The changes in what this member owns from now on. Call it before subscribing to see all.
+    pub fn rebalance_events(&self) -> RebalanceEvents {
+        RebalanceEvents(self.holdings.add_listener())
+    }
+
+    /// Subscribes to named topics, each with its number of streams.
+    pub async fn create_message_streams<T: Into<String>>(
+        &mut self,
+        topics: impl IntoIterator<Item = (T, usize)>,
+    ) -> Result<Vec<MessageStream>, Error> {
+        self.subscribe(Subscription::topics(topics)).await
+    }
+
+    /// Subscribes to the topics that `filter` allows, which share `streams` streams.
+    pub async fn create_message_streams_by_filter(
+        &mut self,
+        filter: TopicFilter,
+        streams: usize,
+    ) -> Result<Vec<MessageStream>, Error> {
+        self.subscribe(Subscription::Filter(filter, streams)).await
+    }
+
+    /// Joins the group, once, and returns the streams in the order of their topics' names.
+    ///
+    /// By then it has claimed those of its partitions that were free, and stored where they start.
+    /// If it is cancelled, the consumer leaves the group and cannot subscribe again.
+    pub async fn subscribe(
+        &mut self,
+        subscription: Subscription,
+    ) -> Result<Vec<MessageStream>, Error> {
+        subscription.validate()?;
+        let session = match std::mem::replace(&mut self.stage, Stage::Failed) {
+            Stage::Connected(session, hints) => (session, hints),
+            stage => {
+                self.stage = stage;
+                return Err(Error::Invalid("a consumer can subscribe only once".to_owned()));
+            }
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = Background(Some(runtime.map_err(thread_error)?));
+        let (ready, is_ready) = oneshot::channel();
+        let (driver, fetcher, streams) =
+            runtime.enter(|| self.assemble(&subscription, session, ready))?;
+
+        let leave = CancellationToken::new();
+        let (outcome, left) = oneshot::channel();
+        let (member, holdings) = (driver.run(leave.clone()), self.holdings.clone());
+        runtime.run(async move {
+            let ended = tokio::spawn(member).await.unwrap_or_else(|panic| Err(thread_error(panic)));
+            holdings
+                .close(ended.as_ref().err().filter(|e| !matches!(e, Error::Uncommitted { .. })));
+            drop(fetcher);
+            let _ = outcome.send(ended);
+        })?;
+        let leave = leave.drop_guard();
+        if is_ready.await.is_err() {
+            left.await.map_err(thread_error)??;
+            return Err(thread_error("it ended before it had joined"));
+        }
+        self.stage = Stage::Joined { subscription, leave, left };
+        Ok(streams)
+    }
+
+    /// The partitions that this member is reading now.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        let active = self.holdings.leases().into_iter().filter(|lease| !lease.is_revoked());
+        active.map(|lease| lease.partition().clone()).collect()
+    }
+
+    /// Stops delivering `partition`, also after a rebalance, while keeping it and committing it.
+    pub fn pause(&self, partition: &TopicPartition) {
+        self.holdings.set_paused(partition, true);
+    }
+
+    /// Goes on after the last record of `partition` that was handed out.
+    pub fn resume(&self, partition: &TopicPartition) {
+        self.holdings.set_paused(partition, false);
+    }
+
+    /// Commits every record that any stream has handed out, as the JVM's `commitOffsets` does.
+    /// Partitions that have been lost are left out. Cancelling does not stop it.
+    pub async fn commit(&self) -> Result<(), Error> {
+        let leases = self.holdings.leases();
+        try_join_all(leases.iter().map(|lease| lease.commit_handed())).await.map(drop)
+    }
+
+    /// The present ends of the subscribed topics, for waiting until the group has reached them.
+    pub async fn drain_target(&self) -> Result<DrainTarget, Error> {
+        let Stage::Joined { subscription, .. } = &self.stage else {
+            return Err(Error::Invalid("subscribe before asking for a drain target".to_owned()));
+        };
+        let admin = Admin::connect(self.config.clone()).await?;
+        admin.drain_target(&self.config.group_id, subscription).await
+    }
+
+    /// Ends the streams, commits what is done and leaves the group, within four seconds even if
+    /// nothing answers. The record in hand is not done unless it was committed.
+    ///
+    /// It returns the fault that ended the member, if one did, or [`Error::Uncommitted`].
+    /// If it is cancelled, the member goes on leaving in the background.
+    pub async fn close(self) -> Result<(), Error> {
+        match self.stage {
+            Stage::Connected(session, _) => session.close().await,
+            Stage::Joined { leave, left, .. } => {
+                drop(leave);
+                left.await.map_err(thread_error)??;
+            }
+            Stage::Failed => {}
+        }
+        Ok(())
+    }
+
+    fn assemble(
+        &self,
+        subscription: &Subscription,
+        session: (Arc<dyn Session>, Hints),
+        ready: oneshot::Sender<()>,
+    ) -> Result<(Driver, Fetcher, Vec<MessageStream>), Error> {
+        let Self { id, config, checkpoints, holdings, .. } = self;
+        let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
+        let topics = subscription.stream_topics();
+        let fetcher = Fetcher::new(cluster.clone(), config.fetch.clone(), topics.len())?;
+        let open =
+            |topic| MessageStream::new(topic, holdings.add_stream(), fetcher.stream(), config);
+        let streams = topics.into_iter().map(open).collect();
+
+        let world = Arc::new(RealWorld::new(config, cluster));
+        let member = Member::new(
+            id.clone(),
+            config.clone(),
+            subscription.clone(),
+            checkpoints.clone(),
+            world,
+        );
+        Ok((Driver::new(member, holdings.clone(), session, ready), fetcher, streams))
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// A runtime that may be dropped anywhere. A bare one panics when dropped inside another.
+struct Background(Option<tokio::runtime::Runtime>);
+
+impl Background {
+    fn enter<T>(&self, build: impl FnOnce() -> T) -> T {
+        let _context = self.0.as_ref().map(|runtime| runtime.enter());
+        build()
+    }
+
+    fn run(self, main: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+        let thread = thread::Builder::new().name("kafka08-consumer".to_owned());
+        let body = move || self.0.as_ref().map(|runtime| runtime.block_on(main));
+        thread.spawn(body).map(drop).map_err(thread_error)
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+fn thread_error(cause: impl ToString) -> Error {
+    Error::Thread(cause.to_string())
+}

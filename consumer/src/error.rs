@@ -1,0 +1,153 @@
+use std::time::Duration;
+
+use kafka08_client::TopicPartition;
+use kafka08_client::settings::SettingError;
+use kafka08_protocol::ErrorCode;
+use thiserror::Error;
+
+/// What can go wrong in a group, or in administering a cluster.
+#[derive(Clone, Debug, Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A broker, a message or the hook is at fault.
+    #[error(transparent)]
+    Client(#[from] kafka08_client::Error),
+    /// A setting is invalid.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    /// A name, a count or a call is invalid.
+    #[error("{0}")]
+    Invalid(String),
+    /// A topic filter might match differently here and in the JVM.
+    #[error("the topic filter {pattern:?} cannot be used: {reason}")]
+    Filter {
+        /// The regular expression.
+        pattern: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// No ZooKeeper server answered.
+    #[error("cannot reach ZooKeeper at {connect}: {cause}")]
+    ZooKeeperUnreachable {
+        /// The connect string.
+        connect: String,
+        /// What happened on the last attempt.
+        cause: String,
+    },
+    /// The chroot is missing, or no Kafka has ever registered under it.
+    #[error(
+        "ZooKeeper at {connect} has no node {path}; use the same chroot as the brokers' \
+         zookeeper.connect, as in HOST:PORT/CHROOT"
+    )]
+    NoKafka {
+        /// The connect string.
+        connect: String,
+        /// The node that was looked for.
+        path: String,
+    },
+    /// The connection to ZooKeeper broke during a call, which may or may not have taken effect.
+    #[error("the connection to ZooKeeper was lost during a call on {path}")]
+    ZooKeeperLost {
+        /// The node.
+        path: String,
+    },
+    /// ZooKeeper refused a call.
+    #[error("ZooKeeper refused a call on {path}: {reason}")]
+    ZooKeeperRefused {
+        /// The node.
+        path: String,
+        /// Its answer.
+        reason: String,
+    },
+    /// A node does not hold what Kafka puts there.
+    #[error("the ZooKeeper node {path:?} cannot be interpreted: {reason}")]
+    BadNode {
+        /// The node.
+        path: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// Round-robin has no result for this group, here or in the JVM.
+    #[error(
+        "round-robin needs the same streams for every topic, but {first:?} and {second:?} differ; \
+         give all members the same topics, with one stream count each, or use the range strategy"
+    )]
+    UnevenSubscriptions {
+        /// One topic.
+        first: String,
+        /// A topic with other streams.
+        second: String,
+    },
+    /// The broker that keeps the group's offsets answered with an error.
+    #[error("the offsets of group {group:?} in Kafka: {code}")]
+    Coordinator {
+        /// The group.
+        group: String,
+        /// The broker's answer.
+        code: ErrorCode,
+    },
+    /// The partition is no longer this member's, so nothing was committed.
+    #[error("{partition} is no longer this member's; its next owner reads from the last commit")]
+    LeaseEnded {
+        /// The partition.
+        partition: TopicPartition,
+    },
+    /// A commit was not confirmed in time. It may have been stored.
+    #[error("the commit for {partition} was not confirmed within {after:?}")]
+    CommitTimeout {
+        /// The partition.
+        partition: TopicPartition,
+        /// How long it was tried.
+        after: Duration,
+    },
+    /// The consumer has left its group, but its last commit was not confirmed.
+    #[error("the last commit for {partition} was not confirmed, so some records may be read again")]
+    Uncommitted {
+        /// One partition for which that is so.
+        partition: TopicPartition,
+    },
+    /// A [`Checkpoint`](crate::Checkpoint) was made somewhere else.
+    #[error("the saved position of {partition} belongs to {origin}")]
+    ForeignCheckpoint {
+        /// The partition.
+        partition: TopicPartition,
+        /// Where it was made, and what to do.
+        origin: String,
+    },
+    /// No record came within `consumer.timeout.ms`. The stream can be read again.
+    #[error("no record came within consumer.timeout.ms ({0:?})")]
+    Timeout(Duration),
+    /// The topic to be created exists.
+    #[error("the topic {0:?} already exists")]
+    TopicExists(String),
+    /// Offsets cannot be changed under running members.
+    #[error("the group {group:?} has members ({}); stop them first", .members.join(", "))]
+    GroupActive {
+        /// The group.
+        group: String,
+        /// The ids of its members.
+        members: Vec<String>,
+    },
+    /// The consumer's thread could not be started, or has died.
+    #[error("the consumer's thread is not running: {0}")]
+    Thread(String),
+}
+
+impl Error {
+    /// Whether the fault may pass, so that trying again later makes sense.
+    pub fn is_retriable(&self) -> bool {
+        match self {
+            Self::Client(error) => error.is_retriable(),
+            Self::Coordinator { code, .. } => code.is_retriable(),
+            Self::ZooKeeperUnreachable { .. }
+            | Self::ZooKeeperLost { .. }
+            | Self::CommitTimeout { .. }
+            | Self::Timeout(_) => true,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn bad_node(path: &str, reason: impl ToString) -> Self {
+        Self::BadNode { path: path.to_owned(), reason: reason.to_string() }
+    }
+}

@@ -1,0 +1,182 @@
+//! Topic filters, limited to the regular expressions that mean the same here and in Java.
+//!
+//! Every member evaluates its peers' filters itself. If the two engines disagreed about one, the
+//! group would compute two assignments, so anything outside the common ground is refused.
+
+use regex::Regex;
+use regex_syntax::ast::{
+    self, AssertionKind, Ast, ClassSetBinaryOp, ClassSetItem, Flag, Flags, FlagsItemKind,
+    GroupKind, HexLiteralKind, Literal, LiteralKind, Span, Visitor,
+};
+
+use crate::Error;
+
+const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Chooses topics by a regular expression over their whole names, now and as they appear.
+///
+/// As in the JVM, a comma means `|`, and spaces and surrounding quotes are dropped. The syntax is
+/// what Java and Rust share: literals, `.`, `\d \w \s`, simple classes, groups, `|`, `(?i)`, and
+/// greedy or lazy repetition.
+#[derive(Clone, Debug)]
+pub struct TopicFilter {
+    pattern: String,
+    regex: Regex,
+    includes: bool,
+}
+
+impl TopicFilter {
+    /// The topics that match: the JVM's `Whitelist`.
+    pub fn include(pattern: &str) -> Result<Self, Error> {
+        Self::new(pattern, true)
+    }
+
+    /// The topics that do not match: the JVM's `Blacklist`.
+    pub fn exclude(pattern: &str) -> Result<Self, Error> {
+        Self::new(pattern, false)
+    }
+
+    pub(crate) fn pattern(&self) -> &str {
+        &self.pattern
+    }
+
+    pub(crate) fn includes(&self) -> bool {
+        self.includes
+    }
+
+    pub(crate) fn allows(&self, topic: &str, exclude_internal: bool) -> bool {
+        self.regex.is_match(topic) == self.includes && !(exclude_internal && topic == OFFSETS_TOPIC)
+    }
+
+    fn new(given: &str, includes: bool) -> Result<Self, Error> {
+        let pattern = given.trim_matches(|c| c <= ' ').replace(',', "|").replace(' ', "");
+        let pattern = pattern.trim_matches(['"', '\'']).to_owned();
+        let refuse = |reason: String| Error::Filter { pattern: given.to_owned(), reason };
+        // Peers clean it once more, which must change nothing.
+        if pattern.contains(char::is_control) {
+            return Err(refuse("it holds a control character".to_owned()));
+        }
+        let tree = ast::parse::Parser::new().parse(&pattern);
+        let tree = tree.map_err(|error| refuse(error.kind().to_string()))?;
+        ast::visit(&tree, CommonGround(&pattern)).map_err(|Span { start, end }| {
+            let part = &pattern[start.offset..end.offset];
+            refuse(format!("Java may read {part} differently; write it in a simpler way"))
+        })?;
+        let regex = Regex::new(&format!("^(?:{pattern})$")).map_err(|e| refuse(e.to_string()))?;
+        Ok(Self { pattern, regex, includes })
+    }
+}
+
+/// Finds the first part of a pattern that is not known to mean the same in Java.
+struct CommonGround<'a>(&'a str);
+
+impl Visitor for CommonGround<'_> {
+    type Output = ();
+    type Err = Span;
+
+    fn finish(self) -> Result<(), Span> {
+        Ok(())
+    }
+
+    fn visit_pre(&mut self, node: &Ast) -> Result<(), Span> {
+        let is_common = match node {
+            Ast::Empty(_) | Ast::Dot(_) | Ast::ClassPerl(_) => true,
+            Ast::Alternation(_) | Ast::Concat(_) => true,
+            Ast::Literal(literal) => is_common_literal(literal),
+            Ast::Flags(set) => only_ignores_case(&set.flags),
+            Ast::Assertion(assertion) => {
+                matches!(assertion.kind, AssertionKind::StartLine | AssertionKind::EndLine)
+            }
+            // To Java, `a*+` is possessive.
+            Ast::Repetition(repetition) => !matches!(*repetition.ast, Ast::Repetition(_)),
+            Ast::Group(group) => match &group.kind {
+                GroupKind::CaptureIndex(_) => true,
+                GroupKind::NonCapturing(flags) => only_ignores_case(flags),
+                GroupKind::CaptureName { .. } => false,
+            },
+            // To Java, `[--a]` and `[]-a]` hold a range.
+            Ast::ClassBracketed(class) => {
+                let text = &self.0[class.span.start.offset..class.span.end.offset];
+                !text.contains("--") && !text.trim_start_matches(['[', '^']).starts_with(']')
+            }
+            Ast::ClassUnicode(_) => false,
+        };
+        if is_common { Ok(()) } else { Err(*node.span()) }
+    }
+
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), Span> {
+        let is_common = match item {
+            ClassSetItem::Literal(literal) => is_common_literal(literal),
+            ClassSetItem::Range(range) => {
+                is_common_literal(&range.start) && is_common_literal(&range.end)
+            }
+            ClassSetItem::Empty(_) | ClassSetItem::Perl(_) | ClassSetItem::Union(_) => true,
+            ClassSetItem::Ascii(_) | ClassSetItem::Unicode(_) | ClassSetItem::Bracketed(_) => false,
+        };
+        if is_common { Ok(()) } else { Err(*item.span()) }
+    }
+
+    fn visit_class_set_binary_op_pre(&mut self, operation: &ClassSetBinaryOp) -> Result<(), Span> {
+        Err(operation.span)
+    }
+}
+
+/// Outside ASCII, ignoring case differs: here the Kelvin sign then matches `k`.
+fn is_common_literal(literal: &Literal) -> bool {
+    use LiteralKind::{HexFixed, Meta, Superfluous, Verbatim};
+    literal.c.is_ascii()
+        && matches!(literal.kind, Verbatim | Meta | Superfluous | HexFixed(HexLiteralKind::X))
+}
+
+fn only_ignores_case(flags: &Flags) -> bool {
+    flags.items.iter().all(|item| item.kind == FlagsItemKind::Flag(Flag::CaseInsensitive))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_is_cleaned_as_in_the_jvm_and_matches_whole_names() {
+        let filter = TopicFilter::include(r#" "a\.\d+, (?i)b[x-z_-]*" "#).unwrap();
+        assert_eq!(filter.pattern(), r"a\.\d+|(?i)b[x-z_-]*");
+        let allowed = ["a.1", "a.1x", "xa.1", "BX-", "A.1"].map(|name| filter.allows(name, true));
+        assert_eq!(allowed, [true, false, false, true, false]);
+    }
+
+    #[test]
+    fn the_offsets_topic_is_left_out_of_both_kinds_unless_asked_for() {
+        for filter in [TopicFilter::include(".*"), TopicFilter::exclude("x")].map(Result::unwrap) {
+            assert!(!filter.allows(OFFSETS_TOPIC, true));
+            assert!(filter.allows(OFFSETS_TOPIC, false));
+        }
+    }
+
+    #[test]
+    fn what_java_may_read_differently_is_refused() {
+        let patterns = [
+            "a*+a",
+            "(?!a).*",
+            r"(a)\1",
+            "[[:alpha:]]",
+            "[^a[b]]",
+            "[a-z&&b]",
+            "[a~~b]",
+            "[--a]",
+            r"\<a",
+            r"\p{Punct}",
+            "(?U)a",
+            "(?P<n>a)",
+            r"\Qa\E",
+            "a{1,3}",
+            "a)|(b",
+            "\u{212a}",
+        ];
+        for pattern in patterns {
+            assert!(
+                matches!(TopicFilter::include(pattern), Err(Error::Filter { .. })),
+                "{pattern}"
+            );
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Where Kafka keeps things in ZooKeeper, and in what form.
+
+use std::collections::BTreeMap;
+
+use kafka08_client::{Address, TopicPartition};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::Error;
+
+pub(crate) const BROKERS: &str = "/brokers";
+pub(crate) const BROKER_IDS: &str = "/brokers/ids";
+pub(crate) const TOPICS: &str = "/brokers/topics";
+pub(crate) const TOPIC_CONFIGS: &str = "/config/topics";
+pub(crate) const CONSUMERS: &str = "/consumers";
+
+/// The nodes of one group.
+#[derive(Clone, Debug)]
+pub(crate) struct GroupPaths(String);
+
+impl GroupPaths {
+    pub(crate) fn new(group: &str) -> Self {
+        Self(format!("{CONSUMERS}/{group}"))
+    }
+
+    pub(crate) fn ids(&self) -> String {
+        format!("{}/ids", self.0)
+    }
+
+    pub(crate) fn id(&self, member: &str) -> String {
+        format!("{}/ids/{member}", self.0)
+    }
+
+    pub(crate) fn owners(&self) -> String {
+        format!("{}/owners", self.0)
+    }
+
+    pub(crate) fn owner(&self, of: &TopicPartition) -> String {
+        format!("{}/owners/{}/{}", self.0, of.topic, of.partition)
+    }
+
+    /// The partition whose owner node is `path`.
+    pub(crate) fn owned_at(&self, path: &str) -> Option<TopicPartition> {
+        let (topic, partition) =
+            path.strip_prefix(&self.0)?.strip_prefix("/owners/")?.split_once('/')?;
+        Some(TopicPartition::new(topic, partition.parse().ok()?))
+    }
+
+    pub(crate) fn offsets(&self) -> String {
+        format!("{}/offsets", self.0)
+    }
+
+    pub(crate) fn offset(&self, of: &TopicPartition) -> String {
+        format!("{}/offsets/{}/{}", self.0, of.topic, of.partition)
+    }
+
+    /// Rewritten whenever an operator sets the group's offsets in `topic`. The JVM never reads it.
+    pub(crate) fn epoch(&self, topic: &str) -> String {
+        format!("{}/epochs/{topic}", self.0)
+    }
+}
+
+pub(crate) fn topic(name: &str) -> String {
+    format!("{TOPICS}/{name}")
+}
+
+/// Kafka's rule for the names of topics and groups, which also keeps them safe within a path.
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if matches!(name, "" | "." | "..") || name.len() > 255 || !name.chars().all(is_legal) {
+        return Err(format!(
+            "{name:?} is not a valid name; use 1 to 255 ASCII letters, digits, '.', '_' and '-'"
+        ));
+    }
+    Ok(())
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(path: &str, data: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(data).map_err(|error| Error::bad_node(path, error))
+}
+
+/// The partitions in a topic's node, in order.
+pub(crate) fn parse_partitions(path: &str, data: &[u8]) -> Result<Vec<i32>, Error> {
+    #[derive(Deserialize)]
+    struct TopicNode {
+        partitions: BTreeMap<i32, IgnoredAny>,
+    }
+    parse_json(path, data).map(|node: TopicNode| node.partitions.into_keys().collect())
+}
+
+/// The address in a broker's node. From 0.9 it has none if the broker has no plain listener.
+pub(crate) fn parse_broker(path: &str, data: &[u8]) -> Result<Option<Address>, Error> {
+    #[derive(Deserialize)]
+    struct BrokerNode {
+        host: Option<String>,
+        port: i32,
+    }
+    let BrokerNode { host, port } = parse_json(path, data)?;
+    Ok(host.zip(port.try_into().ok()).map(|(host, port)| Address { host, port }))
+}
+
+/// The offset in an offset node. To the JVM a negative one means that there is none.
+pub(crate) fn parse_offset(path: &str, data: &[u8]) -> Result<Option<i64>, Error> {
+    let text = String::from_utf8_lossy(data);
+    match text.trim().parse() {
+        Ok(offset) => Ok(Some(offset).filter(|&offset| offset >= 0)),
+        Err(_) => {
+            let reason =
+                format!("{text:.40?} is not an offset; set one with `kafka08 group reset`");
+            Err(Error::bad_node(path, reason))
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The ownership of one partition, and how far the application has got in it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+
+use kafka08_client::TopicPartition;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use crate::offsets::OffsetWriter;
+use crate::zookeeper::Liveness;
+use crate::{Error, ResumeToken};
+
+/// The right to read and commit one partition, under one session and one claim. Cheap to clone.
+///
+/// A rebalance first revokes it, which stops delivery. It ends once everything that was handed out
+/// is done, or after a second; what is done by then is committed. Losing the session or the owner
+/// node ends it at once. Nothing is committed under a lease that has ended.
+#[derive(Clone)]
+pub struct Lease(Arc<Shared>);
+
+struct Shared {
+    terms: Terms,
+    /// The offset after the last record handed out. This is all that is stored for each record.
+    handed: AtomicI64,
+    /// Whether it is active and not paused, for a check on each record that takes no lock.
+    is_flowing: AtomicBool,
+    progress: Mutex<Progress>,
+    changed: Notify,
+    liveness: Arc<Liveness>,
+    writer: OffsetWriter,
+    /// The member's. Commits run there, so an application that blocks cannot stall one half way.
+    runtime: Handle,
+}
+
+pub(crate) struct Terms {
+    pub(crate) partition: TopicPartition,
+    pub(crate) token: ResumeToken,
+    pub(crate) start_offset: i64,
+    pub(crate) auto_commit: bool,
+}
+
+struct Progress {
+    phase: Phase,
+    done: i64,
+    /// Whether records are being lent one by one, so that all but the last handed out are done.
+    is_lending: bool,
+    /// Whether its stream was dropped, so that nothing more will be done.
+    is_abandoned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Active,
+    Revoked,
+    Ended,
+}
+
+impl Lease {
+    /// The partition.
+    #[inline]
+    pub fn partition(&self) -> &TopicPartition {
+        &self.0.terms.partition
+    }
+
+    /// The offset at which reading began. It was committed before the first fetch.
+    pub fn start_offset(&self) -> i64 {
+        self.0.terms.start_offset
+    }
+
+    /// To be saved with a position, for a [`Checkpoint`](crate::Checkpoint).
+    pub fn token(&self) -> &ResumeToken {
+        &self.0.terms.token
+    }
+
+    /// Whether delivery has stopped for good.
+    pub fn is_revoked(&self) -> bool {
+        self.has_reached(Phase::Revoked)
+    }
+
+    /// Whether commits are no longer possible.
+    pub fn is_ended(&self) -> bool {
+        self.has_reached(Phase::Ended)
+    }
+
+    /// Declares everything before `next_offset` done. The next commit stores it: an explicit one,
+    /// the periodic one, or the one that ends the lease.
+    pub fn mark_done(&self, next_offset: i64) {
+        self.update(|progress| progress.done = next_offset);
+    }
+
+    /// Marks everything before `next_offset` done and stores that, retrying through passing faults.
+    /// It fails with [`Error::LeaseEnded`] if the lease ends first. Cancelling does not stop it.
+    pub async fn commit(&self, next_offset: i64) -> Result<(), Error> {
+        self.mark_done(next_offset);
+        self.start_commit().await
+    }
+
+    pub(crate) fn new(terms: Terms, liveness: Arc<Liveness>, writer: OffsetWriter) -> Self {
+        let done = terms.start_offset;
+        let progress =
+            Progress { phase: Phase::Active, done, is_lending: false, is_abandoned: false };
+        Self(Arc::new(Shared {
+            terms,
+            handed: done.into(),
+            is_flowing: true.into(),
+            progress: Mutex::new(progress),
+            changed: Notify::new(),
+            liveness,
+            writer,
+            runtime: Handle::current(),
+        }))
+    }
+
+    /// Starts storing what is done. The future only waits for the outcome.
+    pub(crate) fn start_commit(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (lease, ended) = (self.clone(), self.ended_error());
+        let task = self.0.runtime.spawn(async move { lease.store().await });
+        async { task.await.unwrap_or(Err(ended)) }
+    }
+
+    /// Starts storing everything that was handed out. A lease that has ended is no failure here.
+    pub(crate) fn commit_handed(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+        self.mark_done(self.handed());
+        let commit = self.start_commit();
+        async {
+            match commit.await {
+                Err(Error::LeaseEnded { .. }) => Ok(()),
+                outcome => outcome,
+            }
+        }
+    }
+
+    /// Stores what is done, on the calling task.
+    pub(crate) async fn store(&self) -> Result<(), Error> {
+        let outcome = tokio::select! {
+            biased;
+            () = self.wait_until(Self::is_ended) => Err(self.ended_error()),
+            outcome = self.0.writer.write(|| self.done()) => outcome,
+        };
+        match outcome {
+            // The commit that ended the lease may have covered this one.
+            Err(Error::LeaseEnded { .. }) if self.is_stored() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Whether everything that is done is known to be committed.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.0.writer.has_stored(self.done())
+    }
+
+    pub(crate) fn handed(&self) -> i64 {
+        self.0.handed.load(Relaxed)
+    }
+
+    /// Whether records may be handed out. It is a moment behind, but cheap enough for each record.
+    #[inline]
+    pub(crate) fn is_flowing(&self) -> bool {
+        self.0.is_flowing.load(Relaxed) && !self.0.liveness.is_doubted()
+    }
+
+    /// Hands out what precedes `next_offset`, unless delivery has stopped. With `is_lending` that
+    /// is a single record, and [`lend`](Self::lend) follows for the rest of its chunk.
+    pub(crate) fn hand_out(&self, next_offset: i64, is_lending: bool) -> bool {
+        let mut progress = self.0.progress.lock();
+        let may = self.is_flowing() && self.0.liveness.is_trusted();
+        if may {
+            progress.is_lending = is_lending;
+            self.lend(next_offset);
+        }
+        may
+    }
+
+    #[inline]
+    pub(crate) fn lend(&self, next_offset: i64) {
+        self.0.handed.store(next_offset, Relaxed);
+    }
+
+    /// Notes that the application has come back for more.
+    pub(crate) fn take_back(&self) {
+        self.update(|progress| {
+            progress.is_lending = false;
+            if self.0.terms.auto_commit {
+                progress.done = self.handed();
+            }
+        });
+    }
+
+    pub(crate) fn abandon(&self) {
+        // Without auto commit, whoever holds a clone can still mark its chunks done.
+        self.update(|progress| progress.is_abandoned = self.0.terms.auto_commit);
+    }
+
+    pub(crate) fn set_paused(&self, is_paused: bool) {
+        let progress = self.0.progress.lock();
+        self.0.is_flowing.store(!is_paused && progress.phase == Phase::Active, Relaxed);
+    }
+
+    pub(crate) fn revoke(&self) {
+        self.advance_to(Phase::Revoked);
+    }
+
+    pub(crate) fn end(&self) {
+        self.advance_to(Phase::Ended);
+    }
+
+    /// Waits until nothing that was handed out can still become done.
+    pub(crate) async fn settled(&self) {
+        self.wait_until(|lease| {
+            let progress = lease.0.progress.lock();
+            progress.done == lease.handed() || progress.is_abandoned
+        })
+        .await;
+    }
+
+    fn done(&self) -> i64 {
+        let progress = self.0.progress.lock();
+        if progress.is_lending && self.0.terms.auto_commit {
+            return progress.done.max(self.handed() - 1);
+        }
+        progress.done
+    }
+
+    fn has_reached(&self, phase: Phase) -> bool {
+        self.0.progress.lock().phase >= phase || self.0.liveness.has_ended()
+    }
+
+    fn advance_to(&self, phase: Phase) {
+        self.update(|progress| {
+            progress.phase = progress.phase.max(phase);
+            self.0.is_flowing.store(false, Relaxed);
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Progress)) {
+        change(&mut self.0.progress.lock());
+        self.0.changed.notify_waiters();
+    }
+
+    async fn wait_until(&self, condition: impl Fn(&Self) -> bool) {
+        loop {
+            let changed = self.0.changed.notified();
+            if condition(self) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    fn ended_error(&self) -> Error {
+        Error::LeaseEnded { partition: self.partition().clone() }
+    }
+}
+
+/// Two leases are equal if they come from the same claim.
+impl PartialEq for Lease {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Lease {}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Lease({}, {:?})", self.partition(), self.0.progress.lock().phase)
+    }
+}

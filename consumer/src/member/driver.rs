@@ -1,0 +1,283 @@
+//! Feeds the machine its events, and carries out its actions.
+
+use std::collections::HashMap;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{OptionFuture, join_all};
+use kafka08_client::TopicPartition;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::JoinMap;
+
+use super::machine::{Action, Event, Membership};
+use super::permits::Permits;
+use super::{Holdings, Member, Tenure};
+use crate::zookeeper::{Hint, Hints, Session};
+use crate::{Error, Lease, RebalanceEvent};
+
+const DEREGISTER_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(crate) struct Driver {
+    machine: Membership,
+    member: Arc<Member>,
+    holdings: Arc<Holdings>,
+    permits: Arc<Permits>,
+    denials: mpsc::UnboundedReceiver<Error>,
+    /// The current session, or the last one while the next is being opened.
+    tenure: Arc<Tenure>,
+    hints: Option<Hints>,
+    /// At most one for each slot. Starting another cancels it, and its outcome is never seen.
+    steps: JoinMap<Slot, Result<Outcome, Error>>,
+    /// Leases between their claim and their delivery, each with the index of its stream.
+    claimed: HashMap<TopicPartition, (Lease, usize)>,
+    ready: Option<oneshot::Sender<()>>,
+    /// Why the member is leaving, if it was not asked to.
+    failure: Option<Error>,
+    /// The first final commit that was not confirmed, once it has been asked to leave.
+    unconfirmed: Option<Error>,
+    is_leaving: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Slot {
+    Session,
+    Survey,
+    Wake,
+    PeriodicCommit,
+    Partition(TopicPartition),
+}
+
+enum Outcome {
+    Nothing,
+    Event(Event),
+    Opened(Arc<dyn Session>, Hints),
+    Claimed(Lease, usize),
+}
+
+impl Driver {
+    /// `ready` is told once the first claims have been tried.
+    pub(crate) fn new(
+        member: Member,
+        holdings: Arc<Holdings>,
+        (session, hints): (Arc<dyn Session>, Hints),
+        ready: oneshot::Sender<()>,
+    ) -> Self {
+        let member = Arc::new(member);
+        let (permits, denials) = Permits::new(member.clone());
+        Self {
+            machine: Membership::default(),
+            tenure: Arc::new(Tenure::new(member.clone(), session)),
+            member,
+            holdings,
+            permits: Arc::new(permits),
+            denials,
+            hints: Some(hints),
+            steps: JoinMap::new(),
+            claimed: HashMap::new(),
+            ready: Some(ready),
+            failure: None,
+            unconfirmed: None,
+            is_leaving: false,
+        }
+    }
+
+    /// Is a member until `leave` is cancelled or a lasting fault ends it.
+    pub(crate) async fn run(mut self, leave: CancellationToken) -> Result<(), Error> {
+        let period = self.member.config.commit_interval;
+        let mut commit_timer = interval_at(Instant::now() + period, period);
+        commit_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
+        self.handle(Event::SessionOpened);
+        loop {
+            while let Some(action) = self.machine.next_action() {
+                if action == Action::Exit {
+                    return self.exit().await;
+                }
+                self.perform(action);
+            }
+            let deadline = OptionFuture::from(self.machine.next_deadline().map(sleep_until));
+            tokio::select! {
+                biased;
+                () = leave.cancelled(), if !self.is_leaving => self.leave(None),
+                Some(denial) = self.denials.recv() => self.leave(Some(denial)),
+                hint = next_hint(&mut self.hints) => self.on_hint(hint),
+                Some((_, outcome)) = self.steps.join_next() => match outcome {
+                    Ok(Ok(outcome)) => self.on_outcome(outcome),
+                    Ok(Err(error)) => self.leave(Some(error)),
+                    Err(error) if error.is_cancelled() => {}
+                    Err(error) => self.leave(Some(Error::Thread(error.to_string()))),
+                },
+                Some(()) = deadline => self.handle(Event::Tick),
+                _ = commit_timer.tick() => self.commit_periodically(),
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.machine.handle(event, Instant::now());
+    }
+
+    fn leave(&mut self, failure: Option<Error>) {
+        self.failure = self.failure.take().or(failure);
+        self.is_leaving = true;
+        self.steps.abort(&Slot::Survey);
+        self.handle(Event::Leave);
+    }
+
+    fn on_hint(&mut self, hint: Option<Hint>) {
+        let event = match hint {
+            Some(Hint::Changed(path)) => self
+                .tenure
+                .store
+                .paths
+                .owned_at(&path)
+                .map_or(Event::GroupChanged, Event::OwnerChanged),
+            Some(Hint::Resumed { silent_since }) => {
+                self.holdings.notify_all();
+                Event::Resumed { silent_since }
+            }
+            None => {
+                tracing::warn!("{} lost its ZooKeeper session and its partitions", self.member.id);
+                (self.hints, self.steps) = (None, JoinMap::new());
+                Event::SessionEnded
+            }
+        };
+        self.handle(event);
+    }
+
+    fn on_outcome(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Nothing => {}
+            Outcome::Event(event) => self.handle(event),
+            Outcome::Opened(session, hints) => {
+                self.tenure = Arc::new(Tenure::new(self.member.clone(), session));
+                self.hints = Some(hints);
+                self.handle(Event::SessionOpened);
+            }
+            Outcome::Claimed(lease, stream) => {
+                let partition = lease.partition().clone();
+                self.claimed.insert(partition.clone(), (lease, stream));
+                self.handle(Event::Claimed(partition));
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        let (member, tenure) = (self.member.clone(), self.tenure.clone());
+        match action {
+            Action::OpenSession => self.steps.spawn(Slot::Session, async move {
+                let (session, hints) = member.persist(|| member.world.open_session()).await?;
+                Ok(Outcome::Opened(session, hints))
+            }),
+            Action::Survey => {
+                let permits = self.permits.clone();
+                self.steps.spawn(Slot::Survey, async move {
+                    member.persist(|| tenure.survey(&permits)).await.map(Outcome::Event)
+                });
+            }
+            Action::WakePeers => self.steps.spawn(Slot::Wake, async move {
+                member.persist(|| tenure.deregister()).await.map(|()| Outcome::Nothing)
+            }),
+            Action::Claim(partition, share) => self.start(partition, async move |partition| {
+                let stream = member.subscription.stream_index(&partition.topic, share.number);
+                Ok(match member.persist(|| tenure.claim(&partition, &share)).await? {
+                    Some(lease) => Outcome::Claimed(lease, stream),
+                    None => Outcome::Event(Event::Contested(partition)),
+                })
+            }),
+            Action::Deliver(partition) => {
+                if let Some((lease, stream)) = self.claimed.remove(&partition) {
+                    self.holdings.deliver(lease, stream);
+                }
+            }
+            Action::Verify(partition) => self.start(partition, async move |partition| {
+                let owns = member.persist(|| tenure.owns(&partition)).await?;
+                Ok(if owns {
+                    Outcome::Nothing
+                } else {
+                    Outcome::Event(Event::Dispossessed(partition))
+                })
+            }),
+            Action::Revoke(partition) => {
+                let lease = self.holdings.revoke(&partition);
+                self.start(partition, async move |partition| {
+                    OptionFuture::from(lease.as_ref().map(Lease::settled)).await;
+                    Ok(Outcome::Event(Event::Settled(partition)))
+                });
+            }
+            Action::Commit(partition) => {
+                let lease = self.holdings.get(&partition);
+                self.start(partition, async move |partition| {
+                    OptionFuture::from(lease.map(commit_or_warn)).await;
+                    Ok(Outcome::Event(Event::Committed(partition)))
+                });
+            }
+            Action::Release(partition) => {
+                self.end_lease(&partition, RebalanceEvent::Released);
+                self.start(partition, async move |partition| {
+                    member.persist(|| tenure.release(&partition)).await?;
+                    Ok(Outcome::Event(Event::Released(partition)))
+                });
+            }
+            Action::Forfeit(partition) => self.end_lease(&partition, RebalanceEvent::Lost),
+            Action::Ready => drop(self.ready.take().map(|ready| ready.send(()))),
+            Action::Exit => {}
+        }
+    }
+
+    fn start<F: Future<Output = Result<Outcome, Error>> + Send + 'static>(
+        &mut self,
+        partition: TopicPartition,
+        step: impl FnOnce(TopicPartition) -> F,
+    ) {
+        self.steps.spawn(Slot::Partition(partition.clone()), step(partition));
+    }
+
+    fn end_lease(
+        &mut self,
+        partition: &TopicPartition,
+        event: fn(TopicPartition) -> RebalanceEvent,
+    ) {
+        if self.is_leaving && self.holdings.get(partition).is_some_and(|lease| !lease.is_stored()) {
+            self.unconfirmed.get_or_insert(Error::Uncommitted { partition: partition.clone() });
+        }
+        self.holdings.end(partition, event);
+    }
+
+    fn commit_periodically(&mut self) {
+        if !self.steps.contains_key(&Slot::PeriodicCommit) {
+            let commits = join_all(self.holdings.leases().into_iter().map(commit_or_warn));
+            self.steps.spawn(Slot::PeriodicCommit, async {
+                commits.await;
+                Ok(Outcome::Nothing)
+            });
+        }
+    }
+
+    /// The owner nodes are gone by now, so peers that the `ids` node wakes meet no conflict.
+    async fn exit(mut self) -> Result<(), Error> {
+        self.steps.abort_all();
+        for lease in self.holdings.leases() {
+            self.end_lease(lease.partition(), RebalanceEvent::Lost);
+        }
+        let _ = timeout(DEREGISTER_TIMEOUT, self.tenure.deregister()).await;
+        self.tenure.session().close().await;
+        self.failure.or(self.unconfirmed).map_or(Ok(()), Err)
+    }
+}
+
+async fn next_hint(hints: &mut Option<Hints>) -> Option<Hint> {
+    match hints {
+        Some(hints) => hints.recv().await,
+        None => pending().await,
+    }
+}
+
+async fn commit_or_warn(lease: Lease) {
+    if let Err(error) = lease.store().await {
+        tracing::warn!("{} was not committed, so records may repeat: {error}", lease.partition());
+    }
+}

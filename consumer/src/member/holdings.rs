@@ -1,0 +1,128 @@
+//! The leases that a member holds, as the application and the streams see them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka08_client::TopicPartition;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::{Error, Lease, RebalanceEvent};
+
+/// What a member tells one of its streams. The channel closes when the member has left.
+#[derive(Debug)]
+pub(crate) enum Notice {
+    /// The lease is new, or may have started or stopped flowing.
+    Changed(Lease),
+    Failed(Error),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Holdings(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// Each with the index of its stream.
+    leases: BTreeMap<TopicPartition, (Lease, usize)>,
+    paused: BTreeSet<TopicPartition>,
+    streams: Vec<mpsc::UnboundedSender<Notice>>,
+    listeners: Vec<mpsc::UnboundedSender<RebalanceEvent>>,
+}
+
+impl Holdings {
+    pub(crate) fn add_stream(&self) -> mpsc::UnboundedReceiver<Notice> {
+        let (sender, notices) = mpsc::unbounded_channel();
+        self.0.lock().streams.push(sender);
+        notices
+    }
+
+    pub(crate) fn add_listener(&self) -> mpsc::UnboundedReceiver<RebalanceEvent> {
+        let (sender, events) = mpsc::unbounded_channel();
+        self.0.lock().listeners.push(sender);
+        events
+    }
+
+    pub(crate) fn leases(&self) -> Vec<Lease> {
+        self.0.lock().leases.values().map(|(lease, _)| lease.clone()).collect()
+    }
+
+    pub(crate) fn set_paused(&self, partition: &TopicPartition, is_paused: bool) {
+        let mut state = self.0.lock();
+        if is_paused {
+            state.paused.insert(partition.clone());
+        } else {
+            state.paused.remove(partition);
+        }
+        if let Some((lease, stream)) = state.leases.get(partition) {
+            lease.set_paused(is_paused);
+            state.notify(lease, *stream);
+        }
+    }
+
+    pub(super) fn get(&self, partition: &TopicPartition) -> Option<Lease> {
+        self.0.lock().leases.get(partition).map(|(lease, _)| lease.clone())
+    }
+
+    pub(super) fn deliver(&self, lease: Lease, stream: usize) {
+        let (mut state, partition) = (self.0.lock(), lease.partition().clone());
+        lease.set_paused(state.paused.contains(&partition));
+        state.notify(&lease, stream);
+        state.publish(RebalanceEvent::Assigned(partition.clone(), lease.start_offset()));
+        state.leases.insert(partition, (lease, stream));
+    }
+
+    pub(super) fn revoke(&self, partition: &TopicPartition) -> Option<Lease> {
+        let mut state = self.0.lock();
+        let (lease, stream) = state.leases.get(partition)?.clone();
+        lease.revoke();
+        state.notify(&lease, stream);
+        state.publish(RebalanceEvent::Revoked(partition.clone()));
+        Some(lease)
+    }
+
+    pub(super) fn end(
+        &self,
+        partition: &TopicPartition,
+        event: fn(TopicPartition) -> RebalanceEvent,
+    ) {
+        let mut state = self.0.lock();
+        if let Some((lease, stream)) = state.leases.remove(partition) {
+            lease.end();
+            state.notify(&lease, stream);
+            state.publish(event(partition.clone()));
+        }
+    }
+
+    /// Makes the streams look at every lease again, after the session has been silent.
+    pub(super) fn notify_all(&self) {
+        let state = self.0.lock();
+        state.leases.values().for_each(|(lease, stream)| state.notify(lease, *stream));
+    }
+
+    /// Ends all leases and streams, the streams with `failure` if there is one.
+    pub(crate) fn close(&self, failure: Option<&Error>) {
+        for lease in self.leases() {
+            self.end(lease.partition(), RebalanceEvent::Lost);
+        }
+        let State { streams, .. } = std::mem::take(&mut *self.0.lock());
+        for (stream, failure) in streams.iter().zip(failure.into_iter().cycle()) {
+            let _ = stream.send(Notice::Failed(failure.clone()));
+        }
+    }
+}
+
+impl State {
+    fn notify(&self, lease: &Lease, stream: usize) {
+        if self
+            .streams
+            .get(stream)
+            .is_none_or(|to| to.send(Notice::Changed(lease.clone())).is_err())
+        {
+            lease.abandon();
+        }
+    }
+
+    fn publish(&mut self, event: RebalanceEvent) {
+        tracing::debug!(?event, "rebalance");
+        self.listeners.retain(|listener| listener.send(event.clone()).is_ok());
+    }
+}

@@ -1,0 +1,326 @@
+//! The decisions of one group member: events and the time go in, actions come out.
+//!
+//! An action that involves I/O is retried by the driver until it succeeds, and its outcome comes
+//! back as an event. A new action for a partition cancels the one under way, as a new survey does.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use kafka08_client::TopicPartition;
+use tokio::time::Instant;
+
+use crate::ResumeToken;
+
+/// How long a release waits for the application, counted from the revocation.
+const SETTLE_LIMIT: Duration = Duration::from_secs(1);
+/// When it stops waiting for its commit, which leaves time to be done within two seconds.
+const COMMIT_LIMIT: Duration = Duration::from_millis(1750);
+/// JVM members make their last attempt at a claim six seconds after a change.
+const LATE_RELEASE: Duration = Duration::from_secs(5);
+/// When a member that is leaving stops waiting for ZooKeeper.
+const LEAVE_LIMIT: Duration = Duration::from_millis(2500);
+/// How long the caller is kept waiting for the first claims.
+const READY_LIMIT: Duration = Duration::from_secs(2);
+
+/// A partition that the assignment gives to this member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Share {
+    /// The number of the stream, among those for its topic.
+    pub(super) number: usize,
+    pub(super) token: ResumeToken,
+}
+
+pub(super) type Assignment = BTreeMap<TopicPartition, Share>;
+
+#[derive(Debug)]
+pub(super) enum Event {
+    SessionOpened,
+    SessionEnded,
+    /// Members, topics or brokers have changed.
+    GroupChanged,
+    /// Anything may have changed since then, unseen.
+    Resumed {
+        silent_since: Instant,
+    },
+    Surveyed(Assignment),
+    /// Another session holds our registration. A watch is set on it.
+    IdTaken,
+    OwnerChanged(TopicPartition),
+    Claimed(TopicPartition),
+    /// Another session holds the owner node. A watch is set on it.
+    Contested(TopicPartition),
+    /// The owner node of a partition that we were reading is not ours.
+    Dispossessed(TopicPartition),
+    Settled(TopicPartition),
+    /// The last commit has ended, well or not.
+    Committed(TopicPartition),
+    Released(TopicPartition),
+    Leave,
+    Tick,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    OpenSession,
+    /// Register if need be, read the group with watches, and compute the assignment.
+    Survey,
+    /// Delete our registration. The survey that this causes makes it anew, and wakes JVM members
+    /// that have given up on a partition of ours.
+    WakePeers,
+    /// Take the owner node, then read and fence the offset.
+    Claim(TopicPartition, Share),
+    Deliver(TopicPartition),
+    /// Check the owner node, and watch it again.
+    Verify(TopicPartition),
+    /// Stop delivery, and wait for the application to finish what it has.
+    Revoke(TopicPartition),
+    Commit(TopicPartition),
+    /// End the lease, and delete the owner node if it is ours.
+    Release(TopicPartition),
+    /// End the lease, touching nothing in ZooKeeper.
+    Forfeit(TopicPartition),
+    /// The first claims have been tried, so whoever started the member may go on.
+    Ready,
+    Exit,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Membership {
+    wanted: Assignment,
+    held: BTreeMap<TopicPartition, Holding>,
+    /// May hold deadlines that no longer apply; each is checked when it falls due.
+    deadlines: BTreeSet<(Instant, TopicPartition)>,
+    /// How many of `held` are being given up.
+    departing: usize,
+    /// The earliest that the change now being surveyed can have happened.
+    changed_since: Option<Instant>,
+    /// The same for the change that made partitions depart, until they all have.
+    peers_waiting_since: Option<Instant>,
+    readiness: Readiness,
+    leave_by: Option<Instant>,
+    actions: VecDeque<Action>,
+}
+
+#[derive(Debug)]
+struct Holding {
+    share: Share,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Claiming,
+    Contested,
+    Owned,
+    Settling { revoked: Instant },
+    Committing { revoked: Instant },
+    Releasing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Readiness {
+    #[default]
+    Surveying,
+    Claiming {
+        until: Instant,
+    },
+    Announced,
+}
+
+impl Membership {
+    pub(super) fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// When [`Event::Tick`] is next due.
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let ready_by = match self.readiness {
+            Readiness::Claiming { until } => Some(until),
+            _ => None,
+        };
+        let release_by = self.deadlines.first().map(|(deadline, _)| *deadline);
+        [ready_by, release_by, self.leave_by].into_iter().flatten().min()
+    }
+
+    pub(super) fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::SessionOpened | Event::GroupChanged => self.survey(now),
+            Event::SessionEnded => self.lose_everything(),
+            Event::Resumed { silent_since } => {
+                self.survey(silent_since);
+                self.peers_waiting_since = self.peers_waiting_since.map(|t| t.min(silent_since));
+                self.partitions().into_iter().for_each(|partition| self.recheck(partition));
+            }
+            Event::Surveyed(assignment) => self.adopt(assignment, now),
+            Event::IdTaken => self.adopt(Assignment::new(), now),
+            Event::OwnerChanged(partition) => self.recheck(partition),
+            Event::Claimed(partition) => {
+                self.enter(&partition, Stage::Owned);
+                self.actions.push_back(Action::Deliver(partition));
+            }
+            Event::Contested(partition) => self.enter(&partition, Stage::Contested),
+            Event::Dispossessed(partition) => {
+                self.actions.push_back(Action::Forfeit(partition.clone()));
+                self.held.remove(&partition);
+                self.reconcile(partition, now);
+            }
+            Event::Settled(partition) => self.commit(partition),
+            Event::Committed(partition) => self.release(partition),
+            Event::Released(partition) => self.finish_release(partition, now),
+            Event::Leave if self.leave_by.is_none() => {
+                self.leave_by = Some(now + LEAVE_LIMIT);
+                self.adopt(Assignment::new(), now);
+            }
+            Event::Leave => {}
+            Event::Tick => self.enforce_deadlines(now),
+        }
+        self.announce(now);
+    }
+
+    fn survey(&mut self, since: Instant) {
+        if self.leave_by.is_none() {
+            self.changed_since = Some(self.changed_since.map_or(since, |t| t.min(since)));
+            self.actions.push_back(Action::Survey);
+        }
+    }
+
+    fn adopt(&mut self, assignment: Assignment, now: Instant) {
+        self.wanted = if self.leave_by.is_some() { Assignment::new() } else { assignment };
+        let all: BTreeSet<_> = self.held.keys().chain(self.wanted.keys()).cloned().collect();
+        all.into_iter().for_each(|partition| self.reconcile(partition, now));
+
+        let changed_since = self.changed_since.take().unwrap_or(now);
+        if self.departing > 0 {
+            self.peers_waiting_since.get_or_insert(changed_since);
+        }
+        if self.readiness == Readiness::Surveying {
+            self.readiness = Readiness::Claiming { until: now + READY_LIMIT };
+        }
+    }
+
+    /// Takes one partition a step towards what is wanted. One that stays is left alone.
+    fn reconcile(&mut self, partition: TopicPartition, now: Instant) {
+        match (self.held.get(&partition), self.wanted.get(&partition)) {
+            (None, None) => {}
+            (None, Some(share)) => {
+                let holding = Holding { share: share.clone(), stage: Stage::Claiming };
+                self.actions.push_back(Action::Claim(partition.clone(), share.clone()));
+                self.held.insert(partition, holding);
+            }
+            (Some(held), Some(share)) if held.share == *share => {}
+            (Some(held), _) => match held.stage {
+                Stage::Owned => {
+                    self.departing += 1;
+                    self.enter(&partition, Stage::Settling { revoked: now });
+                    self.deadlines.insert((now + SETTLE_LIMIT, partition.clone()));
+                    self.actions.push_back(Action::Revoke(partition));
+                }
+                // A claim that is cancelled may still have taken the node.
+                Stage::Claiming => {
+                    self.departing += 1;
+                    self.release(partition);
+                }
+                Stage::Contested => {
+                    self.held.remove(&partition);
+                    self.reconcile(partition, now);
+                }
+                Stage::Settling { .. } | Stage::Committing { .. } | Stage::Releasing => {}
+            },
+        }
+    }
+
+    fn recheck(&mut self, partition: TopicPartition) {
+        let Some(held) = self.held.get_mut(&partition) else { return };
+        match held.stage {
+            Stage::Claiming | Stage::Contested => {
+                held.stage = Stage::Claiming;
+                self.actions.push_back(Action::Claim(partition, held.share.clone()));
+            }
+            Stage::Owned => self.actions.push_back(Action::Verify(partition)),
+            // The commit is fenced and the release checks the owner, so both are safe as they are.
+            Stage::Settling { .. } | Stage::Committing { .. } | Stage::Releasing => {}
+        }
+    }
+
+    fn commit(&mut self, partition: TopicPartition) {
+        if let Some(Stage::Settling { revoked }) = self.stage(&partition) {
+            self.enter(&partition, Stage::Committing { revoked });
+            self.deadlines.insert((revoked + COMMIT_LIMIT, partition.clone()));
+            self.actions.push_back(Action::Commit(partition));
+        }
+    }
+
+    fn release(&mut self, partition: TopicPartition) {
+        self.enter(&partition, Stage::Releasing);
+        self.actions.push_back(Action::Release(partition));
+    }
+
+    fn finish_release(&mut self, partition: TopicPartition, now: Instant) {
+        self.held.remove(&partition);
+        self.departing -= 1;
+        self.reconcile(partition, now);
+        let waited = self.peers_waiting_since.take_if(|_| self.departing == 0).map(|t| now - t);
+        // The end of our session wakes them anyway.
+        if waited >= Some(LATE_RELEASE) && self.leave_by.is_none() {
+            self.actions.push_back(Action::WakePeers);
+        }
+    }
+
+    fn enforce_deadlines(&mut self, now: Instant) {
+        while self.deadlines.first().is_some_and(|(deadline, _)| *deadline <= now)
+            && let Some((_, partition)) = self.deadlines.pop_first()
+        {
+            match self.stage(&partition) {
+                Some(Stage::Settling { revoked }) if revoked + SETTLE_LIMIT <= now => {
+                    self.commit(partition);
+                }
+                Some(Stage::Committing { revoked }) if revoked + COMMIT_LIMIT <= now => {
+                    self.release(partition);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn lose_everything(&mut self) {
+        self.actions.extend(self.partitions().into_iter().map(Action::Forfeit));
+        let (readiness, leave_by) = (self.readiness, self.leave_by);
+        *self = Self {
+            readiness,
+            leave_by,
+            actions: std::mem::take(&mut self.actions),
+            ..Self::default()
+        };
+        if leave_by.is_none() {
+            self.actions.push_back(Action::OpenSession);
+        }
+    }
+
+    fn announce(&mut self, now: Instant) {
+        if let Some(leave_by) = self.leave_by {
+            self.readiness = Readiness::Announced;
+            if self.held.is_empty() || leave_by <= now {
+                self.actions.push_back(Action::Exit);
+            }
+        } else if let Readiness::Claiming { until } = self.readiness
+            && (until <= now || self.held.values().rev().all(|held| held.stage != Stage::Claiming))
+        {
+            self.readiness = Readiness::Announced;
+            self.actions.push_back(Action::Ready);
+        }
+    }
+
+    fn partitions(&self) -> Vec<TopicPartition> {
+        self.held.keys().cloned().collect()
+    }
+
+    fn stage(&self, partition: &TopicPartition) -> Option<Stage> {
+        self.held.get(partition).map(|held| held.stage)
+    }
+
+    fn enter(&mut self, partition: &TopicPartition, stage: Stage) {
+        if let Some(held) = self.held.get_mut(partition) {
+            held.stage = stage;
+        }
+    }
+}

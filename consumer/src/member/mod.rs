@@ -1,0 +1,132 @@
+//! One member of a group.
+//!
+//! `machine` decides, `driver` carries its decisions out, and `survey` and `ownership` are the
+//! steps in ZooKeeper of which those consist. All that is outside comes in through [`World`], so
+//! the simulation runs this same code.
+
+mod driver;
+mod holdings;
+mod machine;
+mod ownership;
+mod permits;
+#[cfg(test)]
+mod simulation;
+mod survey;
+mod world;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub(crate) use driver::Driver;
+pub(crate) use holdings::{Holdings, Notice};
+use kafka08_client::{Backoff, TopicPartition};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+pub(crate) use world::{RealWorld, World};
+
+use crate::offsets::OffsetStore;
+use crate::zookeeper::Session;
+use crate::{Checkpoints, ConsumerConfig, Error, Subscription};
+
+/// How long a step fails before that is worth a warning, and how often the warning is repeated.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What stays the same for the life of a member.
+pub(crate) struct Member {
+    id: String,
+    config: ConsumerConfig,
+    subscription: Subscription,
+    checkpoints: Option<Arc<dyn Checkpoints>>,
+    world: Arc<dyn World>,
+    /// The partitions that its topics had when it joined. Later ones are read from their start.
+    first_seen: OnceLock<BTreeSet<TopicPartition>>,
+}
+
+/// A member within one session.
+struct Tenure {
+    member: Arc<Member>,
+    store: OffsetStore,
+    /// Its timestamp makes it differ from the registration of any other session.
+    registration: Vec<u8>,
+    identity: Mutex<Identity>,
+}
+
+/// The ZooKeeper crate hides the session's id, so it is read off a node that is known to be ours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Identity {
+    Unknown,
+    /// A create was sent and not refused, so a node with our exact data is ours.
+    Unconfirmed,
+    Known(i64),
+}
+
+impl Member {
+    pub(crate) fn new(
+        id: String,
+        config: ConsumerConfig,
+        subscription: Subscription,
+        checkpoints: Option<Arc<dyn Checkpoints>>,
+        world: Arc<dyn World>,
+    ) -> Self {
+        Self { id, config, subscription, checkpoints, world, first_seen: OnceLock::new() }
+    }
+
+    /// Repeats `step` until it succeeds or meets a lasting fault.
+    async fn persist<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        mut step: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        let started = Instant::now();
+        let mut last_warning = started;
+        let mut backoff = Backoff::new(self.config.client.retry_backoff);
+        loop {
+            match step().await {
+                Err(error) if !self.world.is_lasting(&error, started) => {
+                    if last_warning.elapsed() >= WARNING_INTERVAL {
+                        tracing::warn!("{} is still retrying: {error}", self.id);
+                        last_warning = Instant::now();
+                    }
+                }
+                outcome => return outcome,
+            }
+            backoff.pause().await;
+        }
+    }
+}
+
+impl Tenure {
+    fn new(member: Arc<Member>, session: Arc<dyn Session>) -> Self {
+        let Member { config, subscription, world, .. } = &*member;
+        Self {
+            store: OffsetStore::new(session, &config.group_id, config, world.coordinator()),
+            registration: subscription.to_registration(world.unix_millis()),
+            identity: Mutex::new(Identity::Unknown),
+            member,
+        }
+    }
+
+    fn session(&self) -> &Arc<dyn Session> {
+        &self.store.session
+    }
+
+    /// Whether an ephemeral node with this `owner` is this session's.
+    fn is_ours(&self, owner: i64) -> bool {
+        *self.identity.lock() == Identity::Known(owner)
+    }
+}
+
+/// A member's name, in the JVM's form.
+pub(crate) fn member_id(config: &ConsumerConfig) -> String {
+    let own = config.consumer_id.clone().unwrap_or_else(|| {
+        let host = gethostname::gethostname();
+        let is_odd = |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '-');
+        let host = host.to_string_lossy().replace(is_odd, "_");
+        format!("{host}-{}-{:08x}", unix_millis(), fastrand::u32(..))
+    });
+    format!("{}_{own}", config.group_id)
+}
+
+fn unix_millis() -> u128 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+}

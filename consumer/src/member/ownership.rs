@@ -1,0 +1,94 @@
+//! Claiming, checking and releasing one partition. Each step is safe to cancel and to repeat.
+
+use kafka08_client::TopicPartition;
+
+use super::machine::Share;
+use super::{Member, Tenure};
+use crate::assignment::Thread;
+use crate::lease::Terms;
+use crate::offsets::OffsetWriter;
+use crate::zookeeper::{Kind, Watch};
+use crate::{Error, Lease, OffsetReset};
+
+impl Tenure {
+    /// Returns `None`, having set a watch, if another session owns the partition.
+    ///
+    /// The offset is read only after the claim, when the former owner has made its last commit.
+    pub(super) async fn claim(
+        &self,
+        partition: &TopicPartition,
+        share: &Share,
+    ) -> Result<Option<Lease>, Error> {
+        let Member { id, config, .. } = &*self.member;
+        let (session, path) = (self.session(), self.store.paths.owner(partition));
+        let thread = Thread { member: id, number: share.number }.id();
+        loop {
+            session.create_all(&path, thread.as_bytes(), Kind::Ephemeral).await?;
+            // Whether or not that created it, only its session says whose it is.
+            let session_id = match session.get(&path, Watch::Yes).await? {
+                Some(node) if self.is_ours(node.stat.owner) => node.stat.owner,
+                Some(_) => return Ok(None),
+                None => continue,
+            };
+            let stored = self.store.read(partition).await?;
+            let start_offset = self.start_offset(partition, share, stored.offset()).await?;
+            let (store, partition) = (self.store.clone(), partition.clone());
+            let fence = OffsetWriter::fence(
+                store,
+                partition.clone(),
+                session_id,
+                stored,
+                start_offset,
+                config,
+            );
+            if let Some(writer) = fence.await? {
+                let (token, auto_commit) = (share.token.clone(), config.auto_commit);
+                let terms = Terms { partition, token, start_offset, auto_commit };
+                return Ok(Some(Lease::new(terms, session.liveness().clone(), writer)));
+            }
+        }
+    }
+
+    /// Whether the owner node is still ours. It is watched again either way.
+    pub(super) async fn owns(&self, partition: &TopicPartition) -> Result<bool, Error> {
+        let node = self.session().get(&self.store.paths.owner(partition), Watch::Yes).await?;
+        Ok(node.is_some_and(|node| self.is_ours(node.stat.owner)))
+    }
+
+    pub(super) async fn release(&self, partition: &TopicPartition) -> Result<(), Error> {
+        self.delete_if_ours(&self.store.paths.owner(partition)).await
+    }
+
+    pub(super) async fn delete_if_ours(&self, path: &str) -> Result<(), Error> {
+        while let Some(node) = self.session().exists(path, Watch::No).await?
+            && self.is_ours(node.owner)
+            && self.session().delete(path, node.version).await?.is_err()
+        {}
+        Ok(())
+    }
+
+    async fn start_offset(
+        &self,
+        partition: &TopicPartition,
+        share: &Share,
+        stored: Option<i64>,
+    ) -> Result<i64, Error> {
+        let Member { config, checkpoints, world, first_seen, .. } = &*self.member;
+        let mut known = stored;
+        if let Some(checkpoints) = checkpoints
+            && let Some(checkpoint) = checkpoints.checkpoint(partition).await
+        {
+            known = checkpoint.resolve(partition, &share.token, stored)?;
+        }
+        if let Some(offset) = known {
+            return Ok(offset);
+        }
+        // Records that reached a new partition before we did were still produced after we joined.
+        let is_new = first_seen.get().is_some_and(|seen| !seen.contains(partition));
+        let held = world.held_offsets(partition).await?;
+        Ok(match config.offset_reset.unwrap_or_default() {
+            OffsetReset::Largest if !is_new => held.end,
+            _ => held.start,
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! Asking the hook whether the group may read a topic, at first and when a grant expires.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka08_client::hook::Action;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::Member;
+use crate::Error;
+
+/// Keeps a hook that grants no time at all from being asked without pause.
+const SHORTEST_GRANT: Duration = Duration::from_millis(100);
+
+pub(super) struct Permits {
+    member: Arc<Member>,
+    granted: Mutex<BTreeSet<String>>,
+    renewals: Mutex<JoinSet<()>>,
+    denials: mpsc::UnboundedSender<Error>,
+}
+
+impl Permits {
+    /// Also returns the channel on which a grant that could not be renewed is reported.
+    pub(super) fn new(member: Arc<Member>) -> (Self, mpsc::UnboundedReceiver<Error>) {
+        let (denials, denied) = mpsc::unbounded_channel();
+        (Self { member, granted: Mutex::default(), renewals: Mutex::default(), denials }, denied)
+    }
+
+    /// Asks about the topics that are new, and from then on keeps their grants fresh.
+    pub(super) async fn obtain(&self, topics: impl Iterator<Item = &String>) -> Result<(), Error> {
+        for topic in topics.filter(|topic| !self.granted.lock().contains(*topic)) {
+            let group = self.member.config.group_id.clone();
+            let action = Action::Read { group, topic: topic.clone() };
+            let grant = self.member.world.authorize(&action).await?;
+            self.granted.lock().insert(topic.clone());
+            if let Some(expiry) = grant.expiry() {
+                let (member, denials) = (self.member.clone(), self.denials.clone());
+                self.renewals.lock().spawn(async move {
+                    if let Err(denial) = renew(&member, &action, expiry).await {
+                        let _ = denials.send(denial);
+                    }
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn renew(member: &Member, action: &Action, first_expiry: Instant) -> Result<(), Error> {
+    let mut next = Some(first_expiry);
+    while let Some(expiry) = next {
+        sleep_until(expiry.max(Instant::now() + SHORTEST_GRANT)).await;
+        next = member.persist(|| member.world.authorize(action)).await?.expiry();
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! Registering, and reading the group to find this member's share.
+
+use std::collections::BTreeMap;
+
+use futures::future::{try_join, try_join_all};
+use kafka08_client::TopicPartition;
+
+use super::machine::{Assignment, Event, Share};
+use super::permits::Permits;
+use super::{Identity, Member, Tenure};
+use crate::assignment::{Members, assign};
+use crate::zookeeper::{Kind, Watch};
+use crate::{Error, ResumeToken, Subscription, layout};
+
+/// What ZooKeeper says of one topic.
+struct TopicView {
+    partitions: Vec<i32>,
+    token: ResumeToken,
+}
+
+impl Tenure {
+    /// Leaves a watch on everything that its result depends on.
+    pub(super) async fn survey(&self, permits: &Permits) -> Result<Event, Error> {
+        let Member { id, config, subscription, world, .. } = &*self.member;
+        let resolve =
+            |of: &Subscription, all: &[String]| of.resolve(all, config.exclude_internal_topics);
+        world.set_brokers(self.session().brokers(Watch::Yes).await?);
+
+        // Before registering, so that a member which is denied never disturbs its group.
+        let mut existing = self.topics_if(subscription.is_filter()).await?;
+        let own_topics = resolve(subscription, &existing);
+        permits.obtain(own_topics.keys()).await?;
+
+        let subscriptions = loop {
+            if !self.register().await? {
+                return Ok(Event::IdTaken);
+            }
+            let subscriptions = self.subscriptions().await?;
+            if subscriptions.contains_key(id) {
+                break subscriptions;
+            }
+        };
+        if !subscription.is_filter() {
+            existing = self.topics_if(subscriptions.values().any(Subscription::is_filter)).await?;
+        }
+        let members: Members =
+            subscriptions.iter().map(|(id, of)| (id.clone(), resolve(of, &existing))).collect();
+        let topics = self.view_topics(own_topics.into_keys()).await?;
+        self.share_of(&members, &topics).map(Event::Surveyed)
+    }
+
+    /// Deletes our registration, if it is this session's.
+    pub(super) async fn deregister(&self) -> Result<(), Error> {
+        self.delete_if_ours(&self.store.paths.id(&self.member.id)).await
+    }
+
+    /// Returns false, having set a watch, if another session holds our id.
+    async fn register(&self) -> Result<bool, Error> {
+        let path = self.store.paths.id(&self.member.id);
+        loop {
+            if let Some(node) = self.session().get(&path, Watch::Yes).await? {
+                let mut identity = self.identity.lock();
+                if *identity == Identity::Unconfirmed && node.data == self.registration {
+                    *identity = Identity::Known(node.stat.owner);
+                }
+                let is_ours = *identity == Identity::Known(node.stat.owner);
+                if !is_ours {
+                    tracing::warn!(
+                        "waiting for {path} to go: it belongs to an earlier session of this \
+                         member, or to another member with the same consumer.id"
+                    );
+                }
+                return Ok(is_ours);
+            }
+            let is_first_try = self.replace_identity(Identity::Unknown, Identity::Unconfirmed);
+            let created =
+                self.session().create_all(&path, &self.registration, Kind::Ephemeral).await?;
+            if is_first_try && !created {
+                self.replace_identity(Identity::Unconfirmed, Identity::Unknown);
+            }
+        }
+    }
+
+    fn replace_identity(&self, from: Identity, to: Identity) -> bool {
+        let mut identity = self.identity.lock();
+        let matches = *identity == from;
+        if matches {
+            *identity = to;
+        }
+        matches
+    }
+
+    async fn subscriptions(&self) -> Result<BTreeMap<String, Subscription>, Error> {
+        let paths = &self.store.paths;
+        let nodes = self.session().child_nodes(&paths.ids(), Watch::Yes).await?;
+        let parsed = nodes.into_iter().map(|(id, node)| {
+            Subscription::from_registration(&paths.id(&id), &node.data).map(|parsed| (id, parsed))
+        });
+        parsed.collect()
+    }
+
+    async fn topics_if(&self, is_needed: bool) -> Result<Vec<String>, Error> {
+        if is_needed {
+            self.session().children(layout::TOPICS, Watch::Yes).await
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    /// Those of `names` that exist.
+    async fn view_topics(
+        &self,
+        names: impl Iterator<Item = String>,
+    ) -> Result<BTreeMap<String, TopicView>, Error> {
+        let brokers = self.session().exists(layout::BROKERS, Watch::No).await?.unwrap_or_default();
+        let views = names.map(|name| self.view_topic(name, (brokers.czxid, brokers.ctime)));
+        Ok(try_join_all(views).await?.into_iter().flatten().collect())
+    }
+
+    async fn view_topic(
+        &self,
+        name: String,
+        cluster: (i64, i64),
+    ) -> Result<Option<(String, TopicView)>, Error> {
+        let (session, path) = (self.session(), layout::topic(&name));
+        let epoch_path = self.store.paths.epoch(&name);
+        // Only `exists` watches a node that is missing.
+        let watches = (session.exists(&path, Watch::Yes), session.exists(&epoch_path, Watch::No));
+        let (_, epoch) = try_join(watches.0, watches.1).await?;
+        let Some(node) = session.get(&path, Watch::No).await? else {
+            if self.member.first_seen.get().is_none() {
+                tracing::warn!("the topic {name:?} does not exist; it will be read once it does");
+            }
+            return Ok(None);
+        };
+        let token = ResumeToken {
+            cluster,
+            group: self.member.config.group_id.clone(),
+            topic: node.stat.czxid,
+            epoch: epoch.map_or(0, |epoch| epoch.mzxid),
+        };
+        let partitions = layout::parse_partitions(&path, &node.data)?;
+        Ok(Some((name, TopicView { partitions, token })))
+    }
+
+    fn share_of(
+        &self,
+        members: &Members,
+        topics: &BTreeMap<String, TopicView>,
+    ) -> Result<Assignment, Error> {
+        let Member { id, config, first_seen, .. } = &*self.member;
+        let partitions = topics.iter().map(|(name, view)| (name.clone(), view.partitions.clone()));
+        let owners = assign(config.strategy, members, &partitions.collect())?;
+        first_seen.get_or_init(|| owners.keys().cloned().collect());
+        let ours = owners.into_iter().filter(|(_, thread)| thread.member == id);
+        let share = |partition: &TopicPartition, number| {
+            Some(Share { number, token: topics.get(&*partition.topic)?.token.clone() })
+        };
+        Ok(ours
+            .filter_map(|(p, thread)| share(&p, thread.number).map(|share| (p, share)))
+            .collect())
+    }
+}

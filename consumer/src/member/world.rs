@@ -1,0 +1,80 @@
+//! Everything outside a member: ZooKeeper, the brokers, the hook and the wall clock.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kafka08_client::hook::{Action, Grant};
+use kafka08_client::{Address, Cluster, TopicPartition};
+use tokio::time::Instant;
+
+use crate::offsets::Coordinator;
+use crate::zookeeper::{self, Hints, Session};
+use crate::{ConsumerConfig, Error, ZooKeeperConfig};
+
+#[async_trait]
+pub(crate) trait World: Send + Sync {
+    async fn open_session(&self) -> Result<(Arc<dyn Session>, Hints), Error>;
+
+    async fn held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error>;
+
+    async fn authorize(&self, action: &Action) -> Result<Grant, Error>;
+
+    /// Whether a step that has been failing with `error` since `since` should end the member.
+    fn is_lasting(&self, error: &Error, since: Instant) -> bool;
+
+    fn set_brokers(&self, brokers: Vec<Address>);
+
+    /// Present if offsets are stored in Kafka.
+    fn coordinator(&self) -> Option<Coordinator>;
+
+    fn unix_millis(&self) -> u128;
+}
+
+pub(crate) struct RealWorld {
+    zookeeper: ZooKeeperConfig,
+    cluster: Cluster,
+    coordinator: Option<Coordinator>,
+}
+
+impl RealWorld {
+    pub(crate) fn new(config: &ConsumerConfig, cluster: Cluster) -> Self {
+        let start = || Coordinator::start(cluster.clone(), &config.group_id);
+        let coordinator = config.stores_in_kafka().then(start);
+        Self { zookeeper: config.zookeeper.clone(), cluster, coordinator }
+    }
+}
+
+#[async_trait]
+impl World for RealWorld {
+    async fn open_session(&self) -> Result<(Arc<dyn Session>, Hints), Error> {
+        zookeeper::open(&self.zookeeper).await
+    }
+
+    async fn held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error> {
+        Ok(self.cluster.try_held_offsets(partition).await?)
+    }
+
+    async fn authorize(&self, action: &Action) -> Result<Grant, Error> {
+        Ok(self.cluster.authorize(action).await?)
+    }
+
+    fn is_lasting(&self, error: &Error, since: Instant) -> bool {
+        match error {
+            Error::Client(error) => self.cluster.is_lasting(error, since),
+            error => !error.is_retriable(),
+        }
+    }
+
+    fn set_brokers(&self, brokers: Vec<Address>) {
+        self.cluster.set_seeds(brokers);
+    }
+
+    fn coordinator(&self) -> Option<Coordinator> {
+        self.coordinator.clone()
+    }
+
+    fn unix_millis(&self) -> u128 {
+        super::unix_millis()
+    }
+}

@@ -1,0 +1,172 @@
+//! Offsets stored in Kafka. One task talks to the group's coordinator, and joins all the
+//! partitions that are waiting into one request.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kafka08_client::{Address, Cluster, TopicPartition};
+use kafka08_protocol::ErrorCode;
+use kafka08_protocol::api::{
+    CommitPartitionV1, ConsumerMetadataRequest, OffsetCommitRequestV1, OffsetFetchRequestV1, Topic,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::Error;
+use crate::zookeeper::Liveness;
+
+/// A handle on the task, which ends with the last handle. No call is retried here.
+#[derive(Clone)]
+pub(crate) struct Coordinator(mpsc::UnboundedSender<Errand>);
+
+type Outcome = Result<Option<i64>, Error>;
+
+struct Errand {
+    partition: TopicPartition,
+    /// The offset to commit; `None` to fetch.
+    commit: Option<i64>,
+    /// The session that must still be trusted when the commit leaves.
+    session: Option<Arc<Liveness>>,
+    reply: oneshot::Sender<Outcome>,
+}
+
+struct Task {
+    cluster: Cluster,
+    group: String,
+    address: Option<Address>,
+}
+
+impl Coordinator {
+    pub(crate) fn start(cluster: Cluster, group: &str) -> Self {
+        let (sender, errands) = mpsc::unbounded_channel();
+        tokio::spawn(Task { cluster, group: group.to_owned(), address: None }.run(errands));
+        Self(sender)
+    }
+
+    pub(super) async fn fetch(&self, partition: &TopicPartition) -> Outcome {
+        self.ask(partition, None, None).await
+    }
+
+    pub(super) async fn commit(
+        &self,
+        partition: &TopicPartition,
+        offset: i64,
+        session: Option<Arc<Liveness>>,
+    ) -> Result<(), Error> {
+        self.ask(partition, Some(offset), session).await.map(drop)
+    }
+
+    async fn ask(
+        &self,
+        partition: &TopicPartition,
+        commit: Option<i64>,
+        session: Option<Arc<Liveness>>,
+    ) -> Outcome {
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.0.send(Errand { partition: partition.clone(), commit, session, reply });
+        outcome.await.map_err(|_| Error::Thread("its runtime was shut down".to_owned()))?
+    }
+}
+
+impl Task {
+    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Errand>) {
+        let mut errands = Vec::new();
+        while queue.recv_many(&mut errands, usize::MAX).await > 0 {
+            let (commits, fetches) = errands.drain(..).partition(|errand| errand.commit.is_some());
+            self.serve(commits).await;
+            self.serve(fetches).await;
+        }
+    }
+
+    /// Carries out errands that are all of one kind.
+    async fn serve(&mut self, mut errands: Vec<Errand>) {
+        if errands.is_empty() {
+            return;
+        }
+        let address = self.locate().await;
+        // Kafka cannot fence a commit, so this last look at the session is all there is.
+        errands.retain(|errand| !errand.reply.is_closed());
+        let is_doubted =
+            |errand: &mut Errand| errand.session.as_ref().is_some_and(|s| !s.is_trusted());
+        for errand in errands.extract_if(.., is_doubted) {
+            let _ = errand.reply.send(Err(Error::ZooKeeperLost { path: "/".to_owned() }));
+        }
+        let answers = match address {
+            Ok(address) => self.exchange(&address, &errands).await,
+            Err(error) => Err(error),
+        };
+        for Errand { partition, reply, .. } in errands {
+            // Before 0.8.2 a broker misreads these requests, and answers for no partition.
+            let outcome = match answers.as_ref().map(|answers| answers.get(&partition)) {
+                Ok(Some(&(ErrorCode::NONE, offset))) => {
+                    Ok(Some(offset).filter(|&offset| offset >= 0))
+                }
+                Ok(Some(&(code, _))) => Err(self.refusal(code)),
+                Ok(None) => Err(self.refusal(ErrorCode::UNSUPPORTED_VERSION)),
+                Err(error) => Err(error.clone()),
+            };
+            if outcome.is_err() {
+                self.address = None;
+            }
+            let _ = reply.send(outcome);
+        }
+    }
+
+    async fn locate(&mut self) -> Result<Address, Error> {
+        if let Some(address) = &self.address {
+            return Ok(address.clone());
+        }
+        let reply =
+            self.cluster.call_any(ConsumerMetadataRequest { group: self.group.clone() }).await?;
+        if !reply.error.is_ok() {
+            return Err(self.refusal(reply.error));
+        }
+        self.address = Address::of(&reply.coordinator);
+        let missing = || self.refusal(ErrorCode::CONSUMER_COORDINATOR_NOT_AVAILABLE);
+        self.address.clone().ok_or_else(missing)
+    }
+
+    async fn exchange(
+        &self,
+        address: &Address,
+        errands: &[Errand],
+    ) -> Result<HashMap<TopicPartition, (ErrorCode, i64)>, Error> {
+        let Some(first) = errands.first() else { return Ok(HashMap::new()) };
+        let group = self.group.clone();
+        if first.commit.is_none() {
+            let partitions = errands.iter().map(|e| (&*e.partition.topic, e.partition.partition));
+            let request = OffsetFetchRequestV1 { group, topics: Topic::group(partitions) };
+            let reply = self.cluster.call(address, request).await?;
+            let answers = Topic::flatten(&reply.topics).map(|(topic, stored)| {
+                (TopicPartition::new(topic, stored.partition), (stored.error, stored.offset))
+            });
+            return Ok(answers.collect());
+        }
+        let topics =
+            Topic::group(errands.iter().filter_map(|Errand { partition, commit, .. }| {
+                // A timestamp of -1 takes the broker's clock. With 0, the offset would expire at once.
+                let (offset, timestamp, metadata) = ((*commit)?, -1, Some(String::new()));
+                let commit = CommitPartitionV1 {
+                    partition: partition.partition,
+                    offset,
+                    timestamp,
+                    metadata,
+                };
+                Some((&*partition.topic, commit))
+            }));
+        let request = OffsetCommitRequestV1 {
+            group,
+            generation: -1,
+            consumer_id: Some(String::new()),
+            topics,
+        };
+        let reply = self.cluster.call(address, request).await?;
+        let answers = Topic::flatten(&reply.topics).map(|(topic, answer)| {
+            (TopicPartition::new(topic, answer.partition), (answer.error, -1))
+        });
+        Ok(answers.collect())
+    }
+
+    fn refusal(&self, code: ErrorCode) -> Error {
+        Error::Coordinator { group: self.group.clone(), code }
+    }
+}

@@ -1,0 +1,134 @@
+//! Commits for one lease, fenced so that a former owner cannot overwrite its successor's.
+//!
+//! Every write to ZooKeeper names the version that it expects. A new owner writes once when it
+//! claims, so from then on the former owner's version is wrong.
+
+use std::time::Duration;
+
+use kafka08_client::{Backoff, TopicPartition};
+use parking_lot::Mutex;
+use tokio::sync::Mutex as AsyncMutex;
+use tokio::time::timeout;
+
+use super::{OffsetStore, Stored};
+use crate::zookeeper::{Kind, Watch};
+use crate::{ConsumerConfig, Error};
+
+pub(crate) struct OffsetWriter {
+    store: OffsetStore,
+    partition: TopicPartition,
+    session_id: i64,
+    /// The version of the offset node, if there is one. Held for the length of a commit.
+    version: AsyncMutex<Option<i32>>,
+    /// What the stores are known to hold. Unknown while a write is under way, or after it failed.
+    confirmed: Mutex<Option<i64>>,
+    backoff: Backoff,
+    patience: Duration,
+}
+
+impl OffsetWriter {
+    /// Stores `start` over `stored`, which was read after the claim. Returns `None` if someone has
+    /// written since, so that `start` has to be worked out again.
+    pub(crate) async fn fence(
+        store: OffsetStore,
+        partition: TopicPartition,
+        session_id: i64,
+        stored: Stored,
+        start: i64,
+        config: &ConsumerConfig,
+    ) -> Result<Option<Self>, Error> {
+        let mut writer = Self {
+            store,
+            partition,
+            session_id,
+            version: AsyncMutex::default(),
+            confirmed: Mutex::new(Some(start)),
+            backoff: Backoff::new(config.client.retry_backoff),
+            patience: config.commit_timeout,
+        };
+        if writer.store.uses_zookeeper {
+            let Some(version) = writer.write_node(start, stored.version).await? else {
+                return Ok(None);
+            };
+            *writer.version.get_mut() = Some(version);
+        }
+        if stored.in_kafka != Some(start) {
+            writer.write_to_kafka(start).await?;
+        }
+        Ok(Some(writer))
+    }
+
+    pub(crate) fn has_stored(&self, offset: i64) -> bool {
+        *self.confirmed.lock() == Some(offset)
+    }
+
+    /// Stores what `done` gives once it is this call's turn, so commits that queue up become one.
+    pub(crate) async fn write(&self, done: impl Fn() -> i64) -> Result<(), Error> {
+        let mut cause =
+            Error::CommitTimeout { partition: self.partition.clone(), after: self.patience };
+        let attempts = async {
+            let mut version = self.version.lock().await;
+            let mut backoff = self.backoff.clone();
+            loop {
+                match self.write_once(done(), &mut version).await {
+                    Err(error) if error.is_retriable() => cause = error,
+                    outcome => return outcome,
+                }
+                backoff.pause().await;
+            }
+        };
+        timeout(self.patience, attempts).await.unwrap_or(Err(cause))
+    }
+
+    async fn write_once(&self, offset: i64, version: &mut Option<i32>) -> Result<(), Error> {
+        if !self.has_stored(offset) {
+            *self.confirmed.lock() = None;
+            // ZooKeeper first: its fence then shields Kafka too, which has none.
+            if self.store.uses_zookeeper {
+                self.write_to_zookeeper(offset, version).await?;
+            }
+        }
+        // Even when unchanged, since Kafka forgets an offset a day after its last commit.
+        self.write_to_kafka(offset).await?;
+        *self.confirmed.lock() = Some(offset);
+        Ok(())
+    }
+
+    async fn write_to_zookeeper(
+        &self,
+        offset: i64,
+        version: &mut Option<i32>,
+    ) -> Result<(), Error> {
+        let OffsetStore { session, paths, .. } = &self.store;
+        loop {
+            if let Some(written) = self.write_node(offset, *version).await? {
+                *version = Some(written);
+                return Ok(());
+            }
+            // The version first: if the partition is still ours after that, no successor made it.
+            let current = session.exists(&paths.offset(&self.partition), Watch::No).await?;
+            let owner = session.exists(&paths.owner(&self.partition), Watch::No).await?;
+            if owner.is_none_or(|node| node.owner != self.session_id) {
+                return Err(Error::LeaseEnded { partition: self.partition.clone() });
+            }
+            *version = current.map(|node| node.version);
+        }
+    }
+
+    /// Returns the node's new version, or `None` if it did not have the `expected` one.
+    async fn write_node(&self, offset: i64, expected: Option<i32>) -> Result<Option<i32>, Error> {
+        let OffsetStore { session, paths, .. } = &self.store;
+        let (path, data) = (paths.offset(&self.partition), offset.to_string().into_bytes());
+        Ok(match expected {
+            Some(_) => session.set(&path, &data, expected).await?.ok(),
+            None => session.create_all(&path, &data, Kind::Persistent).await?.then_some(0),
+        })
+    }
+
+    async fn write_to_kafka(&self, offset: i64) -> Result<(), Error> {
+        let OffsetStore { session, coordinator: Some(coordinator), .. } = &self.store else {
+            return Ok(());
+        };
+        coordinator.commit(&self.partition, offset, Some(session.liveness().clone())).await
+    }
+}

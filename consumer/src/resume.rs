@@ -1,0 +1,151 @@
+//! Resuming from a position that the application saved with its own data.
+
+use async_trait::async_trait;
+use kafka08_client::TopicPartition;
+
+use crate::Error;
+
+/// Positions that an application keeps beside its data, which may be ahead of the last commit.
+#[async_trait]
+pub trait Checkpoints: Send + Sync + 'static {
+    /// Asked at every claim, on the consumer's thread, before the partition is read.
+    async fn checkpoint(&self, partition: &TopicPartition) -> Option<Checkpoint>;
+}
+
+/// How far an application has safely stored one partition.
+///
+/// Reading resumes at `next` if the token still holds and the group's offset lies between
+/// `committed` and `next`. Otherwise someone else has moved the group, and its offset wins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The token of the lease under which it was read.
+    pub token: ResumeToken,
+    /// The last commit that is known to have been confirmed.
+    pub committed: i64,
+    /// The offset after the last record stored.
+    pub next: i64,
+}
+
+/// Says what an offset is an offset of: which cluster, group, topic, and reset of that group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResumeToken {
+    /// The czxid and ctime of `/brokers`. A connect string would not survive a move of servers.
+    pub(crate) cluster: (i64, i64),
+    pub(crate) group: String,
+    /// The czxid of the topic's node, which changes when a topic is made anew.
+    pub(crate) topic: i64,
+    /// The zxid of the last reset of the group in this topic, or 0.
+    pub(crate) epoch: i64,
+}
+
+const TOKEN_VERSION: u8 = 1;
+
+impl ResumeToken {
+    /// The form in which to store it, which every later version reads.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let numbers = [self.cluster.0, self.cluster.1, self.topic, self.epoch];
+        let numbers = numbers.map(i64::to_be_bytes);
+        [&[TOKEN_VERSION], numbers.as_flattened(), self.group.as_bytes()].concat()
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (numbers, group) = bytes.strip_prefix(&[TOKEN_VERSION])?.split_at_checked(32)?;
+        let numbers: [[u8; 8]; 4] = numbers.as_chunks().0.try_into().ok()?;
+        let [czxid, ctime, topic, epoch] = numbers.map(i64::from_be_bytes);
+        Some(Self {
+            cluster: (czxid, ctime),
+            group: str::from_utf8(group).ok()?.into(),
+            topic,
+            epoch,
+        })
+    }
+}
+
+impl Checkpoint {
+    /// Where to resume, given the token of a new claim and the group's `stored` offset.
+    pub(crate) fn resolve(
+        &self,
+        partition: &TopicPartition,
+        now: &ResumeToken,
+        stored: Option<i64>,
+    ) -> Result<Option<i64>, Error> {
+        let then = &self.token;
+        let foreign =
+            |origin| Err(Error::ForeignCheckpoint { partition: partition.clone(), origin });
+        if then.cluster != now.cluster {
+            return foreign("another cluster; give this cluster a log folder of its own".into());
+        }
+        if then.group != now.group {
+            let group = &then.group;
+            return foreign(format!(
+                "the group {group:?}; give each group a log folder of its own"
+            ));
+        }
+        let is_reset_since_creation = now.epoch > now.topic;
+        if then.topic != now.topic && !is_reset_since_creation {
+            return foreign(format!(
+                "an earlier topic of the same name; say where to start in the new one with \
+                 `kafka08 group reset {} -t {} --to beginning`",
+                now.group, partition.topic
+            ));
+        }
+        // After a truncation, `next` lies below `committed`.
+        let unconfirmed = self.committed.min(self.next)..=self.committed.max(self.next);
+        let holds = then == now && stored.is_some_and(|stored| unconfirmed.contains(&stored));
+        Ok(if holds { Some(self.next) } else { stored })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn token() -> ResumeToken {
+        ResumeToken { cluster: (1, 2), group: "g".into(), topic: 30, epoch: 0 }
+    }
+
+    fn resolve(now: ResumeToken, stored: Option<i64>) -> Result<Option<i64>, Error> {
+        let checkpoint = Checkpoint { token: token(), committed: 100, next: 200 };
+        checkpoint.resolve(&TopicPartition::new("t", 0), &now, stored)
+    }
+
+    #[test]
+    fn the_checkpoint_wins_only_while_the_stored_offset_is_within_its_reach() {
+        let starts = [99, 100, 150, 200, 201].map(|stored| resolve(token(), Some(stored)).unwrap());
+        assert_eq!(starts, [99, 200, 200, 200, 201].map(Some));
+        assert_eq!(resolve(token(), None).unwrap(), None);
+    }
+
+    #[test]
+    fn after_a_reset_the_stored_offset_wins() {
+        assert_eq!(resolve(ResumeToken { epoch: 40, ..token() }, Some(150)).unwrap(), Some(150));
+    }
+
+    #[test]
+    fn another_cluster_group_or_topic_is_an_error() {
+        for now in [
+            ResumeToken { cluster: (1, 3), ..token() },
+            ResumeToken { group: "h".into(), ..token() },
+            ResumeToken { topic: 50, ..token() },
+            ResumeToken { topic: 50, epoch: 40, ..token() },
+        ] {
+            assert!(matches!(resolve(now, Some(150)), Err(Error::ForeignCheckpoint { .. })));
+        }
+    }
+
+    #[test]
+    fn a_reset_after_the_topic_was_made_anew_says_where_to_start() {
+        let now = ResumeToken { topic: 50, epoch: 60, ..token() };
+        assert_eq!(resolve(now, Some(0)).unwrap(), Some(0));
+    }
+
+    #[test]
+    fn a_token_keeps_its_stored_form() {
+        let bytes = token().to_bytes();
+        let numbers = [1_i64, 2, 30, 0].map(i64::to_be_bytes);
+        assert_eq!(bytes, [b"\x01", numbers.as_flattened(), b"g"].concat());
+        assert_eq!(ResumeToken::from_bytes(&bytes), Some(token()));
+        assert_eq!(ResumeToken::from_bytes(&bytes[..20]), None);
+    }
+}

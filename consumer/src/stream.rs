@@ -1,0 +1,241 @@
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use futures::{Stream, TryStreamExt};
+use kafka08_client::fetch::{Fetching, Inlet, Outlet};
+use kafka08_client::{Chunk, Record, TopicPartition};
+use kafka08_protocol::Cursor;
+use tokio::sync::mpsc;
+use tokio::time::{Sleep, sleep};
+
+use crate::member::Notice;
+use crate::{ConsumerConfig, Error, Lease};
+
+/// The records of the partitions that the group assigns to one stream: the JVM's `KafkaStream`.
+///
+/// Read it a record at a time with [`next`](Self::next), or as a [`Stream`] of chunks. With auto
+/// commit, asking for more marks all that came before as done, so do not read ahead of the work.
+///
+/// Passing faults are retried out of sight. An error that names a partition ends only that
+/// partition, and any other but a timeout ends the stream. A stream that is not read holds up its
+/// own partitions, and neither other streams nor rebalances.
+#[derive(Debug)]
+pub struct MessageStream {
+    topic: Option<Arc<str>>,
+    notices: mpsc::UnboundedReceiver<Notice>,
+    inlet: Inlet<Tag>,
+    outlet: Outlet<Tag>,
+    feeds: HashMap<TopicPartition, Feed>,
+    fetches_started: u64,
+    in_hand: Option<InHand>,
+    auto_commit: bool,
+    timeout: Option<Duration>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+/// A chunk, with the lease under which to commit it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LeasedChunk {
+    /// The records.
+    pub chunk: Chunk,
+    /// Commit `chunk.offsets().end` with it once they are processed.
+    pub lease: Lease,
+}
+
+/// Tells a partition's chunks from those of an earlier fetch that are still in the queue.
+type Tag = (TopicPartition, u64);
+
+#[derive(Debug)]
+struct Feed {
+    lease: Lease,
+    /// Dropped whenever delivery stops. A new one starts after the last record handed out.
+    fetch: Option<(u64, Fetching)>,
+}
+
+/// What the application was last given.
+#[derive(Debug)]
+struct InHand {
+    lease: Lease,
+    /// The rest of a chunk that is being lent, and the offset that follows it.
+    rest: Option<(Cursor, i64)>,
+}
+
+impl MessageStream {
+    pub(crate) fn new(
+        topic: Option<&str>,
+        notices: mpsc::UnboundedReceiver<Notice>,
+        (inlet, outlet): (Inlet<Tag>, Outlet<Tag>),
+        config: &ConsumerConfig,
+    ) -> Self {
+        Self {
+            topic: topic.map(Arc::from),
+            notices,
+            inlet,
+            outlet,
+            feeds: HashMap::new(),
+            fetches_started: 0,
+            in_hand: None,
+            auto_commit: config.auto_commit,
+            timeout: config.timeout,
+            timer: None,
+        }
+    }
+
+    /// The stream's topic, or `None` if it belongs to a filter and so has several.
+    pub fn topic(&self) -> Option<&str> {
+        self.topic.as_deref()
+    }
+
+    /// Lends the next record, or gives `None` once the consumer has closed. A gap is only logged;
+    /// read chunks to see it. Cancelling this loses nothing.
+    #[inline]
+    pub async fn next(&mut self) -> Result<Option<Record<'_>>, Error> {
+        if !self.can_lend() && !poll_fn(|cx| self.poll_lendable(cx)).await? {
+            return Ok(None);
+        }
+        let Some(InHand { lease, rest: Some((cursor, _)) }) = &mut self.in_hand else {
+            return Ok(None);
+        };
+        Ok(cursor.advance().map(|message| {
+            lease.lend(message.offset.saturating_add(1));
+            Record::new(lease.partition(), message)
+        }))
+    }
+
+    /// The next chunk, or `None` once the consumer has closed. Cancelling this loses nothing.
+    pub async fn next_chunk(&mut self) -> Result<Option<LeasedChunk>, Error> {
+        self.try_next().await
+    }
+
+    /// Commits every record that this stream has handed out, the last one included. Partitions
+    /// that have been lost are left out. Cancelling does not stop it.
+    pub fn commit(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+        let commits = try_join_all(self.feeds.values().map(|feed| feed.lease.commit_handed()));
+        async { commits.await.map(drop) }
+    }
+
+    #[inline]
+    fn can_lend(&self) -> bool {
+        matches!(&self.in_hand, Some(InHand { lease, rest: Some((cursor, _)) })
+            if !cursor.is_finished() && lease.is_flowing())
+    }
+
+    fn poll_lendable(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
+        loop {
+            let Some(LeasedChunk { chunk, lease }) = ready!(self.poll_chunk(cx, true))? else {
+                return Poll::Ready(Ok(false));
+            };
+            if !chunk.messages.is_empty() {
+                let end = chunk.offsets().end;
+                self.in_hand =
+                    Some(InHand { lease, rest: Some((chunk.messages.into_cursor(), end)) });
+                return Poll::Ready(Ok(true));
+            }
+        }
+    }
+
+    fn poll_chunk(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_lending: bool,
+    ) -> Poll<Result<Option<LeasedChunk>, Error>> {
+        let mut candidate = self.take_back();
+        loop {
+            if let Some(leased) =
+                candidate.take().filter(|leased| self.hand_out(leased, is_lending))
+            {
+                return Poll::Ready(Ok(Some(leased)));
+            }
+            while let Poll::Ready(notice) = self.notices.poll_recv(cx) {
+                match notice {
+                    Some(Notice::Changed(lease)) => self.follow(lease),
+                    Some(Notice::Failed(error)) => return Poll::Ready(Err(error)),
+                    None => return Poll::Ready(Ok(None)),
+                }
+            }
+            let Poll::Ready(Some(((partition, fetch), item))) = self.outlet.poll_next(cx) else {
+                return self.poll_timeout(cx).map(Err);
+            };
+            if let Some(Feed { lease, fetch: Some((current, _)) }) = self.feeds.get(&partition)
+                && *current == fetch
+            {
+                candidate = Some(LeasedChunk { chunk: item?, lease: lease.clone() });
+            }
+        }
+    }
+
+    /// Settles what the application had, and returns any part of it that it has not seen.
+    fn take_back(&mut self) -> Option<LeasedChunk> {
+        let InHand { lease, rest } = self.in_hand.take()?;
+        let unseen = rest.and_then(|(cursor, end)| {
+            if cursor.is_finished() {
+                lease.lend(end);
+                return None;
+            }
+            Some(Chunk::new(lease.partition().clone(), cursor.into_rest()))
+        });
+        lease.take_back();
+        unseen.map(|chunk| LeasedChunk { chunk, lease })
+    }
+
+    fn hand_out(&mut self, LeasedChunk { chunk, lease }: &LeasedChunk, is_lending: bool) -> bool {
+        let first = chunk.messages.iter().next().filter(|_| is_lending);
+        let next_offset = first.map_or(chunk.offsets().end, |first| first.offset.saturating_add(1));
+        if !lease.hand_out(next_offset, first.is_some()) {
+            self.feeds.entry(chunk.partition.clone()).and_modify(|feed| feed.fetch = None);
+            return false;
+        }
+        if chunk.gap.is_some() && self.auto_commit {
+            // At once, or a successor would resolve the same reset to some later offset.
+            drop(lease.commit_handed());
+        }
+        self.in_hand = Some(InHand { lease: lease.clone(), rest: None });
+        self.timer = None;
+        true
+    }
+
+    /// Starts or stops fetching, as the state of `lease` requires.
+    fn follow(&mut self, lease: Lease) {
+        let partition = lease.partition().clone();
+        let running = self.feeds.remove(&partition).filter(|feed| feed.lease == lease);
+        if lease.is_ended() {
+            return;
+        }
+        let fetch = lease.is_flowing().then(|| {
+            running.and_then(|feed| feed.fetch).unwrap_or_else(|| {
+                self.fetches_started += 1;
+                let (offsets, tag) =
+                    (lease.handed()..i64::MAX, (partition.clone(), self.fetches_started));
+                (self.fetches_started, self.inlet.fetch(partition.clone(), offsets, tag))
+            })
+        });
+        self.feeds.insert(partition, Feed { lease, fetch });
+    }
+
+    fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        let Some(timeout) = self.timeout else { return Poll::Pending };
+        ready!(self.timer.get_or_insert_with(|| Box::pin(sleep(timeout))).as_mut().poll(cx));
+        self.timer = None;
+        Poll::Ready(Error::Timeout(timeout))
+    }
+}
+
+impl Stream for MessageStream {
+    type Item = Result<LeasedChunk, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.poll_chunk(cx, false).map(Result::transpose)
+    }
+}
+
+impl Drop for MessageStream {
+    fn drop(&mut self) {
+        self.feeds.values().for_each(|feed| feed.lease.abandon());
+    }
+}

@@ -1,0 +1,172 @@
+//! What a member reads, and how it tells its peers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::layout::{check_name, parse_json};
+use crate::{Error, TopicFilter};
+
+/// Far above any real member's, and low enough that a peer's node cannot exhaust our memory.
+const MAX_STREAMS: usize = 10_000;
+
+/// The topics that a member reads, and in how many streams. A partition is read by one stream.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Subscription {
+    /// Named topics, each with so many streams of its own.
+    Topics(BTreeMap<String, usize>),
+    /// The topics that a filter allows, sharing so many streams.
+    Filter(TopicFilter, usize),
+}
+
+/// A member's node under `ids`.
+#[derive(Deserialize, Serialize)]
+struct Registration {
+    #[serde(skip_deserializing)]
+    version: u8,
+    subscription: BTreeMap<String, usize>,
+    pattern: String,
+    /// A string, because the JVM reads every JSON number as 32 bits.
+    #[serde(skip_deserializing)]
+    timestamp: String,
+}
+
+const WHITE_LIST: &str = "white_list";
+const BLACK_LIST: &str = "black_list";
+
+impl Subscription {
+    /// Named topics, each with its number of streams.
+    pub fn topics<T: Into<String>>(topics: impl IntoIterator<Item = (T, usize)>) -> Self {
+        Self::Topics(topics.into_iter().map(|(topic, count)| (topic.into(), count)).collect())
+    }
+
+    /// The topic of each stream, in order; `None` for the streams of a filter.
+    pub(crate) fn stream_topics(&self) -> Vec<Option<&str>> {
+        match self {
+            Self::Topics(topics) => topics
+                .iter()
+                .flat_map(|(topic, &count)| std::iter::repeat_n(Some(topic.as_str()), count))
+                .collect(),
+            Self::Filter(_, count) => vec![None; *count],
+        }
+    }
+
+    /// Which of all streams is the one with this `number` for `topic`.
+    pub(crate) fn stream_index(&self, topic: &str, number: usize) -> usize {
+        let Self::Topics(topics) = self else { return number };
+        let earlier = topics.iter().take_while(|(name, _)| name.as_str() < topic);
+        earlier.map(|(_, count)| count).sum::<usize>() + number
+    }
+
+    /// The topics, each with its number of streams, given those that exist.
+    pub(crate) fn resolve(
+        &self,
+        existing: &[String],
+        exclude_internal: bool,
+    ) -> BTreeMap<String, usize> {
+        match self {
+            Self::Topics(topics) => topics.clone(),
+            Self::Filter(filter, count) => existing
+                .iter()
+                .filter(|topic| filter.allows(topic, exclude_internal))
+                .map(|topic| (topic.clone(), *count))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn is_filter(&self) -> bool {
+        matches!(self, Self::Filter(..))
+    }
+
+    /// Checks our own subscription: one bad registration stops every JVM member of the group.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        if let Self::Topics(topics) = self {
+            if topics.is_empty() {
+                return Err(Error::Invalid("a subscription needs a topic".to_owned()));
+            }
+            topics.keys().try_for_each(|topic| check_name(topic)).map_err(Error::Invalid)?;
+        }
+        check_counts(&self.parts().1).map_err(Error::Invalid)
+    }
+
+    pub(crate) fn to_registration(&self, timestamp_ms: u128) -> Vec<u8> {
+        let (pattern, subscription) = self.parts();
+        let (pattern, timestamp) = (pattern.to_owned(), timestamp_ms.to_string());
+        serde_json::to_vec(&Registration { version: 1, subscription, pattern, timestamp })
+            .expect("strings and numbers always serialize")
+    }
+
+    pub(crate) fn from_registration(path: &str, data: &[u8]) -> Result<Self, Error> {
+        let Registration { subscription, pattern, .. } = parse_json(path, data)?;
+        check_counts(&subscription).map_err(|reason| Error::bad_node(path, reason))?;
+        let new_filter = match &*pattern {
+            WHITE_LIST => TopicFilter::include,
+            BLACK_LIST => TopicFilter::exclude,
+            _ => return Ok(Self::Topics(subscription)),
+        };
+        match Vec::from_iter(subscription).as_slice() {
+            [] => Ok(Self::Topics(BTreeMap::new())),
+            [(regex, count)] => match new_filter(regex) {
+                Ok(filter) => Ok(Self::Filter(filter, *count)),
+                Err(error) => Err(Error::bad_node(path, error)),
+            },
+            _ => Err(Error::bad_node(path, "it has more than one topic filter")),
+        }
+    }
+
+    fn parts(&self) -> (&'static str, BTreeMap<String, usize>) {
+        match self {
+            Self::Topics(topics) => ("static", topics.clone()),
+            Self::Filter(filter, count) => {
+                let kind = if filter.includes() { WHITE_LIST } else { BLACK_LIST };
+                (kind, BTreeMap::from([(filter.pattern().to_owned(), *count)]))
+            }
+        }
+    }
+}
+
+fn check_counts(counts: &BTreeMap<String, usize>) -> Result<(), String> {
+    match counts.iter().find(|(_, count)| !(1..=MAX_STREAMS).contains(count)) {
+        Some((name, count)) => {
+            Err(format!("{name:?} has {count} streams, and must have from 1 to {MAX_STREAMS}"))
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_registration_has_the_bytes_that_the_jvm_writes() {
+        let ours = Subscription::topics([("grouped", 2)]).to_registration(1798191311791);
+        let jvm = r#"{"version":1,"subscription":{"grouped":2},"pattern":"static","timestamp":"1798191311791"}"#;
+        assert_eq!(str::from_utf8(&ours).unwrap(), jvm);
+    }
+
+    #[test]
+    fn a_peers_filter_is_evaluated_against_the_existing_topics() {
+        let node = br#"{ "pattern": "black_list", "subscription": { "a.*,b": 3 }, "more": [1] }"#;
+        let existing = ["a1", "b", "c"].map(String::from);
+        let topics = Subscription::from_registration("/p", node).unwrap().resolve(&existing, true);
+        assert_eq!(topics, BTreeMap::from([("c".to_owned(), 3)]));
+    }
+
+    #[test]
+    fn a_registration_that_cannot_be_interpreted_is_an_error_naming_its_node() {
+        let nodes = [
+            "",
+            r#"{"subscription":{"t":1}}"#,
+            r#"{"pattern":"static","subscription":{"t":0}}"#,
+            r#"{"pattern":"static","subscription":{"t":2000000000}}"#,
+            r#"{"pattern":"white_list","subscription":{"(?!a).*":1}}"#,
+            r#"{"pattern":"white_list","subscription":{"a":1,"b":1}}"#,
+        ];
+        for node in nodes {
+            let error = Subscription::from_registration("/ids/peer", node.as_bytes()).unwrap_err();
+            assert!(error.to_string().contains("/ids/peer"), "{node}: {error}");
+        }
+    }
+}

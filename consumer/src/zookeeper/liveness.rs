@@ -1,0 +1,84 @@
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Hint;
+
+/// Whether a session can be trusted to still hold its nodes.
+///
+/// It can for two thirds of its timeout after a request that was answered. That leaves a third
+/// for the record in hand before ZooKeeper may give the partition to someone else.
+#[derive(Debug)]
+pub(crate) struct Liveness {
+    timeout: Duration,
+    /// When the last answered heartbeat was sent; `None` once the session has ended.
+    heard: Mutex<Option<Instant>>,
+    /// Follows the clock with a little delay, for callers who cannot afford to read it.
+    is_doubted: AtomicBool,
+}
+
+impl Liveness {
+    pub(crate) fn new(timeout: Duration) -> Self {
+        Self { timeout, heard: Mutex::new(Some(Instant::now())), is_doubted: false.into() }
+    }
+
+    /// Reads the clock, so it is right even just after the whole process was suspended.
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.trusted_until().is_some_and(|until| Instant::now() < until)
+    }
+
+    #[inline]
+    pub(crate) fn is_doubted(&self) -> bool {
+        self.is_doubted.load(Relaxed)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.heard.lock().is_none()
+    }
+
+    pub(crate) fn heartbeat_interval(&self) -> Duration {
+        (self.timeout / 6).min(Duration::from_secs(1))
+    }
+
+    /// Notes the answer to a heartbeat, and returns a hint if it ends a silence.
+    pub(crate) fn hear(&self, sent: Instant, has_reconnected: bool) -> Option<Hint> {
+        let mut heard = self.heard.lock();
+        let silent_since = std::mem::replace(heard.as_mut()?, sent);
+        self.is_doubted.store(sent + self.trust_span() <= Instant::now(), Relaxed);
+        let was_silent = silent_since.elapsed() > self.heartbeat_interval() * 2;
+        (was_silent || has_reconnected).then_some(Hint::Resumed { silent_since })
+    }
+
+    /// Keeps [`is_doubted`](Self::is_doubted) up to date, and returns once the session has been
+    /// silent for so long that a new one is the better hope. That is well past its timeout, because
+    /// servers that were themselves down start counting anew.
+    pub(crate) async fn watch(&self) {
+        loop {
+            let Some(heard) = *self.heard.lock() else { return };
+            tokio::time::sleep_until(heard + self.trust_span()).await;
+            while !self.is_trusted() {
+                self.is_doubted.store(true, Relaxed);
+                if self.heard.lock().is_none_or(|heard| heard.elapsed() >= self.timeout * 2) {
+                    return;
+                }
+                tokio::time::sleep(self.heartbeat_interval()).await;
+            }
+        }
+    }
+
+    pub(crate) fn end(&self) {
+        *self.heard.lock() = None;
+        self.is_doubted.store(true, Relaxed);
+    }
+
+    fn trusted_until(&self) -> Option<Instant> {
+        self.heard.lock().map(|heard| heard + self.trust_span())
+    }
+
+    fn trust_span(&self) -> Duration {
+        self.timeout * 2 / 3
+    }
+}

@@ -1,0 +1,150 @@
+//! ZooKeeper, as the rest of this crate sees it: sessions that end once and for all.
+
+mod connect;
+mod liveness;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub(crate) use connect::open;
+use futures::future::try_join_all;
+use kafka08_client::Address;
+pub(crate) use liveness::Liveness;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use crate::{Error, layout};
+
+/// One session. Its calls take effect in the order they were made, and none does after it ends.
+#[async_trait]
+pub(crate) trait Session: Send + Sync {
+    /// A missing node gets no watch.
+    async fn get(&self, path: &str, watch: Watch) -> Result<Option<Node>, Error>;
+
+    /// A missing node gets a watch too.
+    async fn exists(&self, path: &str, watch: Watch) -> Result<Option<Stat>, Error>;
+
+    /// Sorted. A missing node has none, and gets no watch.
+    async fn children(&self, path: &str, watch: Watch) -> Result<Vec<String>, Error>;
+
+    async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>, Error>;
+
+    /// Returns the new version.
+    async fn set(
+        &self,
+        path: &str,
+        data: &[u8],
+        version: Option<i32>,
+    ) -> Result<Written<i32>, Error>;
+
+    async fn delete(&self, path: &str, version: i32) -> Result<Written<()>, Error>;
+
+    /// Ends the session, and with it its ephemeral nodes, without waiting for a silent server.
+    async fn close(&self);
+
+    fn liveness(&self) -> &Arc<Liveness>;
+}
+
+/// The outcome of a write that ZooKeeper answered.
+pub(crate) type Written<T> = Result<T, Conflict>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Conflict {
+    NoNode,
+    NodeExists,
+    BadVersion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Watch {
+    Yes,
+    No,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Persistent,
+    Ephemeral,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Node {
+    pub(crate) data: Vec<u8>,
+    pub(crate) stat: Stat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Stat {
+    pub(crate) czxid: i64,
+    pub(crate) mzxid: i64,
+    pub(crate) ctime: i64,
+    pub(crate) version: i32,
+    /// The session that made an ephemeral node, or 0.
+    pub(crate) owner: i64,
+}
+
+/// A reason to look again. The channel that carries these closes when the session ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Hint {
+    /// A watch on this node fired.
+    Changed(String),
+    /// The session is heard from again. Any watch may have been lost, and any change missed.
+    Resumed { silent_since: Instant },
+}
+
+pub(crate) type Hints = mpsc::UnboundedReceiver<Hint>;
+
+impl dyn Session {
+    /// Creates a node, and its missing parents as persistent nodes. Returns false if it exists.
+    pub(crate) async fn create_all(
+        &self,
+        path: &str,
+        data: &[u8],
+        kind: Kind,
+    ) -> Result<bool, Error> {
+        loop {
+            match self.create(path, data, kind).await? {
+                Err(Conflict::NoNode) => match path.rsplit_once('/') {
+                    Some((parent, _)) if !parent.is_empty() => {
+                        Box::pin(self.create_all(parent, b"", Kind::Persistent)).await?;
+                    }
+                    _ => return Err(Error::bad_node(path, "the chroot has been deleted")),
+                },
+                created => return Ok(created.is_ok()),
+            }
+        }
+    }
+
+    /// Writes a persistent node, whatever it held.
+    pub(crate) async fn put(&self, path: &str, data: &[u8]) -> Result<(), Error> {
+        while self.set(path, data, None).await?.is_err()
+            && !self.create_all(path, data, Kind::Persistent).await?
+        {}
+        Ok(())
+    }
+
+    /// The children of `path` with their nodes, less any that vanish while they are read.
+    pub(crate) async fn child_nodes(
+        &self,
+        path: &str,
+        watch: Watch,
+    ) -> Result<Vec<(String, Node)>, Error> {
+        let reads = self.children(path, watch).await?.into_iter().map(|name| async move {
+            let node = self.get(&format!("{path}/{name}"), Watch::No).await?;
+            Ok::<_, Error>(node.map(|node| (name, node)))
+        });
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+    }
+
+    /// The addresses of the live brokers.
+    pub(crate) async fn brokers(&self, watch: Watch) -> Result<Vec<Address>, Error> {
+        let nodes = self.child_nodes(layout::BROKER_IDS, watch).await?;
+        let parse = |(id, node): &(String, Node)| {
+            layout::parse_broker(&format!("{}/{id}", layout::BROKER_IDS), &node.data).transpose()
+        };
+        nodes.iter().filter_map(parse).collect()
+    }
+}
