@@ -125,6 +125,17 @@ pub enum Error {
         /// The offsets that the partition holds.
         held: Range<i64>,
     },
+    /// A leader says that it holds more, and sends none of it.
+    #[error(
+        "{partition}: the leader claims to hold offsets {offsets:?} but sends none of them; its \
+         log may be damaged"
+    )]
+    Withheld {
+        /// The partition.
+        partition: TopicPartition,
+        /// From the offset that was asked for to the leader's end.
+        offsets: Range<i64>,
+    },
     /// A message is larger than the fetch may grow.
     #[error(
         "{partition}: the message at offset {offset} takes {size} bytes, which is above the limit \
@@ -162,6 +173,7 @@ impl Error {
             | Self::Connection { .. }
             | Self::Timeout { .. }
             | Self::Reply { .. }
+            | Self::Withheld { .. }
             | Self::PermissionUnknown { .. } => true,
             Self::Topic { code, .. } | Self::Partition { code, .. } => code.is_retriable(),
             _ => false,

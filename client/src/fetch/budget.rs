@@ -52,6 +52,10 @@ impl Budget {
         self.capacity
     }
 
+    pub(super) fn is_used_up(&self) -> bool {
+        self.used.load(SeqCst) >= self.capacity
+    }
+
     pub(super) fn try_reserve(self: &Arc<Self>, amount: usize) -> Option<Reservation> {
         let grant = |used: usize| (used < self.capacity).then(|| used + amount);
         self.used.fetch_update(SeqCst, SeqCst, grant).ok()?;

@@ -16,6 +16,8 @@ use crate::{Backoff, Error, Gap, GapCause, TopicPartition};
 
 /// The least that is worth asking for.
 const SMALLEST_FETCH: usize = 1 << 10;
+/// An entry's offset and size. Asking for this much beyond a large entry shows the size of the next.
+const ENTRY_PREFIX_BYTES: usize = 12;
 
 pub(super) struct Cursor {
     pub(super) partition: TopicPartition,
@@ -25,11 +27,9 @@ pub(super) struct Cursor {
     pub(super) is_behind: bool,
     /// When it was last put in a request.
     pub(super) last_turn: Instant,
-    /// Set while the broker claims to have more but sends nothing whole.
-    pub(super) stalled_until: Option<Instant>,
     pub(super) failing_since: Option<Instant>,
     pub(super) backoff: Backoff,
-    /// The size of the entry that the last reply cut short.
+    /// What to ask for to get the entry that the last reply cut short.
     next_entry_bytes: usize,
     memory: Arc<StreamMemory>,
     /// Counts the replies that the application has yet to take.
@@ -65,7 +65,6 @@ impl Cursor {
             offsets,
             is_behind: false,
             last_turn: Instant::now(),
-            stalled_until: None,
             failing_since: None,
             backoff,
             next_entry_bytes: 0,
@@ -81,13 +80,17 @@ impl Cursor {
     }
 
     pub(super) fn ask(&self, config: &FetchConfig) -> Result<Ask, Blocked> {
-        let queue_slot = self.queued.try_reserve(1).ok_or(Blocked::QueueFull)?;
+        // Nothing is reserved until all can be: giving it back would wake the worker that asks.
+        if self.queued.is_used_up() {
+            return Err(Blocked::QueueFull);
+        }
         // Partitions that have caught up hold their reservations while the broker waits. They
         // share a quarter of the memory, so that all fit in one request and busy ones have room.
         let sharers = if self.is_behind { 1 } else { self.memory.partition_count.load(Relaxed) };
         let share = (self.memory.fetched.capacity() / 4 / sharers).max(SMALLEST_FETCH);
         let max_bytes = share.min(config.partition_bytes).max(self.next_entry_bytes);
         let bytes = self.memory.fetched.try_reserve(max_bytes).ok_or(Blocked::NoMemory)?;
+        let queue_slot = self.queued.try_reserve(1).ok_or(Blocked::QueueFull)?;
         Ok(Ask { max_bytes, bytes, queue_slot })
     }
 
@@ -103,8 +106,7 @@ impl Cursor {
         }
         let (wanted, extent) = (self.offsets.clone(), reply.messages.extent());
         let (needs, limit) = (extent.fragment_needs.unwrap_or(0), config.message_limit_bytes);
-        self.next_entry_bytes = needs.min(limit);
-        (self.failing_since, self.stalled_until) = (None, None);
+        self.next_entry_bytes = if needs > limit { 0 } else { needs + ENTRY_PREFIX_BYTES };
 
         if extent.last_offset.is_some() || extent.is_damaged {
             self.backoff.reset();
@@ -119,9 +121,12 @@ impl Cursor {
         } else if needs > limit.max(ask.max_bytes) {
             let (partition, offset) = (self.partition.clone(), wanted.start);
             return Err(Error::MessageTooLarge { partition, offset, size: needs, limit });
-        } else if self.is_behind && needs <= ask.max_bytes {
-            self.stalled_until = Some(Instant::now() + self.backoff.next_pause());
+        } else if self.is_behind && wanted.start < reply.high_watermark && needs <= ask.max_bytes {
+            // Once may be a race with a producer. Twice is not, and would become a busy loop.
+            let (partition, offsets) = (self.partition.clone(), wanted.start..reply.high_watermark);
+            return Err(Error::Withheld { partition, offsets });
         }
+        self.failing_since = None;
         self.is_behind = self.offsets.start < reply.high_watermark;
         Ok(())
     }

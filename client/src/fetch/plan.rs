@@ -30,9 +30,7 @@ pub(super) fn plan(
     let mut max_wait = config.max_wait;
 
     for (index, cursor) in cursors.iter_mut().enumerate() {
-        if cursor.stalled_until.is_some_and(|until| until > now)
-            || asks.contains_key(&cursor.partition)
-        {
+        if asks.contains_key(&cursor.partition) {
             continue;
         }
         match cursor.ask(config) {

@@ -6,10 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::future::OptionFuture;
 use kafka08_protocol::{ErrorCode, FetchParser};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::Shared;
 use super::cursor::Cursor;
@@ -49,14 +48,11 @@ async fn serve(
         if cursors.is_empty() {
             return Ok(());
         }
-        let (room_made, now) = (shared.room_made.notified(), Instant::now());
-        let plan = plan(cursors, &shared.config, client.limits.max_frame_bytes, now);
+        let room_made = shared.room_made.notified();
+        let plan = plan(cursors, &shared.config, client.limits.max_frame_bytes, Instant::now());
         if plan.asks.is_empty() {
-            let stalls = cursors.iter().filter_map(|cursor| cursor.stalled_until);
-            let stall_ends = stalls.filter(|&until| until > now).min().map(sleep_until);
             tokio::select! {
                 () = room_made => {}
-                Some(()) = OptionFuture::from(stall_ends) => {}
                 Some(cursor) = arrivals.recv() => cursors.push(cursor),
             }
             continue;
