@@ -24,6 +24,7 @@ pub(crate) struct Connection {
     outgoing: BytesMut,
     limits: Limits,
     silence: Duration,
+    has_answered: bool,
 }
 
 impl Connection {
@@ -50,6 +51,7 @@ impl Connection {
             outgoing: BytesMut::new(),
             limits: config.limits,
             silence: config.socket_timeout,
+            has_answered: false,
         })
     }
 
@@ -89,6 +91,7 @@ impl Connection {
             let cause = format!("it answered request {expected} with correlation id {id}");
             return Err(io_error(self.broker.clone(), io::Error::other(cause)));
         }
+        self.has_answered = true;
         Ok(len)
     }
 
@@ -110,6 +113,11 @@ impl Connection {
         Error::Reply { broker: self.broker.clone(), cause }
     }
 
+    fn hung_up(&self) -> io::Error {
+        let hint = if self.has_answered { "" } else { " unanswered, as a ZooKeeper's port would" };
+        io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection{hint}"))
+    }
+
     async fn read_array(&mut self) -> Result<[u8; 4], Error> {
         let mut array = [0; 4];
         self.read_into(&mut &mut array[..], 4).await?;
@@ -119,7 +127,8 @@ impl Connection {
     fn progressed<E>(&self, outcome: Result<io::Result<usize>, E>) -> Result<(), Error> {
         let cause = match outcome {
             Ok(Ok(1..)) => return Ok(()),
-            Ok(Ok(0)) => io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"),
+            Ok(Ok(0)) => self.hung_up(),
+            Ok(Err(cause)) if cause.kind() == io::ErrorKind::ConnectionReset => self.hung_up(),
             Ok(Err(cause)) => cause,
             Err(_) => {
                 return Err(Error::Timeout { broker: self.broker.clone(), after: self.silence });

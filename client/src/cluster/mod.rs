@@ -172,10 +172,15 @@ impl Cluster {
         Ok(Metadata::new(reply))
     }
 
-    /// Sends a request that has no reply.
+    /// Sends a request that has no reply. A broker refuses such a one by closing the connection,
+    /// so that is an error for the next, whose sender then looks for the leader anew.
     pub(crate) async fn tell(&self, broker: &Address, request: Request) -> Result<(), Error> {
         let slot = self.slot(broker);
         let mut slot = slot.lock().await;
+        if slot.take_if(Connection::is_stale).is_some() {
+            let cause = Arc::new(io::Error::other("it closed the connection"));
+            return Err(Error::Connection { broker: broker.clone(), cause });
+        }
         let mut connection = self.reuse_or_open(broker, slot.take()).await?;
         connection.send(request).await?;
         *slot = Some(connection);

@@ -137,11 +137,6 @@ impl Producer {
         self.shared.failure.lock().take().map_or(Ok(()), Err)
     }
 
-    /// Whether a record has failed since the last flush, for those who do not await each one.
-    pub fn has_failed(&self) -> bool {
-        self.shared.failure.lock().is_some()
-    }
-
     fn topic(&self, name: &str) -> Arc<TopicWriter> {
         let mut topics = self.topics.lock();
         if let Some(topic) = topics.get(name) {

@@ -11,13 +11,19 @@ use tokio::time::{Instant, sleep_until};
 
 use super::batch::{Batch, Batches, Part};
 use super::topic::TopicWriter;
-use super::{Delivery, NewRecord, ProducerConfig};
+use super::{Delivery, NewRecord, ProducerConfig, Shared};
 use crate::{Error, TopicPartition};
 
 pub(super) struct PartitionSender {
     partition: TopicPartition,
     batches: Mutex<Batches>,
     changed: Notify,
+}
+
+/// A passing fault that had not passed when a batch was given up.
+struct Outage {
+    error: Error,
+    until: Instant,
 }
 
 impl PartitionSender {
@@ -49,10 +55,11 @@ impl PartitionSender {
     }
 
     async fn run(self: Arc<Self>, topic: Arc<TopicWriter>) {
+        let mut outage = None;
         loop {
             let next = self.batches.lock().pop_due(Instant::now(), &topic.shared.config);
             match next {
-                Ok(batch) => self.settle(batch, &topic).await,
+                Ok(batch) => outage = self.settle(batch, outage, &topic).await,
                 Err(due) => tokio::select! {
                     () = self.changed.notified() => {}
                     Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
@@ -63,9 +70,21 @@ impl PartitionSender {
 
     /// Writes `batch`, halving it while the broker finds it too large, so that a record fails
     /// for its size only if it is too large by itself.
-    async fn settle(&self, batch: Batch, topic: &TopicWriter) {
+    ///
+    /// Takes and returns the `outage` that outlasted the last batch, if one did.
+    async fn settle(
+        &self,
+        batch: Batch,
+        outage: Option<Outage>,
+        topic: &TopicWriter,
+    ) -> Option<Outage> {
         let config = &topic.shared.config;
         let deadline = batch.opened + config.delivery_timeout;
+        // Each batch that was queued during an outage would otherwise wait for a timeout of its own.
+        if let Some(outage) = outage.filter(|outage| deadline <= outage.until) {
+            batch.outcome.send_replace(vec![topic.shared.part(0, Err(outage.error.clone()))]);
+            return Some(outage);
+        }
         let mut parts = Vec::new();
         let mut unsent = vec![(0..batch.count, batch.records)];
         while let Some((indexes, records)) = unsent.pop() {
@@ -86,12 +105,12 @@ impl PartitionSender {
                 },
                 Err(error) => Err(error),
             };
-            if let Err(error) = &first_offset {
-                topic.shared.failure.lock().get_or_insert_with(|| error.clone());
-            }
-            parts.push(Part { first_index: indexes.start, first_offset });
+            parts.push(topic.shared.part(indexes.start, first_offset));
         }
+        let error = parts.last().and_then(|part| part.first_offset.clone().err());
+        let until = Instant::now();
         batch.outcome.send_replace(parts);
+        error.filter(Error::is_retriable).map(|error| Outage { error, until })
     }
 
     async fn write(
@@ -123,6 +142,16 @@ impl PartitionSender {
             // If the lookup fails, the next attempt does too and says why.
             let _ = topic.look_up(failed).await;
         }
+    }
+}
+
+impl Shared {
+    /// The fate of some records. A failure is also kept for the next flush.
+    fn part(&self, first_index: usize, first_offset: Result<Option<i64>, Error>) -> Part {
+        if let Err(error) = &first_offset {
+            self.failure.lock().get_or_insert_with(|| error.clone());
+        }
+        Part { first_index, first_offset }
     }
 }
 
