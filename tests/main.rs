@@ -3,6 +3,9 @@
 #[expect(unreachable_pub, reason = "benchmarks include the harness as a public module")]
 mod harness;
 
+mod client;
+mod program;
+
 // Not declared by the harness itself, so that benchmarks do not include them.
 #[path = "harness/tests.rs"]
 mod harness_tests;

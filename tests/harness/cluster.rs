@@ -49,6 +49,11 @@ impl Cluster {
         &self.brokers
     }
 
+    /// For a setup that takes different steps on the two kinds of cluster.
+    pub fn is_sandbox(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
     /// The sandbox behind this cluster, for the faults that only it has. It must be one.
     pub fn as_sandbox(&self) -> &Sandbox {
         self.sandbox.as_ref().expect("this test should run only on the sandbox")

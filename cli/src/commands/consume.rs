@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use clap::{Args, value_parser};
 use kafka08::client::hook::SharedHook;
-use kafka08::client::{Cluster, PartitionReader, Start, TopicPartition};
+use kafka08::client::{Cluster, FetchConfig, PartitionReader, Start, TopicPartition};
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Outcome};
@@ -68,7 +68,8 @@ impl Consume {
         if self.subscription.topics.is_empty() {
             return Err(Failure::usage("--include and --exclude need a group; give -G, or -t"));
         }
-        let (client, fetch) = target.settings()?;
+        let (client, fetch): (_, FetchConfig) = target.settings()?;
+        fetch.validate(&client)?;
         let cluster = target.cluster(client).await?;
         let held = cluster.held_offsets(&self.wanted_partitions(&cluster).await?).await?;
         let ranges = held.into_iter().map(|(partition, held)| (partition, self.range(&held)));

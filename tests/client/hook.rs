@@ -1,0 +1,129 @@
+//! The permission hook.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use kafka08::client::hook::{Action, Dial, Grant, Hook, HookError, Link, async_trait};
+use kafka08::client::{Error, FetchConfig, Producer, ProducerConfig};
+use tokio::time::Instant;
+
+use super::support::*;
+use crate::harness::Cluster;
+use crate::on_both;
+
+on_both!(
+    every_connection_and_reconnection_goes_through_the_hook,
+    a_denied_connection_is_not_retried,
+    a_denied_reconnection_ends_the_reader,
+    a_hook_that_is_unavailable_is_retried,
+    writing_is_authorized_again_when_the_grant_expires,
+);
+
+/// Answers as its functions say, given how many such calls came before.
+#[derive(Clone)]
+struct Scripted {
+    connect: fn(usize) -> Result<(), HookError>,
+    authorize: fn(usize) -> Result<Grant, HookError>,
+    connections: Arc<AtomicUsize>,
+    authorizations: Arc<AtomicUsize>,
+}
+
+#[async_trait]
+impl Hook for Scripted {
+    async fn connect(&self, broker: &Dial) -> Result<Link, HookError> {
+        (self.connect)(self.connections.fetch_add(1, SeqCst))?;
+        Ok(Link::new(broker.tcp().await?).client_id("scripted"))
+    }
+
+    async fn authorize(&self, _: &Action) -> Result<Grant, HookError> {
+        (self.authorize)(self.authorizations.fetch_add(1, SeqCst))
+    }
+}
+
+fn allowing() -> Scripted {
+    let (connections, authorizations) = Default::default();
+    Scripted { connect: |_| Ok(()), authorize: |_| Ok(Grant::Always), connections, authorizations }
+}
+
+fn denied<T>() -> Result<T, HookError> {
+    Err(HookError::Denied("no ticket".into()))
+}
+
+fn unavailable<T>() -> Result<T, HookError> {
+    Err(io::Error::other("the ticket office is closed").into())
+}
+
+async fn every_connection_and_reconnection_goes_through_the_hook(cluster: &Cluster) {
+    let (partition, (proxy, config)) = (new_partition(cluster).await, behind_proxy(cluster));
+    let hook = allowing();
+    let client = connect(cluster, config.hook(hook.clone()));
+    let producer = Producer::new(client.clone(), ProducerConfig::default()).unwrap();
+    let mut reader = reader_on(client, FetchConfig::default(), &partition, 0..i64::MAX);
+    for value in numbers(0..3) {
+        proxy.cut();
+        producer.send(record_for(&partition).value(&value)).await.unwrap().await.unwrap();
+        while !read(&mut reader, 1).await.contains(&value) {}
+    }
+    // One for fetching and one for the rest, each time.
+    assert!(proxy.connections() >= 6);
+    assert_eq!(hook.connections.load(SeqCst), proxy.connections());
+    assert_eq!(hook.authorizations.load(SeqCst), 1);
+}
+
+async fn a_denied_connection_is_not_retried(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    let hook = Scripted { connect: |_| denied(), ..allowing() };
+    let client = connect(cluster, quick().hook(hook.clone()));
+    let producer = Producer::new(client.clone(), ProducerConfig::default()).unwrap();
+    for error in [
+        client.metadata().await.unwrap_err(),
+        producer.send(record_for(&partition)).await.unwrap_err(),
+        drain(reader_on(client, FetchConfig::default(), &partition, 0..1)).await.1.unwrap(),
+    ] {
+        assert!(matches!(error, Error::ConnectionDenied { reason, .. } if reason == "no ticket"));
+    }
+    assert_eq!(hook.connections.load(SeqCst), 3);
+}
+
+async fn a_denied_reconnection_ends_the_reader(cluster: &Cluster) {
+    let (partition, (proxy, config)) = (new_partition(cluster).await, behind_proxy(cluster));
+    write(cluster, &partition, &["a"]).await;
+    let hook = Scripted { connect: |nth| if nth < 2 { Ok(()) } else { denied() }, ..allowing() };
+    let client = connect(cluster, config.hook(hook.clone()));
+    let mut reader = reader_on(client, FetchConfig::default(), &partition, 0..i64::MAX);
+    assert_eq!(read(&mut reader, 1).await, ["a"]);
+    proxy.cut();
+    assert!(matches!(drain(reader).await.1, Some(Error::ConnectionDenied { .. })));
+    assert_eq!(hook.connections.load(SeqCst), 3);
+}
+
+async fn a_hook_that_is_unavailable_is_retried(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    let hook = Scripted {
+        connect: |nth| if nth % 3 == 2 { Ok(()) } else { unavailable() },
+        authorize: |nth| if nth == 2 { Ok(Grant::Always) } else { unavailable() },
+        ..allowing()
+    };
+    let client = connect(cluster, quick().hook(hook));
+    let producer = Producer::new(client.clone(), ProducerConfig::default()).unwrap();
+    producer.send(record_for(&partition).value("a")).await.unwrap().await.unwrap();
+    assert_eq!(read_all(reader_on(client, FetchConfig::default(), &partition, 0..1)).await, ["a"]);
+}
+
+async fn writing_is_authorized_again_when_the_grant_expires(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    let authorize = |nth| if nth < 2 { Ok(Grant::Until(Instant::now())) } else { denied() };
+    let hook = Scripted { authorize, ..allowing() };
+    let client = connect(cluster, quick().hook(hook.clone()));
+    let producer = Producer::new(client, ProducerConfig::default()).unwrap();
+    for value in ["a", "b"] {
+        producer.send(record_for(&partition).value(value)).await.unwrap();
+    }
+    let error = producer.send(record_for(&partition).value("c")).await.unwrap_err();
+    let expected = format!("permission to write topic {:?} is denied: no ticket", partition.topic);
+    assert_eq!((error.to_string(), hook.authorizations.load(SeqCst)), (expected, 3));
+    producer.flush().await.unwrap();
+    assert_eq!(contents(cluster, &partition).await, ["a", "b"]);
+}

@@ -1,0 +1,216 @@
+//! Reading from a sound cluster.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use futures::FutureExt;
+use kafka08::client::fetch::{Fetcher, Outlet};
+use kafka08::client::{
+    Chunk, ClientConfig, Error, FetchConfig, PartitionReader, Producer, ProducerConfig,
+    TopicPartition,
+};
+use kafka08::protocol::{ApiKey, Codec};
+
+use super::support::*;
+use crate::harness::{Cluster, run, wait_until};
+use crate::on_both;
+
+const MIB: usize = 1 << 20;
+
+on_both!(
+    a_message_above_the_fetch_size_is_delivered,
+    a_message_above_the_limit_is_an_error_after_the_records_before_it,
+    a_compacted_log_gives_the_records_that_are_left,
+    a_range_that_starts_and_ends_inside_a_wrapper_is_exact,
+    a_fetch_size_that_cuts_messages_loses_and_repeats_nothing,
+    many_partitions_are_read_in_less_memory_than_one_fetch_each,
+    a_follower_gets_new_records_though_its_calls_are_cancelled,
+    a_slow_stream_pauses_only_its_own_partitions,
+    reading_never_creates_a_topic,
+    an_error_ends_only_its_own_partition,
+);
+
+async fn a_message_above_the_fetch_size_is_delivered(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    let written = ["a".into(), "b".repeat(2 * MIB), "c".repeat(3 * MIB), "d".into()];
+    write(cluster, &partition, &written).await;
+    let config = FetchConfig::default().partition_bytes(MIB).memory_bytes(MIB);
+    assert!(read_all(reader(cluster, config, &partition, 0..4)).await == written);
+}
+
+async fn a_message_above_the_limit_is_an_error_after_the_records_before_it(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    write(cluster, &partition, &["a".into(), "b".repeat(2 * MIB), "c".into()]).await;
+    let config = FetchConfig::default().message_limit_bytes(MIB);
+    let (chunks, error) = drain(reader(cluster, config, &partition, 0..i64::MAX)).await;
+    assert_eq!(values(&chunks), ["a"]);
+    let error = error.unwrap().to_string();
+    assert!(error.starts_with(&format!("{partition}: the message at offset 1 ")), "{error}");
+    assert!(error.contains("fetch.message.limit.bytes"), "{error}");
+    if cluster.is_sandbox() {
+        assert_eq!(requests(cluster, ApiKey::Fetch), 2);
+    }
+}
+
+async fn a_compacted_log_gives_the_records_that_are_left(cluster: &Cluster) {
+    let partition = partition_compacted_to_0_1_5_9(cluster).await;
+    let (chunks, error) = drain(reader(cluster, FetchConfig::default(), &partition, 0..10)).await;
+    assert!(error.is_none() && chunks.iter().all(|chunk| chunk.gap.is_none()));
+    let offsets = chunks.iter().flat_map(Chunk::records).map(|record| record.offset);
+    assert_eq!(offsets.collect::<Vec<_>>(), [0, 1, 5, 9]);
+    assert_eq!(chunks.last().unwrap().offsets().end, 10);
+
+    assert_eq!(read_all(reader(cluster, FetchConfig::default(), &partition, 3..8)).await, ["5"]);
+}
+
+async fn partition_compacted_to_0_1_5_9(cluster: &Cluster) -> TopicPartition {
+    let config = [
+        ("cleanup.policy", "compact"),
+        ("segment.bytes", "30"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
+    let partition = TopicPartition::new(cluster.create_topic_with(1, 1, &config).await, 0);
+    if cluster.is_sandbox() {
+        cluster.as_sandbox().append_raw(&partition.topic, 0, &plain_set([0, 1, 5, 9])).unwrap();
+        return partition;
+    }
+    // The cleaner leaves the newest segment alone, so one more record follows offset 9.
+    let producer = Producer::new(connect(cluster, quick()), ProducerConfig::default()).unwrap();
+    for (key, value) in b"abccccdddde".chunks(1).zip(numbers(0..11)) {
+        producer.send(record_for(&partition).key(key).value(&value)).await.unwrap().await.unwrap();
+    }
+    wait_until("the log is compacted", async || contents(cluster, &partition).await.len() == 5)
+        .await;
+    partition
+}
+
+async fn a_range_that_starts_and_ends_inside_a_wrapper_is_exact(cluster: &Cluster) {
+    for codec in Codec::ALL {
+        let partition = new_partition(cluster).await;
+        let config = ProducerConfig::default().codec(codec).batch_records(Some(10));
+        write_with(cluster, config, &partition, &numbers(0..30)).await;
+        let read = read_all(reader(cluster, FetchConfig::default(), &partition, 5..23)).await;
+        assert_eq!(read, numbers(5..23), "{codec}");
+    }
+}
+
+async fn a_fetch_size_that_cuts_messages_loses_and_repeats_nothing(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    for (codec, first) in Codec::ALL.into_iter().zip((0..).step_by(10)) {
+        let config = ProducerConfig::default().codec(codec).batch_records(Some(4));
+        write_with(cluster, config, &partition, &numbers(first..first + 10)).await;
+    }
+    for size in [1, 11, 12, 26, 27, 28, 100, 333] {
+        let config = FetchConfig::default().partition_bytes(size);
+        assert_eq!(read_all(reader(cluster, config, &partition, 0..40)).await, numbers(0..40));
+    }
+}
+
+async fn many_partitions_are_read_in_less_memory_than_one_fetch_each(cluster: &Cluster) {
+    let client = connect(cluster, quick());
+    let partitions = client.partitions(&cluster.create_topic(20).await).await.unwrap();
+    for (partition, codec) in partitions.iter().zip(Codec::ALL.into_iter().cycle()) {
+        let config = ProducerConfig::default().codec(codec).batch_records(Some(100));
+        write_with(cluster, config, partition, &numbers(0..500)).await;
+    }
+    let held = client.held_offsets(&partitions).await.unwrap();
+    let config = FetchConfig::default().memory_bytes(4 << 10);
+    let mut reader = PartitionReader::new(client, config, held).unwrap();
+    let mut read = vec![Vec::new(); 20];
+    while let Some(chunk) = reader.next_chunk().await.unwrap() {
+        read[chunk.partition.partition as usize].extend(values(&[chunk]));
+    }
+    assert_eq!(read, vec![numbers(0..500); 20]);
+}
+
+async fn a_follower_gets_new_records_though_its_calls_are_cancelled(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    let mut reader = reader(cluster, FetchConfig::default(), &partition, 0..i64::MAX);
+    for value in numbers(0..5) {
+        assert!(reader.next_chunk().now_or_never().is_none());
+        write(cluster, &partition, &[&value]).await;
+        assert_eq!(read(&mut reader, 1).await, [value]);
+    }
+}
+
+async fn a_slow_stream_pauses_only_its_own_partitions(cluster: &Cluster) {
+    async fn read_stream(mut outlet: Outlet<()>) -> Vec<String> {
+        let mut read = Vec::new();
+        while let Some(((), chunk)) = poll_fn(|cx| outlet.poll_next(cx)).await {
+            read.extend(values(&[chunk.unwrap()]));
+        }
+        read
+    }
+    let (slow, fast) = (new_partition(cluster).await, new_partition(cluster).await);
+    write(cluster, &slow, &numbers(0..2000)).await;
+    write(cluster, &fast, &numbers(0..2000)).await;
+
+    let config = FetchConfig::default().partition_bytes(1 << 10).memory_bytes(16 << 10);
+    let fetcher = Fetcher::new(connect(cluster, quick()), config, 2).unwrap();
+    let [(slow, _slow_fetching), (fast, _fast_fetching)] = [slow, fast].map(|partition| {
+        let (inlet, outlet) = fetcher.stream();
+        (outlet, inlet.fetch(partition, 0..2000, ()))
+    });
+    assert_eq!(read_stream(fast).await, numbers(0..2000));
+    assert_eq!(format!("{slow:?}"), "Outlet { queued: 2 }");
+    assert_eq!(read_stream(slow).await, numbers(0..2000));
+}
+
+async fn reading_never_creates_a_topic(cluster: &Cluster) {
+    let missing = TopicPartition::new(cluster.unique("missing"), 0);
+    let client = connect(cluster, quick().connect_timeout(Duration::from_secs(1)));
+    let reader = reader_on(client.clone(), FetchConfig::default(), &missing, 0..1);
+    for error in [
+        client.partitions(&missing.topic).await.unwrap_err(),
+        client.held_offsets(std::slice::from_ref(&missing)).await.unwrap_err(),
+        drain(reader).await.1.unwrap(),
+    ] {
+        assert!(matches!(&error, Error::UnknownTopic { topic } if **topic == *missing.topic));
+    }
+    assert_eq!(cluster.znodes().get(&format!("/brokers/topics/{}", missing.topic)).await, None);
+}
+
+async fn an_error_ends_only_its_own_partition(cluster: &Cluster) {
+    let (sound, failing) = (new_partition(cluster).await, new_partition(cluster).await);
+    let ranges = [(sound.clone(), 0..1), (failing.clone(), 7..8)];
+    let mut reader =
+        PartitionReader::new(connect(cluster, quick()), FetchConfig::default(), ranges).unwrap();
+    let error = reader.next_chunk().await.unwrap_err();
+    assert!(matches!(error, Error::OffsetOutOfRange { partition, .. } if partition == failing));
+    write(cluster, &sound, &["a"]).await;
+    assert_eq!(read_all(reader).await, ["a"]);
+}
+
+#[test]
+fn a_wait_above_the_socket_timeout_is_refused() {
+    run(async || {
+        let client = connect(&Cluster::sandbox(1), ClientConfig::default());
+        let config = FetchConfig::default().max_wait(Duration::from_secs(31));
+        let error = PartitionReader::new(client, config, []).unwrap_err().to_string();
+        assert!(error.starts_with("fetch.wait.max.ms") && error.contains("socket.timeout.ms"));
+    });
+}
+
+#[test]
+fn default_settings_send_no_request_that_kafka_0_8_0_lacks() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let partition = new_partition(&cluster).await;
+        write(&cluster, &partition, &["a"]).await;
+        assert_eq!(contents(&cluster, &partition).await, ["a"]);
+        let sent: Vec<_> = cluster.as_sandbox().requests().into_keys().collect();
+        assert_eq!(sent, [(0, 0), (1, 0), (2, 0), (3, 0)]);
+    });
+}
+
+#[test]
+fn a_run_of_large_messages_takes_one_fetch_each() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let partition = new_partition(&cluster).await;
+        write(&cluster, &partition, &vec!["a".repeat(5000); 10]).await;
+        let config = FetchConfig::default().partition_bytes(4000);
+        assert_eq!(read_all(reader(&cluster, config, &partition, 0..10)).await.len(), 10);
+        assert_eq!(requests(&cluster, ApiKey::Fetch), 11);
+    });
+}

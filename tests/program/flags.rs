@@ -1,0 +1,130 @@
+//! What all commands share: help, exit codes, properties and the ways to name a cluster.
+
+use std::fs;
+
+use kafka08::testkit::{Proxy, Sandbox};
+use serde_json::Value;
+
+use super::support::*;
+use crate::harness::{Process, Signal, run};
+
+#[test]
+fn every_command_has_examples_in_its_help() {
+    run(async || {
+        let help = ended(kafka08("--help")).await.text();
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let commands: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
+        assert!(commands.contains(&"consume"));
+        for command in commands.into_iter().filter(|command| *command != "help") {
+            let help = ended(kafka08(&format!("{command} --help"))).await.text();
+            assert!(help.contains("Example") && help.contains(&format!("  kafka08 {command}")));
+        }
+    });
+}
+
+#[test]
+fn a_wrong_call_exits_with_2_and_asks_no_broker() {
+    run(async || {
+        let sandbox = Sandbox::start().unwrap();
+        for (arguments, notice) in [
+            ("consume", "--topic"),
+            ("consume -t a:0", "a number from 1"),
+            ("consume -t a -o middle", "expected beginning"),
+            ("consume -t a -f %z", "% must be followed"),
+            ("consume -t a -J -K :", "cannot be used with"),
+            ("consume --include a", "need a group"),
+            ("consume -t a -X on.gap=never", "is not one of stop"),
+            ("consume -t a -X fetch.wait.max.ms=1h", "socket.timeout.ms"),
+            ("produce", "--topic"),
+            ("produce -t a -z zstd", "use none, gzip, snappy or lz4"),
+            ("metadata -X retries", "expected KEY=VALUE"),
+            ("metadata -F no-such-file", "cannot read no-such-file"),
+            ("metadata --map-address nonsense", "HOST:PORT=HOST:PORT"),
+        ] {
+            let called = ended(kafka08(&format!("{arguments} -b {}", sandbox.brokers()))).await;
+            called.assert(2, notice);
+            assert!(called.stdout.is_empty());
+        }
+        ended(kafka08("metadata")).await.assert(2, "name the cluster with -b");
+        ended(kafka08("metadata -b 127.0.0.1:x")).await.assert(2, "HOST[:PORT]");
+        assert!(sandbox.requests().is_empty());
+    });
+}
+
+#[test]
+fn an_unreachable_cluster_is_a_failure_that_names_its_address() {
+    run(async || {
+        let sandbox = Sandbox::start().unwrap();
+        let proxy = Proxy::start(sandbox.brokers()).unwrap();
+        proxy.refuse();
+        for command in ["metadata", "consume -t a", "produce -t a"] {
+            let flags = format!("-b {} -X connect.timeout.ms=200", proxy.address());
+            let called = ended_with_input(kafka08(&format!("{command} {flags}")), b"a\n").await;
+            called.assert(1, &format!("cannot reach broker {}", proxy.address()));
+        }
+    });
+}
+
+#[test]
+fn one_properties_file_serves_every_command_and_flags_override_it() {
+    run(async || {
+        let sandbox = Sandbox::builder().topic("t", 1).start().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let file = format!("bootstrap.servers={}\r\nacks=1\r\non.gap=skip\r\n", sandbox.brokers());
+        fs::write(folder.path().join("good"), file).unwrap();
+        fs::write(folder.path().join("bad"), "bootstrap.servers=/\nacks=2").unwrap();
+        let call = async |arguments: &str| ended(kafka08(arguments).current_dir(&folder)).await;
+
+        for command in ["metadata", "produce -t t", "consume -t t -e"] {
+            let called = call(&format!("{command} -F good")).await;
+            assert_eq!((called.code, &*called.stderr), (Some(0), ""));
+        }
+        call("consume -t t -e -o 5 -F good").await.assert(0, "went back");
+        call("consume -t t -e -o 5 -F good -X on.gap=stop").await.assert(1, "past the");
+        call("metadata -F good -X client.ib=a").await.assert(0, "did you mean client.id?");
+        call("produce -t t -F bad").await.assert(2, "bad, line 2: acks");
+        call(&format!("metadata -F bad -b {}", sandbox.brokers())).await.text();
+    });
+}
+
+#[test]
+fn an_advertised_address_can_be_mapped() {
+    run(async || {
+        let sandbox = Sandbox::builder().advertised_host("no..name").topic("t", 1).start().unwrap();
+        sandbox.append("t", 0, ["a"]).unwrap();
+        let (real, advertised) =
+            (sandbox.brokers(), sandbox.brokers().replace("127.0.0.1", "no..name"));
+        let unmapped =
+            ended(kafka08(&format!("metadata -b {real} -X connect.timeout.ms=500"))).await;
+        unmapped.assert(1, "--map-address");
+        assert!(String::from_utf8_lossy(&unmapped.stdout).contains(&advertised));
+        let mapped = format!("consume -t t -e -b {real} --map-address {advertised}={real}");
+        assert_eq!(ended(kafka08(&mapped)).await.text(), "a\n");
+    });
+}
+
+#[test]
+fn the_properties_and_the_completions_are_printed() {
+    run(async || {
+        let listed = ended(kafka08("consume -X list")).await.lines();
+        let row = listed.iter().find(|row| row.starts_with("fetch.wait.max.ms ")).unwrap();
+        assert_eq!(row.split_whitespace().nth(1), Some("100"));
+        assert!(ended(kafka08("completions bash")).await.text().contains("--map-address"));
+    });
+}
+
+#[test]
+fn the_sandbox_serves_until_a_signal() {
+    run(async || {
+        let mut sandbox = Process::spawn(&mut kafka08("sandbox --brokers 2 --topic a:3 --topic b"));
+        let line = sandbox.line().await;
+        assert!(line.starts_with(r#"{"zookeeper":"127.0.0.1:"#), "{line}");
+        let addresses: Value = line.parse().unwrap();
+        let metadata = format!("metadata -J -b {}", addresses["brokers"].as_str().unwrap());
+        let shown: Value = ended(kafka08(&metadata)).await.text().parse().unwrap();
+        let lists = [&shown["brokers"], &shown["topics"], &shown["topics"][0]["partitions"]];
+        assert_eq!(lists.map(|list| list.as_array().unwrap().len()), [2, 2, 3]);
+        sandbox.signal(Signal::Term);
+        Ended::of(&mut sandbox).await.text();
+    });
+}
