@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use kafka08::client::{self, settings::SettingError};
+use kafka08::consumer;
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
@@ -43,12 +44,19 @@ impl Failure {
 
 impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
-        let error: &dyn Error = &error;
-        let is_wrong_call = error.is::<SettingError>()
-            || matches!(
-                error.downcast_ref(),
-                Some(client::Error::Setting(_) | client::Error::Address(_))
-            );
-        if is_wrong_call { Self::usage(error) } else { Self::new(error) }
+        if is_wrong_call(&error) { Self::usage(error) } else { Self::new(error) }
+    }
+}
+
+fn is_wrong_call(error: &(dyn Error + 'static)) -> bool {
+    match error.downcast_ref() {
+        Some(consumer::Error::Client(error)) => is_wrong_call(error),
+        Some(consumer::Error::Setting(_) | consumer::Error::Filter { .. }) => true,
+        Some(consumer::Error::Invalid(_)) => true,
+        _ => {
+            use client::Error::{Address, Setting};
+            error.is::<SettingError>()
+                || matches!(error.downcast_ref(), Some(Setting(_) | Address(_)))
+        }
     }
 }

@@ -1,15 +1,18 @@
 //! The cluster that a command works on, and the settings for it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use kafka08::client::hook::SharedHook;
-use kafka08::client::{ClientConfig, Cluster, FetchConfig, ProducerConfig, Properties, Settings};
+use kafka08::client::{
+    ClientConfig, Cluster, ProducerConfig, Properties, Settings, TopicPartition,
+};
+use kafka08::consumer::{Admin, ConsumerConfig, ZooKeeperConfig};
 
 use crate::failure::{Failure, Outcome};
 use crate::table::Table;
 
 /// The settings of all commands.
-type AllSettings = (ClientConfig, (FetchConfig, ProducerConfig));
+type AllSettings = (ConsumerConfig, ProducerConfig);
 
 pub(crate) const BROKER_KEYS: [&str; 2] = ["metadata.broker.list", "bootstrap.servers"];
 pub(crate) const ZOOKEEPER_KEY: &str = "zookeeper.connect";
@@ -28,12 +31,10 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// The properties, less those that only other commands than one with the settings `S` know.
-    /// So one file serves all commands, and only a key that none knows gets a warning.
+    /// The properties that the settings `S` know. The rest are for other commands, or unknown.
     pub(crate) fn properties_for<S: Settings>(&self) -> Properties {
-        let (ours, known) = (keys::<S>(), keys::<AllSettings>());
-        let mut properties = self.properties.clone();
-        properties.retain(|key| ours.contains(key) || !known.contains(key));
+        let (ours, mut properties) = (keys::<S>(), self.properties.clone());
+        properties.retain(|key| ours.contains(key));
         properties
     }
 
@@ -41,14 +42,64 @@ impl Target {
         Ok(S::from_properties(&self.properties_for::<S>())?)
     }
 
-    /// The brokers, reached through the hook.
+    /// The brokers, as given or as registered in ZooKeeper, reached through the hook.
     pub(crate) async fn cluster(&self, config: ClientConfig) -> Outcome<Cluster> {
         let config = config.hook(self.hook.clone());
         match (&self.brokers, &self.zookeeper) {
             (Some(brokers), _) => Ok(Cluster::new(brokers, config)?),
-            (None, _) => Err(Failure::usage("name the cluster with -b HOST[:PORT]")),
+            (None, Some(connect)) => {
+                let zookeeper = self.settings::<ZooKeeperConfig>()?.connect(connect.clone());
+                let config = ConsumerConfig::default().zookeeper(zookeeper).client(config);
+                with_admin(config, async |admin| Ok(admin.cluster().clone())).await
+            }
+            (None, None) => Err(Failure::usage("name the cluster with -b or --zookeeper")),
         }
     }
+
+    /// The settings for a member or an administrator, which need ZooKeeper.
+    pub(crate) fn consumer_config(&self) -> Outcome<ConsumerConfig> {
+        let mut config: ConsumerConfig = self.settings()?;
+        config.zookeeper.connect = self.zookeeper.clone().ok_or_else(|| {
+            Failure::usage("Kafka 0.8 keeps groups and topics in ZooKeeper; give --zookeeper")
+        })?;
+        config.group_id = self.group.clone().unwrap_or_default();
+        config.client.hook = self.hook.clone();
+        Ok(config)
+    }
+}
+
+/// Runs `work` in a ZooKeeper session, and closes that.
+pub(crate) async fn with_admin<T>(
+    config: ConsumerConfig,
+    work: impl AsyncFnOnce(&Admin) -> Outcome<T>,
+) -> Outcome<T> {
+    let admin = Admin::connect(config).await?;
+    let outcome = work(&admin).await;
+    admin.close().await;
+    outcome
+}
+
+/// What `-t` and `-p` name: those partitions of each topic, or with no `numbers`, all.
+pub(crate) async fn chosen_partitions(
+    cluster: &Cluster,
+    topics: &[String],
+    numbers: &[i32],
+) -> Outcome<Vec<TopicPartition>> {
+    let mut chosen = BTreeSet::new();
+    for topic in topics {
+        match numbers {
+            [] => chosen.extend(cluster.partitions(topic).await?),
+            _ => chosen.extend(numbers.iter().map(|&number| TopicPartition::new(&**topic, number))),
+        }
+    }
+    Ok(chosen.into_iter().collect())
+}
+
+/// Warns only of keys that no command knows, so that one file can serve them all.
+pub(crate) fn warn_of_unknown_keys(mut properties: Properties) -> Outcome {
+    let known = keys::<AllSettings>();
+    properties.retain(|key| !known.contains(key));
+    Ok(AllSettings::default().apply(&properties)?)
 }
 
 /// The answer to `-X list`.

@@ -125,7 +125,8 @@ async fn what_kcat_wrote_comes_out_as_kcat_prints_it(cluster: &Cluster) {
         }
         assert!(consume_exactly(cluster, &topic).await == exactly(&expected), "{codec}");
 
-        for flags in ["", r"-K \t -D \x21 -Z", r"-Z -f %t%p%o%k%K%s%S%R%%\r\n"] {
+        // Not -Z, under which kcat prints NULL for what is only empty too.
+        for flags in ["", r"-K \t -D \x21", r"-f %t%p%o%k%K%s%S%R%%\r\n"] {
             let arguments = format!("-t {topic} -p 1 -e {flags}");
             let mut kcat = cluster.kcat();
             let theirs =

@@ -2,7 +2,10 @@
 
 mod consume;
 mod flags;
+mod group;
 mod interop;
+mod member;
 mod metadata;
 mod produce;
 pub(crate) mod support;
+mod topic;

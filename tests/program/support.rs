@@ -25,6 +25,11 @@ pub(crate) fn on_brokers(cluster: &Cluster, arguments: &str) -> Command {
     kafka08(&format!("{arguments} -b {}", cluster.brokers()))
 }
 
+/// As [`kafka08`], with the cluster's ZooKeeper.
+pub(crate) fn on_zookeeper(cluster: &Cluster, arguments: &str) -> Command {
+    kafka08(&format!("{arguments} --zookeeper {}", cluster.zookeeper()))
+}
+
 /// Runs `command` where `"$@"` stands in a bash script.
 pub(crate) fn in_shell(script: &str, command: &Command) -> Command {
     let mut bash = Command::new("bash");

@@ -2,9 +2,11 @@
 
 mod completions;
 mod consume;
+mod group;
 mod metadata;
 mod produce;
 mod sandbox;
+mod topic;
 
 use clap::Subcommand;
 use kafka08::client::hook::SharedHook;
@@ -16,6 +18,9 @@ pub(crate) enum Command {
     Consume(consume::Consume),
     Produce(produce::Produce),
     Metadata(metadata::Metadata),
+    #[command(subcommand)]
+    Topic(topic::Topic),
+    Group(group::Group),
     Sandbox(sandbox::Sandbox),
     Completions(completions::Completions),
 }
@@ -26,6 +31,8 @@ impl Command {
             Self::Consume(command) => command.run(hook).await,
             Self::Produce(command) => command.run(hook).await,
             Self::Metadata(command) => command.run(hook).await,
+            Self::Topic(command) => command.run(hook).await,
+            Self::Group(command) => command.run(hook).await,
             Self::Sandbox(command) => command.run().await,
             Self::Completions(command) => command.run(),
         }

@@ -5,7 +5,7 @@ use kafka08::client::Properties;
 use kafka08::client::hook::SharedHook;
 
 use crate::failure::{Failure, Outcome};
-use crate::target::{BROKER_KEYS, GROUP_KEY, Target, ZOOKEEPER_KEY};
+use crate::target::{BROKER_KEYS, GROUP_KEY, Target, ZOOKEEPER_KEY, warn_of_unknown_keys};
 
 const ADDRESS_MAP_KEY: &str = "address.map";
 
@@ -13,19 +13,19 @@ const ADDRESS_MAP_KEY: &str = "address.map";
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct ClusterFlags {
     /// Some of the brokers
-    #[arg(short, long, value_name = "HOST[:PORT],...")]
+    #[arg(short, long, global = true, value_name = "HOST[:PORT],...")]
     brokers: Option<String>,
     /// The ZooKeeper servers, and the path that Kafka has there
-    #[arg(long, value_name = "HOST[:PORT],...[/CHROOT]")]
+    #[arg(long, global = true, value_name = "HOST[:PORT],...[/CHROOT]")]
     zookeeper: Option<String>,
     /// Set one of Kafka's or Spark's properties; `-X list` prints them all
-    #[arg(short = 'X', value_name = "KEY=VALUE", value_parser = parse_property)]
+    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = parse_property)]
     properties: Vec<(String, String)>,
     /// Read properties from a file; -X overrides it, and other flags override both
-    #[arg(short = 'F', value_name = "FILE")]
+    #[arg(short = 'F', global = true, value_name = "FILE")]
     property_files: Vec<PathBuf>,
     /// Dial the second address when a broker advertises the first
-    #[arg(long, value_name = "HOST:PORT=HOST:PORT")]
+    #[arg(long, global = true, value_name = "HOST:PORT=HOST:PORT")]
     map_address: Vec<String>,
 }
 
@@ -48,6 +48,7 @@ impl ClusterFlags {
 
         let brokers = properties.take(&BROKER_KEYS);
         let zookeeper = properties.take(&[ZOOKEEPER_KEY]);
+        warn_of_unknown_keys(properties.clone())?;
         Ok(Target {
             // Brokers from a file may be those of another cluster than the flag names.
             brokers: self.brokers.clone().or(brokers.filter(|_| self.zookeeper.is_none())),

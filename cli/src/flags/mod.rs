@@ -2,8 +2,10 @@
 
 mod cluster;
 mod format;
+mod start;
 mod subscription;
 
 pub(crate) use cluster::ClusterFlags;
 pub(crate) use format::{Delimiter, FormatFlags};
+pub(crate) use start::parse_start;
 pub(crate) use subscription::SubscriptionFlags;

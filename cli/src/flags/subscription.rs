@@ -1,7 +1,9 @@
 use std::num::NonZero;
 
 use clap::Args;
+use kafka08::consumer::{Subscription, TopicFilter};
 
+use crate::failure::Outcome;
 use crate::target::Target;
 
 #[derive(Debug, Args)]
@@ -9,23 +11,31 @@ use crate::target::Target;
 pub(crate) struct SubscriptionFlags {
     /// Read as a member of this group
     #[arg(short = 'G', long)]
-    pub(crate) group: Option<String>,
+    group: Option<String>,
     /// A topic to read, and the number of streams that a member has for it; may be repeated
     #[arg(short, long = "topic", value_name = "TOPIC[:STREAMS]", value_parser = parse_topic)]
     #[arg(required_unless_present_any = ["include", "exclude"])]
     pub(crate) topics: Vec<(String, usize)>,
     /// Read the topics that match, present and future; needs a group
     #[arg(long, value_name = "REGEX", conflicts_with_all = ["topics", "exclude"])]
-    pub(crate) include: Option<String>,
+    include: Option<String>,
     /// Read all topics but those that match; needs a group
     #[arg(long, value_name = "REGEX", conflicts_with = "topics")]
-    pub(crate) exclude: Option<String>,
+    exclude: Option<String>,
     /// What to do when the records at the next offset are gone
     #[arg(long, value_parser = ["stop", "skip"])]
     on_gap: Option<String>,
 }
 
 impl SubscriptionFlags {
+    pub(crate) fn subscription(&self) -> Outcome<Subscription> {
+        Ok(match (&self.include, &self.exclude) {
+            (Some(pattern), _) => Subscription::Filter(TopicFilter::include(pattern)?, 1),
+            (_, Some(pattern)) => Subscription::Filter(TopicFilter::exclude(pattern)?, 1),
+            (None, None) => Subscription::topics(self.topics.iter().cloned()),
+        })
+    }
+
     /// Lets `-G` and `--on-gap` override the properties.
     pub(crate) fn apply_to(&self, target: &mut Target) {
         if let Some(group) = &self.group {

@@ -1,0 +1,56 @@
+//! Reading with no group.
+
+use std::ops::Range;
+
+use kafka08::client::{FetchConfig, PartitionReader, Start};
+use tokio_util::sync::CancellationToken;
+
+use super::Consume;
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+use crate::target::{Target, chosen_partitions};
+
+impl Consume {
+    pub(super) async fn read_alone(&self, target: &Target, stop: &CancellationToken) -> Outcome {
+        let Some(reader) = stop.run_until_cancelled(self.open_reader(target)).await else {
+            return self.interrupted();
+        };
+        let (mut reader, mut output) = (reader?, Output::new(self.format.format()));
+        let mut left = self.count.unwrap_or(usize::MAX);
+        while left > 0 {
+            let Some(next) = stop.run_until_cancelled(reader.next_chunk()).await else {
+                return self.interrupted();
+            };
+            let Some(chunk) = next? else { break };
+            let count = left.min(chunk.messages.len());
+            output = output.chunk(chunk, count, stop).await?;
+            left -= count;
+        }
+        Ok(())
+    }
+
+    async fn open_reader(&self, target: &Target) -> Outcome<PartitionReader> {
+        if self.subscription.topics.is_empty() {
+            return Err(Failure::usage("--include and --exclude need a group; give -G, or -t"));
+        }
+        let (client, fetch): (_, FetchConfig) = target.settings()?;
+        fetch.validate(&client)?;
+        let cluster = target.cluster(client).await?;
+        let topics: Vec<_> =
+            self.subscription.topics.iter().map(|(topic, _)| topic.clone()).collect();
+        let partitions = chosen_partitions(&cluster, &topics, &self.partitions).await?;
+        let held = cluster.held_offsets(&partitions).await?;
+        let ranges = held.into_iter().map(|(partition, held)| (partition, self.range(&held)));
+        Ok(PartitionReader::new(cluster, fetch, ranges)?)
+    }
+
+    fn range(&self, held: &Range<i64>) -> Range<i64> {
+        let start = self.offset.unwrap_or(Start::Beginning).resolve(held);
+        match self.exit_at_end {
+            false => start..i64::MAX,
+            // An empty range would pass for read, where this one is found to be a gap.
+            true if start > held.end => start..start + 1,
+            true => start..held.end,
+        }
+    }
+}

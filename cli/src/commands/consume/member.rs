@@ -1,0 +1,128 @@
+//! Reading as a member of a group.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use futures::future::OptionFuture;
+use futures::stream::select_all;
+use kafka08::client::Chunk;
+use kafka08::consumer::{
+    self, Consumer, ConsumerConfig, DrainTarget, LeasedChunk, MessageStream, OffsetReset,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::Consume;
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+use crate::signals::with_patience;
+use crate::target::Target;
+
+/// Kafka's own minute would repeat a great deal of output after a `kill -9`.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Consume {
+    pub(super) async fn read_as_member(
+        &self,
+        target: &Target,
+        stop: &CancellationToken,
+    ) -> Outcome {
+        if self.offset.is_some() || !self.partitions.is_empty() {
+            return Err(Failure::usage(
+                "-p and -o do not go with a group, which decides both; to move it, use `group reset`",
+            ));
+        }
+        let subscription = self.subscription.subscription()?;
+        let connecting = Consumer::connect(member_config(target)?);
+        let Some(consumer) = stop.run_until_cancelled(connecting).await else {
+            return self.interrupted();
+        };
+        let mut consumer = consumer?;
+        let outcome = match with_patience(stop, consumer.subscribe(subscription)).await {
+            Some(Ok(streams)) => self.print_streams(&consumer, streams, stop).await,
+            Some(Err(error)) => Err(error.into()),
+            None => self.interrupted(),
+        };
+        match (outcome, consumer.close().await) {
+            (Ok(()) | Err(Failure::ClosedPipe), closed) => Ok(closed?),
+            (failed, _) => failed,
+        }
+    }
+
+    async fn print_streams(
+        &self,
+        consumer: &Consumer,
+        streams: Vec<MessageStream>,
+        stop: &CancellationToken,
+    ) -> Outcome {
+        let drain = OptionFuture::from(self.exit_at_end.then(|| consumer.drain_target()));
+        let Some(drain) = stop.run_until_cancelled(drain).await else {
+            return self.interrupted();
+        };
+        let drain = drain.transpose()?;
+        let mut drained = pin!(async {
+            match &drain {
+                Some(drain) => drain.reached().await,
+                None => std::future::pending().await,
+            }
+        });
+        let (mut chunks, mut output) = (select_all(streams), Output::new(self.format.format()));
+        let (mut left, mut has_gaps) = (self.count.unwrap_or(usize::MAX), false);
+        while left > 0 {
+            let next = tokio::select! {
+                biased;
+                () = stop.cancelled() => return self.interrupted(),
+                drained = &mut drained => { drained?; break }
+                next = chunks.try_next() => next?,
+            };
+            let LeasedChunk { chunk, lease, .. } =
+                next.ok_or_else(|| Failure::new("the consumer has left its group"))?;
+            let count = left.min(chunk.messages.len());
+            let next_offset = offset_after(&chunk, count);
+            let is_awaited = drain.as_ref().is_some_and(|drain| passes_end(&chunk, drain));
+            let is_gap = chunk.gap.is_some();
+            output = output.chunk(chunk, count, stop).await?;
+
+            lease.mark_done(next_offset);
+            if is_awaited || is_gap {
+                match stop.run_until_cancelled(lease.commit(next_offset)).await {
+                    Some(Err(error)) if !is_passing(&error) => return Err(error.into()),
+                    _ => {}
+                }
+            }
+            (left, has_gaps) = (left - count, has_gaps || is_gap);
+        }
+        match has_gaps && self.exit_at_end {
+            true => Err(Failure::new("records were skipped; the warnings above name them")),
+            false => Ok(()),
+        }
+    }
+}
+
+fn member_config(target: &Target) -> Outcome<ConsumerConfig> {
+    let mut config = target.consumer_config()?.auto_commit(false);
+    if target.properties.get("auto.commit.interval.ms").is_none() {
+        config.commit_interval = COMMIT_INTERVAL;
+    }
+    if config.offset_reset.is_none() {
+        // Only a reset that the user has set is a permission to skip a gap.
+        config.fetch.on_gap.get_or_insert_default();
+        config.offset_reset = Some(OffsetReset::Smallest);
+    }
+    Ok(config)
+}
+
+/// Where reading goes on after the first `count` records of `chunk`.
+fn offset_after(chunk: &Chunk, count: usize) -> i64 {
+    let first_left = (count < chunk.messages.len()).then(|| chunk.records().nth(count)).flatten();
+    first_left.map_or(chunk.offsets().end, |record| record.offset)
+}
+
+fn passes_end(chunk: &Chunk, drain: &DrainTarget) -> bool {
+    drain.ends().get(&chunk.partition).is_some_and(|end| chunk.offsets().contains(&(end - 1)))
+}
+
+/// Whether a later commit, ours or the next owner's, makes up for this failure.
+fn is_passing(error: &consumer::Error) -> bool {
+    error.is_retriable() || matches!(error, consumer::Error::LeaseEnded { .. })
+}

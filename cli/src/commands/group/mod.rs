@@ -1,0 +1,123 @@
+mod change;
+mod describe;
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use kafka08::client::Start;
+use kafka08::client::hook::SharedHook;
+use kafka08::consumer::{Admin, OffsetFile};
+
+use crate::failure::{Failure, Outcome};
+use crate::flags::{ClusterFlags, parse_start};
+use crate::output;
+use crate::target::with_admin;
+
+/// Look at consumer groups and move their offsets, without joining them
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  kafka08 group list --zookeeper zk1
+  kafka08 group describe billing --zookeeper zk1 -X offsets.storage=kafka")]
+pub(crate) struct Group {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Print the names of all groups
+    #[command(after_help = "Example:\n  kafka08 group list --zookeeper zk1")]
+    List,
+    /// Show a group's members, and its owner, offset and lag in each partition
+    #[command(after_help = "Example:\n  kafka08 group describe billing --zookeeper zk1 -J")]
+    Describe {
+        /// The group
+        group: String,
+        /// Print a JSON object for each partition
+        #[arg(short = 'J')]
+        json: bool,
+    },
+    /// Move the offsets of a group that has no members
+    #[command(after_help = "\
+Example:
+  kafka08 group reset billing --zookeeper zk1 -t orders --to beginning --dry-run")]
+    Reset {
+        /// The group
+        group: String,
+        /// The topic; may be repeated
+        #[arg(short, long = "topic", value_name = "TOPIC", required = true)]
+        topics: Vec<String>,
+        /// Move only this partition; may be repeated
+        #[arg(short, long = "partition", value_name = "N")]
+        partitions: Vec<i32>,
+        /// Where to, in each partition; -N is N before the end
+        #[arg(long, value_name = "beginning|end|N|-N", value_parser = parse_start)]
+        #[arg(allow_negative_numbers = true)]
+        to: Start,
+        /// Check and show the change, but do not make it
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Print a group's offsets as Kafka's ExportZkOffsets does
+    #[command(
+        after_help = "Example:\n  kafka08 group export billing --zookeeper zk1 > offsets.txt"
+    )]
+    Export {
+        /// The group
+        group: String,
+    },
+    /// Store exported offsets, for groups that have no members. All is checked first
+    #[command(after_help = "Example:\n  kafka08 group import offsets.txt --zookeeper zk1")]
+    Import {
+        /// What `group export` or ExportZkOffsets wrote
+        file: PathBuf,
+        /// Check and show the change, but do not make it
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+impl Group {
+    pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
+        let config = self.cluster.resolve(hook)?.consumer_config()?;
+        with_admin(config, async |admin| self.action.run(admin).await).await
+    }
+}
+
+impl Action {
+    async fn run(self, admin: &Admin) -> Outcome {
+        match self {
+            Self::List => {
+                let line = |group: &String| format!("{}\n", group.escape_debug());
+                output::print(admin.groups().await?.iter().map(line).collect::<String>())
+            }
+            Self::Describe { group, json } => {
+                let found = admin.describe_group(&group).await?;
+                if found.members.is_empty() && found.partitions.is_empty() {
+                    return Err(nothing_known_of(&group));
+                }
+                output::print(if json { describe::json(&found) } else { describe::tables(&found) })
+            }
+            Self::Reset { group, topics, partitions, to, dry_run } => {
+                let offsets = change::offsets_at(admin, &topics, &partitions, to).await?;
+                change::apply(admin, &OffsetFile([(group, offsets)].into()), dry_run).await
+            }
+            Self::Export { group } => match admin.group_offsets(&group).await? {
+                offsets if offsets.is_empty() => Err(nothing_known_of(&group)),
+                offsets => output::print(OffsetFile([(group, offsets)].into())),
+            },
+            Self::Import { file, dry_run } => {
+                change::apply(admin, &change::read(&file)?, dry_run).await
+            }
+        }
+    }
+}
+
+fn nothing_known_of(group: &str) -> Failure {
+    Failure::new(format!(
+        "ZooKeeper has no offsets for the group {group:?}; `group list` shows all groups"
+    ))
+}

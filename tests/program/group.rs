@@ -1,0 +1,124 @@
+//! `group`.
+
+use std::fs;
+
+use kafka08::client::TopicPartition;
+
+use super::support::*;
+use crate::client::support::{numbers, write};
+use crate::harness::{Cluster, Process, wait_until};
+use crate::on_both;
+
+on_both!(
+    a_group_is_listed_and_described,
+    a_reset_moves_where_the_group_reads,
+    changes_are_refused_while_the_group_has_members,
+    an_export_of_kafkas_is_imported_and_exported_unchanged,
+    an_import_checks_everything_before_it_changes_anything,
+);
+
+/// What Kafka's ExportZkOffsets wrote for the group `demo` and the topic `grouped`.
+const EXPORTED: &str = include_str!("../fixtures/groups/exported-offsets.txt");
+
+/// A new group, and a topic with 5 records in the first of its two partitions.
+async fn group_and_topic(cluster: &Cluster) -> (String, String) {
+    let topic = cluster.create_topic(2).await;
+    write(cluster, &TopicPartition::new(&*topic, 0), &numbers(0..5)).await;
+    (cluster.unique("group"), topic)
+}
+
+async fn call(cluster: &Cluster, arguments: String) -> Ended {
+    ended(on_zookeeper(cluster, &arguments)).await
+}
+
+async fn import(cluster: &Cluster, contents: &str, flags: &str) -> Ended {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("offsets.txt"), contents).unwrap();
+    ended(on_zookeeper(cluster, &format!("group import offsets.txt {flags}")).current_dir(&folder))
+        .await
+}
+
+async fn a_group_is_listed_and_described(cluster: &Cluster) {
+    let (group, topic) = group_and_topic(cluster).await;
+    call(cluster, format!("group describe {group}")).await.assert(1, "no offsets for the group");
+    call(cluster, format!("consume -G {group} -t {topic} -c 2")).await.text();
+    assert!(call(cluster, "group list".into()).await.lines().contains(&group));
+
+    let expected = [
+        "TOPIC        PARTITION  OFFSET  END  LAG  OWNER",
+        &format!("{topic}  0          2       5    3    -"),
+        &format!("{topic}  1          0       0    0    -"),
+    ];
+    assert_eq!(call(cluster, format!("group describe {group}")).await.lines(), expected);
+    assert_eq!(
+        call(cluster, format!("group describe {group} -J")).await.lines()[0],
+        format!(r#"{{"topic":"{topic}","partition":0,"offset":2,"end":5,"lag":3,"owner":null}}"#)
+    );
+}
+
+async fn a_reset_moves_where_the_group_reads(cluster: &Cluster) {
+    let (group, topic) = group_and_topic(cluster).await;
+    let reset = |flags| call(cluster, format!("group reset {group} -t {topic} {flags}"));
+    let drain = || call(cluster, format!("consume -G {group} -t {topic} -e"));
+    for (flags, expected) in [
+        ("--to end", 0..0),
+        ("--to beginning --dry-run", 0..0),
+        ("--to beginning", 0..5),
+        ("--to 1 -p 0", 1..5),
+        ("--to -2", 3..5),
+    ] {
+        assert!(reset(flags).await.text().starts_with("GROUP"));
+        assert_eq!(drain().await.lines(), numbers(expected), "{flags}");
+    }
+    reset("--to 1").await.assert(1, &format!("{topic}/1 can be reset to an offset from 0 to 0"));
+    assert_eq!(drain().await.text(), "");
+}
+
+async fn changes_are_refused_while_the_group_has_members(cluster: &Cluster) {
+    let (group, topic) = group_and_topic(cluster).await;
+    let arguments = format!("consume -G {group} -t {topic} -X consumer.id=m");
+    let _member = Process::spawn(&mut on_zookeeper(cluster, &arguments));
+    let expected = format!(r#""offset":5,"end":5,"lag":0,"owner":"{group}_m-0""#);
+    wait_until("the member has committed", async || {
+        let described = call(cluster, format!("group describe {group} -J")).await;
+        String::from_utf8_lossy(&described.stdout).contains(&expected)
+    })
+    .await;
+    let described = call(cluster, format!("group describe {group}")).await.lines();
+    assert_eq!(described[1], format!("{group}_m  {topic}:1"));
+
+    let refusal = format!("has members ({group}_m)");
+    for flags in ["", "--dry-run"] {
+        let reset = format!("group reset {group} -t {topic} --to beginning {flags}");
+        call(cluster, reset).await.assert(1, &refusal);
+        let line = format!("/consumers/{group}/offsets/{topic}/0:1");
+        import(cluster, &line, flags).await.assert(1, &refusal);
+    }
+}
+
+async fn an_export_of_kafkas_is_imported_and_exported_unchanged(cluster: &Cluster) {
+    let (group, topic) = (cluster.unique("group"), cluster.create_topic(4).await);
+    let exported = EXPORTED.replace("grouped", &topic).replace("demo", &group);
+    let saved_on_windows = format!("\u{feff}{}", exported.replace('\n', "\r\n\r\n"));
+    import(cluster, &saved_on_windows, "--dry-run").await.assert(0, "dry run");
+    call(cluster, format!("group export {group}")).await.assert(1, "no offsets for the group");
+
+    import(cluster, &saved_on_windows, "").await.text();
+    let stored = cluster.znodes().get(&format!("/consumers/{group}/offsets/{topic}/3")).await;
+    assert_eq!(stored.as_deref(), Some("25"));
+    assert_eq!(call(cluster, format!("group export {group}")).await.text(), exported);
+}
+
+async fn an_import_checks_everything_before_it_changes_anything(cluster: &Cluster) {
+    let (group, topic) = group_and_topic(cluster).await;
+    let good = format!("/consumers/{group}/offsets/{topic}/0:1\n");
+    for (bad, notice) in [
+        ("nonsense".to_owned(), "offsets.txt, line 2: "),
+        (format!("/consumers/{group}z/offsets/{topic}/2:1"), "there is no partition"),
+        (format!("/consumers/{group}z/offsets/{topic}x/0:1"), "has no topic"),
+    ] {
+        import(cluster, &format!("{good}{bad}"), "").await.assert(1, notice);
+    }
+    import(cluster, "\n", "").await.assert(1, "holds no offsets");
+    assert_eq!(cluster.znodes().get(&format!("/consumers/{group}")).await, None);
+}
