@@ -1,1 +1,217 @@
+//! Each known fault of `zookeeper-async`, and that the session does not have it.
 
+use std::time::Duration;
+
+use futures::future::join_all;
+use kafka08_testkit::{Proxy, Sandbox};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+use super::*;
+use crate::ZooKeeperConfig;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A session that holds the ephemeral node `/mine`, behind a proxy.
+struct Rig {
+    sandbox: Sandbox,
+    proxy: Proxy,
+    session: Arc<dyn Session>,
+    hints: Hints,
+}
+
+impl Rig {
+    async fn start(session_secs: u64) -> Self {
+        let sandbox = Sandbox::start().unwrap();
+        let proxy = Proxy::start(sandbox.zookeeper()).unwrap();
+        let config = config(&proxy.address()).session_timeout(Duration::from_secs(session_secs));
+        let (session, hints) = open(&config).await.unwrap();
+        assert!(session.create_all("/mine", b"", Kind::Ephemeral).await.unwrap());
+        Self { sandbox, proxy, session, hints }
+    }
+
+    async fn hint(&mut self, is_wanted: impl Fn(&Option<Hint>) -> bool) {
+        let search = async { while !is_wanted(&self.hints.recv().await) {} };
+        timeout(PATIENCE, search).await.expect("the hint should come");
+    }
+
+    async fn resumed(&mut self) {
+        self.hint(|hint| matches!(hint.as_ref().unwrap(), Hint::Resumed { .. })).await;
+    }
+}
+
+fn config(connect: &str) -> ZooKeeperConfig {
+    ZooKeeperConfig::default().connect(connect.to_owned()).connection_timeout(Some(PATIENCE))
+}
+
+async fn refusal(connect: &str) -> String {
+    let config = config(connect).connection_timeout(Some(Duration::from_millis(500)));
+    open(&config).await.err().expect("it should be refused").to_string()
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    let poll = async {
+        while !condition() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    timeout(PATIENCE, poll).await.expect("the condition should come to hold");
+}
+
+#[tokio::test]
+async fn a_reconnect_keeps_the_session_and_says_that_watches_are_lost() {
+    let mut rig = Rig::start(30).await;
+    let owner = rig.session.exists("/mine", Watch::Yes).await.unwrap().unwrap().owner;
+    assert!(rig.sandbox.sessions().contains(&owner));
+    rig.proxy.cut();
+    rig.resumed().await;
+
+    assert_eq!(rig.session.exists("/mine", Watch::Yes).await.unwrap().unwrap().owner, owner);
+    rig.sandbox.set_znode("/mine", "changed").unwrap();
+    rig.hint(|hint| *hint == Some(Hint::Changed("/mine".into()))).await;
+}
+
+#[tokio::test]
+async fn a_black_hole_ends_trust_before_the_server_ends_the_session() {
+    let mut rig = Rig::start(6).await;
+    rig.proxy.black_hole();
+    until(|| rig.sandbox.znode("/mine").is_none()).await;
+    assert!(!rig.session.liveness().is_trusted() && rig.session.liveness().is_doubted());
+    rig.hint(Option::is_none).await;
+}
+
+#[tokio::test]
+async fn after_expiry_no_new_session_is_opened_and_no_write_lands() {
+    let mut rig = Rig::start(30).await;
+    rig.sandbox.set_znode("/offset", "0").unwrap();
+    rig.proxy.refuse();
+    rig.sandbox.expire_owner_of("/mine").unwrap();
+    let others = rig.sandbox.sessions();
+
+    let session = rig.session.clone();
+    let writes = join_all((0..40).map(|_| session.set("/offset", b"stale", None)));
+    let (outcomes, ()) = tokio::join!(writes, async { rig.proxy.heal().unwrap() });
+    rig.hint(Option::is_none).await;
+
+    assert!(outcomes.iter().all(Result::is_err));
+    assert!(session.set("/offset", b"stale", None).await.is_err());
+    assert_eq!(rig.sandbox.znode("/offset").unwrap().text(), "0");
+    assert_eq!(rig.sandbox.sessions(), others);
+}
+
+#[tokio::test]
+async fn a_write_that_was_given_up_is_not_sent_after_the_reconnect() {
+    let mut rig = Rig::start(30).await;
+    let before = rig.proxy.connections();
+    rig.proxy.hang_up();
+    until(|| rig.proxy.connections() > before).await;
+    let abandoned = futures::FutureExt::now_or_never(rig.session.set("/mine", b"late", None));
+    assert!(abandoned.is_none());
+    rig.proxy.heal().unwrap();
+    rig.resumed().await;
+    assert_eq!(rig.session.get("/mine", Watch::No).await.unwrap().unwrap().data, b"");
+}
+
+#[tokio::test]
+async fn a_server_that_hangs_up_is_not_hammered() {
+    let mut rig = Rig::start(2).await;
+    rig.proxy.hang_up();
+    rig.hint(Option::is_none).await;
+    // Bare, the crate makes thousands of connections in each of these four seconds.
+    assert!((2..500).contains(&rig.proxy.connections()), "{}", rig.proxy.connections());
+}
+
+#[tokio::test]
+async fn a_burst_of_calls_never_fills_the_queue_on_which_the_crate_deadlocks() {
+    let rig = Rig::start(30).await;
+    // The calls that are lost with this connection are those that the crate had been given.
+    rig.proxy.lose_reply_to("/brokers");
+    let reads = join_all((0..500).map(|_| rig.session.get("/brokers", Watch::No))).await;
+    let lost = reads.iter().filter(|read| read.is_err()).count();
+    assert!((1..=32).contains(&lost), "{lost}");
+}
+
+#[tokio::test]
+async fn closing_ends_the_session_at_once_and_dropping_stops_its_heartbeats() {
+    let Rig { sandbox, session, proxy: _proxy, .. } = Rig::start(60).await;
+    session.close().await;
+    let soon = timeout(PATIENCE / 2, until(|| sandbox.znode("/mine").is_none()));
+    soon.await.expect("the node should go before the session could time out");
+
+    let Rig { sandbox, session, proxy: _proxy, .. } = Rig::start(2).await;
+    drop(session);
+    until(|| sandbox.znode("/mine").is_none()).await;
+}
+
+#[tokio::test]
+async fn bad_servers_in_the_list_are_passed_over() {
+    let sandbox = Sandbox::builder().chroot("/k/prod").start().unwrap();
+    let server = sandbox.zookeeper().replace("/k/prod", "");
+    let (silent, refusing) = (Proxy::start(&server).unwrap(), Proxy::start(&server).unwrap());
+    silent.black_hole();
+    refusing.refuse();
+    let connect = format!("no..such:1,{},{},{server}/k/prod", silent.address(), refusing.address());
+    for opened in join_all([(); 4].map(|()| async { open(&config(&connect)).await })).await {
+        let (session, _) = opened.unwrap();
+        assert_eq!(session.brokers(Watch::No).await.unwrap()[0].to_string(), sandbox.brokers());
+    }
+}
+
+#[tokio::test]
+async fn with_no_server_connecting_ends_in_an_error_that_names_it() {
+    let sandbox = Sandbox::start().unwrap();
+    let proxy = Proxy::start(sandbox.zookeeper()).unwrap();
+    proxy.refuse();
+    for connect in [&proxy.address(), &sandbox.brokers(), "no..such:1"] {
+        let error = refusal(connect).await;
+        assert!(error.starts_with(&format!("cannot reach ZooKeeper at {connect}")), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn watches_under_a_chroot_name_their_own_paths() {
+    let sandbox = Sandbox::builder().chroot("/k").start().unwrap();
+    let (session, mut hints) = open(&config(&sandbox.zookeeper())).await.unwrap();
+    session.children(layout::TOPICS, Watch::Yes).await.unwrap();
+    sandbox.create_topic("t", 1).unwrap();
+    let changed =
+        async { while hints.recv().await.unwrap() != Hint::Changed(layout::TOPICS.into()) {} };
+    timeout(PATIENCE, changed).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_session_too_short_for_the_crate_is_refused() {
+    let config = config("127.0.0.1:1").session_timeout(Duration::from_secs(1));
+    assert!(matches!(open(&config).await, Err(Error::Setting(_))));
+}
+
+#[tokio::test]
+async fn a_reply_that_makes_the_crate_panic_is_an_error() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = config(&listener.local_addr().unwrap().to_string());
+    tokio::spawn(async move {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        let handshake = [&[0; 4][..], &6000_i32.to_be_bytes(), &[1; 8], &[0, 0, 0, 16], &[0; 17]];
+        let mut reply = handshake.concat();
+        for number in 0.. {
+            let Ok(len) = socket.read_u32().await else { return };
+            let mut request = vec![0; len as usize];
+            socket.read_exact(&mut request).await.unwrap();
+            if number > 0 {
+                // To getChildren, one name that is not UTF-8; to anything else, a blank stat.
+                let is_listing = request[4..8] == 8_i32.to_be_bytes();
+                let body: &[u8] =
+                    if is_listing { &[0, 0, 0, 1, 0, 0, 0, 1, 0xff] } else { &[0; 68] };
+                reply = [&request[..4], &[0; 12], body].concat();
+            }
+            socket
+                .write_all(&[&(reply.len() as u32).to_be_bytes(), &reply[..]].concat())
+                .await
+                .unwrap();
+        }
+    });
+    let (session, _hints) = open(&config).await.unwrap();
+    assert!(session.children("/brokers", Watch::No).await.is_err());
+    assert!(session.exists("/brokers", Watch::No).await.is_ok());
+}

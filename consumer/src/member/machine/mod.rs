@@ -324,3 +324,6 @@ impl Membership {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

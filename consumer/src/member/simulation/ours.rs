@@ -1,0 +1,115 @@
+//! One of our members, with an application that is sometimes slow.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use kafka08_client::hook::{Action, Grant};
+use kafka08_client::{Address, TopicPartition};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{GROUP, Peer, Shared, millis, session};
+use crate::member::{Driver, Holdings, Member, World};
+use crate::offsets::Coordinator;
+use crate::zookeeper::{Hints, Session};
+use crate::{ConsumerConfig, Error, Lease, OffsetReset, Strategy, Subscription};
+
+struct SimulatedWorld {
+    ensemble: Shared,
+    id: String,
+    clock: AtomicU64,
+}
+
+pub(super) fn join(
+    ensemble: Shared,
+    id: String,
+    subscription: Subscription,
+    strategy: Strategy,
+) -> Peer {
+    let auto_commit = fastrand::bool();
+    let config = ConsumerConfig::new("", GROUP)
+        .strategy(strategy)
+        .auto_commit(auto_commit)
+        .commit_interval(millis(1000..10_000))
+        .offset_reset(Some(OffsetReset::Smallest));
+    let holdings = Arc::<Holdings>::default();
+    let streams =
+        Vec::from_iter(subscription.stream_topics().iter().map(|_| holdings.add_stream()));
+    let first_session = session::open(&ensemble, &id, true);
+    let world = SimulatedWorld { ensemble: ensemble.clone(), id: id.clone(), clock: 0.into() };
+    let member = Member::new(id.clone(), config, subscription, None, Arc::new(world));
+    let driver = Driver::new(member, holdings.clone(), first_session, oneshot::channel().0);
+
+    let (leave, mut tasks) = (CancellationToken::new(), JoinSet::new());
+    let (run, failures) = (driver.run(leave.clone()), ensemble.clone());
+    tasks.spawn(async move {
+        let _streams = streams;
+        match run.await {
+            Ok(()) | Err(Error::Uncommitted { .. }) => {}
+            Err(error) => {
+                failures.lock().ledger.violations.push(format!("a member gave up: {error}"))
+            }
+        }
+    });
+    tasks.spawn(application(ensemble, holdings.clone(), auto_commit));
+    let reading = Box::new(move || {
+        let flowing = holdings.leases().into_iter().filter(Lease::is_flowing);
+        flowing.map(|lease| lease.partition().clone()).collect()
+    });
+    Peer { id, is_ours: true, leave, reading, _tasks: tasks }
+}
+
+async fn application(ensemble: Shared, holdings: Arc<Holdings>, auto_commit: bool) {
+    loop {
+        // Once the faults have stopped there is little left to find, and a run should be quick.
+        let pace = if ensemble.lock().has_faults { 300 } else { 5000 };
+        sleep(millis(0..pace)).await;
+        let Some(lease) = fastrand::choice(holdings.leases()) else { continue };
+        // With auto commit, a record that is being lent; without, a chunk.
+        let (from, to) = (lease.handed(), lease.handed() + if auto_commit { 1 } else { 10 });
+        if !lease.hand_out(to, auto_commit) {
+            continue;
+        }
+        sleep(millis(if fastrand::u8(..8) == 0 { 0..4000 } else { 0..300 })).await;
+        ensemble.lock().ledger.process(lease.partition(), from, to);
+        lease.take_back();
+        if !auto_commit {
+            let _ = lease.commit(to).await;
+        }
+    }
+}
+
+#[async_trait]
+impl World for SimulatedWorld {
+    async fn open_session(&self) -> Result<(Arc<dyn Session>, Hints), Error> {
+        Ok(session::open(&self.ensemble, &self.id, true))
+    }
+
+    async fn held_offsets(&self, _: &TopicPartition) -> Result<Range<i64>, Error> {
+        sleep(millis(0..20)).await;
+        Ok(0..i64::MAX)
+    }
+
+    async fn authorize(&self, _: &Action) -> Result<Grant, Error> {
+        Ok(Grant::Always)
+    }
+
+    fn is_lasting(&self, error: &Error, _: Instant) -> bool {
+        !error.is_retriable()
+    }
+
+    fn set_brokers(&self, _: Vec<Address>) {}
+
+    fn coordinator(&self) -> Option<Coordinator> {
+        None
+    }
+
+    fn unix_millis(&self) -> u128 {
+        self.clock.fetch_add(1, Relaxed).into()
+    }
+}
