@@ -126,6 +126,7 @@ async fn a_server_that_hangs_up_is_not_hammered() {
 async fn a_burst_of_calls_never_fills_the_queue_on_which_the_crate_deadlocks() {
     let rig = Rig::start(30).await;
     // The calls that are lost with this connection are those that the crate had been given.
+    rig.proxy.delay(Duration::from_millis(100));
     rig.proxy.lose_reply_to("/brokers");
     let reads = join_all((0..500).map(|_| rig.session.get("/brokers", Watch::No))).await;
     let lost = reads.iter().filter(|read| read.is_err()).count();

@@ -29,7 +29,8 @@ use crate::{Strategy, Subscription, TopicFilter};
 
 const GROUP: &str = "g";
 const TOPICS: [&str; 2] = ["a", "b"];
-const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
+/// Longer than the default, so that a cut can outlast the patience of JVM members but not the session.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 const FAULTS_PER_RUN: usize = 12;
 /// Enough for a cut to end, a dead session to expire and a JVM member to use up its attempts.
 const CALM: Duration = Duration::from_secs(25);
@@ -104,7 +105,7 @@ impl Simulation {
             7 => self.grow(TOPICS[fastrand::usize(..TOPICS.len())]),
             // JVM members do not survive these faults even among themselves.
             _ if !is_ours => self.join(false),
-            8..10 => self.ensemble.lock().cut(&id, millis(0..9000)),
+            8..10 => self.ensemble.lock().cut(&id, millis(0..13_000)),
             _ => {
                 let mut ensemble = self.ensemble.lock();
                 ensemble.cut(&id, millis(0..3000));
