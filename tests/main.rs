@@ -4,6 +4,7 @@
 mod harness;
 
 mod client;
+mod groups;
 mod program;
 
 // Not declared by the harness itself, so that benchmarks do not include them.
