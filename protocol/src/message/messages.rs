@@ -77,6 +77,33 @@ impl Messages {
         self.inflated_len
     }
 
+    /// The memory that every key and value lies in. [`Bytes::slice_ref`] owns one without a copy.
+    pub fn buffer(&self) -> &Bytes {
+        &self.entries
+    }
+
+    /// The first `count` messages, and the rest. A wrapper that holds some of each is packed in both.
+    pub fn split_at(self, count: usize) -> (Self, Self) {
+        let mut first = self.clone();
+        let mut cursor = self.into_cursor();
+        for _ in 0..count.min(first.count) {
+            cursor.advance();
+        }
+        first.entries.truncate(cursor.position);
+        let rest = cursor.into_rest();
+        first.count -= rest.count;
+        first.offsets.end = rest.offsets.start;
+
+        let (packed, mut len, mut next) = (first.packed.as_bytes(), 0, first.offsets.start);
+        while next < first.offsets.end
+            && let Head::Whole(entry) = head(&packed[len..])
+        {
+            (len, next) = (len + entry.len(), entry.offset.saturating_add(1));
+        }
+        first.packed = packed.slice(..len).into();
+        (first, rest)
+    }
+
     /// The messages, in order.
     #[inline]
     pub fn iter(&self) -> Iter<'_> {

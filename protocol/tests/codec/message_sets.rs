@@ -228,3 +228,23 @@ fn offsets_and_times(bytes: Vec<u8>) -> Vec<(i64, Option<i64>)> {
     let run = set(bytes).unpack(Limits::default()).next().unwrap().unwrap();
     run.iter().map(|message| (message.offset, message.timestamp)).collect()
 }
+
+#[test]
+fn both_parts_of_a_split_run_unpack_to_their_own_messages() {
+    let offsets = [0, 1, 5, 6, 9];
+    let wrappers =
+        [wrapper(5, Codec::Gzip, &plain([0, 1, 5])), wrapper(9, Codec::Lz4, &plain([6, 9]))];
+    for bytes in [plain(offsets), wrappers.concat()] {
+        let run = set(bytes).unpack(Limits::default()).within(0..10).next().unwrap().unwrap();
+        for count in 0..=offsets.len() {
+            let (first, rest) = run.clone().split_at(count);
+            assert_eq!((first.offsets().start, first.offsets().end), (0, rest.offsets().start));
+            for (part, expected) in [(first, &offsets[..count]), (rest, &offsets[count..])] {
+                assert_eq!(part.len(), expected.len());
+                assert!(part.iter().map(|message| message.offset).eq(expected.iter().copied()));
+                let again = read(part.packed().as_bytes(), part.offsets());
+                assert_eq!(again, Ok(numbered(expected.iter().copied())));
+            }
+        }
+    }
+}
