@@ -96,6 +96,12 @@ impl Lease {
     /// It fails with [`Error::LeaseEnded`] if the lease ends first. Cancelling does not stop it.
     pub async fn commit(&self, next_offset: i64) -> Result<(), Error> {
         self.mark_done(next_offset);
+        self.commit_done().await
+    }
+
+    /// Like [`commit`](Self::commit), for what is marked done already. So one task can mark while
+    /// another commits, and no mark is ever moved back.
+    pub async fn commit_done(&self) -> Result<(), Error> {
         self.start_commit().await
     }
 
