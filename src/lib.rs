@@ -4,6 +4,7 @@ pub use kafka08_client as client;
 pub use kafka08_consumer as consumer;
 pub use kafka08_protocol as protocol;
 pub use kafka08_receiver as receiver;
+pub use kafka08_receiver::{create_stream, create_stream_with};
 #[cfg(feature = "testkit")]
 pub use kafka08_testkit as testkit;
 pub use kafka08_wal as wal;

@@ -1,0 +1,218 @@
+//! The receivers' settings.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kafka08_client::settings::SettingError;
+use kafka08_client::{named_values, settings};
+use kafka08_consumer::ConsumerConfig;
+
+use crate::store::StorageLevel;
+
+const SMALLEST_BUDGET: u64 = 64 << 10;
+const LARGEST_SEGMENT: u64 = 64 << 20;
+/// A budget holds at least this many blocks, segments or fetches.
+const PARTS: u64 = 8;
+
+settings! {
+    /// How to receive.
+    pub struct ReceiverConfig {
+        /// The time between ticks, at each of which a batch is cut.
+        "batch.interval.ms" batch_interval: Duration = Duration::from_secs(1),
+        /// The size of uncompressed messages from which a batch is cut before its tick.
+        "batch.bytes" batch_bytes: u64 = 16 << 20,
+        /// How long records are gathered into a block. Each block costs a sync and a commit.
+        "spark.streaming.blockInterval" block_interval: Duration = Duration::from_millis(200),
+        /// The size from which a block is cut before its time.
+        "block.bytes" block_bytes: u64 = 4 << 20,
+        /// Where blocks wait for their acknowledgement, by Spark's name for the level.
+        "storage.level" storage_level: StorageLevel = StorageLevel::default(),
+        /// The memory for stored blocks. That of fetch.memory.bytes comes on top.
+        "receiver.memory.bytes" memory_bytes: u64 = 64 << 20,
+        /// The cap on the log, or with no log on spilled blocks. Fetching pauses there.
+        "receiver.disk.bytes" disk_bytes: u64 = 1 << 30,
+        /// The folder for spilled blocks. Unset, it is the system's for temporary files.
+        "spark.local.dir" spill_directory: Option<PathBuf> = None,
+        /// Whether to run the reliable receiver, which needs a folder for its log.
+        "spark.streaming.receiver.writeAheadLog.enable" write_ahead_log: bool = false,
+        /// The log's folder. It must be local, and outlive the process.
+        "spark.streaming.checkpoint.directory" log_directory: Option<PathBuf> = None,
+        /// The most records to take in a second. 0 or less is no limit.
+        "spark.streaming.receiver.maxRate" max_rate: f64 = 0.0,
+        /// Whether to slow down to the pace at which the application gets through its batches.
+        "spark.streaming.backpressure.enabled" backpressure: bool = false,
+        /// How that pace is estimated. There is only pid.
+        "spark.streaming.backpressure.rateEstimator" rate_estimator: RateEstimator = RateEstimator::Pid,
+        /// The weight of the difference between the rate and the application's pace.
+        "spark.streaming.backpressure.pid.proportional" pid_proportional: f64 = 1.0,
+        /// The weight of the backlog.
+        "spark.streaming.backpressure.pid.integral" pid_integral: f64 = 0.2,
+        /// The weight of the change in that difference.
+        "spark.streaming.backpressure.pid.derived" pid_derivative: f64 = 0.0,
+        /// The least rate that back-pressure sets, in records a second.
+        "spark.streaming.backpressure.pid.minRate" pid_min_rate: f64 = 100.0,
+    }
+    nested {
+        /// The group, the cluster and fetching. Its `auto_commit` is ignored.
+        consumer: ConsumerConfig,
+    }
+    without_effect {
+        /// Queues are bounded in bytes, by receiver.memory.bytes.
+        "spark.streaming.blockQueueSize",
+        /// A receiver never restarts: passing faults are retried, and lasting ones are errors.
+        "spark.streaming.receiverRestartDelay",
+        /// A slow store only pauses fetching.
+        "spark.streaming.receiver.blockStoreTimeout",
+        /// There is one log, which rolls by size, syncs in groups and stops at its first failure.
+        "spark.streaming.receiver.writeAheadLog.class"
+            | "spark.streaming.receiver.writeAheadLog.rollingIntervalSecs"
+            | "spark.streaming.receiver.writeAheadLog.maxFailures"
+            | "spark.streaming.receiver.writeAheadLog.closeFileAfterWrite"
+            | "spark.streaming.driver.writeAheadLog.class"
+            | "spark.streaming.driver.writeAheadLog.rollingIntervalSecs"
+            | "spark.streaming.driver.writeAheadLog.maxFailures"
+            | "spark.streaming.driver.writeAheadLog.closeFileAfterWrite"
+            | "spark.streaming.driver.writeAheadLog.allowBatching"
+            | "spark.streaming.driver.writeAheadLog.batchingTimeout",
+        /// The application runs its batches, frees them by acknowledging, and stops as it likes.
+        "spark.streaming.concurrentJobs"
+            | "spark.streaming.unpersist"
+            | "spark.streaming.gracefulStopTimeout"
+            | "spark.streaming.stopGracefullyOnShutdown"
+            | "spark.streaming.stopSparkContextByDefault",
+    }
+}
+
+/// How back-pressure estimates the application's pace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RateEstimator {
+    /// Spark's PID estimator.
+    Pid,
+}
+
+named_values!(RateEstimator { Pid = "pid" });
+
+impl ReceiverConfig {
+    /// Refuses settings under which receiving could not work.
+    pub fn validate(&self) -> Result<(), SettingError> {
+        let millisecond = Duration::from_millis(1);
+        let pid = |name| format!("spark.streaming.backpressure.pid.{name}");
+        let require = |holds: bool, key: &str, problem| {
+            if holds { Ok(()) } else { Err(SettingError::new(key, problem)) }
+        };
+        for (key, interval) in [
+            ("batch.interval.ms", self.batch_interval),
+            ("spark.streaming.blockInterval", self.block_interval),
+        ] {
+            require(interval >= millisecond, key, "must be at least 1 ms")?;
+        }
+        for (key, size) in [("batch.bytes", self.batch_bytes), ("block.bytes", self.block_bytes)] {
+            require(size > 0, key, "must be at least 1")?;
+        }
+        for (key, budget) in
+            [("receiver.memory.bytes", self.memory_bytes), ("receiver.disk.bytes", self.disk_bytes)]
+        {
+            require(budget >= SMALLEST_BUDGET, key, "must be at least 65536")?;
+        }
+        for (name, gain) in [
+            ("proportional", self.pid_proportional),
+            ("integral", self.pid_integral),
+            ("derived", self.pid_derivative),
+        ] {
+            require(gain.is_finite() && gain >= 0.0, &pid(name), "must be 0 or more")?;
+        }
+        require(self.pid_min_rate > 0.0, &pid("minRate"), "must be above 0")?;
+        require(!self.max_rate.is_nan(), "spark.streaming.receiver.maxRate", "must be a number")?;
+        self.log_folder().map(drop)
+    }
+
+    /// The log's folder, if the log is on.
+    pub(crate) fn log_folder(&self) -> Result<Option<&Path>, SettingError> {
+        let refuse =
+            |problem| Err(SettingError::new("spark.streaming.checkpoint.directory", problem));
+        match self.log_directory.as_deref().filter(|dir| !dir.as_os_str().is_empty()) {
+            _ if !self.write_ahead_log => Ok(None),
+            None => refuse("the write-ahead log is on, so name a folder for it".to_owned()),
+            Some(dir) if is_url(dir) => {
+                refuse(format!("the log needs a local folder, and {} is a URL", dir.display()))
+            }
+            folder => Ok(folder),
+        }
+    }
+
+    /// The size at which a log segment or a spill file is left for a new one.
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        (self.disk_bytes / PARTS).min(LARGEST_SEGMENT)
+    }
+
+    /// The most that is taken in at a time, so that small budgets are kept too.
+    pub(crate) fn step_bytes(&self) -> u64 {
+        let share = self.memory_bytes.min(self.disk_bytes / 2) / PARTS;
+        self.block_bytes.min(self.batch_bytes).min(share).min(LARGEST_SEGMENT)
+    }
+}
+
+/// Knows `hdfs://host/dir` and Hadoop's `hdfs:/dir`, but not a drive letter.
+fn is_url(dir: &Path) -> bool {
+    let is_in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+    (dir.to_string_lossy().split_once(":/"))
+        .is_some_and(|(scheme, _)| scheme.len() > 1 && scheme.chars().all(is_in_scheme))
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka08_client::{Properties, Settings};
+
+    use super::*;
+
+    fn check(properties: &[(&str, &str)]) -> Result<ReceiverConfig, SettingError> {
+        let properties: Properties = properties.iter().copied().collect();
+        let config = ReceiverConfig::from_properties(&properties)?;
+        config.validate().map(|()| config)
+    }
+
+    #[test]
+    fn sparks_keys_work_by_name() {
+        let config = check(&[
+            ("spark.streaming.blockInterval", "50ms"),
+            ("spark.streaming.receiver.maxRate", "-1"),
+            ("spark.streaming.receiver.writeAheadLog.enable", "true"),
+            ("spark.streaming.checkpoint.directory", "state"),
+            ("spark.streaming.backpressure.pid.derived", "0.1"),
+        ])
+        .unwrap();
+        assert_eq!(config.block_interval, Duration::from_millis(50));
+        assert_eq!(config.log_folder().unwrap(), Some(Path::new("state")));
+        assert_eq!((config.max_rate, config.pid_derivative), (-1.0, 0.1));
+    }
+
+    #[test]
+    fn settings_that_cannot_work_are_refused_by_name() {
+        for (key, value) in [
+            ("batch.interval.ms", "0"),
+            ("spark.streaming.blockInterval", "0"),
+            ("batch.bytes", "0"),
+            ("receiver.disk.bytes", "100"),
+            ("storage.level", "OFF_HEAP"),
+            ("spark.streaming.backpressure.rateEstimator", "magic"),
+            ("spark.streaming.backpressure.pid.proportional", "-1"),
+            ("spark.streaming.backpressure.pid.integral", "-1"),
+            ("spark.streaming.backpressure.pid.derived", "-1"),
+            ("spark.streaming.backpressure.pid.minRate", "0"),
+            ("spark.streaming.backpressure.pid.minRate", "-10"),
+        ] {
+            assert_eq!(check(&[(key, value)]).unwrap_err().key, key);
+        }
+    }
+
+    #[test]
+    fn the_log_needs_a_local_folder() {
+        let on = ("spark.streaming.receiver.writeAheadLog.enable", "true");
+        assert!(check(&[on]).unwrap_err().problem.contains("name a folder"));
+        for url in ["hdfs://namenode/state", "hdfs:/state", "s3a://bucket"] {
+            let error = check(&[on, ("spark.streaming.checkpoint.directory", url)]).unwrap_err();
+            assert!(error.problem.contains("is a URL"), "{error}");
+        }
+    }
+}

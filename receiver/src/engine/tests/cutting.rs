@@ -1,0 +1,173 @@
+//! When blocks and batches are made, offsets are committed, and fetching pauses.
+
+use super::*;
+
+fn reliable(config: ReceiverConfig) -> Rig {
+    Rig::open(&SimulatedDisk::new(0), &config).unwrap()
+}
+
+fn small_budgets() -> ReceiverConfig {
+    ReceiverConfig::default().memory_bytes(64 << 10).disk_bytes(256 << 10)
+}
+
+/// Feeds the rig until it has no room, and returns the offset that it got to.
+fn fill(rig: &mut Rig, claim: &Arc<FakeClaim>, mut next: i64) -> i64 {
+    while rig.has_room() {
+        rig.receive(claim, next..next + 50);
+        next += 50;
+        assert!(next < 1_000_000, "fetching never paused");
+    }
+    next
+}
+
+#[test]
+fn no_block_is_made_before_its_interval_and_no_batch_before_its_tick() {
+    let mut rig = reliable(ReceiverConfig::default());
+    let claim = rig.claim(0, 0);
+    rig.receive(&claim, 0..10);
+    rig.receive(&claim, 10..30);
+    assert_eq!((rig.pass(199).unwrap(), claim.stored()), (vec![], 0));
+    assert_eq!((rig.pass(1).unwrap(), claim.stored()), (vec![], 30));
+    rig.receive(&claim, 30..31);
+    let batches = rig.pass(800).unwrap();
+    assert_eq!((batches.len(), batches[0].time), (1, 1000));
+    assert_eq!(batches[0].records, places(0, 0..31));
+}
+
+#[test]
+fn an_idle_tick_gives_an_empty_batch_unless_the_application_is_behind() {
+    let mut rig = reliable(ReceiverConfig::default());
+    let batches = [1000, 1000].map(|millis| rig.pass(millis).unwrap().remove(0));
+    let summary = batches.map(|batch| (batch.id.sequence, batch.time, batch.records.len()));
+    assert_eq!(summary, [(0, 1000, 0), (1, 2000, 0)]);
+    rig.engine.advance(3000, true);
+    assert!(rig.engine.take_ready().is_empty());
+}
+
+#[test]
+fn size_cuts_blocks_and_batches_before_their_time() {
+    let mut rig = reliable(ReceiverConfig::default().block_bytes(1).batch_bytes(1500));
+    let claim = rig.claim(0, 0);
+    (0..7).for_each(|n| rig.receive(&claim, n * 10..n * 10 + 10));
+    let batches = rig.pass(0).unwrap();
+    assert_eq!((batches.len(), batches[0].time, claim.stored()), (2, 1000, 70));
+    assert_eq!(records_of(&batches), places(0, 0..70)[..records_of(&batches).len()]);
+}
+
+#[test]
+fn the_chunks_of_a_block_share_one_write_and_one_sync() {
+    let operations = |chunks| {
+        let disk = SimulatedDisk::new(0);
+        let mut rig = Rig::open(&disk, &ReceiverConfig::default()).unwrap();
+        (0..chunks).for_each(|partition| rig.receive(&rig.claim(partition, 0), 0..10));
+        rig.pass(200).unwrap();
+        disk.operations()
+    };
+    assert_eq!(operations(40), operations(1));
+}
+
+#[test]
+fn the_plain_receiver_commits_only_what_is_acknowledged() {
+    let mut rig = Rig::plain(ReceiverConfig::default());
+    let claim = rig.claim(0, 0);
+    let batches = [0..10, 10..20, 20..30].map(|offsets| {
+        rig.receive(&claim, offsets);
+        rig.pass(1000).unwrap().remove(0)
+    });
+    assert_eq!(claim.stored(), 0);
+    for (batch, stored) in [(1, 20), (0, 20), (2, 30)] {
+        rig.engine.acknowledge(batches[batch].counts).unwrap();
+        assert_eq!(claim.stored(), stored);
+    }
+}
+
+#[test]
+fn a_revoked_lease_has_its_chunks_logged_at_once_and_an_ended_one_has_them_dropped() {
+    let mut rig = reliable(ReceiverConfig::default());
+    let claims = [0, 1].map(|partition| rig.claim(partition, 0));
+    claims.iter().for_each(|claim| rig.receive(claim, 0..5));
+    claims[0].is_revoked.store(true, SeqCst);
+    claims[1].is_ended.store(true, SeqCst);
+    rig.pass(1).unwrap();
+    assert_eq!(claims.each_ref().map(|claim| claim.stored()), [5, 0]);
+
+    claims[0].is_ended.store(true, SeqCst);
+    assert_eq!(records_of(&rig.pass(1000).unwrap()), places(0, 0..5));
+    assert_eq!(rig.claim(1, 0).start, 0);
+}
+
+#[test]
+fn a_confirmed_commit_is_logged_so_that_a_later_move_of_the_group_wins() {
+    for (is_confirmed, start) in [(false, 10), (true, 3)] {
+        let (disk, config) = (SimulatedDisk::new(0), ReceiverConfig::default());
+        let mut rig = Rig::open(&disk, &config).unwrap();
+        let claim = rig.claim(0, 0);
+        claim.is_held_up.store(!is_confirmed, SeqCst);
+        rig.receive(&claim, 0..10);
+        rig.pass(1000).unwrap();
+        disk.lose_power();
+        assert_eq!(Rig::open(&disk, &config).unwrap().claim(0, 3).start, start);
+    }
+}
+
+#[test]
+fn ending_puts_all_that_arrived_into_a_last_batch_and_takes_no_more() {
+    let mut rig = reliable(ReceiverConfig::default());
+    let claim = rig.claim(0, 0);
+    rig.receive(&claim, 0..1000);
+    rig.engine.stop_receiving(None);
+    rig.receive(&claim, 1000..1001);
+    assert_eq!(records_of(&rig.pass(0).unwrap()), places(0, 0..1000));
+    assert_eq!(rig.pass(5000).unwrap(), []);
+    assert!(matches!(rig.engine.ending(), Some(Ok(()))));
+}
+
+#[test]
+fn a_log_stays_within_its_cap_and_recovers_once_batches_are_acknowledged() {
+    let disk = SimulatedDisk::new(0);
+    let size = || disk.files().iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
+    let mut rig = Rig::open(&disk, &small_budgets()).unwrap();
+    let (claim, mut next) = (rig.claim(0, 0), 0);
+    for _ in 0..3 {
+        let start = next;
+        next = fill(&mut rig, &claim, start);
+        let batches: Vec<_> = (0..300).flat_map(|_| rig.pass(1000).unwrap()).collect();
+        assert!(batches.len() < 300, "idle ticks should have ended at the cap");
+        assert_eq!(records_of(&batches), places(0, start..next));
+        assert!((200 << 10..=256 << 10).contains(&size()), "{}", size());
+        for batch in batches {
+            rig.engine.acknowledge(batch.counts).unwrap();
+            assert!(size() <= 256 << 10);
+        }
+        assert!(rig.has_room() && size() < 32 << 10);
+    }
+}
+
+#[test]
+fn every_level_gives_its_records_back_and_pauses_when_it_is_full() {
+    for level in StorageLevel::ALL {
+        let config = small_budgets().storage_level(level);
+        for mut rig in [Rig::plain(config.clone()), reliable(config)] {
+            let (claim, mut next) = (rig.claim(0, 0), 0);
+            for _ in 0..2 {
+                let start = next;
+                next = fill(&mut rig, &claim, start);
+                // A record takes over 16 bytes even when compressed.
+                assert_eq!(next - start > (64 << 10) / 16, level.uses_disk(), "{level}");
+                let batches = rig.pass(0).unwrap();
+                assert_eq!(records_of(&batches), places(0, start..next), "{level}");
+                rig.engine.acknowledge(batches.last().unwrap().counts).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_block_larger_than_memory_spills_to_a_file_that_has_no_name() {
+    let dir = tempfile::tempdir().unwrap();
+    let spill = dir.path().join("spill");
+    let mut rig = Rig::plain(small_budgets().spill_directory(Some(spill.clone())));
+    rig.receive(&rig.claim(0, 0), 0..3000);
+    assert_eq!(records_of(&rig.pass(1000).unwrap()), places(0, 0..3000));
+    assert_eq!(std::fs::read_dir(spill).unwrap().count(), 0);
+}

@@ -1,0 +1,190 @@
+//! Logs that were cut, damaged and repaired, and the log that every version must open.
+
+use std::fs;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::{SkipCause, log};
+
+fn open(dir: &Path) -> Result<Rig> {
+    Rig::open_at(dir, Options::default(), &ReceiverConfig::default())
+}
+
+/// Five batches of ten records from each of two partitions, the first of them acknowledged.
+fn fill(rig: &mut Rig) -> Vec<Seen> {
+    let claims = [0, 1].map(|partition| rig.claim(partition, 0));
+    let mut batches = Vec::new();
+    for start in (0..50).step_by(10) {
+        claims.iter().for_each(|claim| rig.receive(claim, start..start + 10));
+        batches.extend(rig.pass(1000).unwrap());
+    }
+    rig.engine.acknowledge(batches.remove(0).counts).unwrap();
+    batches
+}
+
+fn closed_log() -> (TempDir, Vec<Seen>) {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = open(dir.path()).unwrap();
+    let batches = fill(&mut rig);
+    rig.engine.close().unwrap();
+    (dir, batches)
+}
+
+fn copy_of(dir: &Path) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    copy
+}
+
+fn segments(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+    paths.sort();
+    paths
+}
+
+fn disk_with(files: &[(PathBuf, Vec<u8>)]) -> SimulatedDisk {
+    let disk = SimulatedDisk::new(0);
+    files.iter().for_each(|(path, bytes)| disk.put(path, bytes));
+    disk
+}
+
+#[test]
+fn flipping_any_byte_of_a_closed_log_is_refused_with_the_way_out() {
+    let (disk, config) = (SimulatedDisk::new(0), ReceiverConfig::default());
+    let mut rig = Rig::open(&disk, &config).unwrap();
+    fill(&mut rig);
+    rig.engine.close().unwrap();
+    for (path, mut bytes) in disk.files() {
+        for index in 0..bytes.len() {
+            bytes[index] ^= 0x10;
+            disk.put(&path, &bytes);
+            let error = Rig::open(&disk, &config).err().expect("a refusal").to_string();
+            let names_all = error.contains(path.to_str().unwrap()) && error.contains("wal repair");
+            assert!(names_all, "byte {index}: {error}");
+            bytes[index] ^= 0x10;
+        }
+        disk.put(&path, &bytes);
+    }
+}
+
+#[test]
+fn a_last_file_cut_at_any_byte_opens_with_every_whole_record_and_reports_the_trim() {
+    let (disk, config) = (SimulatedDisk::new(0), ReceiverConfig::default());
+    let mut rig = Rig::open(&disk, &config).unwrap();
+    let all = records_of(&fill(&mut rig));
+    let files = disk.files();
+    let is_segment = |path: &Path| path.extension().is_some_and(|extension| extension == "wal");
+    let (last, bytes) = files.iter().rfind(|(path, _)| is_segment(path)).unwrap();
+
+    let (mut most, mut unreported) = (0, 0);
+    for size in 0..bytes.len() {
+        let disk = disk_with(&files);
+        disk.put(last, &bytes[..size]);
+        let mut rig = Rig::open(&disk, &config).unwrap();
+        let mut records = records_of(&rig.pass(1000).unwrap());
+        // The acknowledgement of the first ten may be among what was cut.
+        records.retain(|(_, offset)| *offset >= 10);
+        assert!(all.starts_with(&records) && records.len() >= most, "cut at {size}");
+        most = records.len();
+        unreported += usize::from(!rig.is_trimmed);
+    }
+    assert_eq!(most, all.len());
+    assert!(unreported < 16, "only a cut between two frames leaves no trace, not {unreported}");
+}
+
+#[test]
+fn a_repair_names_every_offset_that_it_does_not_deliver() {
+    let (original, batches) = closed_log();
+    let mut losses = 0;
+    for segment in segments(original.path()) {
+        let bytes = fs::read(&segment).unwrap();
+        // Past the end stands for a file that is gone.
+        for index in (0..bytes.len()).step_by(61).chain([bytes.len()]) {
+            let dir = copy_of(original.path());
+            let (path, mut damaged) =
+                (dir.path().join(segment.file_name().unwrap()), bytes.clone());
+            match damaged.get_mut(index) {
+                Some(byte) => *byte ^= 1,
+                None => damaged.clear(),
+            }
+            fs::write(&path, damaged).unwrap();
+            let repair = log::repair(&dir).unwrap();
+
+            let mut rig = open(dir.path()).unwrap();
+            let after = rig.pass(1000).unwrap();
+            let delivered = records_of(&after);
+            for place in records_of(&batches) {
+                let names = |lost: &Skipped| {
+                    lost.partition.partition == place.0 && lost.offsets.contains(&place.1)
+                };
+                let is_named = repair.lost.iter().any(names);
+                // With no later record of the log left, only the bytes can be named.
+                let is_at_the_end = index == bytes.len() && delivered.iter().all(|d| d.1 < place.1);
+                assert!(
+                    is_named != delivered.contains(&place) || is_at_the_end,
+                    "{path:?} {index}"
+                );
+            }
+            let (oldest, newest) = (&batches[0], &batches[batches.len() - 1]);
+            for batch in after.iter().filter(|batch| batch.id.sequence >= oldest.id.sequence) {
+                let before = batches.iter().find(|before| before.id == batch.id);
+                let is_part_of =
+                    |before: &Seen| batch.records.iter().all(|r| before.records.contains(r));
+                assert!(before.map_or(batch.id > newest.id, is_part_of), "{path:?} {index}");
+            }
+            assert_eq!(rig.engine.ledger().skipped, repair.lost);
+            losses += repair.lost.len();
+        }
+    }
+    assert!(losses > 0);
+}
+
+#[test]
+fn a_log_of_something_else_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut log, _) = kafka08_wal::Log::open(&dir, Options::default()).unwrap();
+    log.append(&[b"\x02 not a block"]).unwrap();
+    log.close().unwrap();
+    assert!(matches!(open(dir.path()), Err(Error::ForeignLog { .. })));
+}
+
+#[test]
+fn an_entry_that_is_cut_or_garbled_never_panics() {
+    let (dir, _) = closed_log();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut ledger = Ledger::new(crate::Source::new());
+    for (_, record) in kafka08_wal::records(&dir).unwrap().map(Result::unwrap) {
+        let record = Bytes::from(record);
+        assert_eq!(Entry::decode(record.clone()).unwrap().encode().concat(), record);
+        assert!((0..record.len()).all(|len| Entry::decode(record.slice(..len)).is_none()));
+        for _ in 0..200 {
+            let mut garbled = record.to_vec();
+            garbled[rng.usize(..record.len().min(200))] = rng.u8(..);
+            Entry::decode(garbled.into()).iter().for_each(|entry| ledger.apply(entry, None));
+        }
+    }
+}
+
+#[test]
+fn the_log_of_format_1_still_opens() {
+    let dir = copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1"));
+    let mut rig = open(dir.path()).unwrap();
+    let batches = rig.pass(0).unwrap();
+    for (batch, n) in batches.iter().zip(1..) {
+        let records = [0, 1].map(|partition| places(partition, n * 10..n * 10 + 10)).concat();
+        assert_eq!(batch.id.to_string(), format!("01a2acef40b2d1e51528-00000000000{n}"));
+        assert_eq!((batch.time, &batch.records), (n as u64 * 1000 + 1000, &records));
+    }
+    assert_eq!(batches.len(), 4);
+
+    // A block that is in no batch yet, behind a gap and ahead of its commit.
+    assert_eq!(rig.claim(0, 50).start, 65);
+    assert_eq!(records_of(&rig.pass(1000).unwrap()), places(0, 60..65));
+    let (partition, cause) = (TopicPartition::new("t", 0), SkipCause::Deleted);
+    assert_eq!(rig.engine.ledger().skipped, [Skipped { partition, offsets: 50..60, cause }]);
+}

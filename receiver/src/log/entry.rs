@@ -1,0 +1,300 @@
+//! The receiver's records in the log. `docs/log-format.md` describes their bytes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use kafka08_client::TopicPartition;
+
+use crate::piece::Piece;
+use crate::{SkipCause, Skipped, Source};
+
+const STATE: u8 = 1;
+const BLOCK: u8 = 2;
+const CUT: u8 = 3;
+const ACK: u8 = 4;
+const COMMITS: u8 = 5;
+
+/// One record of the log.
+#[derive(Clone, Debug)]
+pub(crate) enum Entry {
+    State(State),
+    Block(BlockEntry),
+    Cut(Cut),
+    Ack(Counts),
+    Commits(Commits),
+}
+
+/// Opens each segment, with all that is needed to go on without the segments before it.
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    pub(crate) source: Source,
+    pub(crate) made: Counts,
+    pub(crate) acknowledged: Counts,
+    pub(crate) progress: Vec<Progress>,
+    pub(crate) skipped: Vec<Skipped>,
+}
+
+/// A block, and how far it brings its partitions: the two are durable together or not at all.
+#[derive(Clone, Debug)]
+pub(crate) struct BlockEntry {
+    pub(crate) sequence: u64,
+    pub(crate) progress: Vec<Progress>,
+    pub(crate) skipped: Vec<Skipped>,
+    pub(crate) pieces: Vec<Piece>,
+}
+
+/// Makes a batch of consecutive blocks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cut {
+    /// Repeated here so that a batch keeps its id even if the state is lost to damage.
+    pub(crate) source: Source,
+    pub(crate) sequence: u64,
+    pub(crate) time_ms: u64,
+    pub(crate) blocks: Range<u64>,
+}
+
+/// Notes commits that the group's offset store has confirmed.
+#[derive(Clone, Debug)]
+pub(crate) struct Commits {
+    /// How many blocks there are by now, which shows up one that is lost to damage.
+    pub(crate) blocks: u64,
+    pub(crate) progress: Vec<Progress>,
+}
+
+/// A number of blocks and of batches, which is also the sequence number of the next of each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counts {
+    pub(crate) blocks: u64,
+    pub(crate) batches: u64,
+}
+
+/// How far the log has a partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Progress {
+    pub(crate) partition: TopicPartition,
+    /// The consumer's resume token.
+    pub(crate) token: Arc<[u8]>,
+    /// Where the latest claim began.
+    pub(crate) claimed: i64,
+    /// The last commit that is known to be confirmed.
+    pub(crate) committed: i64,
+    pub(crate) next: i64,
+}
+
+impl BlockEntry {
+    pub(crate) fn new(sequence: u64, pieces: Vec<Piece>) -> Self {
+        Self { sequence, progress: Vec::new(), skipped: Vec::new(), pieces }
+    }
+}
+
+impl Entry {
+    /// The record, in parts. Message sets are shared, not copied.
+    pub(crate) fn encode(&self) -> Vec<Bytes> {
+        let (mut head, mut sets) = (Vec::new(), Vec::new());
+        match self {
+            Self::State(state) => (STATE, state).put(&mut head),
+            Self::Cut(cut) => (CUT, cut).put(&mut head),
+            Self::Ack(counts) => (ACK, counts).put(&mut head),
+            Self::Commits(commits) => (COMMITS, commits).put(&mut head),
+            Self::Block(BlockEntry { sequence, progress, skipped, pieces }) => {
+                (BLOCK, sequence).put(&mut head);
+                progress.put(&mut head);
+                skipped.put(&mut head);
+                pieces.iter().map(PieceHead::of).collect::<Vec<_>>().put(&mut head);
+                sets.extend(pieces.iter().map(|piece| piece.packed.as_bytes().clone()));
+            }
+        }
+        sets.insert(0, head.into());
+        sets
+    }
+
+    /// `None` unless `record` is exactly one entry.
+    pub(crate) fn decode(mut record: Bytes) -> Option<Self> {
+        let input = &mut record;
+        let entry = match input.try_get_u8().ok()? {
+            STATE => Self::State(Get::get(input)?),
+            CUT => Self::Cut(Get::get(input)?),
+            ACK => Self::Ack(Get::get(input)?),
+            COMMITS => Self::Commits(Get::get(input)?),
+            BLOCK => Self::Block(BlockEntry {
+                sequence: Get::get(input)?,
+                progress: Get::get(input)?,
+                skipped: Get::get(input)?,
+                pieces: (Vec::<PieceHead>::get(input)?.into_iter())
+                    .map(|head| head.with_set_from(input))
+                    .collect::<Option<_>>()?,
+            }),
+            _ => return None,
+        };
+        input.is_empty().then_some(entry)
+    }
+}
+
+/// A piece without its message set. The sets follow all the heads, so they are written in place.
+struct PieceHead {
+    partition: TopicPartition,
+    offsets: Range<i64>,
+    count: u32,
+    plain_bytes: u32,
+    packed_bytes: u32,
+}
+
+impl PieceHead {
+    fn of(piece: &Piece) -> Self {
+        // A message set's size is an `i32` on the wire, and the other two only steer budgets.
+        let narrow = |size: u64| u32::try_from(size).unwrap_or(u32::MAX);
+        Self {
+            partition: piece.partition.clone(),
+            offsets: piece.offsets.clone(),
+            count: narrow(piece.count),
+            plain_bytes: narrow(piece.plain_bytes),
+            packed_bytes: narrow(piece.packed.len() as u64),
+        }
+    }
+
+    fn with_set_from(self, input: &mut Bytes) -> Option<Piece> {
+        Some(Piece {
+            partition: self.partition,
+            offsets: self.offsets,
+            count: self.count.into(),
+            plain_bytes: self.plain_bytes.into(),
+            packed: take(input, self.packed_bytes)?.into(),
+            unpacked: None,
+        })
+    }
+}
+
+trait Put {
+    fn put(&self, out: &mut Vec<u8>);
+}
+
+trait Get: Sized {
+    fn get(input: &mut Bytes) -> Option<Self>;
+}
+
+/// Lays out each structure as its fields, in the order given.
+macro_rules! fields {
+    ($($type:ty { $($field:ident),+ })*) => {$(
+        impl Put for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                $(self.$field.put(out);)+
+            }
+        }
+
+        impl Get for $type {
+            fn get(input: &mut Bytes) -> Option<Self> {
+                Some(Self { $($field: Get::get(input)?),+ })
+            }
+        }
+    )*};
+}
+
+fields! {
+    State { source, made, acknowledged, progress, skipped }
+    Cut { source, sequence, time_ms, blocks }
+    Commits { blocks, progress }
+    Counts { blocks, batches }
+    Progress { partition, token, claimed, committed, next }
+    PieceHead { partition, offsets, count, plain_bytes, packed_bytes }
+    Skipped { partition, offsets, cause }
+    Source { created_ms, nonce }
+    TopicPartition { topic, partition }
+    Range<i64> { start, end }
+    Range<u64> { start, end }
+}
+
+macro_rules! integers {
+    ($($type:ty: $get:ident $(if $is_valid:expr)?),*) => {$(
+        impl Put for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                out.put_slice(&self.to_be_bytes());
+            }
+        }
+
+        impl Get for $type {
+            fn get(input: &mut Bytes) -> Option<Self> {
+                input.$get().ok()$(.filter($is_valid))?
+            }
+        }
+    )*};
+}
+
+// A `u64` is a counter or a time, and is refused where counting on could overflow.
+integers!(i32: try_get_i32, u32: try_get_u32, i64: try_get_i64, u64: try_get_u64 if |n| n >> 62 == 0);
+
+impl<T: Put> Put for (u8, &T) {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_u8(self.0);
+        self.1.put(out);
+    }
+}
+
+impl<T: Put> Put for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u32).put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+}
+
+impl<T: Get> Get for Vec<T> {
+    fn get(input: &mut Bytes) -> Option<Self> {
+        // Collecting into an `Option` reserves nothing, so a false count costs no memory.
+        (0..u32::get(input)?).map(|_| T::get(input)).collect()
+    }
+}
+
+impl Put for [u8] {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u32).put(out);
+        out.put_slice(self);
+    }
+}
+
+impl Get for Arc<[u8]> {
+    fn get(input: &mut Bytes) -> Option<Self> {
+        // A copy, since a slice would keep a whole block in memory.
+        let len = u32::get(input)?;
+        Some(take(input, len)?[..].into())
+    }
+}
+
+impl Put for str {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.as_bytes().put(out);
+    }
+}
+
+impl Get for Arc<str> {
+    fn get(input: &mut Bytes) -> Option<Self> {
+        let len = u32::get(input)?;
+        Some(str::from_utf8(&take(input, len)?).ok()?.into())
+    }
+}
+
+impl Put for SkipCause {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_u8(match self {
+            Self::Deleted => 1,
+            Self::Truncated => 2,
+            Self::Corrupt => 3,
+            Self::LogDamaged => 4,
+        });
+    }
+}
+
+impl Get for SkipCause {
+    fn get(input: &mut Bytes) -> Option<Self> {
+        match input.try_get_u8().ok()? {
+            1 => Some(Self::Deleted),
+            2 => Some(Self::Truncated),
+            3 => Some(Self::Corrupt),
+            4 => Some(Self::LogDamaged),
+            _ => None,
+        }
+    }
+}
+
+fn take(input: &mut Bytes, len: u32) -> Option<Bytes> {
+    (len as usize <= input.len()).then(|| input.split_to(len as usize))
+}

@@ -1,0 +1,84 @@
+//! The ledger, and the log that makes it durable.
+
+use std::path::Path;
+
+use kafka08_wal::{Log, Options, Position, Reader, Trim};
+
+use super::entry::Entry;
+use super::ledger::Ledger;
+use super::replay::{Replay, Replayed};
+use crate::{Result, Skipped, Source};
+
+/// Every change to the ledger goes through here, and so into the log if there is one.
+#[derive(Debug)]
+pub(crate) struct Journal {
+    ledger: Ledger,
+    log: Option<Log>,
+}
+
+/// What opening a log had to give up.
+#[derive(Debug, Default)]
+pub(crate) struct Opened {
+    pub(crate) trimmed: Option<Trim>,
+    pub(crate) lost: Vec<Skipped>,
+}
+
+impl Journal {
+    pub(crate) fn without_log() -> Self {
+        Self { ledger: Ledger::new(Source::new()), log: None }
+    }
+
+    pub(crate) fn open(dir: &Path, options: Options) -> Result<(Self, Opened)> {
+        let (log, recovery) = Log::open(dir, options)?;
+        let Replayed { ledger, lost } = Replay::run(dir, log.records())?;
+        let mut journal = Self { ledger, log: Some(log) };
+        if recovery.records == 0 || !lost.is_empty() {
+            journal.write(&Entry::State(journal.ledger.state()))?;
+            journal.sync()?;
+        }
+        // A crash may have come between an acknowledgement and the release of its space.
+        journal.release()?;
+        Ok((journal, Opened { trimmed: recovery.trimmed, lost }))
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub(crate) fn reader(&self) -> Option<Reader> {
+        self.log.as_ref().map(Log::reader)
+    }
+
+    /// The size of the log, if there is one.
+    pub(crate) fn size(&self) -> Option<u64> {
+        self.log.as_ref().map(Log::size)
+    }
+
+    /// Nothing that follows from the entry may be acted on before the next [`Self::sync`].
+    pub(crate) fn write(&mut self, entry: &Entry) -> Result<()> {
+        let mut position = None;
+        if let Some(log) = &mut self.log {
+            if log.is_segment_full() {
+                log.roll(&Entry::State(self.ledger.state()).encode().concat())?;
+            }
+            let parts = entry.encode();
+            position = Some(log.append(&parts.iter().map(|part| &**part).collect::<Vec<_>>())?);
+        }
+        self.ledger.apply(entry, position);
+        Ok(())
+    }
+
+    pub(crate) fn sync(&mut self) -> Result<()> {
+        Ok(self.log.as_mut().map_or(Ok(()), Log::sync)?)
+    }
+
+    /// Deletes the segments that hold nothing unacknowledged.
+    pub(crate) fn release(&mut self) -> Result<()> {
+        let Some(log) = &mut self.log else { return Ok(()) };
+        Ok(log.release_before(self.ledger.oldest_needed().unwrap_or(Position::from(u64::MAX)))?)
+    }
+
+    pub(crate) fn close(self) -> Result<()> {
+        Ok(self.log.map_or(Ok(()), Log::close)?)
+    }
+}

@@ -1,0 +1,103 @@
+//! Looking into a reliable receiver's log, and repairing it. Every call blocks.
+
+pub(crate) mod entry;
+mod journal;
+pub(crate) mod ledger;
+mod replay;
+
+use std::ops::Range;
+use std::path::Path;
+
+use either::Either;
+use kafka08_client::{Chunk, TopicPartition};
+use kafka08_protocol::Limits;
+use kafka08_wal::{Options, Recovery};
+
+use self::entry::Entry;
+pub(crate) use self::journal::Journal;
+use self::replay::{Replay, entries};
+use crate::{BlockId, Error, Result, Skipped, Source};
+
+/// No cut, with its frame, is smaller.
+const CUT_BYTES: u64 = 64;
+/// More batches than a segment can hold, for a loss whose size is not known.
+const BATCHES_PER_SEGMENT: u64 = 1_000_000;
+
+/// What [`check`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The state of the files.
+    pub files: Recovery,
+    /// The first half of every batch id.
+    pub source: Source,
+    /// The batches that were cut and are not acknowledged.
+    pub batches: usize,
+    /// The records that are not acknowledged, in a batch or not.
+    pub records: u64,
+    /// For each partition, from the last commit known to be confirmed to the next offset to read.
+    pub uncommitted: Vec<(TopicPartition, Range<i64>)>,
+    /// Offsets that were passed over, ever since the log was created.
+    pub skipped: Vec<Skipped>,
+}
+
+/// What [`repair`] did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Repair {
+    /// What was done to the files.
+    pub files: kafka08_wal::Repair,
+    /// The offsets of the unacknowledged records that are gone.
+    pub lost: Vec<Skipped>,
+}
+
+/// Verifies every byte of the log in `dir`. It changes nothing, and works while the log is in use.
+pub fn check(dir: impl AsRef<Path>) -> Result<Summary> {
+    let dir = dir.as_ref();
+    let files = kafka08_wal::check(dir)?;
+    let ledger = Replay::run(dir, kafka08_wal::records(dir)?)?.ledger;
+    let progress = ledger.progress.values();
+    Ok(Summary {
+        files,
+        source: ledger.source,
+        batches: ledger.batches.len(),
+        records: ledger.blocks().map(|block| block.records).sum(),
+        uncommitted: progress.map(|at| (at.partition.clone(), at.committed..at.next)).collect(),
+        skipped: ledger.skipped,
+    })
+}
+
+/// The records in the log in `dir` that are not acknowledged, in the order of their delivery.
+pub fn unacknowledged(
+    dir: &Path,
+    limits: Limits,
+) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
+    let ledger = Replay::run(dir, kafka08_wal::records(dir)?)?.ledger;
+    let (source, acknowledged) = (ledger.source, ledger.acknowledged.blocks);
+    Ok(entries(dir, kafka08_wal::records(dir)?).flat_map(move |entry| match entry {
+        Ok((_, Entry::Block(block))) if block.sequence >= acknowledged => {
+            let id = BlockId { source, sequence: block.sequence };
+            let chunks = block.pieces.into_iter().flat_map(move |piece| piece.chunks(limits));
+            Either::Left(chunks.map(move |chunk| chunk.map_err(|cause| Error::block(id, cause))))
+        }
+        other => Either::Right(other.err().map(Err).into_iter()),
+    }))
+}
+
+/// Makes a damaged log open again with all that is intact, and keeps the damaged files.
+///
+/// The numbers of later batches jump ahead, past any that the lost bytes may have given out.
+pub fn repair(dir: impl AsRef<Path>) -> Result<Repair> {
+    let dir = dir.as_ref();
+    let files = kafka08_wal::repair(dir)?;
+    if !files.repaired {
+        return Ok(Repair { files, lost: Vec::new() });
+    }
+    let (mut journal, opened) = Journal::open(dir, Options::default())?;
+    let lost_bytes: u64 = files.lost.iter().map(|loss| loss.bytes.end - loss.bytes.start).sum();
+    let mut state = journal.ledger().state();
+    state.made.batches += lost_bytes / CUT_BYTES + BATCHES_PER_SEGMENT;
+    journal.write(&Entry::State(state))?;
+    journal.close()?;
+    Ok(Repair { files, lost: opened.lost })
+}

@@ -1,0 +1,112 @@
+//! Moves chunks from the streams to the engine, as room and the rate allow.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use futures::stream::{SelectAll, StreamExt};
+use kafka08_client::{Backoff, Chunk, TopicPartition};
+use kafka08_consumer::{Lease, LeasedChunk, MessageStream};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::claim::Holding;
+use crate::engine::{Arrival, Remote, Status};
+use crate::piece::Piece;
+use crate::rate::Limiter;
+use crate::{ReceiverConfig, Result, Skipped};
+
+pub(super) struct Intake {
+    engine: Remote,
+    status: watch::Receiver<Status>,
+    /// The weight of all that was sent to the engine.
+    sent_bytes: u64,
+    limiter: Limiter,
+    estimated_rate: watch::Receiver<f64>,
+    /// The latest lease of each partition, with the task that commits under it.
+    holdings: HashMap<TopicPartition, (Arc<Holding>, AbortOnDropHandle<()>)>,
+    backoff: Backoff,
+}
+
+impl Intake {
+    pub(super) fn new(
+        config: &ReceiverConfig,
+        engine: Remote,
+        status: watch::Receiver<Status>,
+        estimated_rate: watch::Receiver<f64>,
+    ) -> Self {
+        Self {
+            engine,
+            status,
+            sent_bytes: 0,
+            limiter: Limiter::new(config.max_rate, Instant::now()),
+            estimated_rate,
+            holdings: HashMap::new(),
+            backoff: Backoff::new(config.consumer.client.retry_backoff),
+        }
+    }
+
+    /// Runs until a lasting fault, or until the streams or the engine end.
+    pub(super) async fn run(&mut self, streams: Vec<MessageStream>) -> Result<()> {
+        let mut streams: SelectAll<_> = streams.into_iter().collect();
+        let mut left_over: Option<(Chunk, Lease)> = None;
+        while self.status.wait_for(|status| self.sent_bytes < status.allowance).await.is_ok() {
+            let (mut chunk, lease) = match left_over.take() {
+                Some((chunk, lease)) if !lease.is_revoked() => (chunk, lease),
+                _ => match streams.next().await.transpose()? {
+                    Some(LeasedChunk { chunk, lease, .. }) => (chunk, lease),
+                    None => break,
+                },
+            };
+            let count = self.permit(chunk.messages.len()).await;
+            if count < chunk.messages.len() {
+                let rest;
+                (chunk.messages, rest) = chunk.messages.split_at(count);
+                left_over = Some((Chunk::new(chunk.partition.clone(), rest), lease.clone()));
+            }
+            self.send(chunk, lease);
+        }
+        Ok(())
+    }
+
+    /// Waits until every commit that was asked for is confirmed.
+    pub(super) async fn settled(&self) {
+        join_all(self.holdings.values().map(|(holding, _)| holding.settled())).await;
+    }
+
+    async fn permit(&mut self, wanted: usize) -> usize {
+        loop {
+            self.limiter.update(*self.estimated_rate.borrow());
+            match self.limiter.take(wanted, Instant::now()) {
+                Ok(count) => return count,
+                Err(pause) => sleep(pause).await,
+            }
+        }
+    }
+
+    fn send(&mut self, chunk: Chunk, lease: Lease) {
+        let skipped = chunk.gap.as_ref().map(|gap| Skipped::of_gap(&chunk.partition, gap));
+        let (claim, piece) = (self.hold(lease), Piece::new(chunk));
+        self.sent_bytes += piece.weight();
+        self.engine.receive(Arrival { piece, skipped, claim });
+    }
+
+    fn hold(&mut self, lease: Lease) -> Arc<Holding> {
+        let partition = lease.partition().clone();
+        if let Some((holding, _)) = self.holdings.get(&partition)
+            && holding.lease == lease
+        {
+            return holding.clone();
+        }
+        let holding = Arc::new(Holding::new(lease));
+        let (held, engine, backoff) = (holding.clone(), self.engine.clone(), self.backoff.clone());
+        let committer = tokio::spawn(async move {
+            if let Err(error) = held.keep_committing(backoff).await {
+                engine.stop_receiving(Some(error.into()));
+            }
+        });
+        self.holdings.insert(partition, (holding.clone(), AbortOnDropHandle::new(committer)));
+        holding
+    }
+}

@@ -1,0 +1,166 @@
+//! The receiver's life in its group: joining, feeding the engine, draining and leaving.
+//!
+//! It has a thread of its own, so that an application which blocks delays no fetch and no commit.
+
+mod claim;
+mod intake;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka08_client::Backoff;
+use kafka08_consumer::{Consumer, ConsumerConfig, DrainTarget, Subscription};
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::intake::Intake;
+use crate::engine::{Remote, Status};
+use crate::{Error, ReceiverConfig, Result};
+
+/// How long the last block and its commits are awaited before leaving, which may itself take 4 s.
+const TIME_TO_SETTLE: Duration = Duration::from_millis(300);
+const SMALLEST_FETCH: usize = 1 << 10;
+
+/// How the application steers the member.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Controls {
+    pub(crate) drain: CancellationToken,
+    pub(crate) wind_down: CancellationToken,
+    pub(crate) stop: CancellationToken,
+    /// Back-pressure's estimate, or 0.
+    pub(crate) rate: watch::Sender<f64>,
+}
+
+pub(crate) struct Member {
+    pub(crate) config: ReceiverConfig,
+    pub(crate) subscription: Subscription,
+    pub(crate) engine: Remote,
+    pub(crate) status: watch::Receiver<Status>,
+    pub(crate) controls: Controls,
+}
+
+/// The answer that a member gives once it has joined, or stopped.
+pub(crate) type Answer = oneshot::Receiver<Result<()>>;
+
+impl Member {
+    /// Starts the thread. The answers are those to joining and to stopping.
+    pub(crate) fn spawn(self) -> Result<(Answer, Answer)> {
+        let ((joined, has_joined), (stopped, has_stopped)) =
+            (oneshot::channel(), oneshot::channel());
+        let thread = std::thread::Builder::new().name("kafka08-intake".into());
+        let running = thread.spawn(move || {
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => {
+                    let _ = stopped.send(runtime.block_on(self.run(joined)));
+                    runtime.shutdown_background();
+                }
+                Err(error) => drop(joined.send(Err(Error::Thread(error.to_string())))),
+            }
+        });
+        running.map_err(|error| Error::Thread(error.to_string()))?;
+        Ok((has_joined, has_stopped))
+    }
+
+    async fn run(&self, joined: oneshot::Sender<Result<()>>) -> Result<()> {
+        let Self { config, engine, status, controls, .. } = self;
+        let mut intake =
+            Intake::new(config, engine.clone(), status.clone(), controls.rate.subscribe());
+        let mut consumer = None;
+        let failure = tokio::select! {
+            outcome = self.receive(&mut consumer, &mut intake, joined) => outcome.err(),
+            () = controls.stop.cancelled() => None,
+            () = controls.wind_down.cancelled() => None,
+            () = self.engine_has_ended() => None,
+        };
+        engine.stop_receiving(failure);
+
+        // The plain receiver's acknowledgements still need its leases.
+        if !config.write_ahead_log {
+            controls.stop.cancelled().await;
+        }
+        let settled = async {
+            self.engine_has_ended().await;
+            intake.settled().await;
+        };
+        let _ = timeout(TIME_TO_SETTLE, settled).await;
+        let left = self.leave(consumer).await;
+
+        controls.stop.cancelled().await;
+        // An engine that gives no answer has panicked, which the batches have told.
+        engine.close().await.unwrap_or(Ok(())).and(left)
+    }
+
+    async fn receive(
+        &self,
+        consumer: &mut Option<Consumer>,
+        intake: &mut Intake,
+        joined: oneshot::Sender<Result<()>>,
+    ) -> Result<()> {
+        let joining = async {
+            let consumer = consumer.insert(Consumer::connect(self.consumer_config()).await?);
+            if self.config.write_ahead_log {
+                consumer.resume_from(Arc::new(self.engine.clone()));
+            }
+            Ok((consumer.subscribe(self.subscription.clone()).await?, &*consumer))
+        };
+        let outcome: Result<_> = joining.await;
+        let _ = joined.send(outcome.as_ref().map(drop).map_err(Error::clone));
+        let (streams, consumer) = outcome?;
+        tokio::select! {
+            biased;
+            outcome = intake.run(streams) => outcome,
+            outcome = self.drain(consumer) => outcome,
+        }
+    }
+
+    async fn drain(&self, consumer: &Consumer) -> Result<()> {
+        self.controls.drain.cancelled().await;
+        Ok(self.drain_target(consumer).await?.reached().await?)
+    }
+
+    async fn drain_target(&self, consumer: &Consumer) -> Result<DrainTarget> {
+        let mut backoff = Backoff::new(self.config.consumer.client.retry_backoff);
+        loop {
+            match consumer.drain_target().await {
+                Err(error) if error.is_retriable() => {
+                    tracing::warn!("waiting to learn where the drain ends: {error}");
+                    backoff.pause().await;
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+
+    async fn leave(&self, consumer: Option<Consumer>) -> Result<()> {
+        let Some(consumer) = consumer else { return Ok(()) };
+        match consumer.close().await {
+            Err(kafka08_consumer::Error::Uncommitted { partition })
+                if self.config.write_ahead_log =>
+            {
+                tracing::warn!("{partition} is not committed yet; the next run goes by the log");
+                Ok(())
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    async fn engine_has_ended(&self) {
+        let _ = self.status.clone().wait_for(|status| status.has_ended).await;
+    }
+
+    fn consumer_config(&self) -> ConsumerConfig {
+        let mut config = self.config.consumer.clone().auto_commit(false);
+        // Budgets are overdrawn by a chunk, so small ones need small chunks.
+        let largest = (self.config.step_bytes() as usize).max(SMALLEST_FETCH);
+        config.fetch.partition_bytes = config.fetch.partition_bytes.min(largest);
+        config
+    }
+}
+
+/// However the member ends, the engine's thread must too.
+impl Drop for Member {
+    fn drop(&mut self) {
+        drop(self.engine.close());
+    }
+}

@@ -1,0 +1,63 @@
+//! A chunk as the receiver keeps it.
+
+use std::ops::Range;
+
+use either::Either;
+use kafka08_client::{Chunk, TopicPartition};
+use kafka08_protocol::{Limits, MessageError, MessageSet, Messages};
+
+/// Stands for the bookkeeping around a piece, in memory and in the log.
+const OVERHEAD_BYTES: u64 = 512;
+
+/// Consecutive records of one partition, as they were fetched.
+#[derive(Clone, Debug)]
+pub(crate) struct Piece {
+    pub(crate) partition: TopicPartition,
+    pub(crate) offsets: Range<i64>,
+    pub(crate) count: u64,
+    /// The size of the messages once they are inflated.
+    pub(crate) plain_bytes: u64,
+    pub(crate) packed: MessageSet,
+    /// The messages as the consumer checked and inflated them, so that this is not done twice.
+    pub(crate) unpacked: Option<Messages>,
+}
+
+impl Piece {
+    pub(crate) fn new(Chunk { partition, messages, .. }: Chunk) -> Self {
+        Self {
+            partition,
+            offsets: messages.offsets(),
+            count: messages.len() as u64,
+            plain_bytes: messages.buffer().len() as u64,
+            packed: messages.packed().clone(),
+            unpacked: Some(messages),
+        }
+    }
+
+    /// The memory that it takes, which is no less than the room that it needs on disk.
+    pub(crate) fn weight(&self) -> u64 {
+        let inflated = if self.holds_inflated() { self.plain_bytes } else { 0 };
+        OVERHEAD_BYTES + self.packed.len() as u64 + inflated
+    }
+
+    /// The same without the memory that decompression added.
+    pub(crate) fn deflated(&self) -> Self {
+        let unpacked = self.unpacked.clone().filter(|_| !self.holds_inflated());
+        Self { unpacked, ..self.clone() }
+    }
+
+    pub(crate) fn chunks(
+        self,
+        limits: Limits,
+    ) -> impl Iterator<Item = Result<Chunk, MessageError>> {
+        let runs = match self.unpacked {
+            Some(messages) => Either::Left(std::iter::once(Ok(messages))),
+            None => Either::Right(self.packed.unpack(limits).within(self.offsets)),
+        };
+        runs.map(move |run| Ok(Chunk::new(self.partition.clone(), run?)))
+    }
+
+    fn holds_inflated(&self) -> bool {
+        self.unpacked.as_ref().is_some_and(|messages| messages.inflated_len() > 0)
+    }
+}

@@ -1,0 +1,138 @@
+//! A running receiver.
+
+use std::fmt;
+use std::time::Duration;
+
+use kafka08_wal::Trim;
+use tokio::time::{Instant, timeout};
+
+use crate::decode::Decoded;
+use crate::engine::Outlets;
+use crate::member::{Answer, Controls};
+use crate::rate::Pace;
+use crate::{Batch, Error, Result, Skipped};
+
+/// Leaves a margin below the 5 s that are promised.
+const TIME_TO_STOP: Duration = Duration::from_millis(4700);
+
+/// A member of a group that hands out its partitions' records in batches.
+///
+/// Dropping it stops it in the background. Call [`stop`](Self::stop) before the process ends.
+#[doc(alias = "KafkaReceiver", alias = "ReliableKafkaReceiver")]
+pub struct Receiver<K = String, V = String> {
+    pub(crate) kind: ReceiverKind,
+    pub(crate) trimmed: Option<Trim>,
+    pub(crate) outlets: Outlets<K, V>,
+    pub(crate) controls: Controls,
+    /// `None` once it has been awaited.
+    pub(crate) stopped: Option<Answer>,
+    /// `None` with back-pressure off.
+    pub(crate) pace: Option<Pace>,
+    pub(crate) ending: Option<Result<()>>,
+}
+
+/// Which of Spark's two receivers a [`Receiver`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReceiverKind {
+    /// Commits offsets once their batch is acknowledged. After a crash, the rest is fetched again.
+    KafkaReceiver,
+    /// Commits offsets once their block is synced to the log. After a crash, the batches that were
+    /// not acknowledged come from there, with the same id, time and records.
+    ReliableKafkaReceiver,
+}
+
+impl<K: Decoded, V: Decoded> Receiver<K, V> {
+    /// The next batch, or `None` after [`drain`](Self::drain) or [`wind_down`](Self::wind_down).
+    ///
+    /// A lasting fault comes behind the batches that were received before it, and is then the
+    /// answer to every call. At either end the receiver stops by itself, unless records are still
+    /// to be acknowledged. It is safe to cancel.
+    pub async fn next_batch(&mut self) -> Result<Option<Batch<K, V>>> {
+        if let Some(rate) = self.pace.as_mut().and_then(|pace| pace.end_batch(Instant::now())) {
+            self.controls.rate.send_replace(rate);
+        }
+        if self.ending.is_none() {
+            match self.outlets.next().await {
+                Ok(Some((batch, cut))) => {
+                    if let Some(pace) = &mut self.pace {
+                        pace.begin_batch(batch.len(), cut, Instant::now());
+                    }
+                    return Ok(Some(batch));
+                }
+                ending => self.ending = Some(ending.map(drop)),
+            }
+        }
+        if self.outlets.status.borrow().held_blocks == 0 {
+            let stopped = self.shut_down().await;
+            self.ending = self.ending.take().map(|ending| ending.and(stopped));
+        }
+        self.ending.clone().transpose().map(|_| None)
+    }
+
+    /// Has the batches end once the group's stored offsets reach the ends that the subscribed
+    /// partitions have now, whoever owns them. It has no deadline.
+    ///
+    /// The plain receiver gets there only if every batch is acknowledged.
+    pub fn drain(&self) {
+        self.controls.drain.cancel();
+    }
+
+    /// Stops fetching, and has the batches end once all that was received is handed out. This is
+    /// Spark's graceful stop.
+    pub fn wind_down(&self) {
+        self.controls.wind_down.cancel();
+    }
+
+    /// Commits what is safe, leaves the group and seals the log, within 5 s whatever is down.
+    ///
+    /// Batches that are not acknowledged come again in the next run. If the future is dropped,
+    /// stopping goes on in the background.
+    pub async fn stop(mut self) -> Result<()> {
+        self.shut_down().await
+    }
+
+    /// Which receiver this is.
+    pub fn kind(&self) -> ReceiverKind {
+        self.kind
+    }
+
+    /// The offsets that were passed over, in this run or any other with the same log. Past a
+    /// thousand, the ranges of a partition are merged.
+    pub fn skipped(&self) -> Vec<Skipped> {
+        self.outlets.status.borrow().skipped.clone()
+    }
+
+    /// The torn tail that was cut off the log when it was opened.
+    pub fn trimmed(&self) -> Option<&Trim> {
+        self.trimmed.as_ref()
+    }
+
+    /// Back-pressure's latest estimate of the records a second that the application can take.
+    pub fn estimated_rate(&self) -> Option<f64> {
+        Some(*self.controls.rate.borrow()).filter(|&rate| rate > 0.0)
+    }
+
+    async fn shut_down(&mut self) -> Result<()> {
+        self.controls.stop.cancel();
+        let Some(stopped) = &mut self.stopped else { return Ok(()) };
+        let outcome = match timeout(TIME_TO_STOP, stopped).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_)) => Err(Error::Thread("it ended without leaving the group".into())),
+            Err(_) => Err(Error::StopTimedOut),
+        };
+        self.stopped = None;
+        outcome
+    }
+}
+
+impl<K, V> Drop for Receiver<K, V> {
+    fn drop(&mut self) {
+        self.controls.stop.cancel();
+    }
+}
+
+impl<K, V> fmt::Debug for Receiver<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,162 @@
+//! Writes batches to files.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use kafka08_client::{Record, TopicPartition};
+
+use crate::decode::Decoded;
+use crate::error::Context;
+use crate::{Batch, Result, json_lines};
+
+const DRAFT_PREFIX: &str = ".batch-";
+const DRAFT_SUFFIX: &str = ".draft";
+/// Small enough to still be in the processor's cache when the kernel copies it.
+const WRITE_BYTES: usize = 256 << 10;
+
+type Formatter = Box<dyn Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync>;
+
+/// Writes each batch that has records to `batch-<id>.jsonl` in one folder.
+///
+/// A file is whole or absent. With the reliable receiver, acknowledging each batch after it is
+/// written puts every record in the files exactly once. Several receivers may share the folder.
+pub struct FileSink {
+    dir: PathBuf,
+    format: Formatter,
+}
+
+/// What was written of each partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Written(pub BTreeMap<TopicPartition, Span>);
+
+/// Some records of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Span {
+    /// How many there are.
+    pub records: u64,
+    /// The offsets among which they lie.
+    pub offsets: Range<i64>,
+}
+
+impl FileSink {
+    /// Creates the folder if need be, and deletes the drafts that a crash left in it.
+    pub fn open(dir: impl Into<PathBuf>) -> Result<Self> {
+        let dir = dir.into();
+        fs::create_dir_all(&dir).context("create", &dir)?;
+        for parent in fs::canonicalize(&dir).context("open", &dir)?.ancestors().skip(1) {
+            // One that cannot be synced is not one that we made.
+            let _ = sync_dir(parent);
+        }
+        for entry in fs::read_dir(&dir).context("list", &dir)? {
+            let entry = entry.context("list", &dir)?;
+            let name = entry.file_name();
+            let name = name.to_string_lossy();
+            if name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX) {
+                remove_if_abandoned(&entry.path()).context("delete", &entry.path())?;
+            }
+        }
+        Ok(Self { dir, format: Box::new(json_lines::write) })
+    }
+
+    /// Has `format` append each record to a buffer, in place of [`json_lines::write`].
+    #[must_use]
+    pub fn format(
+        self,
+        format: impl Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync + 'static,
+    ) -> Self {
+        Self { format: Box::new(format), ..self }
+    }
+
+    /// Writes and syncs the batch's file, unless an earlier run did. It blocks.
+    pub fn write<K: Decoded, V: Decoded>(&self, batch: &Batch<K, V>) -> Result<Written> {
+        let mut written = Written::default();
+        if batch.is_empty() {
+            return Ok(written);
+        }
+        let path = self.dir.join(format!("batch-{}.jsonl", batch.id()));
+        if !path.try_exists().context("look for", &path)? {
+            let draft = self.dir.join(format!("{DRAFT_PREFIX}{}{DRAFT_SUFFIX}", batch.id()));
+            let mut file = create_locked(&draft).context("create", &draft)?;
+            written = self
+                .fill(&mut file, &draft, batch)
+                .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+            fs::rename(&draft, &path).context("rename", &draft)?;
+        } else if !batch.is_replayed() {
+            let problem = "it holds an earlier batch of that name, so the log was copied or has \
+                           lost its end; move the files away, and start again";
+            return Err(io::Error::new(ErrorKind::AlreadyExists, problem)).context("write", &path);
+        }
+        sync_dir(&self.dir).context("sync", &self.dir).map(|()| written)
+    }
+
+    fn fill<K: Decoded, V: Decoded>(
+        &self,
+        file: &mut File,
+        path: &Path,
+        batch: &Batch<K, V>,
+    ) -> Result<Written> {
+        let (mut buffer, mut written) = (Vec::new(), Written::default());
+        for chunk in batch.chunks() {
+            let chunk = chunk?;
+            let span = Span { records: chunk.messages.len() as u64, offsets: chunk.offsets() };
+            written.add_span(chunk.partition.clone(), span);
+            for record in chunk.records() {
+                (self.format)(&record, &mut buffer);
+                if buffer.len() >= WRITE_BYTES {
+                    file.write_all(&buffer).context("write", path)?;
+                    buffer.clear();
+                }
+            }
+        }
+        file.write_all(&buffer).context("write", path)?;
+        file.sync_data().context("sync", path).map(|()| written)
+    }
+}
+
+impl Written {
+    /// Counts `more` in.
+    pub fn add(&mut self, more: Self) {
+        more.0.into_iter().for_each(|(partition, span)| self.add_span(partition, span));
+    }
+
+    fn add_span(&mut self, partition: TopicPartition, more: Span) {
+        let widen = |Span { records, offsets }: &mut Span| {
+            *records += more.records;
+            *offsets = offsets.start.min(more.offsets.start)..offsets.end.max(more.offsets.end);
+        };
+        self.0.entry(partition).and_modify(widen).or_insert(more);
+    }
+}
+
+impl std::fmt::Debug for FileSink {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FileSink").field("dir", &self.dir).finish_non_exhaustive()
+    }
+}
+
+/// The lock tells other receivers that the draft is not abandoned.
+fn create_locked(path: &Path) -> io::Result<File> {
+    loop {
+        let file = File::create(path)?;
+        // Without locks, no other receiver can take the draft for abandoned either.
+        if file.lock().is_err() || path.try_exists()? {
+            return Ok(file);
+        }
+    }
+}
+
+fn remove_if_abandoned(path: &Path) -> io::Result<()> {
+    let removed = File::open(path).and_then(|file| match file.try_lock() {
+        Ok(()) => fs::remove_file(path),
+        Err(TryLockError::WouldBlock | TryLockError::Error(_)) => Ok(()),
+    });
+    removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn sync_dir(dir: &Path) -> io::Result<()> {
+    kafka08_wal::FileSystem::sync_dir(&kafka08_wal::OsFileSystem, dir)
+}

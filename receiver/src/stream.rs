@@ -1,0 +1,199 @@
+//! Describing a receiver, and starting it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka08_client::hook::SharedHook;
+use kafka08_client::settings::SettingError;
+use kafka08_client::{Properties, Settings};
+use kafka08_consumer::{ConsumerConfig, Subscription};
+use kafka08_wal::{FileSystem, Options, Trim};
+use tokio::task::spawn_blocking;
+use tokio::time::Instant;
+
+use crate::block::Format;
+use crate::decode::{Decoded, Decoder, StringDecoder};
+use crate::engine::{self, Engine};
+use crate::id::now_ms;
+use crate::log::Journal;
+use crate::member::{Controls, Member};
+use crate::rate::Pace;
+use crate::record::PairDecoder;
+use crate::shelf::Shelf;
+use crate::store::{BlockStore, StorageLevel, TieredStore};
+use crate::{Error, Receiver, ReceiverConfig, ReceiverKind, Result};
+
+/// Spark's simple `createStream`: strings, from the topics of a group, each read in so many streams.
+pub fn create_stream<T: Into<String>>(
+    zookeeper: impl Into<String>,
+    group: impl Into<String>,
+    topics: impl IntoIterator<Item = (T, usize)>,
+) -> KafkaInputStream {
+    let mut consumer = ConsumerConfig::new(zookeeper, group);
+    consumer.zookeeper.connection_timeout = Some(Duration::from_secs(10));
+    KafkaInputStream::new(
+        ReceiverConfig::default().consumer(consumer),
+        Subscription::topics(topics),
+    )
+}
+
+/// Spark's general `createStream`: Kafka's and Spark's properties, which must name
+/// `zookeeper.connect` and `group.id`, and a decoder each for keys and values.
+pub fn create_stream_with<T: Into<String>, K: Decoder, V: Decoder>(
+    properties: impl Into<Properties>,
+    topics: impl IntoIterator<Item = (T, usize)>,
+    keys: K,
+    values: V,
+) -> KafkaInputStream<K::Output, V::Output> {
+    KafkaInputStream::new(ReceiverConfig::default(), Subscription::topics(topics))
+        .properties(properties)
+        .decoders(keys, values)
+}
+
+/// A receiver that is yet to be started. A wrong setting is reported by [`start`](Self::start).
+#[must_use = "nothing is received until it is started"]
+#[doc(alias = "KafkaInputDStream")]
+pub struct KafkaInputStream<K = String, V = String> {
+    config: Result<ReceiverConfig, SettingError>,
+    subscription: Subscription,
+    decoder: Arc<dyn PairDecoder<K, V>>,
+    store: Option<Box<dyn BlockStore<K, V>>>,
+    log_options: Options,
+}
+
+impl KafkaInputStream {
+    /// From typed settings, and any subscription. It gives strings until it is told otherwise.
+    pub fn new(config: ReceiverConfig, subscription: Subscription) -> Self {
+        let decoder = Arc::new((StringDecoder, StringDecoder));
+        Self {
+            config: Ok(config),
+            subscription,
+            decoder,
+            store: None,
+            log_options: Options::default(),
+        }
+    }
+}
+
+impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
+    /// Makes it the reliable receiver, with its log in the folder `dir`.
+    pub fn write_ahead_log(self, dir: impl Into<PathBuf>) -> Self {
+        self.configure(|config| config.write_ahead_log(true).log_directory(Some(dir.into())))
+    }
+
+    /// Picks the built-in block store.
+    pub fn storage_level(self, level: StorageLevel) -> Self {
+        self.configure(|config| config.storage_level(level))
+    }
+
+    /// Sets the time between ticks.
+    pub fn batch_interval(self, interval: Duration) -> Self {
+        self.configure(|config| config.batch_interval(interval))
+    }
+
+    /// Opens every broker connection through `hook`, and asks it before reading a topic.
+    pub fn hook(self, hook: impl Into<SharedHook>) -> Self {
+        self.configure(|mut config| {
+            config.consumer.client.hook = hook.into();
+            config
+        })
+    }
+
+    /// Changes any of the typed settings.
+    pub fn configure(self, change: impl FnOnce(ReceiverConfig) -> ReceiverConfig) -> Self {
+        Self { config: self.config.map(change), ..self }
+    }
+
+    /// Changes settings by Kafka's and Spark's names for them.
+    pub fn properties(self, properties: impl Into<Properties>) -> Self {
+        let apply = |mut config: ReceiverConfig| config.apply(&properties.into()).map(|()| config);
+        Self { config: self.config.and_then(apply), ..self }
+    }
+
+    /// Sets the decoders of keys and values. Call it before [`block_store`](Self::block_store).
+    pub fn decoders<A: Decoder, B: Decoder>(
+        self,
+        keys: A,
+        values: B,
+    ) -> KafkaInputStream<A::Output, B::Output> {
+        let Self { config, subscription, store, log_options, .. } = self;
+        let config = match store {
+            Some(_) => Err(SettingError::new("decoders", "must be set before the block store")),
+            None => config,
+        };
+        let decoder = Arc::new((keys, values));
+        KafkaInputStream { config, subscription, decoder, store: None, log_options }
+    }
+
+    /// Keeps blocks in `store`, whatever the storage level.
+    pub fn block_store(self, store: impl BlockStore<K, V>) -> Self {
+        Self { store: Some(Box::new(store)), ..self }
+    }
+
+    /// Keeps the log on another file system than the operating system's.
+    pub fn log_file_system(self, file_system: Arc<dyn FileSystem>) -> Self {
+        Self { log_options: self.log_options.file_system(file_system), ..self }
+    }
+
+    /// Opens the log, if any, and joins the group.
+    ///
+    /// If the log holds records, it joins in the background: they are delivered even with the
+    /// cluster down, and a failure to join comes behind them. It is safe to cancel.
+    pub async fn start(self) -> Result<Receiver<K, V>> {
+        let (config, subscription) = (self.config.clone()?, self.subscription.clone());
+        config.validate()?;
+        let opening = spawn_blocking(|| self.open()).await;
+        let (engine, trimmed) = opening.map_err(|error| Error::Thread(error.to_string()))??;
+        let holds_records = engine.ledger().held_blocks() > 0;
+
+        let kind = match config.write_ahead_log {
+            true => ReceiverKind::ReliableKafkaReceiver,
+            false => ReceiverKind::KafkaReceiver,
+        };
+        let pace = config.backpressure.then(|| Pace::new(&config, Instant::now()));
+        let (engine, outlets) = engine::spawn(engine)?;
+        let (status, controls) = (outlets.status.clone(), Controls::default());
+        let member = Member { config, subscription, engine, status, controls: controls.clone() };
+        let (joined, stopped) = member.spawn()?;
+        let stopped = Some(stopped);
+        let receiver = Receiver { kind, trimmed, outlets, controls, stopped, pace, ending: None };
+
+        // With no answer the engine has ended first, and the batches say why.
+        if !holds_records && let Ok(Err(error)) = joined.await {
+            let _ = receiver.stop().await;
+            return Err(error);
+        }
+        Ok(receiver)
+    }
+
+    fn open(self) -> Result<(Engine<K, V>, Option<Trim>)> {
+        let config = self.config?;
+        let options = self.log_options.segment_size(config.segment_bytes());
+        let (journal, opened) = match config.log_folder()? {
+            Some(dir) => Journal::open(dir, options)?,
+            None => (Journal::without_log(), Default::default()),
+        };
+        opened.trimmed.iter().for_each(|trim| tracing::warn!("trimmed {trim}"));
+        opened.lost.iter().for_each(|lost| tracing::warn!("{lost}"));
+
+        let has_own_store = self.store.is_some();
+        let store = self.store.unwrap_or_else(|| Box::new(TieredStore::new(&config)));
+        let format = Format { decoder: self.decoder, limits: config.consumer.client.limits };
+        let shelf = Arc::new(Shelf::new(store, format, journal.reader()));
+        let engine = Engine::new(config, journal, shelf, now_ms());
+        if has_own_store {
+            engine.refill_store()?;
+        }
+        Ok((engine, opened.trimmed))
+    }
+}
+
+impl<K, V> fmt::Debug for KafkaInputStream<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("KafkaInputStream");
+        fields.field("config", &self.config).field("subscription", &self.subscription);
+        fields.finish_non_exhaustive()
+    }
+}
