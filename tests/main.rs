@@ -6,6 +6,7 @@ mod harness;
 mod client;
 mod groups;
 mod program;
+mod receiver;
 
 // Not declared by the harness itself, so that benchmarks do not include them.
 #[path = "harness/tests.rs"]

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use kafka08::client::{self, settings::SettingError};
-use kafka08::consumer;
+use kafka08::{consumer, receiver};
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
@@ -49,6 +49,11 @@ impl<E: Error + 'static> From<E> for Failure {
 }
 
 fn is_wrong_call(error: &(dyn Error + 'static)) -> bool {
+    match error.downcast_ref() {
+        Some(receiver::Error::Consumer(error)) => return is_wrong_call(error),
+        Some(receiver::Error::Setting(_)) => return true,
+        _ => {}
+    }
     match error.downcast_ref() {
         Some(consumer::Error::Client(error)) => is_wrong_call(error),
         Some(consumer::Error::Setting(_) | consumer::Error::Filter { .. }) => true,

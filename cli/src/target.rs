@@ -7,12 +7,13 @@ use kafka08::client::{
     ClientConfig, Cluster, ProducerConfig, Properties, Settings, TopicPartition,
 };
 use kafka08::consumer::{Admin, ConsumerConfig, ZooKeeperConfig};
+use kafka08::receiver::ReceiverConfig;
 
 use crate::failure::{Failure, Outcome};
 use crate::table::Table;
 
 /// The settings of all commands.
-type AllSettings = (ConsumerConfig, ProducerConfig);
+type AllSettings = (ReceiverConfig, ProducerConfig);
 
 pub(crate) const BROKER_KEYS: [&str; 2] = ["metadata.broker.list", "bootstrap.servers"];
 pub(crate) const ZOOKEEPER_KEY: &str = "zookeeper.connect";
@@ -65,6 +66,13 @@ impl Target {
         config.group_id = self.group.clone().unwrap_or_default();
         config.client.hook = self.hook.clone();
         Ok(config)
+    }
+
+    pub(crate) fn receiver_config(&self) -> Outcome<ReceiverConfig> {
+        let mut own = self.properties_for::<ReceiverConfig>();
+        let consumers = keys::<ConsumerConfig>();
+        own.retain(|key| !consumers.contains(key));
+        Ok(ReceiverConfig::from_properties(&own)?.consumer(self.consumer_config()?))
     }
 }
 

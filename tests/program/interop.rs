@@ -19,7 +19,7 @@ on_both!(ignore = "needs kcat"; what_kcat_wrote_comes_out_as_kcat_prints_it);
 const EXACT: &str = r"-f %K:%k%S:%s\n";
 
 /// Every pairing of null, empty, text and binary, and values that span a codec's blocks.
-fn samples() -> Vec<Record> {
+pub(crate) fn samples() -> Vec<Record> {
     let mut random = fastrand::Rng::with_seed(2);
     let kinds = [None, Some(vec![]), Some("\"é\"\t\\\n😀\0".into()), Some((0..=255).collect())];
     let pairs = kinds.iter().flat_map(|key| kinds.iter().map(|value| (key.clone(), value.clone())));

@@ -3,7 +3,7 @@
 mod consume;
 mod flags;
 mod group;
-mod interop;
+pub(crate) mod interop;
 mod member;
 mod metadata;
 mod produce;

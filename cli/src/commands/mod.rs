@@ -5,8 +5,11 @@ mod consume;
 mod group;
 mod metadata;
 mod produce;
+mod receive;
 mod sandbox;
 mod topic;
+mod wal;
+mod wordcount;
 
 use clap::Subcommand;
 use kafka08::client::hook::SharedHook;
@@ -15,12 +18,16 @@ use crate::failure::Outcome;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    Wordcount(wordcount::Wordcount),
+    Receive(receive::Receive),
     Consume(consume::Consume),
     Produce(produce::Produce),
     Metadata(metadata::Metadata),
     #[command(subcommand)]
     Topic(topic::Topic),
     Group(group::Group),
+    #[command(subcommand)]
+    Wal(wal::Wal),
     Sandbox(sandbox::Sandbox),
     Completions(completions::Completions),
 }
@@ -28,11 +35,14 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
         match self {
+            Self::Wordcount(command) => command.run(hook).await,
+            Self::Receive(command) => command.run(hook).await,
             Self::Consume(command) => command.run(hook).await,
             Self::Produce(command) => command.run(hook).await,
             Self::Metadata(command) => command.run(hook).await,
             Self::Topic(command) => command.run(hook).await,
             Self::Group(command) => command.run(hook).await,
+            Self::Wal(command) => command.run(),
             Self::Sandbox(command) => command.run().await,
             Self::Completions(command) => command.run(),
         }

@@ -33,6 +33,12 @@ pub(crate) struct Delimiter(pub(crate) Vec<u8>);
 struct Template(Vec<Piece>);
 
 impl FormatFlags {
+    /// The form that the flags ask for, if there are any.
+    pub(crate) fn chosen(&self) -> Option<Format> {
+        let is_plain = self.key_delimiter.is_some() || self.delimiter.is_some() || self.show_null;
+        (is_plain || self.template.is_some() || self.json).then(|| self.format())
+    }
+
     /// The form that the flags ask for; with none of them, the value and a newline.
     pub(crate) fn format(&self) -> Format {
         if self.json {

@@ -1,0 +1,139 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, value_parser};
+use kafka08::client::OnGap;
+use kafka08::client::hook::SharedHook;
+use kafka08::consumer::OffsetReset;
+use kafka08::receiver::{FileSink, KafkaInputStream, Receiver, ReceiverConfig, Span, Written};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::{Failure, Outcome};
+use crate::flags::{ClusterFlags, FormatFlags, SubscriptionFlags};
+use crate::signals::{stop_on_signal, with_patience};
+use crate::target::Target;
+
+const LOG_KEY: &str = "spark.streaming.receiver.writeAheadLog.enable";
+
+/// Write a group's records to files, each exactly once
+///
+/// Each batch that has records becomes DIR/batch-SOURCE-NUMBER.jsonl, in the form of -J unless
+/// told. A file is whole or absent. After a crash, run the same command again.
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  kafka08 receive --zookeeper zk1/kafka -G archive -t clicks --out clicks
+  kafka08 receive --zookeeper zk1/kafka -G archive --include '.*' --out all -e")]
+pub(crate) struct Receive {
+    /// The folder for the files
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The folder for the write-ahead log [default: .wal in the folder for the files]
+    #[arg(long, value_name = "DIR")]
+    wal: Option<PathBuf>,
+    /// Keep no log: commit after each file, and repeat records after a crash
+    #[arg(long, conflicts_with = "wal")]
+    no_wal: bool,
+    /// Start a new file once the records of one take this much [default: 16777216]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    batch_bytes: Option<u64>,
+    /// Exit once the group has reached the end offsets seen at the start, and all is written
+    #[arg(short, long)]
+    exit_at_end: bool,
+    #[command(flatten)]
+    subscription: SubscriptionFlags,
+    #[command(flatten)]
+    format: FormatFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl Receive {
+    pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
+        let mut target = self.cluster.resolve(hook)?;
+        self.subscription.apply_to(&mut target);
+        let stream =
+            KafkaInputStream::new(self.config(&target)?, self.subscription.subscription()?);
+        let (sink, stop) = (Arc::new(self.open_sink()?), stop_on_signal()?);
+        let Some(receiver) = stop.run_until_cancelled(stream.start()).await else {
+            return self.interrupted();
+        };
+        let (mut receiver, mut written) = (receiver?, Written::default());
+        if self.exit_at_end {
+            receiver.drain();
+        }
+        let outcome = self.write_batches(&mut receiver, &sink, &mut written, &stop).await;
+        let skipped = receiver.skipped();
+        let stopped = receiver.stop().await;
+
+        for (partition, Span { records, offsets, .. }) in written.0 {
+            let (first, last) = (offsets.start, offsets.end - 1);
+            tracing::info!("{partition}: wrote {records} records, offsets {first} to {last}");
+        }
+        outcome?;
+        stopped?;
+        let lost = skipped.iter().filter(|skipped| skipped.is_loss());
+        let lost: String = lost.map(|skipped| format!("\n  {skipped}")).collect();
+        if self.exit_at_end && !lost.is_empty() {
+            return Err(Failure::new(format!(
+                "the end was reached, but records are missing:{lost}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn config(&self, target: &Target) -> Outcome<ReceiverConfig> {
+        if target.group.is_none() {
+            return Err(Failure::usage("name the group with -G"));
+        }
+        let mut config = target.receiver_config()?;
+        let is_wanted = target.properties.get(LOG_KEY).is_none() || config.write_ahead_log;
+        config.write_ahead_log = self.wal.is_some() || (is_wanted && !self.no_wal);
+        config.log_directory =
+            self.wal.clone().or(config.log_directory).or(Some(self.out.join(".wal")));
+        config.batch_bytes = self.batch_bytes.unwrap_or(config.batch_bytes);
+        let consumer = &mut config.consumer;
+        if consumer.offset_reset.is_none() {
+            consumer.offset_reset = Some(OffsetReset::Smallest);
+            consumer.fetch.on_gap.get_or_insert(OnGap::Stop);
+        }
+        config.validate()?;
+        Ok(config)
+    }
+
+    fn open_sink(&self) -> Outcome<FileSink> {
+        let sink = FileSink::open(&self.out)?;
+        Ok(match self.format.chosen() {
+            Some(format) => sink.format(move |record, out| format.append(record, out)),
+            None => sink,
+        })
+    }
+
+    async fn write_batches(
+        &self,
+        receiver: &mut Receiver,
+        sink: &Arc<FileSink>,
+        written: &mut Written,
+        stop: &CancellationToken,
+    ) -> Outcome {
+        while let Some(next) = stop.run_until_cancelled(receiver.next_batch()).await {
+            let Some(batch) = next? else { return Ok(()) };
+            let sink = sink.clone();
+            let writing = spawn_blocking(move || sink.write(&batch).map(|more| (batch, more)));
+            let Some(outcome) = with_patience(stop, writing).await else { break };
+            let (batch, more) = outcome??;
+            written.add(more);
+            batch.ack().await?;
+        }
+        self.interrupted()
+    }
+
+    /// A signal is the usual way to end, unless the caller asked for everything.
+    fn interrupted(&self) -> Outcome {
+        match self.exit_at_end {
+            true => Err(Failure::new("interrupted before the end; run the same command to go on")),
+            false => Ok(()),
+        }
+    }
+}

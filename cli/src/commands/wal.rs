@@ -1,0 +1,95 @@
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use clap::Subcommand;
+use kafka08::protocol::Limits;
+use kafka08::receiver::log::{self, Repair, Summary};
+
+use crate::failure::Outcome;
+use crate::flags::FormatFlags;
+use crate::output::{self, Output};
+
+/// Look into a receiver's write-ahead log, or repair it
+#[derive(Debug, Subcommand)]
+#[command(after_help = "\
+Examples:
+  kafka08 wal check clicks/.wal
+  kafka08 wal dump clicks/.wal -J
+  kafka08 wal repair clicks/.wal")]
+pub(crate) enum Wal {
+    /// Verify every byte, and say what the log holds; exit 1 on damage
+    Check {
+        /// The log's folder
+        dir: PathBuf,
+    },
+    /// Print the records that are not acknowledged
+    Dump {
+        /// The log's folder
+        dir: PathBuf,
+        #[command(flatten)]
+        format: FormatFlags,
+    },
+    /// Salvage a damaged log, keep the damaged files, and name the offsets that are lost
+    Repair {
+        /// The log's folder
+        dir: PathBuf,
+    },
+}
+
+impl Wal {
+    pub(crate) fn run(self) -> Outcome {
+        match self {
+            Self::Check { dir } => output::print(describe(&log::check(log_in(&dir))?)?),
+            Self::Repair { dir } => output::print(describe_repair(&log::repair(log_in(&dir))?)?),
+            Self::Dump { dir, format } => dump(&log_in(&dir), Output::new(format.format())),
+        }
+    }
+}
+
+/// The folder of `receive --out` stands for the log in it.
+fn log_in(dir: &Path) -> PathBuf {
+    Some(dir.join(".wal")).filter(|inner| inner.is_dir()).unwrap_or_else(|| dir.to_owned())
+}
+
+fn dump(dir: &Path, mut output: Output) -> Outcome {
+    // These messages passed the receiver's limit, whatever that was set to.
+    let mut limits = Limits::default();
+    limits.max_decompressed_bytes = i32::MAX as usize;
+    for chunk in log::unacknowledged(dir, limits)? {
+        chunk?.records().try_for_each(|record| output.record(&record))?;
+        output.flush()?;
+    }
+    Ok(())
+}
+
+fn describe(summary: &Summary) -> Outcome<String> {
+    let Summary { files, source, batches, records, uncommitted, skipped, .. } = summary;
+    let mut text = String::new();
+    let closing = if files.sealed { "closed cleanly" } else { "in use, or left by a crash" };
+    writeln!(text, "log {source}: intact, {closing}")?;
+    writeln!(text, "{} bytes in {} segments", files.bytes, files.segments)?;
+    if let Some(trim) = &files.trimmed {
+        writeln!(text, "the next start trims {trim}")?;
+    }
+    writeln!(text, "not acknowledged: {records} records, {batches} batches")?;
+    for (partition, offsets) in uncommitted {
+        writeln!(text, "{partition}: next offset {}, committed {}", offsets.end, offsets.start)?;
+    }
+    skipped.iter().try_for_each(|skipped| writeln!(text, "{skipped}"))?;
+    Ok(text)
+}
+
+fn describe_repair(Repair { files, lost, .. }: &Repair) -> Outcome<String> {
+    if !files.repaired {
+        return Ok("the log is intact; nothing was changed\n".to_owned());
+    }
+    let mut text = String::new();
+    files.lost.iter().try_for_each(|loss| writeln!(text, "damaged: {loss}"))?;
+    files.kept.iter().try_for_each(|path| writeln!(text, "kept: {}", path.display()))?;
+    lost.iter().try_for_each(|lost| writeln!(text, "{lost}"))?;
+    text.push_str(match lost.is_empty() {
+        true => "repaired; what is left of the log shows no unacknowledged record to be lost\n",
+        false => "repaired; while Kafka has the lost offsets, `kafka08 consume -o` reads them\n",
+    });
+    Ok(text)
+}

@@ -1,0 +1,163 @@
+mod window;
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use kafka08::client::hook::SharedHook;
+use kafka08::consumer::{OffsetReset, Subscription};
+use kafka08::receiver::{Batch, KafkaInputStream, Receiver, ReceiverConfig, ReceiverKind};
+use kafka08::testkit::Sandbox;
+use tokio::task::spawn_blocking;
+
+use self::window::{Counts, Window};
+use crate::failure::{Failure, Outcome};
+use crate::flags::ClusterFlags;
+use crate::input::Source;
+use crate::output;
+use crate::signals::stop_on_signal;
+use crate::target::Target;
+
+const BATCH_INTERVAL: Duration = Duration::from_secs(2);
+const SANDBOX_TOPIC: &str = "lines";
+
+/// Count the words of the last ten minutes, every two seconds: Spark's KafkaWordCount
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  kafka08 wordcount --sandbox
+  kafka08 wordcount zk1:2181/kafka counters lines,chat 2 --wal state")]
+pub(crate) struct Wordcount {
+    /// The ZooKeeper servers: HOST[:PORT],...[/CHROOT]
+    #[arg(id = "zk", value_name = "ZK", required_unless_present = "sandbox")]
+    zookeeper: Option<String>,
+    /// The group to join
+    #[arg(required_unless_present = "sandbox")]
+    group: Option<String>,
+    /// The topics, joined by commas
+    #[arg(required_unless_present = "sandbox")]
+    topics: Option<String>,
+    /// The number of streams for each topic
+    #[arg(required_unless_present = "sandbox")]
+    threads: Option<NonZero<usize>>,
+    /// Start a sandbox, count the lines of FILE or of a built-in text in it, and exit
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["zk", "zookeeper", "brokers", "wal"])]
+    sandbox: Option<Option<PathBuf>>,
+    /// Keep a write-ahead log in this folder, from which a restart gets its window back
+    #[arg(long, value_name = "DIR")]
+    wal: Option<PathBuf>,
+    /// The length of the window
+    #[arg(long, value_name = "SECONDS", default_value = "600")]
+    window: NonZero<u32>,
+    /// How many words to print
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// Exit once the group has reached the end offsets seen at the start
+    #[arg(short, long)]
+    exit_at_end: bool,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl Wordcount {
+    pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
+        let sandbox = match &self.sandbox {
+            Some(file) => Some(sandbox_with(file.clone().map(Source)).await?),
+            None => None,
+        };
+        let mut target = self.cluster.resolve(hook)?;
+        target.zookeeper = self.zookeeper.clone().or(sandbox.as_ref().map(Sandbox::zookeeper));
+        target.group = Some(self.group.clone().unwrap_or_else(|| "wordcount".to_owned()));
+        let threads = self.threads.map_or(1, NonZero::get);
+        let topics = self.topics.as_deref().unwrap_or(SANDBOX_TOPIC).split(',');
+        let subscription = Subscription::topics(topics.map(|topic| (topic, threads)));
+
+        let stream = KafkaInputStream::new(self.config(&target)?, subscription);
+        let stop = stop_on_signal()?;
+        let Some(receiver) = stop.run_until_cancelled(stream.start()).await else { return Ok(()) };
+        let mut receiver = receiver?;
+        if self.exit_at_end || sandbox.is_some() {
+            receiver.drain();
+        }
+        let outcome = stop.run_until_cancelled(self.count(&mut receiver)).await;
+        let stopped = receiver.stop().await;
+        outcome.unwrap_or(Ok(()))?;
+        Ok(stopped?)
+    }
+
+    fn config(&self, target: &Target) -> Outcome<ReceiverConfig> {
+        let mut config = target.receiver_config()?;
+        if target.properties.get("batch.interval.ms").is_none() {
+            config.batch_interval = BATCH_INTERVAL;
+        }
+        if let Some(dir) = &self.wal {
+            config = config.write_ahead_log(true).log_directory(Some(dir.clone()));
+        }
+        if self.sandbox.is_some() {
+            config.consumer.offset_reset = Some(OffsetReset::Smallest);
+        }
+        Ok(config)
+    }
+
+    async fn count(&self, receiver: &mut Receiver) -> Outcome {
+        // With a log, a batch is acknowledged only as it leaves the window. So a restart is handed
+        // the whole window again.
+        let holds_batches = receiver.kind() == ReceiverKind::ReliableKafkaReceiver;
+        let mut window = Window::new(Duration::from_secs(self.window.get().into()));
+        let mut is_reported = false;
+        let ending = loop {
+            let batch = match receiver.next_batch().await {
+                Ok(Some(batch)) => batch,
+                ending => break ending.map(drop),
+            };
+            let (counts, batch) = spawn_blocking(|| (count_words(&batch), batch)).await?;
+            let time = batch.time();
+            is_reported = !batch.is_replayed();
+            let (held, done) =
+                if holds_batches { (Some(batch), None) } else { (None, Some(batch)) };
+            let expired = window.slide(time, counts?, held).flatten();
+            if is_reported {
+                print(window.report(self.top)).await?;
+            }
+            if let Some(batch) = done.or(expired) {
+                batch.ack().await?;
+            }
+        };
+        if !is_reported && !window.is_empty() {
+            print(window.report(self.top)).await?;
+        }
+        Ok(ending?)
+    }
+}
+
+/// A null value has no words.
+fn count_words(batch: &Batch) -> Outcome<Counts> {
+    let mut counts = Counts::default();
+    for record in batch.records() {
+        record?.value.iter().for_each(|line| counts.add_line(line));
+    }
+    Ok(counts)
+}
+
+/// Prints on another thread, so that a reader who stalls does not keep a signal waiting.
+async fn print(report: String) -> Outcome {
+    spawn_blocking(|| output::print(report)).await?
+}
+
+async fn sandbox_with(source: Option<Source>) -> Outcome<Sandbox> {
+    let builder = Sandbox::builder().topic(SANDBOX_TOPIC, 1).message_max_bytes(32 << 20);
+    let sandbox = builder.start()?;
+    let Some(source) = source else {
+        sandbox.append(SANDBOX_TOPIC, 0, include_str!("sample.txt").lines())?;
+        return Ok(sandbox);
+    };
+    let mut blocks = source.read(b"\n");
+    while let Some(block) = blocks.recv().await {
+        let block =
+            block.map_err(|error| Failure::new(format!("cannot read {source}: {error}")))?;
+        let lines = block.lines().map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        sandbox.append(SANDBOX_TOPIC, 0, lines)?;
+    }
+    Ok(sandbox)
+}
