@@ -164,6 +164,7 @@ impl Ledger {
     fn add_batch(&mut self, cut: &Cut, position: Option<Position>) {
         self.source = cut.source;
         // Blocks ahead of the batch's own have lost their cut to damage, and get its number back.
+        // Of several numbers they get the last: a sink that has seen it has seen them all.
         let orphans = self.take_waiting(cut.blocks.start);
         if let Some(first) = orphans.first() {
             let (sequence, blocks) =

@@ -113,7 +113,7 @@ fn a_repair_names_every_offset_that_it_does_not_deliver() {
                 None => damaged.clear(),
             }
             fs::write(&path, damaged).unwrap();
-            let repair = log::repair(&dir).unwrap();
+            let (repair, is_gone) = (log::repair(&dir).unwrap(), index == bytes.len());
 
             let mut rig = open(dir.path()).unwrap();
             let after = rig.pass(1000).unwrap();
@@ -124,7 +124,7 @@ fn a_repair_names_every_offset_that_it_does_not_deliver() {
                 };
                 let is_named = repair.lost.iter().any(names);
                 // With no later record of the log left, only the bytes can be named.
-                let is_at_the_end = index == bytes.len() && delivered.iter().all(|d| d.1 < place.1);
+                let is_at_the_end = is_gone && delivered.iter().all(|d| d.1 < place.1);
                 assert!(
                     is_named != delivered.contains(&place) || is_at_the_end,
                     "{path:?} {index}"
@@ -132,10 +132,11 @@ fn a_repair_names_every_offset_that_it_does_not_deliver() {
             }
             let (oldest, newest) = (&batches[0], &batches[batches.len() - 1]);
             for batch in after.iter().filter(|batch| batch.id.sequence >= oldest.id.sequence) {
-                let before = batches.iter().find(|before| before.id == batch.id);
-                let is_part_of =
-                    |before: &Seen| batch.records.iter().all(|r| before.records.contains(r));
-                assert!(before.map_or(batch.id > newest.id, is_part_of), "{path:?} {index}");
+                // A sink that has seen an id has seen those before it, and may drop their records.
+                let covers = |old: &&Seen| old.id == batch.id || (is_gone && old.id < batch.id);
+                let covered = records_of(&Vec::from_iter(batches.iter().filter(covers).cloned()));
+                let is_covered = batch.records.iter().all(|place| covered.contains(place));
+                assert!(is_covered || batch.id > newest.id, "{path:?} {index}");
             }
             assert_eq!(rig.engine.ledger().skipped, repair.lost);
             losses += repair.lost.len();
