@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::api::FetchedPartition;
+use crate::api::{FetchedPartition, Topic};
 use crate::wire::{Wire, decode_all, structures};
 use crate::{DecodeError, DecodeErrorKind, ErrorCode};
 
@@ -82,7 +82,7 @@ impl FetchParser {
         let (len, mut part) = (bytes.len(), None);
         self.next = match &self.next {
             Piece::TopicCount => {
-                self.topics_left = self.length(self.decode(&bytes)?)?;
+                self.topics_left = self.count::<Topic<FetchedPartition>>(&bytes)?;
                 self.following()
             }
             Piece::NameLen => Piece::Name(self.length(self.decode::<i16>(&bytes)?.into())?),
@@ -92,7 +92,7 @@ impl FetchParser {
                 Piece::PartitionCount
             }
             Piece::PartitionCount => {
-                self.partitions_left = self.length(self.decode(&bytes)?)?;
+                self.partitions_left = self.count::<FetchedPartition>(&bytes)?;
                 self.following()
             }
             Piece::PartitionHeader => {
@@ -126,6 +126,16 @@ impl FetchParser {
 
     fn decode<T: Wire>(&self, bytes: &Bytes) -> Result<T, DecodeError> {
         decode_all("", bytes, bytes).map_err(|error| self.error(error.kind))
+    }
+
+    /// Reads a count of items, and refuses one that the rest of the frame could not hold.
+    fn count<T: Wire>(&self, bytes: &Bytes) -> Result<usize, DecodeError> {
+        let claimed = self.length(self.decode(bytes)?)?;
+        let left = self.frame_len.saturating_sub(self.position + bytes.len());
+        if claimed > left / T::MIN_SIZE {
+            return Err(self.error(DecodeErrorKind::Overrun { claimed, left }));
+        }
+        Ok(claimed)
     }
 
     fn length(&self, claimed: i32) -> Result<usize, DecodeError> {

@@ -34,6 +34,16 @@ fn a_set_longer_than_its_frame_is_refused_before_it_is_asked_for() {
 }
 
 #[test]
+fn a_count_that_the_frame_cannot_hold_is_refused_before_any_partition_is_given_out() {
+    let partition = "00000000 0000 0000000000000000 00000000";
+    for counts in ["77359400 0001 74 00000001", "00000001 0001 74 77359400"] {
+        let frame = hex(&format!("00000007 {counts} {partition}"));
+        let (piecewise, whole) = (piecewise(&frame).unwrap_err(), whole(&frame).unwrap_err());
+        assert_eq!((piecewise.position, piecewise.kind), (whole.position, whole.kind));
+    }
+}
+
+#[test]
 fn bytes_fed_after_the_end_are_refused() {
     let mut parser = FetchParser::new(8);
     parser.feed(hex("00000000")).unwrap();
