@@ -37,6 +37,9 @@ pub enum Error {
     /// The topic has no such partition.
     #[error("topic {topic} has no partition {partition}")]
     UnknownPartition { topic: String, partition: i32 },
+    /// A recording names a partition that no real topic has.
+    #[error("cannot load partition {partition} of topic {topic}: its number is out of all range")]
+    UnloadablePartition { topic: String, partition: i32 },
     /// A raw message set goes back in the log. Nothing of it was appended.
     #[error("cannot append offset {offset} to {topic}/{partition}: the next one is {next_offset}")]
     OffsetOrder { topic: String, partition: i32, offset: i64, next_offset: i64 },

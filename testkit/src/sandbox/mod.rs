@@ -2,6 +2,7 @@
 
 mod builder;
 mod faults;
+mod recordings;
 mod topics;
 mod znodes;
 

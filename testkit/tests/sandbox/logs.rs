@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use kafka08_protocol::api::*;
-use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet};
+use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet, MessageSetBuilder};
 use kafka08_testkit::{Error, Sandbox};
 
 use crate::client::{Client, cluster, fetch_request, offsets_in, only, produce_request, set};
@@ -156,4 +156,19 @@ fn dropped_offsets_are_out_of_range_and_the_earliest_moves() {
     assert_eq!(offsets(OffsetsQuery::LATEST, 1), [10]);
     assert_eq!(offsets(OffsetsQuery::LATEST, 9), [10, 4]);
     assert_eq!(offsets(1000, 9), [0; 0]);
+}
+
+#[test]
+fn loading_makes_the_partitions_that_are_missing() {
+    let (sandbox, mut set) = (Sandbox::start().unwrap(), MessageSetBuilder::new());
+    (70..80).for_each(|offset| set.push(offset, None, None).unwrap());
+    let set = set.finish(Codec::Gzip).unwrap();
+    for partition in [1, 3, 0] {
+        sandbox.load("t", partition, 75, &set).unwrap();
+        assert_eq!(sandbox.offsets("t", partition).unwrap(), 75..80);
+        assert_eq!(sandbox.log("t", partition).unwrap(), set);
+    }
+    assert_eq!(sandbox.offsets("t", 2).unwrap(), 0..0);
+    assert!(sandbox.load("t", 1, 75, &set).unwrap_err().to_string().contains("the next one is 80"));
+    assert!(sandbox.load("t", i32::MAX, 75, &set).unwrap_err().to_string().contains("range"));
 }
