@@ -7,6 +7,8 @@ mod client;
 mod groups;
 mod program;
 mod receiver;
+#[expect(unreachable_pub, reason = "a benchmark includes it as a public module")]
+mod synthetic;
 
 // Not declared by the harness itself, so that benchmarks do not include them.
 #[path = "harness/tests.rs"]

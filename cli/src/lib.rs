@@ -17,6 +17,7 @@ mod format;
 mod input;
 mod notices;
 mod output;
+mod salvage;
 mod signals;
 mod table;
 mod target;

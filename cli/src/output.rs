@@ -37,6 +37,13 @@ impl Output {
         if self.buffer.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
     }
 
+    /// Prints a line that is not a record.
+    pub(crate) fn json_line(&mut self, line: &impl serde::Serialize) -> Outcome {
+        serde_json::to_writer(&mut self.buffer, line)?;
+        self.buffer.push(b'\n');
+        if self.buffer.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
+    }
+
     pub(crate) fn flush(&mut self) -> Outcome {
         let written = write(&self.buffer);
         self.buffer.clear();

@@ -10,6 +10,7 @@ use kafka08::consumer::{Admin, ConsumerConfig, ZooKeeperConfig};
 use kafka08::receiver::ReceiverConfig;
 
 use crate::failure::{Failure, Outcome};
+use crate::flags::FileLimits;
 use crate::table::Table;
 
 /// The settings of all commands.
@@ -123,7 +124,7 @@ pub(crate) fn describe_settings() -> Table<3> {
     list(&BROKER_KEYS, "", "As -b.");
     list(&[ZOOKEEPER_KEY], "", "As --zookeeper.");
     list(&[GROUP_KEY], "", "As -G.");
-    for setting in AllSettings::describe() {
+    for setting in <(AllSettings, FileLimits)>::describe() {
         list(setting.keys, setting.default.as_deref().unwrap_or("(no effect)"), setting.doc);
     }
     table

@@ -4,6 +4,7 @@ use std::fmt;
 ///
 /// Any number is a valid value, so codes of later brokers survive a round trip.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct ErrorCode(pub i16);
 
 macro_rules! error_codes {

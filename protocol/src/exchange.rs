@@ -38,6 +38,7 @@ macro_rules! exchanges {
 
         /// The body of any request.
         #[derive(Clone, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(untagged))]
         #[non_exhaustive]
         pub enum Request {
             $($(#[doc = concat!("Key ", $key, ", version ", $version, ".")] $variant($request),)+)*
@@ -45,6 +46,7 @@ macro_rules! exchanges {
 
         /// The body of any response.
         #[derive(Clone, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(untagged))]
         #[non_exhaustive]
         pub enum Response {
             $(#[doc = concat!("Key ", $key, ".")] $api($response),)*
@@ -147,6 +149,11 @@ exchanges! {
 type BodyDecoder = fn(&Bytes, &[u8]) -> Result<Request, DecodeError>;
 
 impl Request {
+    /// Whether Kafka 0.8 has this version of this API key.
+    pub fn exists(key: i16, version: i16) -> bool {
+        Self::body_decoder(key, version).is_some()
+    }
+
     /// Decodes a request, given without its size.
     pub fn decode(frame: &Bytes) -> Result<(RequestHeader, Self), DecodeError> {
         let (rest, key) = decode_prefix("api_key", frame, frame)?;

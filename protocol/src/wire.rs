@@ -93,6 +93,7 @@ macro_rules! structures {
     )*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
         $vis struct $name $(<$item>)? {
             $($(#[$field_doc])* $vis $field: $type,)*
         }

@@ -7,5 +7,6 @@ pub(crate) mod interop;
 mod member;
 mod metadata;
 mod produce;
+mod replay;
 pub(crate) mod support;
 mod topic;

@@ -2,10 +2,12 @@
 
 mod completions;
 mod consume;
+mod dump_log;
 mod group;
 mod metadata;
 mod produce;
 mod receive;
+mod replay;
 mod sandbox;
 mod topic;
 mod wal;
@@ -28,6 +30,8 @@ pub(crate) enum Command {
     Group(group::Group),
     #[command(subcommand)]
     Wal(wal::Wal),
+    Replay(replay::Replay),
+    DumpLog(dump_log::DumpLog),
     Sandbox(sandbox::Sandbox),
     Completions(completions::Completions),
 }
@@ -43,6 +47,8 @@ impl Command {
             Self::Topic(command) => command.run(hook).await,
             Self::Group(command) => command.run(hook).await,
             Self::Wal(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::DumpLog(command) => command.run(),
             Self::Sandbox(command) => command.run().await,
             Self::Completions(command) => command.run(),
         }

@@ -1,9 +1,15 @@
+use std::path::PathBuf;
+
 use clap::{Args, value_parser};
+use kafka08::replay::{Log, LogFile, Logs, Options};
 use kafka08::testkit;
 use serde_json::Value;
 
-use crate::failure::Outcome;
+use super::replay;
+use crate::failure::{Failure, Outcome};
+use crate::flags::LimitFlags;
 use crate::output;
+use crate::salvage::warn_of_cut;
 use crate::signals::stop_on_signal;
 
 /// Run brokers and a ZooKeeper in memory, on loopback, until interrupted
@@ -13,7 +19,8 @@ use crate::signals::stop_on_signal;
 #[command(after_help = "\
 Examples:
   kafka08 sandbox --topic lines
-  kafka08 sandbox --brokers 3 --topic clicks:8 --topic views:2")]
+  kafka08 sandbox --brokers 3 --topic clicks:8 --topic views:2
+  kafka08 sandbox --load incident.pcap --load clicks-3/00000000000000000000.log")]
 pub(crate) struct Sandbox {
     /// How many brokers to run
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
@@ -21,14 +28,34 @@ pub(crate) struct Sandbox {
     /// A topic to create; may be repeated
     #[arg(short, long = "topic", value_name = "NAME[:PARTITIONS]", value_parser = parse_topic)]
     topics: Vec<(String, u16)>,
+    /// Serve the records that were fetched in a capture, or those of a broker's .log file, at
+    /// their offsets; may be repeated
+    #[arg(long = "load", value_name = "FILE")]
+    recordings: Vec<PathBuf>,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 impl Sandbox {
     pub(crate) async fn run(self) -> Outcome {
+        // Until the next line a signal simply ends the process, so loading needs no checks for one.
+        let logs = gather(&self.recordings, self.limits.options()?)?;
         let stop = stop_on_signal()?;
         let sandbox = testkit::Sandbox::builder().brokers(self.brokers.into()).start()?;
         for (name, partitions) in &self.topics {
             sandbox.create_topic(name, (*partitions).into())?;
+        }
+        for Log { topic, partition, first_offset, messages, conflicts, .. } in logs {
+            sandbox.load(&topic, partition, first_offset, &messages)?;
+            tracing::info!(
+                "{topic}/{partition} has offsets {:?}",
+                sandbox.offsets(&topic, partition)?
+            );
+            if conflicts > 0 {
+                tracing::warn!(
+                    "{topic}/{partition}: left out {conflicts} messages whose offset was taken"
+                );
+            }
         }
         let (zookeeper, brokers) =
             (Value::from(sandbox.zookeeper()), Value::from(sandbox.brokers()));
@@ -36,6 +63,29 @@ impl Sandbox {
         stop.cancelled().await;
         Ok(())
     }
+}
+
+/// The logs that the files hold. The captures among them are read as one.
+fn gather(files: &[PathBuf], options: Options) -> Outcome<Vec<Log>> {
+    let is_log = |file: &PathBuf| file.extension().is_some_and(|extension| extension == "log");
+    let (log_files, captures): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_log);
+    let mut logs = Logs::new(options.limits);
+    for path in log_files {
+        let mut file = LogFile::open(&path, options.limits)?;
+        file.by_ref().try_for_each(|batch| batch.map(|batch| logs.add(&batch)))?;
+        warn_of_cut(path.display(), file.cut_bytes());
+    }
+    let mut capture = replay::open(&captures, options);
+    for exchange in &mut capture {
+        exchange?.fetched().iter().for_each(|batch| logs.add(batch));
+    }
+    replay::report_skipped(capture.summary());
+
+    let logs: Vec<_> = logs.finish().collect();
+    if logs.is_empty() && !files.is_empty() {
+        return Err(Failure::new("there is nothing to load: no Fetch reply or log holds a record"));
+    }
+    Ok(logs)
 }
 
 fn parse_topic(text: &str) -> Result<(String, u16), &'static str> {

@@ -60,7 +60,7 @@ impl ClusterFlags {
     }
 }
 
-fn parse_property(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn parse_property(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, or the word list")?;
     Ok((key.trim().to_owned(), value.to_owned()))
 }

@@ -2,10 +2,12 @@
 
 mod cluster;
 mod format;
+mod limits;
 mod start;
 mod subscription;
 
 pub(crate) use cluster::ClusterFlags;
 pub(crate) use format::{Delimiter, FormatFlags};
+pub(crate) use limits::{FileLimits, LimitFlags};
 pub(crate) use start::parse_start;
 pub(crate) use subscription::SubscriptionFlags;

@@ -104,6 +104,21 @@ impl From<Vec<u8>> for MessageSet {
     }
 }
 
+/// Gives the set's outline, not its bytes.
+#[cfg(feature = "serde")]
+impl serde::Serialize for MessageSet {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+
+        let extent = self.extent();
+        let mut outline = serializer.serialize_struct("MessageSet", 3)?;
+        outline.serialize_field("bytes", &self.len())?;
+        outline.serialize_field("cut_bytes", &(self.len() - extent.len))?;
+        outline.serialize_field("last_offset", &extent.last_offset)?;
+        outline.end()
+    }
+}
+
 impl fmt::Debug for MessageSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "MessageSet({} bytes)", self.len())

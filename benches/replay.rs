@@ -1,0 +1,118 @@
+//! Times `kafka08 replay` on captures of 100 MB and 1 GB beside tshark, and on replies that ask
+//! for too much. See `docs/replay.md`.
+
+#[expect(missing_docs, reason = "public so that its unused parts are not dead code")]
+#[path = "../tests/synthetic.rs"]
+pub mod synthetic;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use kafka08_protocol::{Codec, MessageSetBuilder};
+
+use crate::synthetic::{Connection, answered_with, hostile_replies, write_capture};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_kafka08");
+const CONNECTIONS: usize = 8;
+const RECORDS_PER_FETCH: usize = 1000;
+/// Each round, in which every connection fetches once, adds about 1.06 MB.
+const ROUNDS: [usize; 2] = [95, 950];
+const RUNS: usize = 3;
+const TSHARK: &str = "tshark -n -Y kafka -T fields -e kafka.api_key -e kafka.correlation_id \
+    -e kafka.topic_name -e kafka.partition_id -e kafka.offset -e kafka.message_value -r";
+
+struct Run {
+    seconds: f64,
+    peak_mib: f64,
+    lines: usize,
+    printed_bytes: usize,
+}
+
+fn main() {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let [small, large] = ROUNDS.map(|rounds| {
+        let path = folder.path().join(format!("{rounds}.pcapng"));
+        write_capture(BufWriter::new(File::create(&path).unwrap()), traffic(rounds));
+        (path, rounds * CONNECTIONS)
+    });
+
+    println!("| Program | Capture MB | Printed MB | Seconds | Peak MiB | Times tshark |");
+    println!("|---|---|---|---|---|---|");
+    let tshark = median(&TSHARK.split_whitespace().collect::<Vec<_>>(), &small.0);
+    assert_eq!(tshark.lines, small.1 * 2, "tshark should print each request and each reply");
+    let row = |name: &str, capture: &Path, run: &Run| {
+        let Run { seconds, peak_mib, printed_bytes, .. } = run;
+        let [size, printed] =
+            [capture.metadata().unwrap().len(), *printed_bytes as u64].map(|n| n / 1_000_000);
+        let ratio = (capture == small.0).then(|| format!("{:.0}", tshark.seconds / seconds));
+        let ratio = ratio.unwrap_or_default();
+        println!("| `{name}` | {size} | {printed} | {seconds:.2} | {peak_mib:.0} | {ratio} |");
+    };
+    row("tshark", &small.0, &tshark);
+    for (mode, lines_per_fetch) in [("-J", RECORDS_PER_FETCH), ("--frames", 1)] {
+        for (capture, fetches) in [&small, &large] {
+            let run = median(&[PROGRAM, "replay", mode], capture);
+            assert_eq!(run.lines, fetches * lines_per_fetch);
+            row(&format!("replay {mode}"), capture, &run);
+        }
+    }
+
+    println!("\n| Reply, under a cap of 512 MiB | Seconds to refuse | Peak MiB |\n|---|---|---|");
+    for (name, limit, reply) in hostile_replies() {
+        let path = folder.path().join("hostile.pcapng");
+        write_capture(File::create(&path).unwrap(), answered_with(&reply));
+        let script = r#"ulimit -v 524288; "$0" replay "$2" 2>&1 | grep -F "$1""#;
+        let Run { seconds, peak_mib, .. } = median(&["bash", "-c", script, PROGRAM, limit], &path);
+        println!("| {name} | {seconds:.3} | {peak_mib:.0} |");
+    }
+}
+
+/// Consumers that fetch 100-byte records, with their packets interleaved.
+fn traffic(rounds: usize) -> impl Iterator<Item = Vec<u8>> {
+    let mut connections: Vec<_> = (40_000..).take(CONNECTIONS).map(Connection::new).collect();
+    let handshakes: Vec<_> = connections.iter_mut().flat_map(Connection::open).collect();
+    handshakes.into_iter().chain((0..rounds).flat_map(move |round| {
+        let (first, mut builder) = ((round * RECORDS_PER_FETCH) as i64, MessageSetBuilder::new());
+        for offset in (first..).take(RECORDS_PER_FETCH) {
+            builder.push(offset, None, Some(format!("event {offset:094}").as_bytes())).unwrap();
+        }
+        let messages = builder.finish(Codec::None).unwrap();
+        let fetch = |connection: &mut Connection| {
+            connection.fetch(round as i32, first, messages.clone()).into_iter().enumerate()
+        };
+        let mut packets: Vec<_> = connections.iter_mut().flat_map(fetch).collect();
+        packets.sort_by_key(|(turn, _)| *turn);
+        packets.into_iter().map(|(_, packet)| packet)
+    }))
+}
+
+fn median(command: &[&str], capture: &Path) -> Run {
+    let mut runs: Vec<_> = (0..RUNS).map(|_| time(command, capture)).collect();
+    runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    runs.swap_remove(RUNS / 2)
+}
+
+fn time(command: &[&str], capture: &Path) -> Run {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    let mut timed = Command::new("time");
+    timed.args(["-f", "%M", "-o"]).arg(report.path()).args(command).arg(capture);
+    timed.stdout(Stdio::piped()).stderr(Stdio::null());
+
+    let start = Instant::now();
+    let mut child = timed.spawn().expect("GNU time should be installed");
+    let mut output = BufReader::with_capacity(128 << 10, child.stdout.take().unwrap());
+    let (mut lines, mut printed_bytes) = (0, 0);
+    while let len @ 1.. = output.skip_until(b'\n').unwrap() {
+        (lines, printed_bytes) = (lines + 1, printed_bytes + len);
+    }
+    assert!(child.wait().unwrap().success(), "{command:?} failed");
+    let seconds = start.elapsed().as_secs_f64();
+    let peak_kib: f64 = std::fs::read_to_string(report.path()).unwrap().trim().parse().unwrap();
+    Run { seconds, peak_mib: peak_kib / 1024.0, lines, printed_bytes }
+}

@@ -1,0 +1,153 @@
+mod extract;
+mod frames;
+mod report;
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args};
+use kafka08::replay::{self, Batch, Exchange};
+
+pub(crate) use self::report::report_skipped;
+use self::report::{Described, Tally};
+use crate::failure::{Failure, Outcome};
+use crate::flags::{FormatFlags, LimitFlags};
+use crate::output::Output;
+use crate::salvage::Salvage;
+
+/// Print what was said in a packet capture: by default, the records of its Fetch replies
+///
+/// It finds Kafka on any port, and contacts nothing. A summary counts what was skipped, by cause.
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("mode").args(["produced", "frames", "check", "write"]))]
+#[command(after_help = "\
+Examples:
+  kafka08 replay incident.pcap -t clicks -J
+  tcpdump -i any -U -w - port 9092 | kafka08 replay - --frames
+  kafka08 replay big.pcap.gz -t clicks -p 3 --write small.pcapng")]
+pub(crate) struct Replay {
+    /// The files of one capture, in order: pcap or pcapng, gzipped or not; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Print the records of the Produce requests
+    #[arg(long)]
+    produced: bool,
+    /// Print a JSON line for each request with its reply
+    #[arg(long)]
+    frames: bool,
+    /// Encode every frame again, compare the bytes, and check every message
+    #[arg(long)]
+    check: bool,
+    /// Save the connections that match as a pcapng file
+    #[arg(long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// Only connections to or from this port; may be repeated
+    #[arg(long = "port", value_name = "PORT")]
+    ports: Vec<u16>,
+    /// Only this topic; may be repeated
+    #[arg(short, long = "topic", value_name = "TOPIC")]
+    topics: Vec<String>,
+    /// Only this partition; may be repeated
+    #[arg(short, long = "partition", value_name = "N")]
+    partitions: Vec<i32>,
+    #[command(flatten)]
+    format: FormatFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+impl Replay {
+    pub(crate) fn run(self) -> Outcome {
+        let mut options = self.limits.options()?;
+        options.ports.clone_from(&self.ports);
+        if let Some(target) = &self.write {
+            extract::check(&self.files, target)?;
+        }
+        let is_live = self.files.iter().any(|file| is_stdin(file) || !file.is_file());
+        let mut salvage = Salvage::new(options.limits);
+        let mut output = Output::new(self.format.format());
+        let (mut tally, mut connections) = (Tally::default(), HashSet::new());
+
+        let mut replay = open(&self.files, options);
+        for exchange in &mut replay {
+            match exchange {
+                Ok(exchange) if self.matches(&exchange) => {
+                    tally.add(&exchange);
+                    if self.write.is_some() {
+                        connections.insert((exchange.client, exchange.broker));
+                    } else {
+                        self.show(&exchange, &mut output, &mut salvage)?;
+                    }
+                }
+                Ok(_) => {}
+                Err(error) => salvage.report(error),
+            }
+            if is_live {
+                output.flush()?;
+            }
+        }
+        output.flush()?;
+
+        tally.report(replay.summary(), self.write.is_none().then_some(salvage.records));
+        if replay.summary().exchanges == 0 {
+            salvage.finish()?;
+            return Err(Failure::new("no Kafka 0.8 request could be decoded"));
+        }
+        if let Some(target) = &self.write {
+            extract::write(&self.files, &connections, target)?;
+        }
+        salvage.finish()?;
+        if self.check {
+            tracing::info!("all {} frames encode back to the same bytes", tally.frames);
+        }
+        Ok(())
+    }
+
+    fn show(&self, exchange: &Exchange, output: &mut Output, salvage: &mut Salvage) -> Outcome {
+        let described = Described(exchange);
+        if self.frames {
+            output.json_line(&frames::Line::new(exchange))?;
+        }
+        if self.check && !exchange.encodes_back() {
+            salvage.report(format_args!("{described} does not encode back to the same bytes"));
+        }
+        let prints_records = !self.frames && !self.check;
+        let batches = match (prints_records, self.produced) {
+            (true, true) => exchange.produced(),
+            (true, false) => exchange.fetched(),
+            (false, _) => [exchange.produced(), exchange.fetched()].concat(),
+        };
+        let is_wanted = |batch: &&Batch| self.wants(&batch.topic, Some(batch.partition));
+        batches.iter().filter(is_wanted).try_for_each(|batch| match prints_records {
+            true => salvage.read(batch, &described, |record| output.record(record)),
+            false => salvage.read(batch, &described, |_| Ok(())),
+        })
+    }
+
+    fn matches(&self, exchange: &Exchange) -> bool {
+        (self.topics.is_empty() && self.partitions.is_empty())
+            || exchange
+                .subjects()
+                .into_iter()
+                .any(|(topic, partition)| self.wants(topic, partition))
+    }
+
+    fn wants(&self, topic: &str, partition: Option<i32>) -> bool {
+        (self.topics.is_empty() || self.topics.iter().any(|wanted| wanted == topic))
+            && (self.partitions.is_empty()
+                || partition.is_none_or(|n| self.partitions.contains(&n)))
+    }
+}
+
+/// The files as one capture.
+pub(crate) fn open(files: &[PathBuf], options: replay::Options) -> replay::Replay {
+    files.iter().fold(replay::Replay::new(options), |replay, file| match is_stdin(file) {
+        true => replay.reader("standard input", io::stdin()),
+        false => replay.file(file),
+    })
+}
+
+fn is_stdin(file: &Path) -> bool {
+    file == Path::new("-")
+}

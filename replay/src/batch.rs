@@ -1,0 +1,84 @@
+use std::sync::Arc;
+
+use kafka08_protocol::{Limits, Message, MessageError, MessageSet};
+
+/// One partition's messages from one frame, or from a stretch of a broker's log file.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The topic.
+    pub topic: Arc<str>,
+    /// The partition.
+    pub partition: i32,
+    /// As they were sent or stored: unchecked, and perhaps cut short.
+    pub messages: MessageSet,
+    pub(crate) numbering: Numbering,
+    /// Where `messages` starts in its file, if it is from one.
+    pub(crate) position: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Numbering {
+    /// The messages carry their offsets, and those below this one were not asked for.
+    Stored { from: i64 },
+    /// The broker numbered them from this offset, if it is known.
+    Produced { first: Option<i64> },
+}
+
+impl Batch {
+    /// Checks and inflates the messages, and shows `visit` each, or the error in its place, until
+    /// that returns an error. A cut message at the end is normal, and left out.
+    pub fn read<E>(
+        &self,
+        limits: Limits,
+        mut visit: impl FnMut(Result<Message<'_>, MessageError>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut numbering, runs) = (self.numbering, self.messages.unpack(limits));
+        let runs = match numbering {
+            Numbering::Stored { from } => runs.within(from..i64::MAX),
+            Numbering::Produced { .. } => runs,
+        };
+        for run in runs {
+            match run {
+                Ok(run) => run.iter().try_for_each(|mut message| {
+                    message.offset = numbering.next(message.offset);
+                    visit(Ok(message))
+                })?,
+                Err(mut error) => {
+                    if let Numbering::Produced { first } = &mut numbering {
+                        // There is no telling how many offsets the unreadable entry took.
+                        *first = None;
+                    }
+                    error.position += self.position;
+                    visit(Err(error))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn stored(topic: Arc<str>, partition: i32, messages: MessageSet, from: i64) -> Self {
+        Self { topic, partition, messages, numbering: Numbering::Stored { from }, position: 0 }
+    }
+
+    pub(crate) fn produced(
+        topic: Arc<str>,
+        partition: i32,
+        messages: MessageSet,
+        first: Option<i64>,
+    ) -> Self {
+        Self { topic, partition, messages, numbering: Numbering::Produced { first }, position: 0 }
+    }
+}
+
+impl Numbering {
+    fn next(&mut self, carried: i64) -> i64 {
+        match self {
+            Self::Stored { .. } => carried,
+            Self::Produced { first } => {
+                let following = first.and_then(|offset| offset.checked_add(1));
+                std::mem::replace(first, following).unwrap_or(-1)
+            }
+        }
+    }
+}

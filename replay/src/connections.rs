@@ -1,0 +1,177 @@
+//! The table of TCP connections, and the limits on it.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::capture::Segment;
+use crate::conversation::{Conversation, Findings};
+use crate::tcp::Tcp;
+use crate::{Options, Packet, Skip};
+
+/// How long after a reset the packets that it overtook may still turn up.
+const RESET_GRACE: Duration = Duration::from_secs(1);
+
+/// The two ends, the lesser first.
+type Ends = [SocketAddr; 2];
+
+pub(crate) struct Connections {
+    options: Options,
+    /// Ended connections stay until their room is needed, so that a late repeat is known as one.
+    table: HashMap<Ends, Box<Connection>>,
+    resets: VecDeque<(Duration, Ends)>,
+    buffered_bytes: usize,
+    pub(crate) findings: Findings,
+}
+
+struct Connection {
+    tcp: Tcp,
+    conversation: Conversation,
+    /// The number of its latest packet in the capture.
+    last_packet: u64,
+    is_reset: bool,
+}
+
+impl Connections {
+    pub(crate) fn new(options: Options) -> Self {
+        let findings = Findings::default();
+        Self {
+            options,
+            table: HashMap::new(),
+            resets: VecDeque::new(),
+            buffered_bytes: 0,
+            findings,
+        }
+    }
+
+    pub(crate) fn push(&mut self, packet: &Packet<'_>) {
+        let summary = &mut self.findings.summary;
+        summary.packets += 1;
+        let ports = &self.options.ports;
+        let segment = Segment::parse(packet).and_then(|segment| {
+            let is_wanted =
+                [segment.from, segment.to].iter().any(|end| ports.contains(&end.port()));
+            if is_wanted || ports.is_empty() { Ok(segment) } else { Err(Skip::OtherPort) }
+        });
+        let skipped = segment.map_or_else(Some, |s| (s.snapped > 0).then_some(Skip::Snapped));
+        if let Some(cause) = skipped {
+            summary.skip(cause, 1);
+        }
+        if skipped == Some(Skip::Snapped) {
+            summary.snapshot_len = Some(packet.data.len());
+        }
+        if let Ok(segment) = segment {
+            self.end_resets(segment.time);
+            self.route(&segment);
+            self.keep_limits();
+        }
+    }
+
+    /// Ends every connection, in the order of their last packets.
+    pub(crate) fn finish(&mut self) {
+        for ends in self.sorted_by(|connection| connection.last_packet) {
+            self.remove(&ends);
+        }
+    }
+
+    fn route(&mut self, segment: &Segment<'_>) {
+        let side = usize::from(segment.from > segment.to);
+        let ends = [segment.from.min(segment.to), segment.from.max(segment.to)];
+        let limits = self.options.limits;
+        let fresh = || Connection::new(Conversation::new(ends, limits));
+        let connection = match self.table.get_mut(&ends) {
+            Some(connection) => connection,
+            None if segment.syn || segment.has_data() => {
+                self.table.entry(ends).or_insert_with(|| Box::new(fresh()))
+            }
+            None => return,
+        };
+        let findings = &mut self.findings;
+        self.buffered_bytes -= connection.buffered_bytes();
+        if connection.tcp.is_superseded_by(side, segment) {
+            connection.end(findings);
+            connection.conversation.account(&mut findings.summary);
+            **connection = fresh();
+        }
+        connection.last_packet = findings.summary.packets;
+        let Connection { tcp, conversation, .. } = &mut **connection;
+        let had_ended = tcp.has_ended();
+        tcp.push(side, segment, &mut |side, piece| conversation.take(side, piece, findings));
+        if tcp.has_ended() && !had_ended {
+            connection.end(findings);
+        } else if segment.rst && !had_ended && !connection.is_reset {
+            connection.is_reset = true;
+            self.resets.push_back((segment.time, ends));
+        }
+        self.buffered_bytes += connection.buffered_bytes();
+    }
+
+    fn end_resets(&mut self, now: Duration) {
+        while let Some(&(time, ends)) = self.resets.front()
+            && (time.abs_diff(now) > RESET_GRACE || self.resets.len() > self.table.len())
+        {
+            self.resets.pop_front();
+            if let Some(connection) = self.table.get_mut(&ends).filter(|found| found.is_reset) {
+                self.buffered_bytes -= connection.buffered_bytes();
+                connection.end(&mut self.findings);
+            }
+        }
+    }
+
+    /// Frees a quarter of a limit at a time, so that the sorting is rare.
+    fn keep_limits(&mut self) {
+        let Options { max_connections, max_buffered_bytes, .. } = self.options;
+        if self.table.len() > max_connections {
+            let excess = self.table.len() - (max_connections - max_connections / 4);
+            let idlest = self.sorted_by(|found| (!found.tcp.has_ended(), found.last_packet));
+            let ended = self.table.values().filter(|found| found.tcp.has_ended()).count();
+            // Open connections are spared if forgetting ended ones frees a fair amount of room.
+            let count = if ended > max_connections / 16 { excess.min(ended) } else { excess };
+            idlest[..count].iter().for_each(|ends| self.remove(ends));
+            let dropped = count.saturating_sub(ended) as u64;
+            self.findings.summary.skip(Skip::TooManyConnections, dropped);
+        }
+        if self.buffered_bytes > max_buffered_bytes {
+            for ends in self.sorted_by(|found| (Reverse(found.buffered_bytes()), found.last_packet))
+            {
+                if self.buffered_bytes <= max_buffered_bytes - max_buffered_bytes / 4 {
+                    break;
+                }
+                self.remove(&ends);
+                self.findings.summary.skip(Skip::TooMuchBuffered, 1);
+            }
+        }
+    }
+
+    fn sorted_by<K: Ord>(&self, key: impl Fn(&Connection) -> K) -> Vec<Ends> {
+        let mut all: Vec<_> = self.table.iter().map(|(ends, found)| (key(found), *ends)).collect();
+        all.sort_unstable();
+        all.into_iter().map(|(_, ends)| ends).collect()
+    }
+
+    fn remove(&mut self, ends: &Ends) {
+        if let Some(mut connection) = self.table.remove(ends) {
+            self.buffered_bytes -= connection.buffered_bytes();
+            connection.end(&mut self.findings);
+            connection.conversation.account(&mut self.findings.summary);
+        }
+    }
+}
+
+impl Connection {
+    fn new(conversation: Conversation) -> Self {
+        Self { tcp: Tcp::default(), conversation, last_packet: 0, is_reset: false }
+    }
+
+    fn buffered_bytes(&self) -> usize {
+        self.tcp.buffered_bytes() + self.conversation.buffered_bytes()
+    }
+
+    /// Yields or counts all that is buffered, and frees it.
+    fn end(&mut self, findings: &mut Findings) {
+        self.tcp.flush(&mut |side, piece| self.conversation.take(side, piece, findings));
+        self.tcp.end();
+        self.conversation.end(findings);
+    }
+}

@@ -1,0 +1,143 @@
+//! The bytes that one side has sent, and whether it is known where their next frame starts.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+/// The size that precedes a frame.
+pub(super) const SIZE_BYTES: usize = 4;
+/// A search needs only the few segment starts near the front of the buffer.
+const MAX_BOUNDARIES: usize = 64;
+/// How many times over each byte may be decoded on trial, which keeps a search linear.
+const TRIALS_PER_BYTE: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Framer {
+    buffer: BytesMut,
+    /// Whether a frame is known to start at the front of the buffer.
+    is_aligned: bool,
+    /// The length, with its size, of the frame or candidate that is being gathered.
+    gathering: Option<usize>,
+    /// What is left of a frame that is passed over.
+    passing: u64,
+    /// Where in the buffer TCP segments start.
+    boundaries: VecDeque<usize>,
+    trial_bytes: usize,
+    /// The bytes dropped as part of no frame.
+    pub(super) unframed: u64,
+}
+
+impl Framer {
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    pub(super) fn is_aligned(&self) -> bool {
+        self.is_aligned
+    }
+
+    pub(super) fn set_aligned(&mut self, is_aligned: bool) {
+        (self.is_aligned, self.gathering) = (is_aligned, None);
+    }
+
+    /// Whether there is nothing to decide until more bytes come.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.buffer.len() < self.gathering.unwrap_or(1)
+    }
+
+    /// Whether it holds the start of a frame, but not the end.
+    pub(super) fn is_in_frame(&self) -> bool {
+        self.is_aligned && !self.buffer.is_empty()
+    }
+
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        let passed = self.passing.min(bytes.len() as u64);
+        self.passing -= passed;
+        if passed == 0 && self.boundaries.len() < MAX_BOUNDARIES {
+            self.boundaries.push_back(self.buffer.len());
+        }
+        self.buffer.extend_from_slice(&bytes[passed as usize..]);
+        self.trial_bytes = self.trial_bytes.saturating_add(bytes.len() * TRIALS_PER_BYTE);
+    }
+
+    /// Drops the frame in which `len` bytes are missing. Alignment survives if they end within it.
+    pub(super) fn miss(&mut self, len: u64) {
+        let buffered = self.buffer.len();
+        match self.gathering.filter(|_| self.is_aligned) {
+            Some(total) => self.pass(total),
+            None => self.discard(buffered),
+        }
+        self.is_aligned &= len <= self.passing;
+        self.passing = self.passing.saturating_sub(len);
+    }
+
+    /// Drops bytes up to the first place where `is_start` sees a frame or cannot tell yet, and
+    /// says which. It is given the bytes from there on, and whether a segment starts there.
+    pub(super) fn search(&mut self, is_start: impl Fn(&[u8], bool) -> Option<bool>) -> bool {
+        let mut boundaries = self.boundaries.iter().peekable();
+        let stop = (0..self.buffer.len()).find_map(|at| {
+            let verdict = is_start(&self.buffer[at..], boundaries.next_if_eq(&&at).is_some());
+            (verdict != Some(false)).then_some((at, verdict.is_some()))
+        });
+        let (at, is_found) = stop.unwrap_or((self.buffer.len(), false));
+        self.discard(at);
+        is_found
+    }
+
+    /// Takes the frame at the front, which is `total` bytes with its size, once it is whole. If
+    /// it is only a candidate and does not decode, the search goes on and this gives `None` too.
+    pub(super) fn take<T, E>(
+        &mut self,
+        total: usize,
+        decode: impl FnOnce(&Bytes) -> Result<T, E>,
+    ) -> Option<(Bytes, Result<T, E>)> {
+        self.gathering = Some(total);
+        let whole = self.buffer.get(SIZE_BYTES..total)?;
+        if self.is_aligned {
+            let frame = self.buffer.split_to(total).freeze().slice(SIZE_BYTES..);
+            self.moved_on(total);
+            let decoded = decode(&frame);
+            return Some((frame, decoded));
+        }
+        let frame = Bytes::copy_from_slice(whole);
+        let decoded = decode(&frame);
+        if decoded.is_ok() {
+            self.pass(total);
+            return Some((frame, decoded));
+        }
+        self.trial_bytes = self.trial_bytes.saturating_sub(total);
+        self.discard(if self.trial_bytes > 0 { 1 } else { total });
+        None
+    }
+
+    /// Passes over the frame at the front, without gathering it.
+    pub(super) fn pass(&mut self, total: usize) {
+        let buffered = total.min(self.buffer.len());
+        self.buffer.advance(buffered);
+        self.moved_on(buffered);
+        (self.is_aligned, self.passing) = (true, (total - buffered) as u64);
+    }
+
+    /// Drops bytes that belong to no frame.
+    pub(super) fn discard(&mut self, len: usize) {
+        self.buffer.advance(len);
+        self.moved_on(len);
+        self.unframed += len as u64;
+        self.is_aligned &= len == 0;
+    }
+
+    /// Keeps an idle connection from pinning the memory of a large frame that has gone.
+    pub(super) fn shrink(&mut self, earlier_len: usize) {
+        if self.buffer.len() * 2 < earlier_len {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+    }
+
+    fn moved_on(&mut self, len: usize) {
+        self.gathering = None;
+        let end = self.buffer.len();
+        self.boundaries.retain_mut(|at| {
+            at.checked_sub(len).filter(|moved| *moved < end).map(|moved| *at = moved).is_some()
+        });
+    }
+}

@@ -1,0 +1,224 @@
+//! Finds Kafka's frames in the two streams of a connection, and pairs them.
+
+mod framer;
+mod pending;
+mod recognize;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use kafka08_protocol::{DecodeError, Limits, Request, Response, frame_len};
+
+use self::framer::{Framer, SIZE_BYTES};
+use self::pending::{Asked, Pending};
+use self::recognize::{ReplyHead, RequestHead, lists_topics};
+use crate::tcp::{Piece, Side};
+use crate::{Error, Exchange, Reply, Skip, Summary};
+
+/// What all connections have yielded and counted.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) queue: VecDeque<Result<Exchange, Error>>,
+    pub(crate) summary: Summary,
+}
+
+pub(crate) struct Conversation {
+    ends: [SocketAddr; 2],
+    limits: Limits,
+    framers: [Framer; 2],
+    /// Known from the handshake or the first request. Until then both sides are searched for one.
+    client: Option<Side>,
+    is_kafka: bool,
+    pending: Pending,
+    missing: u64,
+}
+
+impl Conversation {
+    pub(crate) fn new(ends: [SocketAddr; 2], limits: Limits) -> Self {
+        let (framers, pending) = Default::default();
+        Self { ends, limits, framers, client: None, is_kafka: false, pending, missing: 0 }
+    }
+
+    pub(crate) fn buffered_bytes(&self) -> usize {
+        let framed: usize = self.framers.iter().map(|framer| framer.bytes().len()).sum();
+        framed + self.pending.buffered_bytes()
+    }
+
+    pub(crate) fn take(&mut self, side: Side, piece: Piece<'_>, findings: &mut Findings) {
+        match piece {
+            Piece::Start { is_client } => {
+                self.client.get_or_insert(if is_client { side } else { 1 - side });
+                self.framers[side].set_aligned(true);
+            }
+            Piece::Data { time, bytes } => {
+                self.framers[side].push(bytes);
+                let buffered = self.framers[side].bytes().len();
+                let is_client = self.client.is_none_or(|client| client == side);
+                let step = if is_client { Self::next_request } else { Self::next_reply };
+                while !self.framers[side].is_waiting() && step(self, side, time, findings).is_some()
+                {
+                }
+                self.framers[side].shrink(buffered);
+            }
+            Piece::Missing(len) => {
+                self.missing += len;
+                self.break_off(side, len, findings);
+                // With holes on both sides, the next reply may be to a request that was lost.
+                if self.pending.reuses_ids()
+                    && !self.framers[1 - side].is_aligned()
+                    && self.client == Some(side)
+                {
+                    self.pending.give_up(findings);
+                }
+            }
+            Piece::Early(len) => self.framers[side].unframed += len,
+        }
+    }
+
+    /// Gives up on the frames that are unfinished and the replies that are due.
+    pub(crate) fn end(&mut self, findings: &mut Findings) {
+        for side in [0, 1] {
+            self.break_off(side, u64::MAX, findings);
+        }
+        self.pending.give_up(findings);
+    }
+
+    /// Counts the connection. Only now is it certain whether it spoke Kafka.
+    pub(crate) fn account(&self, summary: &mut Summary) {
+        let unframed = self.framers.iter().map(|framer| framer.unframed).sum();
+        if self.is_kafka {
+            summary.connections += 1;
+            summary.skip(Skip::Unframed, unframed);
+            summary.skip(Skip::Missing, self.missing);
+        } else {
+            summary.skip(Skip::OtherProtocol, (unframed > 0).into());
+        }
+    }
+
+    /// Deals with what is at the front of the client's stream. `None` if that takes more bytes.
+    fn next_request(&mut self, side: Side, time: Duration, findings: &mut Findings) -> Option<()> {
+        let (framer, max_len) = (&mut self.framers[side], self.limits.max_frame_bytes);
+        if framer.is_aligned() {
+            let head = RequestHead::parse(framer.bytes())?;
+            let is_request = head.is_plausible() && (self.is_kafka || head.names_a_client()?);
+            framer.set_aligned(is_request);
+        }
+        let is_start = |bytes: &[u8], starts_segment| {
+            RequestHead::parse(bytes)?.is_likely(starts_segment, max_len)
+        };
+        if !framer.is_aligned() && !framer.search(is_start) {
+            return None;
+        }
+
+        let RequestHead { size, key, version, correlation_id, .. } =
+            RequestHead::parse(framer.bytes())?;
+        let outcome = match frame_len(size, self.limits) {
+            Err(cause) => {
+                framer.discard(SIZE_BYTES);
+                Err(cause)
+            }
+            Ok(len) if !Request::exists(key, version) => {
+                framer.pass(SIZE_BYTES + len);
+                findings.summary.skip(Skip::Newer { key, version }, 1);
+                Ok(None)
+            }
+            Ok(len) => {
+                self.is_kafka |= framer.is_aligned();
+                let Some((frame, decoded)) = framer.take(SIZE_BYTES + len, Request::decode) else {
+                    return Some(());
+                };
+                let (client, broker, reply) = (self.ends[side], self.ends[1 - side], None);
+                decoded.map(|(header, request)| {
+                    Some(Exchange { time, client, broker, header, request, frame, reply })
+                })
+            }
+        };
+        if self.client.replace(side).is_none() {
+            // That side was being searched for a request too, and may be gathering a false one.
+            self.framers[1 - side].set_aligned(false);
+        }
+        self.is_kafka = true;
+        match outcome {
+            Ok(exchange) => self.pending.push(Asked { correlation_id, exchange }, findings),
+            Err(cause) => self.report(side, time, cause, findings),
+        }
+        Some(())
+    }
+
+    /// Deals with what is at the front of the broker's stream. `None` if that takes more bytes.
+    fn next_reply(&mut self, side: Side, time: Duration, findings: &mut Findings) -> Option<()> {
+        let (framer, pending) = (&mut self.framers[side], &self.pending);
+        let max_len = self.limits.max_frame_bytes;
+        if !self.is_kafka || (pending.is_empty() && !framer.is_aligned()) {
+            framer.discard(framer.bytes().len());
+            return None;
+        }
+        let is_start = |bytes: &[u8], starts_segment: bool| {
+            let head = ReplyHead::parse(bytes)?;
+            if !head.has_size_within(max_len) || !(starts_segment || head.starts_topics()?) {
+                return Some(false);
+            }
+            match pending.find(head.correlation_id, true) {
+                Some((_, Some(api))) if lists_topics(api) => head.starts_topics(),
+                asked => Some(asked.is_some() && starts_segment),
+            }
+        };
+        if !framer.is_aligned() && !framer.search(is_start) {
+            return None;
+        }
+
+        let total = match frame_len(*framer.bytes().first_chunk()?, self.limits) {
+            Ok(len) => SIZE_BYTES + len,
+            Err(cause) => {
+                framer.discard(SIZE_BYTES);
+                // With no reply due, these bytes are something else, such as a SASL token.
+                if !pending.is_empty() {
+                    self.report(side, time, cause, findings);
+                }
+                return Some(());
+            }
+        };
+        let id = ReplyHead::parse(framer.bytes())?.correlation_id;
+        match pending.find(id, !framer.is_aligned()) {
+            None => {
+                framer.pass(total);
+                findings.summary.skip(Skip::Unpaired, 1);
+            }
+            Some((index, None)) => {
+                framer.pass(total);
+                self.pending.answer(index, None, findings);
+            }
+            Some((index, Some(api))) => {
+                if let Some((frame, decoded)) = framer.take(total, |f| Response::decode(api, f)) {
+                    let decoded = decoded.map_err(|cause| self.report(side, time, cause, findings));
+                    let response = decoded.ok().map(|(_, response)| response);
+                    self.pending.answer(index, Some(Reply { time, response, frame }), findings);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Drops the frame that a hole of `len` bytes falls into.
+    fn break_off(&mut self, side: Side, len: u64, findings: &mut Findings) {
+        let framer = &mut self.framers[side];
+        if self.is_kafka && framer.is_in_frame() {
+            findings.summary.skip(Skip::Incomplete, 1);
+            let head = ReplyHead::parse(framer.bytes()).filter(|_| self.client != Some(side));
+            if let Some((index, _)) = head.and_then(|h| self.pending.find(h.correlation_id, false))
+            {
+                self.pending.answer(index, None, findings);
+            }
+        }
+        let buffered = framer.bytes().len();
+        framer.miss(len);
+        framer.shrink(buffered);
+    }
+
+    fn report(&self, side: Side, time: Duration, cause: DecodeError, findings: &mut Findings) {
+        findings.summary.skip(Skip::Unreadable, 1);
+        let (from, to) = (self.ends[side], self.ends[1 - side]);
+        findings.queue.push_back(Err(Error::Frame { time, from, to, cause: cause.into() }));
+    }
+}

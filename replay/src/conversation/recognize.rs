@@ -1,0 +1,126 @@
+//! Tells the start of a Kafka frame from other bytes. `None` means that it takes more bytes to tell.
+
+use std::ops::Range;
+
+use bytes::Buf;
+use kafka08_protocol::{ApiKey, Request};
+
+// With room to spare above what Kafka has defined.
+const KEYS: Range<i16> = 0..128;
+const VERSIONS: Range<i16> = 0..32;
+/// Anything shorter turns up by chance, as in ZooKeeper's replies.
+const SHORTEST_TELLING_NAME: usize = 3;
+const LONGEST_NAME: usize = 255;
+/// The longest client id that a Produce is searched behind when it is not plain text.
+const LONGEST_ODD_ID: i16 = 32;
+
+/// The start of a request in any version of Kafka.
+pub(super) struct RequestHead<'a> {
+    pub(super) size: [u8; 4],
+    pub(super) key: i16,
+    pub(super) version: i16,
+    pub(super) correlation_id: i32,
+    client_id_len: i16,
+    rest: &'a [u8],
+}
+
+/// The start of a reply.
+pub(super) struct ReplyHead<'a> {
+    size: [u8; 4],
+    pub(super) correlation_id: i32,
+    body: &'a [u8],
+}
+
+impl<'a> RequestHead<'a> {
+    #[inline]
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (size, mut rest) = bytes.split_first_chunk()?;
+        let (key, version) = (rest.try_get_i16().ok()?, rest.try_get_i16().ok()?);
+        let (correlation_id, client_id_len) = (rest.try_get_i32().ok()?, rest.try_get_i16().ok()?);
+        Some(Self { size: *size, key, version, correlation_id, client_id_len, rest })
+    }
+
+    #[inline]
+    pub(super) fn is_plausible(&self) -> bool {
+        KEYS.contains(&self.key)
+            && VERSIONS.contains(&self.version)
+            && u32::from_be_bytes(self.size) >= 10
+    }
+
+    pub(super) fn names_a_client(&self) -> Option<bool> {
+        let room = (u32::from_be_bytes(self.size) as usize).saturating_sub(10).min(LONGEST_NAME);
+        match usize::try_from(self.client_id_len) {
+            Ok(len @ SHORTEST_TELLING_NAME..) if len <= room => is_name(self.rest, len),
+            _ => Some(false),
+        }
+    }
+
+    /// Whether these bytes, found in a search, are likely enough to be a request. One of Kafka
+    /// 0.8 must still decode; a newer one cannot be put to that test, so it must show more here.
+    #[inline]
+    pub(super) fn is_likely(&self, starts_segment: bool, max_len: usize) -> Option<bool> {
+        if !self.is_plausible() || !is_size(self.size, max_len) {
+            return Some(false);
+        }
+        if !Request::exists(self.key, self.version) {
+            return if starts_segment { self.names_a_client() } else { Some(false) };
+        }
+        if self.names_a_client()? {
+            return Some(true);
+        }
+        // Key and version 0 are four zero bytes, which are everywhere.
+        if self.key == ApiKey::Produce as i16 {
+            let acks_and_timeout = self.client_id_len.max(0) as usize + 6;
+            return match self.client_id_len {
+                -1..=LONGEST_ODD_ID => starts_topics(self.rest.get(acks_and_timeout..)?),
+                _ => Some(false),
+            };
+        }
+        Some(starts_segment)
+    }
+}
+
+impl<'a> ReplyHead<'a> {
+    #[inline]
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (size, mut body) = bytes.split_first_chunk()?;
+        Some(Self { size: *size, correlation_id: body.try_get_i32().ok()?, body })
+    }
+
+    #[inline]
+    pub(super) fn has_size_within(&self, max_len: usize) -> bool {
+        is_size(self.size, max_len)
+    }
+
+    /// Whether it goes on as the replies that [list topics](lists_topics) do.
+    pub(super) fn starts_topics(&self) -> Option<bool> {
+        starts_topics(self.body)
+    }
+}
+
+/// Whether replies of this kind start with a list of topics. A correlation id alone says little,
+/// since the JVM's clients often leave it at 0.
+pub(super) fn lists_topics(api: ApiKey) -> bool {
+    use ApiKey::{Fetch, OffsetCommit, OffsetFetch, Offsets, Produce};
+    matches!(api, Produce | Fetch | Offsets | OffsetCommit | OffsetFetch)
+}
+
+#[inline]
+fn is_size(size: [u8; 4], max_len: usize) -> bool {
+    usize::try_from(i32::from_be_bytes(size)).is_ok_and(|size| (4..=max_len).contains(&size))
+}
+
+/// A count of topics, the first one's name, and a count of its partitions.
+fn starts_topics(mut bytes: &[u8]) -> Option<bool> {
+    let is_count = |bytes: &mut &[u8]| Some((1..1 << 16).contains(&bytes.try_get_i32().ok()?));
+    if !is_count(&mut bytes)? {
+        return Some(false);
+    }
+    let len = usize::from(bytes.try_get_u16().ok()?);
+    Some((1..=LONGEST_NAME).contains(&len) && is_name(bytes, len)? && is_count(&mut &bytes[len..])?)
+}
+
+fn is_name(bytes: &[u8], len: usize) -> Option<bool> {
+    let is_text = bytes.iter().take(len).all(|byte| (b' '..=b'~').contains(byte));
+    (!is_text || bytes.len() >= len).then_some(is_text)
+}

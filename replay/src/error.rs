@@ -1,0 +1,24 @@
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use kafka08_protocol::DecodeError;
+
+/// Something that could not be read. An error about a file ends that file; nothing ends the rest.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// A file could not be opened or read.
+    #[error("cannot read {file}: {cause}")]
+    Io { file: String, cause: io::Error },
+    /// A file does not start as a capture does.
+    #[error("{file} is neither pcap nor pcapng; record one with `tcpdump -w`")]
+    NotACapture { file: String },
+    /// Nothing can be found in a file from this byte on, counted after any gunzipping.
+    #[error("{file} is damaged at byte {position}: {problem}")]
+    Damaged { file: String, position: u64, problem: String },
+    /// A frame on a Kafka connection is malformed or above the limit.
+    #[error("the frame from {from} to {to} at {:.6} is unreadable: {cause}", .time.as_secs_f64())]
+    Frame { time: Duration, from: SocketAddr, to: SocketAddr, cause: Box<DecodeError> },
+}

@@ -1,0 +1,44 @@
+//! Kafka 0.8 exchanges and records out of packet captures and broker logs.
+//!
+//! A [`Replay`] reads pcap or pcapng, reassembles TCP, and pairs each request with its reply. It
+//! streams within the bounds of its [`Options`], and opens no socket.
+//!
+//! ```
+//! use kafka08_protocol::Limits;
+//! use kafka08_replay::{Options, Replay};
+//!
+//! # let path = "../tests/fixtures/captures/snappy.pcap";
+//! let mut replay = Replay::new(Options::default()).file(path);
+//! for exchange in &mut replay {
+//!     for batch in exchange?.fetched() {
+//!         batch.read(Limits::default(), |message| {
+//!             message.map(|message| println!("{} {:?}", message.offset, message.value))
+//!         })?;
+//!     }
+//! }
+//! assert!(replay.summary().skipped.is_empty());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod capture;
+mod connections;
+mod conversation;
+mod error;
+mod exchange;
+mod log_file;
+mod logs;
+mod options;
+mod replay;
+mod summary;
+mod tcp;
+
+pub use batch::Batch;
+pub use capture::{CaptureReader, CaptureWriter, Packet};
+pub use error::Error;
+pub use exchange::{Exchange, Reply};
+pub use log_file::LogFile;
+pub use logs::{Log, Logs};
+pub use options::Options;
+pub use replay::Replay;
+pub use summary::{Skip, Summary};

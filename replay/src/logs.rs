@@ -1,0 +1,76 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka08_protocol::{Limits, MessageSet};
+
+use crate::Batch;
+use crate::batch::Numbering;
+
+/// Pieces partitions' logs together, in memory, for a sandbox to serve.
+#[derive(Debug, Default)]
+pub struct Logs {
+    limits: Limits,
+    partitions: BTreeMap<(Arc<str>, i32), Pieces>,
+}
+
+/// What is known of one partition's log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Log {
+    /// The topic.
+    pub topic: Arc<str>,
+    /// The partition.
+    pub partition: i32,
+    /// The offset of its first record, which may lie inside the first entry.
+    pub first_offset: i64,
+    /// The entries as they were stored, corrupt ones included, each once and in order.
+    pub messages: MessageSet,
+    /// How many entries were left out because a different one had come first at their offset.
+    pub conflicts: usize,
+}
+
+#[derive(Debug)]
+struct Pieces {
+    first_offset: i64,
+    entries: BTreeMap<i64, Bytes>,
+    conflicts: usize,
+}
+
+impl Logs {
+    /// No logs yet.
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, partitions: BTreeMap::new() }
+    }
+
+    /// Adds the whole entries of a batch that was fetched or read from a log file. A produced
+    /// batch adds nothing: its entries do not carry their offsets.
+    pub fn add(&mut self, batch: &Batch) {
+        let (Numbering::Stored { .. }, Some(entry)) =
+            (batch.numbering, batch.messages.entries().next())
+        else {
+            return;
+        };
+        let stop_at_first = batch.read(self.limits, |message| Err(message.map(|m| m.offset).ok()));
+        let first_offset = stop_at_first.err().flatten().unwrap_or(entry.offset);
+
+        let pieces = self.partitions.entry((batch.topic.clone(), batch.partition));
+        let pieces =
+            pieces.or_insert(Pieces { first_offset, entries: BTreeMap::new(), conflicts: 0 });
+        pieces.first_offset = pieces.first_offset.min(first_offset);
+        for entry in batch.messages.entries() {
+            let bytes = || batch.messages.as_bytes().slice_ref(entry.bytes);
+            let kept = pieces.entries.entry(entry.offset).or_insert_with(bytes);
+            pieces.conflicts += usize::from(*kept != entry.bytes);
+        }
+    }
+
+    /// The logs, by topic and partition.
+    pub fn finish(self) -> impl Iterator<Item = Log> {
+        self.partitions.into_iter().map(|((topic, partition), pieces)| {
+            let Pieces { first_offset, entries, conflicts } = pieces;
+            let messages = entries.into_values().collect::<Vec<_>>().concat().into();
+            Log { topic, partition, first_offset, messages, conflicts }
+        })
+    }
+}

@@ -1,0 +1,28 @@
+use kafka08_protocol::Limits;
+
+/// What a [`Replay`](crate::Replay) looks at, and how much it may hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// Only connections with one of these ports at either end. Empty, the default, means all.
+    pub ports: Vec<u16>,
+    /// The codec's limits.
+    pub limits: Limits,
+    /// How many TCP connections are followed at once. Past it, the idlest are dropped, and picked
+    /// up in mid-stream if they go on. Default 32,768.
+    pub max_connections: usize,
+    /// The most to hold, over all connections, of unfinished frames, packets out of order and
+    /// requests that await a reply. Past it, the largest holders are dropped. Default 256 MiB.
+    pub max_buffered_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            ports: Vec::new(),
+            limits: Limits::default(),
+            max_connections: 32_768,
+            max_buffered_bytes: 256 << 20,
+        }
+    }
+}

@@ -1,0 +1,92 @@
+use std::collections::VecDeque;
+use std::fmt;
+use std::io::Read;
+use std::path::PathBuf;
+
+use crate::connections::Connections;
+use crate::{CaptureReader, Error, Exchange, Options, Summary};
+
+/// The exchanges of a capture, in the order in which they end. Several inputs are the consecutive
+/// files of one capture: a connection goes on from each into the next.
+///
+/// Iteration goes on after an error.
+#[must_use]
+pub struct Replay {
+    inputs: VecDeque<Input>,
+    current: Option<CaptureReader>,
+    connections: Connections,
+}
+
+/// Opens a file when its turn comes, since a rotated capture may have thousands.
+type Input = Box<dyn FnOnce() -> Result<CaptureReader, Error> + Send>;
+
+impl Replay {
+    /// A replay with no inputs yet.
+    pub fn new(options: Options) -> Self {
+        Self { inputs: VecDeque::new(), current: None, connections: Connections::new(options) }
+    }
+
+    /// Adds a file.
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        self.inputs.push_back(Box::new(move || CaptureReader::open(path)));
+        self
+    }
+
+    /// Adds a pipe or any other reader, which errors call `name`.
+    pub fn reader(mut self, name: impl Into<String>, input: impl Read + Send + 'static) -> Self {
+        let name = name.into();
+        self.inputs.push_back(Box::new(move || CaptureReader::new(&name, input)));
+        self
+    }
+
+    /// What has been read and passed over so far.
+    pub fn summary(&self) -> &Summary {
+        &self.connections.findings.summary
+    }
+
+    /// Takes in a packet or moves to the next file. False at the end of the last one.
+    fn advance(&mut self) -> Result<bool, Error> {
+        let Some(reader) = &mut self.current else {
+            self.current = self.inputs.pop_front().map(|open| open()).transpose()?;
+            return Ok(self.current.is_some());
+        };
+        match reader.next_packet() {
+            Ok(Some(packet)) => self.connections.push(&packet),
+            Ok(None) => {
+                let name = reader.is_cut().then(|| reader.name().to_owned());
+                self.connections.findings.summary.cut_files.extend(name);
+                self.current = None;
+            }
+            Err(error) => {
+                self.current = None;
+                return Err(error);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Iterator for Replay {
+    type Item = Result<Exchange, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.connections.findings.queue.is_empty() {
+            match self.advance() {
+                Ok(true) => {}
+                Ok(false) => {
+                    self.connections.finish();
+                    break;
+                }
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        self.connections.findings.queue.pop_front()
+    }
+}
+
+impl fmt::Debug for Replay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replay").field("summary", self.summary()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,235 @@
+//! Puts one connection's segments in order: within each direction by sequence number, and across
+//! the two by acknowledgement, so that no reply comes out before its request.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::capture::Segment;
+
+/// How long to wait for bytes that their receiver has acknowledged. They are never sent again, so
+/// they can only be a little out of order in the capture, or lost to it.
+const REORDERING: Patience = Patience { time: Duration::from_secs(1), packets: 256 };
+/// How long to wait for other bytes, which may yet be retransmitted.
+const RETRANSMISSION: Patience = Patience { time: Duration::from_secs(60), packets: u64::MAX };
+/// More than a TCP window holds under Linux's default settings.
+const MAX_HELD_BYTES: usize = 16 << 20;
+/// What holding a segment costs beside its payload.
+const HELD_OVERHEAD: usize = 128;
+/// A sequence number this far from the expected one belongs to a new connection.
+const MAX_JUMP: u32 = 1 << 27;
+
+/// One end of a connection, as 0 or 1.
+pub(crate) type Side = usize;
+
+/// What one side sent next.
+pub(crate) enum Piece<'a> {
+    /// The handshake: what follows is the start of the stream.
+    Start {
+        is_client: bool,
+    },
+    Data {
+        time: Duration,
+        bytes: &'a [u8],
+    },
+    /// So many bytes that the capture lacks.
+    Missing(u64),
+    /// So many bytes that belong before the point where the stream was picked up.
+    Early(u64),
+}
+
+#[derive(Default)]
+pub(crate) struct Tcp {
+    streams: [Stream; 2],
+    packets: u64,
+}
+
+/// What one side sends. Positions are sequence numbers that do not wrap.
+#[derive(Default)]
+struct Stream {
+    first: Option<i64>,
+    next: i64,
+    /// The latest acknowledgement from the other side.
+    acked: Option<u32>,
+    held: BTreeMap<i64, Held>,
+    held_bytes: usize,
+    has_ended: bool,
+}
+
+struct Held {
+    /// With its payload taken out.
+    segment: Segment<'static>,
+    payload: Vec<u8>,
+    arrival: u64,
+}
+
+struct Patience {
+    time: Duration,
+    packets: u64,
+}
+
+impl Tcp {
+    /// Whether `segment` belongs to a later connection between the same two ports.
+    pub(crate) fn is_superseded_by(&self, side: Side, segment: &Segment<'_>) -> bool {
+        let stream = &self.streams[side];
+        let Some(first) = stream.first else { return false };
+        if segment.syn {
+            let reopens = self.has_ended() && segment.ack.is_none();
+            return reopens || segment.sequence.wrapping_add(1) != first as u32;
+        }
+        segment.has_data() && stream.lead(segment.sequence).unsigned_abs() > MAX_JUMP
+    }
+
+    pub(crate) fn push(
+        &mut self,
+        side: Side,
+        segment: &Segment<'_>,
+        sink: &mut impl FnMut(Side, Piece<'_>),
+    ) {
+        self.packets += 1;
+        let peer = &mut self.streams[1 - side];
+        peer.acked = segment.ack.or(peer.acked);
+
+        let sequence = segment.sequence.wrapping_add(segment.syn.into());
+        let takes_room = segment.has_data() || segment.fin;
+        let stream = &mut self.streams[side];
+        if stream.first.is_none() && (segment.syn || takes_room) {
+            (stream.first, stream.next) = (Some(sequence.into()), sequence.into());
+            if segment.syn {
+                sink(side, Piece::Start { is_client: segment.ack.is_none() });
+            }
+        }
+        if takes_room {
+            let position = stream.next + i64::from(stream.lead(sequence));
+            let is_repeat = end_of(position, segment) <= stream.next;
+            if is_repeat || self.is_due(side, position, segment) {
+                self.streams[side].deliver(position, segment, |piece| sink(side, piece));
+            } else {
+                self.streams[side].hold(position, segment, self.packets);
+            }
+        }
+        self.settle(Some(segment.time), sink);
+    }
+
+    /// Gives up on every hole, and delivers all that is held.
+    pub(crate) fn flush(&mut self, sink: &mut impl FnMut(Side, Piece<'_>)) {
+        self.settle(None, sink);
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.streams.iter().all(|stream| stream.has_ended)
+    }
+
+    pub(crate) fn end(&mut self) {
+        self.streams.iter_mut().for_each(|stream| stream.has_ended = true);
+    }
+
+    pub(crate) fn buffered_bytes(&self) -> usize {
+        self.streams.iter().map(|stream| stream.held_bytes).sum()
+    }
+
+    /// Delivers what is due, and what has waited too long by `now`, or by any time if none.
+    fn settle(&mut self, now: Option<Duration>, sink: &mut impl FnMut(Side, Piece<'_>)) {
+        loop {
+            let heads = [0, 1].into_iter().filter_map(|side| {
+                let (position, held) = self.streams[side].held.first_key_value()?;
+                Some((side, *position, held))
+            });
+            let due = heads.clone().find(|(side, at, held)| self.is_due(*side, *at, &held.segment));
+            let overdue = || {
+                let overdue = heads.filter(|(side, at, held)| {
+                    now.is_none_or(|now| self.is_overdue(*side, *at, held, now))
+                });
+                overdue.min_by_key(|(.., held)| held.arrival)
+            };
+            let Some((side, position, held)) = due.or_else(overdue) else { return };
+
+            // Whatever was sent before the segment, by either side, and is not held, is lost.
+            let (peer, ack) = (&self.streams[1 - side], held.segment.ack);
+            let peer_end = ack.filter(|_| peer.lacks(ack)).map_or(peer.next, |ack| {
+                let acked = peer.next + i64::from(peer.lead(ack));
+                peer.held.keys().next().map_or(acked, |held| acked.min(*held))
+            });
+            if position > self.streams[side].next {
+                self.streams[side].skip_to(position, |piece| sink(side, piece));
+            } else if peer_end > peer.next {
+                self.streams[1 - side].skip_to(peer_end, |piece| sink(1 - side, piece));
+            } else {
+                self.streams[side].release(|piece| sink(side, piece));
+            }
+        }
+    }
+
+    /// Whether all that was sent before `segment`, by either side, has been delivered.
+    fn is_due(&self, side: Side, position: i64, segment: &Segment<'_>) -> bool {
+        position <= self.streams[side].next && !self.streams[1 - side].lacks(segment.ack)
+    }
+
+    fn is_overdue(&self, side: Side, position: i64, held: &Held, now: Duration) -> bool {
+        let stream = &self.streams[side];
+        let may_be_resent = position > stream.next && !stream.lacks(stream.acked);
+        let patience = if may_be_resent { RETRANSMISSION } else { REORDERING };
+        stream.held_bytes > MAX_HELD_BYTES
+            || now.saturating_sub(held.segment.time) > patience.time
+            || self.packets - held.arrival > patience.packets
+    }
+}
+
+impl Stream {
+    /// How far `sequence` is ahead of the next byte to deliver.
+    fn lead(&self, sequence: u32) -> i32 {
+        sequence.wrapping_sub(self.next as u32) as i32
+    }
+
+    /// Whether `ack` covers bytes that have not been delivered.
+    fn lacks(&self, ack: Option<u32>) -> bool {
+        self.first.is_some() && ack.is_some_and(|ack| self.lead(ack) > 0)
+    }
+
+    fn skip_to(&mut self, position: i64, mut sink: impl FnMut(Piece<'_>)) {
+        if position > self.next {
+            sink(Piece::Missing(position.abs_diff(self.next)));
+            self.next = position;
+        }
+    }
+
+    fn hold(&mut self, position: i64, segment: &Segment<'_>, arrival: u64) {
+        let worth = |payload: &[u8], segment: &Segment<'_>| (payload.len(), segment.fin);
+        if let Some(held) = self.held.get(&position) {
+            if worth(&held.payload, &held.segment) >= worth(segment.payload, segment) {
+                return;
+            }
+            self.held_bytes -= held.payload.len() + HELD_OVERHEAD;
+        }
+        self.held_bytes += segment.payload.len() + HELD_OVERHEAD;
+        let (payload, segment) = (segment.payload.to_vec(), Segment { payload: &[], ..*segment });
+        self.held.insert(position, Held { segment, payload, arrival });
+    }
+
+    fn release(&mut self, sink: impl FnMut(Piece<'_>)) {
+        if let Some((position, Held { segment, payload, .. })) = self.held.pop_first() {
+            self.held_bytes -= payload.len() + HELD_OVERHEAD;
+            self.deliver(position, &Segment { payload: &payload, ..segment }, sink);
+        }
+    }
+
+    /// Passes on what is new in a segment that starts at or before the next byte.
+    fn deliver(&mut self, position: i64, segment: &Segment<'_>, mut sink: impl FnMut(Piece<'_>)) {
+        let captured_end = position + segment.payload.len() as i64;
+        if let Some(first) = self.first.filter(|first| position < *first) {
+            sink(Piece::Early(captured_end.min(first).abs_diff(position)));
+        }
+        if captured_end > self.next {
+            let bytes = &segment.payload[(self.next - position) as usize..];
+            sink(Piece::Data { time: segment.time, bytes });
+            self.next = captured_end;
+        }
+        self.skip_to(captured_end + segment.snapped as i64, sink);
+        self.next = self.next.max(end_of(position, segment));
+        self.has_ended |= segment.fin;
+    }
+}
+
+/// A FIN takes up a sequence number too.
+fn end_of(position: i64, segment: &Segment<'_>) -> i64 {
+    position + (segment.payload.len() + segment.snapped) as i64 + i64::from(segment.fin)
+}

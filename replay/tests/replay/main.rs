@@ -1,0 +1,12 @@
+//! Recorded captures, made-up ones with every fault of a network, and brokers' log files.
+
+mod files;
+mod fixtures;
+mod framing;
+mod log_files;
+mod public_data;
+mod reassembly;
+mod support;
+#[expect(unreachable_pub, reason = "the benchmark includes it as a public module")]
+#[path = "../../../tests/synthetic.rs"]
+mod synthetic;

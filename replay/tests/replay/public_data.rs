@@ -1,0 +1,62 @@
+//! Captures that others recorded.
+
+use std::path::Path;
+
+use kafka08_replay::{Exchange, Skip};
+
+use crate::support::Outcome;
+
+fn replay(name: &str) -> Outcome {
+    let folder = std::env::var_os("KAFKA08_PUBLIC_DATA").expect("KAFKA08_PUBLIC_DATA is not set");
+    Outcome::of_file(Path::new(&folder).join(name))
+}
+
+#[test]
+#[ignore = "needs KAFKA08_PUBLIC_DATA"]
+fn wiresharks_samples_give_their_0_8_exchanges_and_count_the_newer() {
+    // The versions of the exchanges, how many of them meet error 3, and the newer versions.
+    let cases: [(_, &[i16], _, &[i16]); _] = [
+        ("fetch", &[0, 0], 1, &[1, 2, 3]),
+        ("metadata", &[0, 0, 0], 1, &[1, 2]),
+        ("offsets", &[0, 0], 1, &[1]),
+        ("offset-commit", &[0, 1], 2, &[2]),
+        ("offset-fetch", &[0, 0, 1, 1], 2, &[]),
+        ("group-coordinator", &[0, 0], 0, &[]),
+    ];
+    for (name, versions, failures, newer) in cases {
+        let outcome = replay(&format!("wireshark-wiki/{name}.pcapng"));
+        let mut found: Vec<_> = outcome.exchanges.iter().map(|e| e.request.version()).collect();
+        found.sort_unstable();
+        assert_eq!((&found[..], outcome.summary.unanswered), (versions, 0), "{name}");
+        assert_eq!(outcome.error_names(), vec!["UnknownTopicOrPartition"; failures], "{name}");
+        assert!(outcome.exchanges.iter().all(Exchange::encodes_back), "{name}");
+        let skipped = outcome.summary.skipped.keys().map(|cause| match cause {
+            Skip::Newer { version, .. } => *version,
+            other => panic!("{name}: {other}"),
+        });
+        assert_eq!(skipped.collect::<Vec<_>>(), newer, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs KAFKA08_PUBLIC_DATA"]
+fn wiresharks_fetch_holds_seven_messages() {
+    let first = "First message";
+    let values = [first, "Second message", first, first, "", "message", "message"];
+    let found = replay("wireshark-wiki/fetch.pcapng").fetched();
+    assert_eq!(found.len(), values.len());
+    for ((offset, value), record) in (0..).zip(values).zip(found) {
+        assert_eq!((&*record.topic, record.partition, record.offset), ("topic1", 0, offset));
+        assert_eq!((record.key, record.value), (None, Some(value.into())));
+    }
+}
+
+#[test]
+#[ignore = "needs KAFKA08_PUBLIC_DATA"]
+fn a_capture_of_a_later_kafka_gives_nothing_but_counts() {
+    let Outcome { exchanges, summary, .. } = replay("ndpi/kafka.pcapng");
+    assert_eq!((exchanges.len(), summary.packets, summary.connections), (0, 41, 9));
+    let newer = summary.skipped.iter().filter(|(cause, _)| matches!(cause, Skip::Newer { .. }));
+    assert_eq!(newer.map(|(_, count)| count).sum::<u64>(), 14);
+    assert_eq!(summary.skipped[&Skip::Unpaired], 1);
+}
