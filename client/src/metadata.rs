@@ -13,6 +13,7 @@ impl Metadata {
         response.topics.sort_by(|a, b| a.name.cmp(&b.name));
         for topic in &mut response.topics {
             topic.partitions.sort_by_key(|partition| partition.partition);
+            topic.partitions.dedup_by_key(|partition| partition.partition);
         }
         Self(response)
     }
@@ -56,5 +57,19 @@ impl Metadata {
         leader
             .and_then(Address::of)
             .ok_or_else(|| Error::partition(partition, ErrorCode::LEADER_NOT_AVAILABLE))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_that_is_listed_twice_counts_once() {
+        let partitions =
+            [1, 0, 1].map(|partition| PartitionMetadata { partition, ..<_>::default() });
+        let topic = TopicMetadata { partitions: partitions.into(), ..<_>::default() };
+        let metadata = Metadata::new(MetadataResponse { brokers: Vec::new(), topics: vec![topic] });
+        assert_eq!(metadata.partitions("").unwrap().len(), 2);
     }
 }
