@@ -26,6 +26,13 @@ pub(crate) fn print(text: impl Display) -> Outcome {
     write(text.to_string().as_bytes())
 }
 
+/// If the output is a pipe, lets it hold a whole fetch, so that neither side waits for the other
+/// as often. Not for a group's member: what a dying reader leaves in the pipe is committed.
+pub(crate) fn widen_pipe() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
+}
+
 impl Output {
     pub(crate) fn new(format: Format) -> Self {
         Self { format, buffer: Vec::new() }

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Consume;
 use crate::failure::{Failure, Outcome};
-use crate::output::Output;
+use crate::output::{Output, widen_pipe};
 use crate::target::{Target, chosen_partitions};
 
 impl Consume {
@@ -16,6 +16,7 @@ impl Consume {
             return self.interrupted();
         };
         let (mut reader, mut output) = (reader?, Output::new(self.format.format()));
+        widen_pipe();
         let mut left = self.count.unwrap_or(usize::MAX);
         while left > 0 {
             let Some(next) = stop.run_until_cancelled(reader.next_chunk()).await else {
