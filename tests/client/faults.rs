@@ -233,6 +233,17 @@ fn replies_that_miss_the_question_are_retried() {
 }
 
 #[test]
+fn an_unknown_error_while_finding_the_ends_is_retried() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let partition = new_partition(&cluster).await;
+        cluster.as_sandbox().intercept(ApiKey::Offsets, 2, Fault::Error(ErrorCode::UNKNOWN));
+        assert_eq!(held(&cluster, &partition).await, 0..0);
+        assert_eq!(cluster.as_sandbox().pending_faults(), 0);
+    });
+}
+
+#[test]
 fn offsets_that_go_back_are_an_error_even_when_skipping() {
     run(async || {
         let cluster = Cluster::sandbox(1);

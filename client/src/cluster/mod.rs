@@ -11,7 +11,7 @@ use std::{fmt, io};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use kafka08_protocol::api::MetadataRequest;
-use kafka08_protocol::{Call, Request};
+use kafka08_protocol::{Call, ErrorCode, Request};
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -195,7 +195,7 @@ impl Cluster {
         let deadline = Instant::now() + self.config().connect_timeout;
         let mut backoff = self.backoff();
         let mut outcome = attempt().await;
-        while outcome.as_ref().is_err_and(Error::is_retriable) {
+        while outcome.as_ref().is_err_and(is_worth_asking_again) {
             let retry = async {
                 backoff.pause().await;
                 attempt().await
@@ -233,6 +233,11 @@ impl Cluster {
         all.extend(seeds);
         all
     }
+}
+
+/// A broker can answer Offsets with -1 while retention is deleting segments.
+fn is_worth_asking_again(error: &Error) -> bool {
+    error.is_retriable() || matches!(error, Error::Partition { code: ErrorCode::UNKNOWN, .. })
 }
 
 impl fmt::Debug for Cluster {
