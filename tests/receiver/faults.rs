@@ -19,6 +19,9 @@ on_both!(
     stopping_with_zookeeper_down_takes_under_five_seconds_and_the_log_mends_the_commit,
     with_the_cluster_down_a_restart_delivers_what_the_log_holds,
     a_failed_disk_stops_the_receiver_with_nothing_committed_past_it,
+    a_commit_that_failed_is_retried_with_no_new_record,
+    offsets_go_to_kafka_alone_if_that_is_where_they_are_stored,
+    a_dropped_receiver_leaves_its_log_to_the_next,
     a_log_serves_one_receiver_and_one_group,
     a_denial_by_the_hook_reaches_the_application,
 );
@@ -117,6 +120,40 @@ async fn a_failed_disk_stops_the_receiver_with_nothing_committed_past_it(cluster
     }
 }
 
+async fn a_commit_that_failed_is_retried_with_no_new_record(cluster: &Cluster) {
+    let (scene, proxy) = (Scene::new(cluster, 1).await, Proxy::start(cluster.zookeeper()).unwrap());
+    let stream = scene.reliable().properties([("zookeeper.connect", proxy.address())]);
+    let impatient =
+        [("offsets.channel.socket.timeout.ms", "20"), ("zookeeper.session.timeout.ms", "10000")];
+    let mut receiver = stream.properties(impatient).start().await.unwrap();
+    proxy.black_hole();
+    scene.write(0, 0..10).await;
+    take(&mut receiver, 10).await;
+    receiver.next_batch().await.unwrap();
+    proxy.cut();
+    assert_eq!(scene.stored(0).await, Some(0));
+    proxy.heal().unwrap();
+    scene.wait_for_commit(0, 10).await;
+}
+
+async fn offsets_go_to_kafka_alone_if_that_is_where_they_are_stored(cluster: &Cluster) {
+    let scene = Scene::new(cluster, 1).await;
+    let in_kafka = [("offsets.storage", "kafka"), ("dual.commit.enabled", "false")];
+    for (stream, end) in [(scene.reliable(), 10), (scene.plain(), 20), (scene.reliable(), 30)] {
+        scene.write(0, end - 10..end).await;
+        assert_eq!(drain(stream.properties(in_kafka)).await, exactly(1, end - 10..end));
+    }
+    assert_eq!(scene.stored(0).await, None);
+}
+
+async fn a_dropped_receiver_leaves_its_log_to_the_next(cluster: &Cluster) {
+    let scene = Scene::new(cluster, 1).await;
+    scene.write(0, 0..10).await;
+    let batches = take(&mut scene.reliable().start().await.unwrap(), 10).await;
+    assert_eq!(offsets_of(&batches), exactly(1, 0..10));
+    assert_eq!(drain(scene.reliable()).await, exactly(1, 0..10));
+}
+
 async fn a_log_serves_one_receiver_and_one_group(cluster: &Cluster) {
     let scene = Scene::new(cluster, 1).await;
     scene.write(0, 0..1).await;
@@ -198,7 +235,9 @@ async fn a_topic_made_anew_is_an_error_until_the_group_is_reset(cluster: &Cluste
         ended(kafka08(&format!("{command} --zookeeper {}", cluster.zookeeper()))).await.text()
     };
     scene.write(0, 0..10).await;
-    drain(scene.reliable()).await;
+    let mut running = scene.reliable().start().await.unwrap();
+    ack(take(&mut running, 10).await).await;
+    scene.wait_for_commit(0, 10).await;
 
     znodes.set(&format!("/admin/delete_topics/{topic}"), "").await;
     let is_gone = async || znodes.children("/admin/delete_topics").await.is_empty();
@@ -206,6 +245,8 @@ async fn a_topic_made_anew_is_an_error_until_the_group_is_reset(cluster: &Cluste
     run(format!("topic create {topic}")).await;
     // More than before, so that the stored offset is in range and would skip ten records.
     scene.write(0, 0..30).await;
+    let (delivered, error) = until_the_end(&mut running).await;
+    assert!(delivered.is_empty() && error.is_some(), "{delivered:?}");
     let error = scene.reliable().start().await.unwrap_err();
     assert!(is_foreign(&error) && error.to_string().contains("group reset"), "{error}");
 

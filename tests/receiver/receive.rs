@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kafka08::receiver::{json_lines, log};
+use kafka08::receiver::{FileSink, json_lines, log};
 use kafka08::testkit::Proxy;
 
 use super::support::*;
@@ -18,6 +18,7 @@ on_both!(
     without_the_log_a_drain_writes_the_same,
     flags_pick_the_form_the_logs_folder_and_the_size_of_files,
     a_signal_ends_it_cleanly,
+    a_file_is_written_once_and_never_replaced,
     a_gap_stops_it_and_a_skipped_one_fails_every_drain,
     a_batch_that_cannot_be_written_waits_in_the_log,
 );
@@ -90,6 +91,22 @@ async fn flags_pick_the_form_the_logs_folder_and_the_size_of_files(cluster: &Clu
     assert!((4..=8).contains(&files.len()), "{} files", files.len());
     assert_eq!(names_in(&scene, "out").len(), files.len());
     log::check(scene.path("log")).unwrap();
+}
+
+async fn a_file_is_written_once_and_never_replaced(cluster: &Cluster) {
+    let scene = Scene::new(cluster, 1).await;
+    let sink = FileSink::open(scene.path("out")).unwrap();
+    scene.write(0, 0..1).await;
+    let mut receiver = scene.reliable().start().await.unwrap();
+    let batch = take(&mut receiver, 1).await.pop().unwrap();
+    assert_eq!(sink.write(&batch).unwrap().0.len(), 1);
+    assert!(sink.write(&batch).unwrap_err().to_string().contains("an earlier batch of that name"));
+    receiver.stop().await.unwrap();
+
+    // As after a crash between the file and the acknowledgement.
+    let again = take(&mut scene.reliable().start().await.unwrap(), 1).await.pop().unwrap();
+    assert_eq!(sink.format(|_, out| out.push(b'?')).write(&again).unwrap().0.len(), 0);
+    assert_eq!(scene.output("out"), exactly(1, 0..1));
 }
 
 async fn a_signal_ends_it_cleanly(cluster: &Cluster) {

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka08::receiver::store::Stored;
@@ -12,7 +13,7 @@ use kafka08::receiver::{Block, BlockId, BlockStore, Error, RecordError, StorageL
 use parking_lot::Mutex;
 
 use super::support::*;
-use crate::harness::{Cluster, wait_until};
+use crate::harness::{Cluster, run, wait_until};
 use crate::on_both;
 
 on_both!(
@@ -37,11 +38,16 @@ struct Shelves {
     /// How many more puts fail.
     failures: AtomicUsize,
     panics: AtomicBool,
+    /// A put waits for this.
+    turnstile: tokio::sync::Mutex<()>,
+    puts: AtomicUsize,
     used: AtomicU64,
 }
 
 impl BlockStore<String, String> for TestStore {
     fn put(&self, block: &Block<String, String>) -> io::Result<()> {
+        self.0.puts.fetch_add(1, SeqCst);
+        drop(self.0.turnstile.blocking_lock());
         assert!(!self.0.panics.load(SeqCst), "the test asked for this panic");
         if self.0.failures.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
             return Err(io::Error::other("the shelf broke"));
@@ -160,6 +166,23 @@ async fn a_panic_in_the_store_reaches_the_application(cluster: &Cluster) {
     receiver.stop().await.unwrap();
     assert_eq!(scene.stored(0).await, Some(0));
     assert_eq!(drain(scene.reliable()).await, exactly(1, 0..1));
+}
+
+#[test]
+#[ignore = "takes five seconds"]
+fn a_store_that_hangs_does_not_keep_the_receiver_from_stopping() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (scene, store) = (Scene::new(&cluster, 1).await, TestStore::default());
+        let _shut = store.0.turnstile.lock().await;
+        let receiver = scene.reliable().block_store(store.clone()).start().await.unwrap();
+        scene.write(0, 0..1).await;
+        wait_until("the store has hung", async || store.0.puts.load(SeqCst) > 0).await;
+        let started = Instant::now();
+        assert!(matches!(receiver.stop().await, Err(Error::StopTimedOut)));
+        assert!(started.elapsed() < Duration::from_secs(5));
+        assert_eq!((scene.stored(0).await, scene.members().await), (Some(0), vec![]));
+    });
 }
 
 async fn only_levels_without_ser_hold_decoded_pairs(cluster: &Cluster) {

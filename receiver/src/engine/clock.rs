@@ -2,6 +2,9 @@
 
 use crate::ReceiverConfig;
 
+/// How often to look for what sends no event: a revoked lease, or room in a user's store.
+const POLL_MS: u64 = 50;
+
 #[derive(Debug)]
 pub(super) struct Clock {
     batch_interval: u64,
@@ -9,6 +12,7 @@ pub(super) struct Clock {
     next_tick: u64,
     /// Set while a block is being gathered.
     block_due: Option<u64>,
+    last_poll: u64,
 }
 
 impl Clock {
@@ -16,7 +20,7 @@ impl Clock {
         let batch_interval = config.batch_interval.as_millis() as u64;
         let block_interval = config.block_interval.as_millis() as u64;
         let next_tick = (now + 1).next_multiple_of(batch_interval);
-        Self { batch_interval, block_interval, next_tick, block_due: None }
+        Self { batch_interval, block_interval, next_tick, block_due: None, last_poll: now }
     }
 
     /// The time of the tick that is due, if one is. Ticks that were missed count as one.
@@ -41,8 +45,16 @@ impl Clock {
         self.block_due = None;
     }
 
-    pub(super) fn next_deadline(&self) -> u64 {
-        self.block_due.map_or(self.next_tick, |due| due.min(self.next_tick))
+    /// Whether it is time to poll again.
+    pub(super) fn take_poll(&mut self, now: u64) -> bool {
+        let is_due = now.abs_diff(self.last_poll) >= POLL_MS;
+        self.last_poll = if is_due { now } else { self.last_poll };
+        is_due
+    }
+
+    pub(super) fn next_deadline(&self, now: u64, is_polling: bool) -> u64 {
+        let poll = is_polling.then_some(now + POLL_MS);
+        self.block_due.into_iter().chain(poll).fold(self.next_tick, u64::min)
     }
 }
 

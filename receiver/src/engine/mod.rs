@@ -26,8 +26,6 @@ use crate::{Block, BlockId, Error, ReceiverConfig, Result, Skipped};
 
 const STORE_ATTEMPTS: usize = 4;
 const FIRST_STORE_PAUSE: Duration = Duration::from_millis(50);
-/// How often to look for what sends no event: a revoked lease, or room in a user's store.
-const POLL_MS: u64 = 50;
 
 /// The ownership of a partition, as far as the engine needs it.
 pub(crate) trait Claim: Send + Sync {
@@ -147,8 +145,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
 
     /// When [`Self::advance`] has to be called, if nothing else happens.
     pub(crate) fn next_deadline(&self, now: u64) -> u64 {
-        let is_watching = !self.gathered.is_empty() || self.room() == 0;
-        self.clock.next_deadline().min(if is_watching { now + POLL_MS } else { u64::MAX })
+        self.clock.next_deadline(now, !self.gathered.is_empty() || self.room() == 0)
     }
 
     /// A chunk may be pulled while the weight of all before it is below this. It lets one block be
@@ -172,6 +169,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
     /// Seals the log.
     pub(crate) fn close(mut self) -> Result<()> {
         self.note_commits()?;
+        self.shrink_log()?;
         self.journal.close()
     }
 
@@ -189,8 +187,9 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
             let bytes = self.arrived_bytes - self.settled_bytes;
             let is_due = self.clock.is_block_due(now) || is_tick || !self.is_receiving;
             let is_full = bytes >= self.config.step_bytes().min(self.room());
-            let is_awaited = || self.gathered.iter().any(|arrival| arrival.claim.is_revoked());
-            if !(is_due || is_full || is_awaited()) {
+            let is_awaited = self.clock.take_poll(now)
+                && self.gathered.iter().any(|arrival| arrival.claim.is_revoked());
+            if !(is_due || is_full || is_awaited) {
                 break;
             }
             self.clock.end_block();
@@ -300,11 +299,19 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         self.journal.write(&Entry::Ack(counts))?;
         self.journal.sync()?;
         self.shelf.retire(counts.batches);
+        if freed.is_empty() {
+            self.shrink_log()?;
+        }
         for sequence in freed {
             self.deferred.pop_front().iter().for_each(commit);
             self.shelf.store.remove(self.block_id(sequence));
         }
         self.journal.release()
+    }
+
+    /// For idle moments, since it costs eight syncs.
+    fn shrink_log(&mut self) -> Result<()> {
+        self.journal.shrink(self.config.segment_bytes() / 1024)
     }
 
     /// How many more bytes the log and the store can take.

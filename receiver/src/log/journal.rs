@@ -78,6 +78,18 @@ impl Journal {
         Ok(log.release_before(self.ledger.oldest_needed().unwrap_or(Position::from(u64::MAX)))?)
     }
 
+    /// If all is acknowledged, trades a log above `bytes` for a segment with only the state.
+    pub(crate) fn shrink(&mut self, bytes: u64) -> Result<()> {
+        let Some(log) = self.log.as_mut().filter(|_| self.ledger.oldest_needed().is_none()) else {
+            return Ok(());
+        };
+        let state = Entry::State(self.ledger.state()).encode().concat();
+        if log.size() > bytes + 2 * state.len() as u64 {
+            log.roll(&state)?;
+        }
+        self.release()
+    }
+
     pub(crate) fn close(self) -> Result<()> {
         Ok(self.log.map_or(Ok(()), Log::close)?)
     }

@@ -14,8 +14,8 @@ use kafka08_protocol::Limits;
 use kafka08_wal::{Options, Recovery};
 
 use self::entry::Entry;
-pub(crate) use self::journal::Journal;
-use self::replay::{Replay, entries};
+pub(crate) use self::journal::{Journal, Opened};
+use self::replay::{Replay, entries, is_released};
 use crate::{BlockId, Error, Result, Skipped, Source};
 
 /// No cut, with its frame, is smaller.
@@ -55,7 +55,7 @@ pub struct Repair {
 pub fn check(dir: impl AsRef<Path>) -> Result<Summary> {
     let dir = dir.as_ref();
     let files = kafka08_wal::check(dir)?;
-    let ledger = Replay::run(dir, kafka08_wal::records(dir)?)?.ledger;
+    let ledger = Replay::run_unlocked(dir)?;
     let progress = ledger.progress.values();
     Ok(Summary {
         files,
@@ -72,7 +72,7 @@ pub fn unacknowledged(
     dir: &Path,
     limits: Limits,
 ) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
-    let ledger = Replay::run(dir, kafka08_wal::records(dir)?)?.ledger;
+    let ledger = Replay::run_unlocked(dir)?;
     let (source, acknowledged) = (ledger.source, ledger.acknowledged.blocks);
     Ok(entries(dir, kafka08_wal::records(dir)?).flat_map(move |entry| match entry {
         Ok((_, Entry::Block(block))) if block.sequence >= acknowledged => {
@@ -80,7 +80,7 @@ pub fn unacknowledged(
             let chunks = block.pieces.into_iter().flat_map(move |piece| piece.chunks(limits));
             Either::Left(chunks.map(move |chunk| chunk.map_err(|cause| Error::block(id, cause))))
         }
-        other => Either::Right(other.err().map(Err).into_iter()),
+        other => Either::Right(other.err().filter(|e| !is_released(e)).map(Err).into_iter()),
     }))
 }
 

@@ -32,6 +32,16 @@ pub(super) struct Replayed {
 }
 
 impl Replay {
+    /// Replays a log that may be in use. A hole that a release makes meanwhile would pass for a loss.
+    pub(super) fn run_unlocked(dir: &Path) -> Result<Ledger> {
+        loop {
+            match Self::run(dir, kafka08_wal::records(dir)?) {
+                Err(error) if is_released(&error) => {}
+                outcome => return Ok(outcome?.ledger),
+            }
+        }
+    }
+
     pub(super) fn run(dir: &Path, records: Records) -> Result<Replayed> {
         let ledger = Ledger::new(Source::new());
         let mut replay =
@@ -82,16 +92,19 @@ impl Replay {
     }
 }
 
-/// Decodes a log's records. Segments that a running receiver releases meanwhile are not missed.
+/// Decodes a log's records.
 pub(super) fn entries(
     dir: &Path,
     records: Records,
 ) -> impl Iterator<Item = Result<(Position, Entry)>> + use<> {
     let dir = dir.to_owned();
-    let records = records.filter(|item| !matches!(item, Err(kafka08_wal::Error::Released { .. })));
     records.map(move |record| {
         let (position, record) = record?;
         let entry = Entry::decode(record.into());
         Ok((position, entry.ok_or_else(|| Error::ForeignLog { dir: dir.clone(), position })?))
     })
+}
+
+pub(super) fn is_released(error: &Error) -> bool {
+    matches!(error, Error::Log(error) if matches!(**error, kafka08_wal::Error::Released { .. }))
 }

@@ -26,7 +26,7 @@ impl World {
     fn run(&mut self) -> Result<()> {
         // With nothing in memory, every batch is read back from the log.
         let config = ReceiverConfig::default().storage_level(StorageLevel::DISK_ONLY);
-        let mut rig = Rig::open(&self.disk, &config)?;
+        let mut rig = Rig::open(&self.disk, &config.disk_bytes(1 << 20))?;
         assert_eq!(rig.lost, [], "{}", self.context);
         let claims = [0, 1].map(|partition| rig.claim(partition, self.stored[partition as usize]));
         let outcome = self.receive(&mut rig, &claims);

@@ -88,7 +88,7 @@ fn a_revoked_lease_has_its_chunks_logged_at_once_and_an_ended_one_has_them_dropp
     claims.iter().for_each(|claim| rig.receive(claim, 0..5));
     claims[0].is_revoked.store(true, SeqCst);
     claims[1].is_ended.store(true, SeqCst);
-    rig.pass(1).unwrap();
+    rig.pass(50).unwrap();
     assert_eq!(claims.each_ref().map(|claim| claim.stored()), [5, 0]);
 
     claims[0].is_ended.store(true, SeqCst);
@@ -140,6 +140,30 @@ fn a_log_stays_within_its_cap_and_recovers_once_batches_are_acknowledged() {
             assert!(size() <= 256 << 10);
         }
         assert!(rig.has_room() && size() < 32 << 10);
+    }
+}
+
+#[test]
+fn an_idle_tick_or_closing_frees_the_last_acknowledged_segment() {
+    for closes in [false, true] {
+        let (disk, config) = (SimulatedDisk::new(0), ReceiverConfig::default());
+        let size = || disk.files().iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
+        let options = Options::default().file_system(Arc::new(disk.clone()));
+        let journal = Journal::open(Path::new(LOG), options).unwrap().0;
+        let mut rig = Rig::on(journal, config.clone().write_ahead_log(true));
+        rig.receive(&rig.claim(0, 0), 0..2000);
+        for _ in 0..if closes { 1 } else { 2 } {
+            let batch = rig.pass(1000).unwrap().remove(0);
+            rig.engine.acknowledge(batch.counts).unwrap();
+        }
+        if closes {
+            rig.engine.close().unwrap()
+        } else {
+            disk.lose_power()
+        }
+        assert!(size() < 1000, "{}", size());
+        let rig = Rig::open(&disk, &config).unwrap();
+        assert_eq!(rig.engine.checkpoint(&TopicPartition::new("t", 0)).unwrap().next, 2000);
     }
 }
 
