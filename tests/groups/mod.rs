@@ -1,7 +1,10 @@
 //! The group consumer and the admin client, through their public API.
 
 mod admin;
+mod churn;
 mod connecting;
+mod failover;
+mod jvm_peers;
 mod offsets;
 mod permissions;
 mod rebalancing;
@@ -10,3 +13,4 @@ mod settings;
 mod streams;
 mod subscriptions;
 mod support;
+mod traffic;

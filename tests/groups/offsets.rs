@@ -7,7 +7,9 @@ use kafka08::consumer::Error;
 use kafka08_protocol::{ApiKey, Codec, ErrorCode, MessageSetBuilder};
 use kafka08_testkit::Fault;
 
-use super::support::{Group, MANUAL_COMMIT, Pairs, admin, assert_mentions, open, produce, take};
+use super::support::{
+    Group, KAFKA_ALONE, MANUAL_COMMIT, admin, assert_mentions, open, produce, take,
+};
 use crate::harness::{Cluster, run};
 use crate::on_both;
 
@@ -24,7 +26,6 @@ on_both!(
 );
 
 const KAFKA: (&str, &str) = ("offsets.storage", "kafka");
-const KAFKA_ALONE: Pairs = &[KAFKA, ("dual.commit.enabled", "false")];
 
 async fn the_next_offset_is_stored_and_the_next_run_starts_there(cluster: &Cluster) {
     let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);

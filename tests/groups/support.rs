@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
-use kafka08::client::{self, NewRecord, Producer, Properties, Settings, TopicPartition};
+use kafka08::client::{
+    self, NewRecord, Producer, ProducerConfig, Properties, Settings, TopicPartition,
+};
 use kafka08::consumer::{
     Admin, Consumer, ConsumerConfig, Error, MessageStream, NewTopic, RebalanceEvent,
     RebalanceEvents, Subscription,
@@ -13,7 +16,7 @@ use kafka08_testkit::Proxy;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use crate::harness::{Cluster, wait_for, wait_until};
+use crate::harness::{Cluster, Znodes, wait_for, wait_until};
 
 pub(super) type Pairs<'a> = &'a [(&'a str, &'a str)];
 
@@ -21,11 +24,14 @@ pub(super) const MANUAL_COMMIT: (&str, &str) = ("auto.commit.enable", "false");
 /// For tests that wait for a session to expire. The others have one that outlasts any stall.
 pub(super) const SHORT_SESSION: (&str, &str) = ("zookeeper.session.timeout.ms", "3000");
 
+pub(super) const KAFKA_ALONE: Pairs =
+    &[("offsets.storage", "kafka"), ("dual.commit.enabled", "false")];
+
 /// A group with a name of its own. Its members are named, so that their order is known.
-pub(super) struct Group<'a> {
+pub(super) struct Group {
     pub(super) name: String,
-    cluster: &'a Cluster,
-    journal: Journal,
+    pub(super) journal: Journal,
+    zookeeper: String,
 }
 
 /// A record as an [`App`] got it.
@@ -35,9 +41,11 @@ pub(super) struct Delivery {
     pub(super) stream: usize,
     pub(super) partition: TopicPartition,
     pub(super) offset: i64,
+    pub(super) value: Vec<u8>,
 }
 
-type Journal = Arc<Mutex<Vec<Delivery>>>;
+/// What all the [`App`]s of a group have got, in the order in which they got it.
+pub(super) type Journal = Arc<Mutex<Vec<Delivery>>>;
 
 /// A member whose application keeps up with all of its streams.
 pub(super) struct App {
@@ -47,15 +55,16 @@ pub(super) struct App {
     journal: Journal,
 }
 
-impl<'a> Group<'a> {
-    pub(super) fn new(cluster: &'a Cluster) -> Self {
-        Self { name: cluster.unique("group"), cluster, journal: Journal::default() }
+impl Group {
+    pub(super) fn new(cluster: &Cluster) -> Self {
+        let zookeeper = cluster.zookeeper().to_owned();
+        Self { name: cluster.unique("group"), zookeeper, journal: Journal::default() }
     }
 
     /// Starts at the smallest offset, unless `settings` say otherwise.
     pub(super) fn config(&self, member: &str, settings: Pairs<'_>) -> ConsumerConfig {
         let usual = [
-            ("zookeeper.connect", self.cluster.zookeeper()),
+            ("zookeeper.connect", &*self.zookeeper),
             ("zookeeper.session.timeout.ms", "40000"),
             ("group.id", &self.name),
             ("consumer.id", member),
@@ -90,14 +99,9 @@ impl<'a> Group<'a> {
         App { consumer, events, readers, journal: self.journal.clone() }
     }
 
-    /// What all of its [`App`]s have got, in the order in which they got it.
-    pub(super) fn deliveries(&self) -> Vec<Delivery> {
-        self.journal.lock().clone()
-    }
-
-    /// The same for one partition, as offsets.
+    /// The offsets that any of its [`App`]s has got from one partition.
     pub(super) fn delivered(&self, topic: &str, partition: i32) -> Vec<i64> {
-        offsets_in(&self.deliveries(), topic, partition)
+        offsets_in(&self.journal.lock(), topic, partition)
     }
 
     pub(super) async fn wait_for_deliveries(&self, count: usize) {
@@ -112,14 +116,14 @@ impl<'a> Group<'a> {
 
     /// The registered members, less the group's name.
     pub(super) async fn members(&self) -> Vec<String> {
-        let ids = self.cluster.znodes().children(&self.path("ids")).await;
+        let ids = self.znodes().children(&self.path("ids")).await;
         ids.iter().map(|id| self.shorten(id)).collect()
     }
 
     /// The stream that owns a partition, less the group's name.
     pub(super) async fn owner(&self, topic: &str, partition: i32) -> Option<String> {
         let path = self.path(&format!("owners/{topic}/{partition}"));
-        Some(self.shorten(&self.cluster.znodes().get(&path).await?))
+        Some(self.shorten(&self.znodes().get(&path).await?))
     }
 
     /// Waits until the topic's partitions have these owners, in order.
@@ -134,11 +138,11 @@ impl<'a> Group<'a> {
 
     /// The text of a partition's offset node.
     pub(super) async fn stored(&self, topic: &str, partition: i32) -> Option<String> {
-        self.cluster.znodes().get(&self.path(&format!("offsets/{topic}/{partition}"))).await
+        self.znodes().get(&self.path(&format!("offsets/{topic}/{partition}"))).await
     }
 
     pub(super) async fn store(&self, topic: &str, partition: i32, text: &str) {
-        self.cluster.znodes().set(&self.path(&format!("offsets/{topic}/{partition}")), text).await;
+        self.znodes().set(&self.path(&format!("offsets/{topic}/{partition}")), text).await;
     }
 
     pub(super) async fn wait_for_stored(&self, topic: &str, partition: i32, text: &str) {
@@ -146,6 +150,10 @@ impl<'a> Group<'a> {
             self.stored(topic, partition).await.as_deref() == Some(text)
         })
         .await;
+    }
+
+    fn znodes(&self) -> Znodes<'_> {
+        Znodes { servers: &self.zookeeper }
     }
 
     fn shorten(&self, id: &str) -> String {
@@ -223,7 +231,8 @@ pub(super) async fn produce(cluster: &Cluster, topic: &str, partitions: Range<i3
 
 pub(super) fn producer(cluster: &Cluster) -> Producer {
     let brokers = client::Cluster::new(cluster.brokers(), Default::default()).unwrap();
-    Producer::new(brokers, Default::default()).unwrap()
+    let patient = ProducerConfig::default().delivery_timeout(Duration::from_secs(120));
+    Producer::new(brokers, patient).unwrap()
 }
 
 pub(super) async fn admin(cluster: &Cluster, settings: Pairs<'_>) -> Admin {
@@ -257,9 +266,13 @@ async fn read(
     journal: Journal,
 ) -> Result<(), Error> {
     while let Some(record) = stream.next().await? {
-        let (partition, offset) =
-            (TopicPartition::new(record.topic, record.partition), record.offset);
-        journal.lock().push(Delivery { member: member.clone(), stream: index, partition, offset });
+        journal.lock().push(Delivery {
+            member: member.clone(),
+            stream: index,
+            partition: TopicPartition::new(record.topic, record.partition),
+            offset: record.offset,
+            value: record.value.unwrap_or_default().to_vec(),
+        });
     }
     Ok(())
 }

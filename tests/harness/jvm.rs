@@ -141,6 +141,17 @@ impl Consumer {
         self.read_until("committed").await;
     }
 
+    /// Leaves the group as [`leave`](Self::leave) does, and keeps the JVM for [`Self::rejoin`].
+    pub async fn step_out(&mut self) {
+        self.process.write(b"leave\n");
+        self.read_until("left").await;
+    }
+
+    pub async fn rejoin(&mut self) {
+        self.process.write(b"join\n");
+        self.read_until("joined").await;
+    }
+
     /// Shuts it down, which commits if auto commit is on, and returns all that it consumed.
     pub async fn leave(mut self) -> Vec<Consumed> {
         let status = self.process.finish().await.status;

@@ -20,6 +20,7 @@ pub use process::{Process, Signal};
 pub use runner::run;
 pub use servers::Servers;
 pub use wait::{wait_for, wait_until};
+pub use znodes::Znodes;
 
 /// The codecs of Kafka 0.8.2, as every producer's settings spell them.
 pub const CODECS: [&str; 4] = ["none", "gzip", "snappy", "lz4"];

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use tokio::net::TcpStream;
 use zookeeper_async::{Acl, CreateMode, ZkError, ZkResult, ZooKeeper, ZooKeeperExt};
 
@@ -14,7 +15,7 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Each call has a session of its own and is repeated if that breaks, so it outlasts an election.
 #[derive(Debug)]
 pub struct Znodes<'a> {
-    pub(super) servers: &'a str,
+    pub servers: &'a str,
 }
 
 impl Znodes<'_> {
@@ -22,6 +23,18 @@ impl Znodes<'_> {
     pub async fn get(&self, path: &str) -> Option<String> {
         let (data, _) = self.call(path, async |zk| zk.get_data(path, false).await).await?;
         Some(String::from_utf8(data).expect("text in the znode"))
+    }
+
+    /// As [`get`](Self::get), for up to 60 nodes in one round trip.
+    pub async fn get_all(&self, paths: impl IntoIterator<Item = String>) -> Vec<Option<String>> {
+        let paths = Vec::from_iter(paths);
+        let read = async |zk: &ZooKeeper, path| match zk.get_data(path, false).await {
+            Ok((data, _)) => Ok(Some(String::from_utf8(data).expect("text in the znode"))),
+            Err(ZkError::NoNode) => Ok(None),
+            Err(error) => Err(error),
+        };
+        let all = async |zk: &ZooKeeper| try_join_all(paths.iter().map(|p| read(zk, p))).await;
+        self.call("several nodes", all).await.expect("a missing node is no error here")
     }
 
     /// The sorted names of the node's children. A missing node has none.

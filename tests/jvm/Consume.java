@@ -18,17 +18,31 @@ import kafka.message.MessageAndMetadata;
  *
  * <p>A member of a group. It prints {@code joined} after its first rebalance, and then a line of
  * {@code TOPIC PARTITION OFFSET KEY VALUE} for each record. It answers the command {@code commit}
- * with {@code committed}, and leaves the group at the end of its input.
+ * with {@code committed}, {@code leave} with {@code left} and, after that, {@code join} with
+ * {@code joined}. At the end of its input it leaves the group and ends.
  */
 public final class Consume {
-    private Consume() {}
+    private final ConsumerConnector connector;
+    private final List<Thread> printers = new ArrayList<>();
 
     public static void main(String[] args) throws Exception {
         Peer.exitOnFailure();
-        ConsumerConnector connector =
-                Consumer.createJavaConsumerConnector(new ConsumerConfig(Peer.properties(args, 2)));
+        Consume member = new Consume(args);
+        BufferedReader stdin = Peer.stdin();
+        for (String command; (command = stdin.readLine()) != null; ) {
+            switch (command) {
+                case "commit" -> member.commit();
+                case "leave" -> member.leave();
+                case "join" -> member = new Consume(args);
+                default -> throw new IllegalArgumentException(command);
+            }
+        }
+        member.leave();
+        System.exit(0);
+    }
 
-        List<Thread> printers = new ArrayList<>();
+    private Consume(String[] args) {
+        connector = Consumer.createJavaConsumerConnector(new ConsumerConfig(Peer.properties(args, 2)));
         try {
             for (KafkaStream<byte[], byte[]> stream : subscribe(connector, args[0], args[1])) {
                 printers.add(new Thread(() -> stream.forEach(Consume::print)));
@@ -39,19 +53,19 @@ public final class Consume {
         }
         System.out.println("joined");
         printers.forEach(Thread::start);
+    }
 
-        BufferedReader stdin = Peer.stdin();
-        while ("commit".equals(stdin.readLine())) {
-            connector.commitOffsets();
-            System.out.println("committed");
-        }
+    private void commit() {
+        connector.commitOffsets();
+        System.out.println("committed");
+    }
 
+    private void leave() throws InterruptedException {
         connector.shutdown();
         for (Thread printer : printers) {
             printer.join();
         }
         System.out.println("left");
-        System.exit(0);
     }
 
     private static List<KafkaStream<byte[], byte[]>> subscribe(
