@@ -1,12 +1,40 @@
 //! A pure-Rust client for Kafka 0.8, with the receivers of Spark Streaming 1.6.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Take records in batches, with an optional write-ahead log | [`create_stream`] |
+//! | Be a member of a consumer group, beside JVM consumers if need be | [`Consumer`] |
+//! | Read given partitions and offsets, with no group | [`PartitionReader`] |
+//! | Write records | [`Producer`] |
+//! | Create topics, and read or set a group's offsets | [`Admin`] |
+//! | Plug in a permission system or another transport | [`Hook`] |
+//!
+//! This crate only re-exports. The features `testkit` and `replay` add the modules of those names,
+//! and `serde` makes requests and responses serializable.
 
 pub use kafka08_client as client;
+pub use kafka08_client::{
+    ClientConfig, Cluster, FetchConfig, Hook, NewRecord, PartitionReader, Producer, ProducerConfig,
+    Properties, Settings, TopicPartition,
+};
 pub use kafka08_consumer as consumer;
+pub use kafka08_consumer::{Admin, Consumer, ConsumerConfig, Subscription, TopicFilter};
 pub use kafka08_protocol as protocol;
 pub use kafka08_receiver as receiver;
-pub use kafka08_receiver::{create_stream, create_stream_with};
+pub use kafka08_receiver::{
+    KafkaInputStream, Receiver, ReceiverConfig, StorageLevel, create_stream, create_stream_with,
+};
 #[cfg(feature = "replay")]
 pub use kafka08_replay as replay;
 #[cfg(feature = "testkit")]
 pub use kafka08_testkit as testkit;
 pub use kafka08_wal as wal;
+
+/// Compiles the examples of the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/consumer.md")]
+    struct Consumer;
+}

@@ -7,6 +7,7 @@ mod client;
 mod groups;
 mod program;
 mod receiver;
+mod settings_page;
 #[expect(unreachable_pub, reason = "a benchmark includes it as a public module")]
 mod synthetic;
 

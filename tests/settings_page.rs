@@ -1,0 +1,44 @@
+//! Keeps `docs/settings.md` equal to the tables that the code reads properties with.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use kafka08::client::settings::Description;
+use kafka08::{ClientConfig, ConsumerConfig, FetchConfig, ProducerConfig, ReceiverConfig, Settings};
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+const MARK: &str = "<!-- The rest is generated: KAFKA08_BLESS=1 cargo test --test suite settings_page -->\n";
+
+#[test]
+fn the_page_lists_every_setting_with_its_default() {
+    let page = std::fs::read_to_string(PAGE).unwrap();
+    let expected = format!("{}{MARK}{}", page.split_once(MARK).unwrap().0, tables());
+    if std::env::var_os("KAFKA08_BLESS").is_some() {
+        std::fs::write(PAGE, &expected).unwrap();
+    }
+    assert!(page == expected, "docs/settings.md was out of date; see the comment in it");
+}
+
+fn tables() -> String {
+    // Inner configurations come first, so that each setting is listed under its own.
+    let sections = [
+        ("Connections: `ClientConfig`", ClientConfig::describe()),
+        ("Fetching: `FetchConfig`", FetchConfig::describe()),
+        ("Groups: `ConsumerConfig`", ConsumerConfig::describe()),
+        ("Receivers: `ReceiverConfig`", ReceiverConfig::describe()),
+        ("Producing: `ProducerConfig`", ProducerConfig::describe()),
+    ];
+    let (mut tables, mut unused, mut listed) = (String::new(), String::new(), HashSet::new());
+    for (title, settings) in sections {
+        write!(tables, "\n## {title}\n\n| Property | Default | Meaning |\n|---|---|---|\n").unwrap();
+        for Description { keys, default, doc, .. } in settings {
+            let names = format!("`{}`", keys.join("`, `"));
+            match default {
+                _ if !listed.insert(keys) => {}
+                Some(default) => writeln!(tables, "| {names} | {default} | {doc} |").unwrap(),
+                None => writeln!(unused, "| {names} | {doc} |").unwrap(),
+            }
+        }
+    }
+    format!("{tables}\n## Accepted with a warning, and without effect\n\n| Property | Why |\n|---|---|\n{unused}")
+}
