@@ -39,6 +39,8 @@ fn keys_0_to_10_exist_and_no_others() {
     for code in -1..20 {
         let expected = (0..=10).contains(&code).then_some(code);
         assert_eq!(ApiKey::from_code(code).map(|key| key as i16), expected);
+        assert_eq!(Request::exists(code, 0), expected.is_some());
+        assert_eq!(Request::exists(code, 1), [8, 9].contains(&code));
     }
 }
 
