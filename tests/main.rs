@@ -7,9 +7,11 @@ mod client;
 mod groups;
 mod program;
 mod receiver;
+mod security;
 mod settings_page;
 #[expect(unreachable_pub, reason = "a benchmark includes it as a public module")]
 mod synthetic;
+mod versions;
 
 // Not declared by the harness itself, so that benchmarks do not include them.
 #[path = "harness/tests.rs"]

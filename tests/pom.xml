@@ -7,13 +7,41 @@
   <version>1</version>
   <packaging>pom</packaging>
 
+  <properties>
+    <kafka.version>0.8.2.2</kafka.version>
+    <scala.version>2.11</scala.version>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka_2.11</artifactId>
-      <version>0.8.2.2</version>
+      <artifactId>kafka_${scala.version}</artifactId>
+      <version>${kafka.version}</version>
+      <!-- The log4j of the oldest releases asks for jars that were never published. -->
+      <exclusions>
+        <exclusion><groupId>com.sun.jdmk</groupId><artifactId>jmxtools</artifactId></exclusion>
+        <exclusion><groupId>com.sun.jmx</groupId><artifactId>jmxri</artifactId></exclusion>
+        <exclusion><groupId>javax.jms</groupId><artifactId>jms</artifactId></exclusion>
+      </exclusions>
     </dependency>
   </dependencies>
+
+  <profiles>
+    <!-- Later releases bring no logger, and the harness reads the servers' logs. -->
+    <profile>
+      <id>scala-2.13</id>
+      <activation>
+        <property><name>scala.version</name><value>2.13</value></property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-reload4j</artifactId>
+          <version>1.7.36</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 
   <build>
     <plugins>

@@ -4,10 +4,13 @@ use std::collections::HashSet;
 use std::fmt::Write;
 
 use kafka08::client::settings::Description;
-use kafka08::{ClientConfig, ConsumerConfig, FetchConfig, ProducerConfig, ReceiverConfig, Settings};
+use kafka08::{
+    ClientConfig, ConsumerConfig, FetchConfig, ProducerConfig, ReceiverConfig, Settings,
+};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
-const MARK: &str = "<!-- The rest is generated: KAFKA08_BLESS=1 cargo test --test suite settings_page -->\n";
+const MARK: &str =
+    "<!-- The rest is generated: KAFKA08_BLESS=1 cargo test --test suite settings_page -->\n";
 
 #[test]
 fn the_page_lists_every_setting_with_its_default() {
@@ -30,7 +33,8 @@ fn tables() -> String {
     ];
     let (mut tables, mut unused, mut listed) = (String::new(), String::new(), HashSet::new());
     for (title, settings) in sections {
-        write!(tables, "\n## {title}\n\n| Property | Default | Meaning |\n|---|---|---|\n").unwrap();
+        write!(tables, "\n## {title}\n\n| Property | Default | Meaning |\n|---|---|---|\n")
+            .unwrap();
         for Description { keys, default, doc, .. } in settings {
             let names = format!("`{}`", keys.join("`, `"));
             match default {
@@ -40,5 +44,7 @@ fn tables() -> String {
             }
         }
     }
-    format!("{tables}\n## Accepted with a warning, and without effect\n\n| Property | Why |\n|---|---|\n{unused}")
+    format!(
+        "{tables}\n## Accepted with a warning, and without effect\n\n| Property | Why |\n|---|---|\n{unused}"
+    )
 }

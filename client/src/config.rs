@@ -4,7 +4,7 @@ use kafka08_protocol::Limits;
 
 use crate::hook::SharedHook;
 use crate::settings::Slot;
-use crate::{AddressMap, Settings, settings};
+use crate::{AddressMap, SecurityConfig, Settings, settings};
 
 settings! {
     /// How to reach brokers.
@@ -22,6 +22,8 @@ settings! {
         "address.map" address_map: AddressMap = AddressMap::default(),
     }
     nested {
+        /// How to log in, once the hook has opened a connection.
+        security: SecurityConfig,
         /// Caps on what a broker's bytes can make the client allocate.
         limits: Limits,
         /// Opens connections and grants permissions.

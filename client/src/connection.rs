@@ -8,9 +8,10 @@ use bytes::{BufMut, BytesMut};
 use futures::FutureExt;
 use kafka08_protocol::{Call, DecodeError, Limits, Request, RequestHeader, frame_len};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::hook::{Dial, HookError, LookupFailed, Transport};
+use crate::settings::SettingError;
 use crate::{Address, ClientConfig, Error};
 
 const DEFAULT_CLIENT_ID: &str = "kafka08";
@@ -25,10 +26,26 @@ pub(crate) struct Connection {
     limits: Limits,
     silence: Duration,
     has_answered: bool,
+    expiry: Option<Instant>,
 }
 
 impl Connection {
+    /// Opens it through the hook, and logs in if there is a user.
     pub(crate) async fn open(broker: &Address, config: &ClientConfig) -> Result<Self, Error> {
+        let Some(login) = config.security.login()? else {
+            return Self::dial(broker, config).await;
+        };
+        // A broker that dies looks like one that refuses the password, but not twice in a row.
+        for _ in 0..2 {
+            let mut connection = Self::dial(broker, config).await?;
+            if login.perform(&mut connection).await? {
+                return Ok(connection);
+            }
+        }
+        Err(Error::ConnectionDenied { broker: broker.clone(), reason: login.refusal() })
+    }
+
+    async fn dial(broker: &Address, config: &ClientConfig) -> Result<Self, Error> {
         let address = config.address_map.route(broker).clone();
         let dial = Dial { advertised: broker.clone(), address };
         let (broker, after) = (broker.clone(), config.connect_timeout);
@@ -40,6 +57,10 @@ impl Connection {
             Ok(Err(HookError::Unavailable(cause))) => return Err(io_error(broker, cause)),
             Err(_) => return Err(Error::Timeout { broker, after }),
         };
+        if config.security.needs_encryption() && !link.is_encrypted {
+            let problem = "TLS is not built in; it needs a hook that returns an encrypted link";
+            return Err(SettingError::new("security.protocol", problem).into());
+        }
         let client_id = link.client_id.or_else(|| config.client_id.clone());
         Ok(Self {
             stream: BufReader::new(link.stream),
@@ -52,7 +73,17 @@ impl Connection {
             limits: config.limits,
             silence: config.socket_timeout,
             has_answered: false,
+            expiry: link.expiry,
         })
+    }
+
+    pub(crate) fn broker(&self) -> &Address {
+        &self.broker
+    }
+
+    /// Whether the hook wants it replaced.
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expiry.is_some_and(|expiry| expiry <= Instant::now())
     }
 
     /// Whether the broker has hung up, as it does on connections that stay idle.
@@ -62,6 +93,10 @@ impl Connection {
 
     pub(crate) async fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
         self.send(request.into()).await?;
+        self.reply_to::<C>().await
+    }
+
+    pub(crate) async fn reply_to<C: Call>(&mut self) -> Result<C::Reply, Error> {
         let len = self.begin_reply().await?;
         let mut frame = self.header.correlation_id.to_be_bytes().to_vec();
         self.read_into(&mut frame, len.saturating_sub(4)).await?;
@@ -69,10 +104,51 @@ impl Connection {
         Ok(reply)
     }
 
+    /// Makes a version 0 request that Kafka 0.8 lacks, and returns the body of its reply.
+    pub(crate) async fn call_raw(&mut self, key: i16, body: &[u8]) -> Result<Vec<u8>, Error> {
+        self.advance_correlation_id();
+        let client_id = self.header.client_id.as_deref().unwrap_or_default();
+        let client_id_len = i16::try_from(client_id.len())
+            .map_err(|_| SettingError::new("client.id", "is longer than the protocol allows"))?;
+        let mut frame = Vec::new();
+        frame.put_i16(key);
+        frame.put_i16(0);
+        frame.put_i32(self.header.correlation_id);
+        frame.put_i16(client_id_len);
+        self.send_frame(&[&frame, client_id.as_bytes(), body].concat()).await?;
+        let (len, mut reply) = (self.begin_reply().await?, Vec::new());
+        self.read_into(&mut reply, len.saturating_sub(4)).await?;
+        Ok(reply)
+    }
+
+    /// Sends a frame that has no header, and skips the frame that answers it, which may be empty.
+    pub(crate) async fn exchange_frame(&mut self, frame: &[u8]) -> Result<(), Error> {
+        self.send_frame(frame).await?;
+        let len = match self.read_array().await? {
+            [0, 0, 0, 0] => 0,
+            size => frame_len(size, self.limits).map_err(|cause| self.bad_reply(cause))?,
+        };
+        self.read_into(&mut Vec::new(), len).await
+    }
+
     pub(crate) async fn send(&mut self, request: Request) -> Result<(), Error> {
+        self.advance_correlation_id();
+        request.encode(&self.header, &mut self.outgoing)?;
+        self.flush().await
+    }
+
+    async fn send_frame(&mut self, frame: &[u8]) -> Result<(), Error> {
+        self.outgoing.put_u32(frame.len() as u32);
+        self.outgoing.put_slice(frame);
+        self.flush().await
+    }
+
+    fn advance_correlation_id(&mut self) {
         // Never 0, which a broker uses for replies that it cannot match to a request.
         self.header.correlation_id = self.header.correlation_id % i32::MAX + 1;
-        request.encode(&self.header, &mut self.outgoing)?;
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
         while !self.outgoing.is_empty() {
             let written = timeout(self.silence, self.stream.write_buf(&mut self.outgoing)).await;
             self.progressed(written)?;
@@ -114,7 +190,10 @@ impl Connection {
     }
 
     fn hung_up(&self) -> io::Error {
-        let hint = if self.has_answered { "" } else { " unanswered, as a ZooKeeper's port would" };
+        let hint = match self.has_answered {
+            true => "",
+            false => " unanswered, as a ZooKeeper would, or a broker that demands SASL or TLS",
+        };
         io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection{hint}"))
     }
 
@@ -138,7 +217,7 @@ impl Connection {
     }
 }
 
-fn io_error(broker: Address, cause: io::Error) -> Error {
+pub(crate) fn io_error(broker: Address, cause: io::Error) -> Error {
     let is_lookup = cause.get_ref().is_some_and(|inner| inner.is::<LookupFailed>());
     let cause = Arc::new(cause);
     if is_lookup {

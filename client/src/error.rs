@@ -61,12 +61,29 @@ pub enum Error {
         /// What is wrong with the reply.
         cause: DecodeError,
     },
-    /// The hook refused a connection. This is never retried.
+    /// A broker is 0.8.0 or 0.8.1, and lacks a feature.
+    #[error("{feature} needs Kafka 0.8.2 or later, and broker {broker} is older")]
+    BrokerTooOld {
+        /// The broker, as advertised.
+        broker: Address,
+        /// The setting that asks for the feature.
+        feature: &'static str,
+    },
+    /// A broker no longer serves the requests of Kafka 0.8.
+    #[error(
+        "broker {broker} is too new: from Kafka 4.0, brokers refuse the version 0 requests that \
+         this client sends; use a current client"
+    )]
+    BrokerTooNew {
+        /// The broker, as advertised.
+        broker: Address,
+    },
+    /// The hook refused a connection, or the broker a login. This is never retried.
     #[error("permission to connect to broker {broker} is denied: {reason}")]
     ConnectionDenied {
         /// The broker, as advertised.
         broker: Address,
-        /// The hook's words.
+        /// The hook's words, or what the broker did.
         reason: String,
     },
     /// The hook refused to let a topic be read or written. This is never retried.
@@ -151,6 +168,20 @@ pub enum Error {
         /// The limit in force.
         limit: usize,
     },
+    /// A later broker has nothing to convert to this client's format, and does not say why.
+    #[error(
+        "{partition}: the broker converts nothing at offset {offset} to the format of Kafka 0.8; \
+         either the batch there is above fetch.message.limit.bytes ({limit}), or the partition \
+         ends in a transaction's marker"
+    )]
+    Unconverted {
+        /// The partition.
+        partition: TopicPartition,
+        /// The offset that was to be read next.
+        offset: i64,
+        /// The limit in force.
+        limit: usize,
+    },
     /// A message is damaged, or exceeds a [`Limits`](kafka08_protocol::Limits) value.
     #[error("{partition}: {cause}; {}", describe_way_past(.cause))]
     Corrupt {
@@ -178,6 +209,11 @@ impl Error {
             Self::Topic { code, .. } | Self::Partition { code, .. } => code.is_retriable(),
             _ => false,
         }
+    }
+
+    /// Whether the broker closed the connection in place of a reply.
+    pub(crate) fn is_hang_up(&self) -> bool {
+        matches!(self, Self::Connection { cause, .. } if cause.kind() == io::ErrorKind::UnexpectedEof)
     }
 
     pub(crate) fn partition(partition: &TopicPartition, code: ErrorCode) -> Self {

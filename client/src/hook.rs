@@ -59,6 +59,8 @@ pub struct Dial {
 pub struct Link {
     pub(crate) stream: Box<dyn Transport>,
     pub(crate) client_id: Option<String>,
+    pub(crate) expiry: Option<Instant>,
+    pub(crate) is_encrypted: bool,
 }
 
 /// What a client is about to do.
@@ -85,7 +87,8 @@ pub enum Action {
 pub enum Grant {
     /// The hook is not asked again.
     Always,
-    /// The hook is asked again at this time.
+    /// The hook is asked again at this time. If it has no answer then, the action is suspended
+    /// until it has.
     Until(Instant),
 }
 
@@ -128,12 +131,23 @@ impl Dial {
 impl Link {
     /// Uses `stream` with the configured client id.
     pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self { stream: Box::new(stream), client_id: None }
+        Self { stream: Box::new(stream), client_id: None, expiry: None, is_encrypted: false }
     }
 
     /// Sends this client id on this connection.
     pub fn client_id(self, client_id: impl Into<String>) -> Self {
         Self { client_id: Some(client_id.into()), ..self }
+    }
+
+    /// Replaces this connection before the first request after `expiry`, so that the hook can
+    /// present a renewed credential. A request that is under way is finished.
+    pub fn until(self, expiry: Instant) -> Self {
+        Self { expiry: Some(expiry), ..self }
+    }
+
+    /// Vouches that the stream is encrypted, which `security.protocol` can demand.
+    pub fn encrypted(self) -> Self {
+        Self { is_encrypted: true, ..self }
     }
 }
 

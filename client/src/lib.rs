@@ -17,6 +17,7 @@ mod metadata;
 mod partition;
 mod producer;
 mod reader;
+mod security;
 pub mod settings;
 
 pub use address::{Address, AddressError, AddressMap};
@@ -33,4 +34,5 @@ pub use producer::{
     Acks, Delivered, Delivery, NewRecord, Partitioner, Producer, ProducerConfig, java_string_hash,
 };
 pub use reader::{PartitionReader, Start};
-pub use settings::{Properties, Settings};
+pub use security::{SaslMechanism, SecurityConfig, SecurityProtocol};
+pub use settings::{Properties, Secret, Settings};

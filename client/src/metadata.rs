@@ -45,18 +45,29 @@ impl Metadata {
         })
     }
 
+    /// Whether `partition` may have several replicas. Dead ones are not listed, but give an error.
+    pub(crate) fn may_be_replicated(&self, partition: &TopicPartition) -> bool {
+        !self
+            .partition(partition)
+            .is_ok_and(|known| known.replicas.len() == 1 && known.error.is_ok())
+    }
+
     /// The address of the broker that leads `partition`.
     pub fn leader(&self, partition: &TopicPartition) -> Result<Address, Error> {
-        let all = self.partitions(&partition.topic)?;
-        let Ok(index) = all.binary_search_by_key(&partition.partition, |known| known.partition)
-        else {
-            return Err(Error::UnknownPartition { partition: partition.clone(), count: all.len() });
-        };
         // The partition's own error code says nothing more: with code 9 the leader is sound.
-        let leader = self.0.brokers.iter().find(|broker| broker.id == all[index].leader);
+        let id = self.partition(partition)?.leader;
+        let leader = self.0.brokers.iter().find(|broker| broker.id == id);
         leader
             .and_then(Address::of)
             .ok_or_else(|| Error::partition(partition, ErrorCode::LEADER_NOT_AVAILABLE))
+    }
+
+    fn partition(&self, partition: &TopicPartition) -> Result<&PartitionMetadata, Error> {
+        let all = self.partitions(&partition.topic)?;
+        let index = all.binary_search_by_key(&partition.partition, |known| known.partition);
+        let unknown =
+            |_| Error::UnknownPartition { partition: partition.clone(), count: all.len() };
+        index.map(|index| &all[index]).map_err(unknown)
     }
 }
 

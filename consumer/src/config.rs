@@ -1,8 +1,7 @@
-use std::fmt;
 use std::time::Duration;
 
-use kafka08_client::settings::{SettingError, Value};
-use kafka08_client::{ClientConfig, FetchConfig, OnGap, named_values, settings};
+use kafka08_client::settings::SettingError;
+use kafka08_client::{ClientConfig, FetchConfig, OnGap, Secret, named_values, settings};
 
 use crate::Strategy;
 use crate::layout::check_name;
@@ -61,8 +60,12 @@ settings! {
         "zookeeper.session.timeout.ms" session_timeout: Duration = Duration::from_secs(6),
         /// How long the first connection is tried. Unset, as long as the session timeout.
         "zookeeper.connection.timeout.ms" connection_timeout: Option<Duration> = None,
-        /// USER:PASSWORD, for ZooKeeper's digest authentication.
+        /// USER:PASSWORD, for ZooKeeper's digest authentication: the text, ${file:PATH} or
+        /// ${env:NAME}.
         "zookeeper.digest" digest: Option<Secret> = None,
+        /// Who may use the nodes that are created for a group: anyone (open), the digest's user
+        /// (private), or that user and, for reading, anyone (readable).
+        "zookeeper.acl" acl: NodeAcl = NodeAcl::Open,
     }
 }
 
@@ -89,9 +92,20 @@ pub enum OffsetStorage {
 
 named_values!(OffsetStorage { ZooKeeper = "zookeeper", Kafka = "kafka" });
 
-/// Text that never shows in logs, errors or `Debug`.
-#[derive(Clone, Default)]
-pub struct Secret(pub(crate) String);
+/// Who may use the nodes that are created under `/consumers/GROUP`. Other nodes are always open,
+/// since brokers and other groups must write below them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeAcl {
+    /// Anyone, as with the JVM consumer.
+    Open,
+    /// The user of `zookeeper.digest`, and anyone for reading.
+    Readable,
+    /// Only the user of `zookeeper.digest`.
+    Private,
+}
+
+named_values!(NodeAcl { Open = "open", Readable = "readable", Private = "private" });
 
 impl ConsumerConfig {
     /// The defaults, for the group `group_id` at the ZooKeeper `HOST:PORT,.../CHROOT`.
@@ -127,24 +141,16 @@ impl ConsumerConfig {
     }
 }
 
-impl<T: Into<String>> From<T> for Secret {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
-
-impl Value for Secret {
-    fn read(&mut self, text: &str) -> Result<(), String> {
-        self.0.read(text)
-    }
-
-    fn show(&self) -> String {
-        "(hidden)".to_owned()
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.show())
+impl ZooKeeperConfig {
+    /// The digest as it is now, if there is one.
+    pub(crate) fn credentials(&self) -> Result<Option<String>, SettingError> {
+        let problem = match self.digest.as_ref().map(Secret::reveal) {
+            Some(Ok(digest)) if digest.contains(':') => return Ok(Some(digest)),
+            None if self.acl == NodeAcl::Open => return Ok(None),
+            Some(Ok(_)) => "must have the form USER:PASSWORD".to_owned(),
+            Some(Err(error)) => error.to_string(),
+            None => "must be set unless zookeeper.acl is open".to_owned(),
+        };
+        Err(SettingError::new("zookeeper.digest", problem))
     }
 }

@@ -7,7 +7,7 @@ use crate::{OffsetFile, ResumeToken, Strategy, Subscription, layout};
 
 /// Reads `data` as each kind of node, and panics if what was read breaks an invariant.
 pub fn zookeeper_data(data: &[u8]) {
-    let _ = layout::parse_broker("/", data);
+    let _ = layout::parse_broker("/", data, Default::default());
     if let Ok(partitions) = layout::parse_partitions("/", data) {
         assert!(partitions.is_sorted_by(|a, b| a < b));
     }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kafka08_client::{Address, TopicPartition};
+use kafka08_client::settings::Value;
+use kafka08_client::{Address, SecurityProtocol, TopicPartition};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -64,6 +65,11 @@ pub(crate) fn topic(name: &str) -> String {
     format!("{TOPICS}/{name}")
 }
 
+/// Whether `path` is a group's node, or below one.
+pub(crate) fn is_in_a_group(path: &str) -> bool {
+    path.strip_prefix(CONSUMERS).is_some_and(|rest| rest.starts_with('/'))
+}
+
 /// Kafka's rule for the names of topics and groups, which also keeps them safe within a path.
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
@@ -88,15 +94,30 @@ pub(crate) fn parse_partitions(path: &str, data: &[u8]) -> Result<Vec<i32>, Erro
     parse_json(path, data).map(|node: TopicNode| node.partitions.into_keys().collect())
 }
 
-/// The address in a broker's node. From 0.9 it has none if the broker has no plain listener.
-pub(crate) fn parse_broker(path: &str, data: &[u8]) -> Result<Option<Address>, Error> {
+/// The address in a broker's node: that of its listener for `protocol`, or else of its plain one.
+/// From 0.9 it may have neither.
+pub(crate) fn parse_broker(
+    path: &str,
+    data: &[u8],
+    protocol: SecurityProtocol,
+) -> Result<Option<Address>, Error> {
     #[derive(Deserialize)]
     struct BrokerNode {
         host: Option<String>,
         port: i32,
+        #[serde(default)]
+        endpoints: Vec<String>,
+        /// Before 0.10.2, a listener's name is its protocol.
+        #[serde(default, rename = "listener_security_protocol_map")]
+        protocols: BTreeMap<String, String>,
     }
-    let BrokerNode { host, port } = parse_json(path, data)?;
-    Ok(host.zip(port.try_into().ok()).map(|(host, port)| Address { host, port }))
+    let BrokerNode { host, port, endpoints, protocols } = parse_json(path, data)?;
+    let plain = host.zip(port.try_into().ok()).map(|(host, port)| Address { host, port });
+    let mut listeners = endpoints.iter().filter_map(|endpoint| endpoint.split_once("://"));
+    let listener = listeners.find(|&(name, _)| {
+        protocols.get(name).map_or(name, String::as_str).eq_ignore_ascii_case(&protocol.show())
+    });
+    Ok(listener.and_then(|(_, address)| address.parse().ok()).or(plain))
 }
 
 /// The offset in an offset node. To the JVM a negative one means that there is none.
@@ -108,6 +129,30 @@ pub(crate) fn parse_offset(path: &str, data: &[u8]) -> Result<Option<i64>, Error
             let reason =
                 format!("{text:.40?} is not an offset; set one with `kafka08 group reset`");
             Err(Error::bad_node(path, reason))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_brokers_listener_is_chosen_by_its_protocol() {
+        use SecurityProtocol::{Plaintext, SaslPlaintext, Ssl};
+        let old = r#"{"host":"a","port":1}"#;
+        let unnamed = r#"{"host":"a","port":1,"endpoints":["PLAINTEXT://a:1","SSL://a:2"]}"#;
+        let named = r#"{"host":null,"port":-1,"endpoints":["OUT://[::1]:3"],
+            "listener_security_protocol_map":{"OUT":"SASL_PLAINTEXT"}}"#;
+        for (node, protocol, expected) in [
+            (old, Ssl, Some("a:1")),
+            (unnamed, Plaintext, Some("a:1")),
+            (unnamed, Ssl, Some("a:2")),
+            (named, SaslPlaintext, Some("[::1]:3")),
+            (named, Plaintext, None),
+        ] {
+            let address = parse_broker("/", node.as_bytes(), protocol).unwrap();
+            assert_eq!(address.map(|address| address.to_string()).as_deref(), expected, "{node}");
         }
     }
 }

@@ -37,7 +37,7 @@ pub use admin::{
     PartitionStatus,
 };
 pub use assignment::Strategy;
-pub use config::{ConsumerConfig, OffsetReset, OffsetStorage, Secret, ZooKeeperConfig};
+pub use config::{ConsumerConfig, NodeAcl, OffsetReset, OffsetStorage, ZooKeeperConfig};
 pub use consumer::Consumer;
 pub use error::Error;
 pub use events::{RebalanceEvent, RebalanceEvents};

@@ -1,10 +1,10 @@
 //! Network faults in front of any TCP server.
 
-use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
+use std::{fmt, io};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,11 +15,12 @@ use tokio::time::Instant;
 
 use crate::Result;
 use crate::background::Background;
-use crate::net::Port;
+use crate::net::{Port, read_frame};
 
 const PIECE_BYTES: usize = 64 * 1024;
 /// How many pieces one direction of a connection holds before it stops reading.
 const PIECES_HELD: usize = 64;
+const LONGEST_GREETING: usize = 64 * 1024;
 
 /// A TCP proxy on a free loopback port, which spoils the way to one server on demand.
 ///
@@ -51,7 +52,13 @@ struct Route {
     /// The bytes that mark the request whose reply is to be lost.
     marker: Mutex<Option<Vec<u8>>>,
     accepted: AtomicUsize,
+    gate: Mutex<Option<Gate>>,
 }
+
+#[derive(Clone)]
+struct Gate(Arc<Judge>);
+
+type Judge = dyn Fn(&[u8]) -> std::result::Result<Vec<u8>, Vec<u8>> + Send + Sync;
 
 #[derive(Debug, Default)]
 struct Conditions {
@@ -68,6 +75,7 @@ impl Proxy {
             conditions: watch::Sender::default(),
             marker: Mutex::new(None),
             accepted: AtomicUsize::new(0),
+            gate: Mutex::new(None),
         };
         let background = Background::start("kafka08-proxy")?;
         let proxy = Self { background, port: Port::claim()?, route: Arc::new(route) };
@@ -83,6 +91,19 @@ impl Proxy {
     /// How many connections it has accepted since it started.
     pub fn connections(&self) -> usize {
         self.route.accepted.load(Ordering::Relaxed)
+    }
+
+    /// Makes each new connection open with a handshake, as a company's gateway might.
+    ///
+    /// The client sends one frame: a 32-bit big-endian length, and that many bytes. What `judge`
+    /// makes of those bytes is sent back as a frame. After `Ok` the connection leads to the
+    /// server; after `Err` it is closed. This is no fault, so [`heal`](Self::heal) leaves it.
+    pub fn demand_handshake<R: Into<Vec<u8>>>(
+        &self,
+        judge: impl Fn(&[u8]) -> std::result::Result<R, R> + Send + Sync + 'static,
+    ) {
+        let judge = move |greeting: &[u8]| judge(greeting).map(R::into).map_err(R::into);
+        *self.route.gate.lock() = Some(Gate(Arc::new(judge)));
     }
 
     /// Delays all bytes by `delay` in each direction, until [`heal`](Self::heal).
@@ -141,6 +162,12 @@ impl Route {
             return Ok(());
         }
         self.passable().await;
+        let gate = self.gate.lock().clone();
+        if let Some(gate) = gate
+            && !gate.admits(&mut client).await?
+        {
+            return Ok(());
+        }
         let mut server = TcpStream::connect(&self.server[..]).await?;
         server.set_nodelay(true)?;
 
@@ -205,5 +232,20 @@ impl Route {
             recent.windows(marker.len()).any(|window| window == marker)
         };
         self.marker.lock().take_if(found).is_some()
+    }
+}
+
+impl Gate {
+    async fn admits(&self, client: &mut TcpStream) -> io::Result<bool> {
+        let verdict = self.0(&read_frame(client, LONGEST_GREETING).await?);
+        let (Ok(reply) | Err(reply)) = &verdict;
+        client.write_all(&[&(reply.len() as u32).to_be_bytes(), &reply[..]].concat()).await?;
+        Ok(verdict.is_ok())
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").finish_non_exhaustive()
     }
 }

@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use kafka08::client::hook::{Action, Dial, Grant, Hook, HookError, Link, async_trait};
 use kafka08::client::{Error, FetchConfig, Producer, ProducerConfig};
+use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::io::InspectWriter;
 
 use super::support::*;
 use crate::harness::Cluster;
@@ -15,6 +17,7 @@ use crate::on_both;
 
 on_both!(
     every_connection_and_reconnection_goes_through_the_hook,
+    an_expired_link_is_replaced_with_a_new_client_id,
     a_denied_connection_is_not_retried,
     a_denied_reconnection_ends_the_reader,
     a_hook_that_is_unavailable_is_retried,
@@ -70,6 +73,41 @@ async fn every_connection_and_reconnection_goes_through_the_hook(cluster: &Clust
     assert!(proxy.connections() >= 6);
     assert_eq!(hook.connections.load(SeqCst), proxy.connections());
     assert_eq!(hook.authorizations.load(SeqCst), 1);
+}
+
+async fn an_expired_link_is_replaced_with_a_new_client_id(cluster: &Cluster) {
+    /// Each link has expired at once, and notes what is sent over it.
+    #[derive(Clone, Default)]
+    struct Tickets(Arc<Mutex<Vec<Vec<u8>>>>);
+
+    #[async_trait]
+    impl Hook for Tickets {
+        async fn connect(&self, broker: &Dial) -> Result<Link, HookError> {
+            let (read, write) = broker.tcp().await?.into_split();
+            let (links, mut sent) = (self.0.clone(), self.0.lock());
+            let number = sent.len();
+            sent.push(Vec::new());
+            let write = InspectWriter::new(write, move |bytes| links.lock()[number].extend(bytes));
+            let link = Link::new(tokio::io::join(read, write));
+            Ok(link.client_id(format!("ticket-{number}.")).until(Instant::now()))
+        }
+    }
+
+    let (partition, tickets) = (new_partition(cluster).await, Tickets::default());
+    let client = connect(cluster, quick().hook(tickets.clone()));
+    let producer = Producer::new(client.clone(), ProducerConfig::default()).unwrap();
+    let mut reader = reader_on(client, FetchConfig::default(), &partition, 0..i64::MAX);
+    for value in numbers(0..3) {
+        producer.send(record_for(&partition).value(&value)).await.unwrap().await.unwrap();
+        assert_eq!(read(&mut reader, 1).await, [value]);
+    }
+    let links = tickets.0.lock();
+    let used: Vec<_> = links.iter().enumerate().filter(|(_, sent)| !sent.is_empty()).collect();
+    assert!(used.len() > 6);
+    for (number, sent) in used {
+        let sent = String::from_utf8_lossy(sent);
+        assert!(sent.matches("ticket-").count() == 1 && sent.contains(&format!("-{number}.")));
+    }
 }
 
 async fn a_denied_connection_is_not_retried(cluster: &Cluster) {

@@ -1,6 +1,6 @@
 //! Writing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use kafka08::client::{
@@ -11,13 +11,14 @@ use kafka08::protocol::{ApiKey, Codec, ErrorCode};
 use kafka08::testkit::Fault;
 
 use super::support::*;
-use crate::harness::{Cluster, run, wait_until};
+use crate::harness::{Cluster, Servers, run, wait_until};
 use crate::on_both;
 
 const FOR_EVER: Duration = Duration::from_secs(3600);
 
 on_both!(
     each_record_learns_its_offset_unless_acks_is_0,
+    a_batch_leaves_when_it_is_full_or_has_lingered,
     a_key_decides_its_partition,
     records_with_no_key_reach_every_partition,
     a_batch_that_is_too_large_is_split_and_only_a_record_that_is_fails,
@@ -56,6 +57,22 @@ async fn each_record_learns_its_offset_unless_acks_is_0(cluster: &Cluster) {
         wait_until("all have arrived", async || held(cluster, &partition).await.end == 50).await;
         assert_eq!(contents(cluster, &partition).await, numbers(0..50));
     }
+}
+
+async fn a_batch_leaves_when_it_is_full_or_has_lingered(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    // Room for two records of 27 bytes.
+    let by_size = ProducerConfig::default().linger(FOR_EVER).batch_bytes(60);
+    let by_size = producer(cluster, quick(), by_size);
+    let mut deliveries = send_all(&by_size, &partition, &numbers(0..3)).await;
+    let third = deliveries.pop().unwrap();
+    assert_eq!(deliveries.pop().unwrap().await.unwrap().offset, Some(1));
+
+    let (linger, start) = (Duration::from_millis(100), Instant::now());
+    let by_time = producer(cluster, quick(), ProducerConfig::default().linger(linger));
+    let sent = by_time.send(record_for(&partition)).await.unwrap();
+    assert_eq!(sent.await.unwrap().offset, Some(2));
+    assert!(start.elapsed() >= linger && third.outcome().is_none());
 }
 
 async fn a_key_decides_its_partition(cluster: &Cluster) {
@@ -225,5 +242,36 @@ fn with_acks_0_a_closed_connection_leads_to_the_new_leader() {
         send_until_the_log_has(1).await;
         sandbox.move_leader(&partition.topic, 0, 1).unwrap();
         send_until_the_log_has(sandbox.offsets(&partition.topic, 0).unwrap().end + 2).await;
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn killing_the_leader_loses_no_acknowledged_record() {
+    run(async || {
+        let mut servers = Servers::builder().brokers(3).start().await;
+        let config = [("min.insync.replicas", "2")];
+        let topic = servers.cluster().create_topic_with(1, 3, &config).await;
+        let partition = TopicPartition::new(topic, 0);
+        let config = ProducerConfig::default().acks(Acks::All).batch_records(Some(20));
+        let producer = producer(servers.cluster(), quick(), config.delivery_timeout(FOR_EVER));
+        let leader = servers.cluster().leader(&partition.topic, 0).await.unwrap();
+
+        let sent = numbers(0..10_000);
+        let deliveries = send_all(&producer, &partition, &sent).await;
+        let mut offsets = Vec::new();
+        for delivery in deliveries {
+            if offsets.len() == sent.len() / 5 {
+                servers.kill_broker(leader);
+                assert!(producer.flush().now_or_never().is_none(), "the kill came too late");
+            }
+            offsets.push(delivery.await.unwrap().offset.unwrap());
+        }
+
+        let log = contents(servers.cluster(), &partition).await;
+        for (value, offset) in sent.iter().zip(offsets) {
+            assert_eq!(log.get(offset as usize), Some(value));
+        }
+        assert_eq!(first_deliveries(log), sent);
     });
 }

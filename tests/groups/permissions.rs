@@ -16,6 +16,7 @@ on_both!(
     a_member_that_is_denied_never_registers,
     a_member_whose_grant_is_not_renewed_commits_and_leaves,
     a_hook_that_fails_for_now_is_asked_again,
+    delivery_is_suspended_while_an_expired_grant_cannot_be_renewed,
 );
 
 async fn a_member_that_is_denied_never_registers(cluster: &Cluster) {
@@ -55,6 +56,30 @@ async fn a_hook_that_fails_for_now_is_asked_again(cluster: &Cluster) {
     };
     let (a, ()) = tokio::join!(group.start(config, Subscription::topics([(&topic, 1)])), recover);
     a.wait_for(&topic, 0, 0).await;
+}
+
+async fn delivery_is_suspended_while_an_expired_grant_cannot_be_renewed(cluster: &Cluster) {
+    let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
+    let gate = Gate::answering(Answer::AllowBriefly);
+    let config = gate.guard(group.config("a", &[("retry.backoff.ms", "5")]));
+    let a = group.start(config, Subscription::topics([(&topic, 1)])).await;
+    produce(cluster, &topic, 0..1, 1).await;
+    a.wait_for(&topic, 0, 0).await;
+
+    let ask_again = async |times| {
+        let enough = gate.0.lock().questions + times;
+        wait_until("it asks again", async || gate.0.lock().questions >= enough).await;
+    };
+    gate.0.lock().answer = Answer::Fail;
+    ask_again(2).await;
+    produce(cluster, &topic, 0..1, 1).await;
+    ask_again(10).await;
+    assert_eq!(a.delivered(&topic, 0), [0]);
+    assert_eq!(group.members().await, ["a"]);
+
+    gate.0.lock().answer = Answer::AllowBriefly;
+    a.wait_for(&topic, 0, 1).await;
+    assert_eq!(a.delivered(&topic, 0), [0, 1]);
 }
 
 #[derive(Clone)]

@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use tokio::sync::OnceCell;
 
-use super::Process;
 use super::watchdog::Scratch;
+use super::{Process, Version};
 
 /// Trades peak speed for a quick start and little memory.
 pub(super) const QUICK_START: &[&str] =
@@ -15,22 +15,22 @@ pub(super) const QUICK_START: &[&str] =
 /// The heap and collector of Kafka's own start script, with the optimising compiler.
 pub(super) const FULL_SPEED: &[&str] = &["-Xms1g", "-Xmx1g", "-XX:+UseG1GC"];
 
-/// A JVM that runs `class` from Kafka's jars or from `folder`, and writes only to `folder`.
-pub(super) fn java(flags: &[&str], folder: &Path, class: &str) -> Command {
-    let mut java = Command::new("java");
+/// A JVM that runs `class` from the jars of `kafka` or from `folder`, and writes only to `folder`.
+pub(super) fn java(kafka: &Version, flags: &[&str], folder: &Path, class: &str) -> Command {
+    let mut java = Command::new(program(kafka));
     java.current_dir(folder)
         .args(flags)
         .args(["-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true"])
         .arg(format!("-Djava.io.tmpdir={}", folder.display()))
         .arg(format!("-Dlog4j.configuration=file:{}", sources().join("log4j.properties").display()))
-        .args(["-cp", &format!("{}:{}", folder.display(), class_path()), class]);
+        .args(["-cp", &format!("{}:{}", folder.display(), class_path(kafka)), class]);
     java
 }
 
 /// A JVM that runs a class of `tests/jvm`, which the first call compiles, or one of Kafka's tools.
 pub(super) async fn peer(class: &str) -> Command {
     static CLASSES: OnceCell<Scratch> = OnceCell::const_new();
-    java(QUICK_START, CLASSES.get_or_init(compile_peers).await.path(), class)
+    java(&Version::home(), QUICK_START, CLASSES.get_or_init(compile_peers).await.path(), class)
 }
 
 async fn compile_peers() -> Scratch {
@@ -40,21 +40,32 @@ async fn compile_peers() -> Scratch {
         .map(|entry| entry.expect("an entry of tests/jvm").path())
         .filter(|path| path.extension().is_some_and(|extension| extension == "java"));
     let mut javac = Command::new("javac");
-    javac.args(["-Xlint:all", "-Werror", "-cp", &class_path(), "-d"]).arg(classes.path());
+    javac
+        .args(["-Xlint:all", "-Werror", "-cp", &class_path(&Version::home()), "-d"])
+        .arg(classes.path());
     Process::stdout_of(javac.args(files), b"").await;
     classes
 }
 
+/// Before 0.8.2, Kafka's snappy library does not load on a current JVM.
+fn program(kafka: &Version) -> PathBuf {
+    if !kafka.is_before("0.8.2") {
+        return "java".into();
+    }
+    let given = env::var_os("KAFKA08_JAVA_8").map(PathBuf::from);
+    let program = given.unwrap_or_else(|| workspace().join("target/java-8/bin/java"));
+    assert!(program.is_file(), "Kafka {kafka} needs Java 8: set KAFKA08_JAVA_8 to its `java`");
+    program
+}
+
 /// The class path that `tests/fetch-kafka.sh` prints.
-fn class_path() -> String {
-    if let Some(given) = env::var("KAFKA08_KAFKA_CLASSPATH").ok().filter(|path| !path.is_empty()) {
+fn class_path(kafka: &Version) -> String {
+    let given = env::var("KAFKA08_KAFKA_CLASSPATH").unwrap_or_default();
+    if *kafka == Version::home() && !given.is_empty() {
         return given;
     }
-    let jars = workspace().join("target/kafka-0.8.2.2");
-    assert!(
-        jars.is_dir(),
-        "this test needs Kafka's jars: run tests/fetch-kafka.sh, or set KAFKA08_KAFKA_CLASSPATH"
-    );
+    let jars = workspace().join(format!("target/kafka-{kafka}"));
+    assert!(jars.is_dir(), "this test needs Kafka's jars: run tests/fetch-kafka.sh {kafka}");
     format!("{}/*", jars.display())
 }
 

@@ -11,6 +11,7 @@ mod metadata;
 mod process;
 mod runner;
 mod servers;
+mod version;
 mod wait;
 mod watchdog;
 mod znodes;
@@ -19,6 +20,7 @@ pub use cluster::{Cluster, MESSAGE_MAX_BYTES};
 pub use process::{Process, Signal};
 pub use runner::run;
 pub use servers::Servers;
+pub use version::Version;
 pub use wait::{wait_for, wait_until};
 pub use znodes::Znodes;
 

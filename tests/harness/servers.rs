@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use super::java::{FULL_SPEED, QUICK_START, java};
 use super::metadata::metadata;
 use super::watchdog::Scratch;
-use super::{Cluster, MESSAGE_MAX_BYTES, Process, wait_for, wait_until};
+use super::{Cluster, MESSAGE_MAX_BYTES, Process, Version, wait_for, wait_until};
 
 /// Below the ports of outgoing connections, one of which could take a killed server's port.
 const PORTS: Range<u16> = 10_000..32_000;
@@ -36,6 +36,7 @@ pub struct Servers {
 pub struct Builder {
     brokers: usize,
     zookeepers: usize,
+    sasl_user: Option<(String, String)>,
     broker_settings: String,
     broker_flags: &'static [&'static str],
 }
@@ -54,6 +55,11 @@ impl Builder {
     pub fn set(mut self, key: &str, value: &str) -> Self {
         writeln!(self.broker_settings, "{key}={value}").unwrap();
         self
+    }
+
+    /// Gives the brokers a second listener, which demands SASL PLAIN. It needs 0.10.2 or later.
+    pub fn sasl_user(self, user: &str, password: &str) -> Self {
+        Self { sasl_user: Some((user.to_owned(), password.to_owned())), ..self }
     }
 
     /// Gives the brokers the JVM they would have in production, for benchmarks.
@@ -95,7 +101,10 @@ impl Builder {
             "" => "org.apache.zookeeper.server.ZooKeeperServerMain",
             _ => "org.apache.zookeeper.server.quorum.QuorumPeerMain",
         };
-        let server = Server::new(scratch, format!("zookeeper-{id}"), QUICK_START, class);
+        let name = format!("zookeeper-{id}");
+        // In an ensemble, the ZooKeeper of the oldest releases would listen beyond loopback.
+        let version = if ensemble.is_empty() { Version::under_test() } else { Version::home() };
+        let server = Server::new(scratch, name, &version, QUICK_START, class);
         server.write("myid", &id.to_string());
         server.write(
             Server::SETTINGS,
@@ -110,6 +119,8 @@ impl Builder {
                 initLimit=40
                 syncLimit=20
                 maxSessionTimeout=60000
+                admin.enableServer=false
+                4lw.commands.whitelist=conf,srvr
                 {ensemble}",
                 port = server.address.port(),
                 folder = server.folder.display(),
@@ -119,13 +130,25 @@ impl Builder {
     }
 
     fn broker(&self, scratch: &Scratch, id: usize, zookeeper: &str) -> Server {
-        let server = Server::new(scratch, format!("broker-{id}"), self.broker_flags, "kafka.Kafka");
+        let (name, version) = (format!("broker-{id}"), Version::under_test());
+        let mut server = Server::new(scratch, name, &version, self.broker_flags, "kafka.Kafka");
+        let mut listeners = format!("PLAINTEXT://{}", server.address);
+        if let Some((user, password)) = &self.sasl_user {
+            write!(listeners, ",SASL_PLAINTEXT://{}", free_address()).unwrap();
+            let module = "org.apache.kafka.common.security.plain.PlainLoginModule";
+            let jaas = format!(r#"KafkaServer {{ {module} required user_{user}="{password}"; }};"#);
+            server.write("jaas.conf", &jaas);
+            server.command.env("JAVA_TOOL_OPTIONS", "-Djava.security.auth.login.config=jaas.conf");
+        }
+        // Brokers before 0.9 listen at `host.name` and `port`, and later ones at `listeners`.
         server.write(
             Server::SETTINGS,
             &format!(
                 "broker.id={id}
                 host.name=127.0.0.1
                 port={port}
+                listeners={listeners}
+                sasl.enabled.mechanisms=PLAIN
                 log.dirs={folder}/logs
                 zookeeper.connect={zookeeper}
                 zookeeper.connection.timeout.ms=30000
@@ -137,6 +160,7 @@ impl Builder {
                 log.cleaner.dedupe.buffer.size=4194304
                 log.cleaner.backoff.ms=200
                 log.retention.check.interval.ms=200
+                log.initial.task.delay.ms=0
                 offsets.topic.num.partitions=2
                 offsets.topic.replication.factor={replicas}
                 {overrides}",
@@ -155,6 +179,7 @@ impl Servers {
         Builder {
             brokers: 1,
             zookeepers: 1,
+            sasl_user: None,
             broker_settings: String::new(),
             broker_flags: QUICK_START,
         }
@@ -257,10 +282,10 @@ struct PortTaken;
 impl Server {
     const SETTINGS: &str = "server.properties";
 
-    fn new(scratch: &Scratch, name: String, flags: &[&str], class: &str) -> Self {
+    fn new(scratch: &Scratch, name: String, kafka: &Version, flags: &[&str], class: &str) -> Self {
         let folder = scratch.path().join(&name);
         fs::create_dir(&folder).expect("a folder for the server");
-        let mut command = java(flags, &folder, class);
+        let mut command = java(kafka, flags, &folder, class);
         command.arg(Self::SETTINGS);
         Self { name, address: free_address(), folder, command, process: None }
     }

@@ -1,8 +1,9 @@
 //! What all users of one cluster share: its addresses, its metadata and a connection to each broker.
 
 mod offsets;
+mod versions;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -32,10 +33,11 @@ pub struct Cluster(Arc<Shared>);
 struct Shared {
     config: ClientConfig,
     seeds: Mutex<Vec<Address>>,
-    advertised: Mutex<Vec<Address>>,
+    advertised: Mutex<BTreeSet<Address>>,
     connections: Mutex<HashMap<Address, Arc<AsyncMutex<Option<Connection>>>>>,
     latest: AsyncMutex<Option<Lookup>>,
     has_served: AtomicBool,
+    predates_0_8_2: Mutex<HashMap<Address, bool>>,
 }
 
 struct Lookup {
@@ -58,6 +60,7 @@ impl Cluster {
             connections: Mutex::default(),
             latest: AsyncMutex::default(),
             has_served: AtomicBool::new(false),
+            predates_0_8_2: Mutex::default(),
         }))
     }
 
@@ -81,9 +84,16 @@ impl Cluster {
         let slot = self.slot(broker);
         let mut slot = slot.lock().await;
         let mut connection = self.reuse_or_open(broker, slot.take()).await?;
-        let reply = connection.call(request).await?;
-        *slot = Some(connection);
-        Ok(reply)
+        let request: Request = request.into();
+        let api = request.api_key();
+        connection.send(request).await?;
+        match connection.reply_to::<C>().await {
+            Ok(reply) => {
+                *slot = Some(connection);
+                Ok(reply)
+            }
+            Err(error) => Err(self.explain(broker, api, error).await),
+        }
     }
 
     /// Asks any broker that answers. Silent ones cost a moment each, not a timeout each.
@@ -165,10 +175,14 @@ impl Cluster {
 
     /// Naming a topic here creates it, if the brokers allow. Readers must name none.
     pub(crate) async fn ask_metadata(&self, topics: Vec<String>) -> Result<Metadata, Error> {
+        let is_for_all = topics.is_empty();
         let reply = self.call_any(MetadataRequest { topics }).await?;
-        if !reply.brokers.is_empty() {
-            *self.0.advertised.lock() = reply.brokers.iter().filter_map(Address::of).collect();
+        let mut advertised = self.0.advertised.lock();
+        // Before 0.8.2, a reply lists only the brokers that hold the topics asked for.
+        if is_for_all && !reply.brokers.is_empty() {
+            advertised.clear();
         }
+        advertised.extend(reply.brokers.iter().filter_map(Address::of));
         Ok(Metadata::new(reply))
     }
 
@@ -213,9 +227,12 @@ impl Cluster {
         broker: &Address,
         mut idle: Option<Connection>,
     ) -> Result<Connection, Error> {
-        match idle.take_if(|connection| !connection.is_stale()) {
+        match idle.take_if(|connection| !connection.has_expired() && !connection.is_stale()) {
             Some(connection) => Ok(connection),
-            None => Connection::open(broker, self.config()).await,
+            None => {
+                self.0.predates_0_8_2.lock().remove(broker);
+                Connection::open(broker, self.config()).await
+            }
         }
     }
 
@@ -226,7 +243,7 @@ impl Cluster {
     /// In the order to pop them: the seeds first, since the user knows those to be reachable.
     fn known_brokers(&self) -> Vec<Address> {
         let mut seeds = self.0.seeds.lock().clone();
-        let mut all = self.0.advertised.lock().clone();
+        let mut all = Vec::from_iter(self.0.advertised.lock().clone());
         all.retain(|broker| !seeds.contains(broker));
         fastrand::shuffle(&mut seeds);
         fastrand::shuffle(&mut all);

@@ -18,6 +18,8 @@ use crate::{Backoff, Error, Gap, GapCause, TopicPartition};
 const SMALLEST_FETCH: usize = 1 << 10;
 /// An entry's offset and size. Asking for this much beyond a large entry shows the size of the next.
 const ENTRY_PREFIX_BYTES: usize = 12;
+/// Starts the entry, of a made-up size, with which Kafka 3 pads a set that it has converted for us.
+const PADDING_OFFSET: [u8; 8] = (-1_i64).to_be_bytes();
 
 pub(super) struct Cursor {
     pub(super) partition: TopicPartition,
@@ -105,7 +107,18 @@ impl Cursor {
             return Err(Error::partition(&self.partition, reply.error));
         }
         let (wanted, extent) = (self.offsets.clone(), reply.messages.extent());
-        let (needs, limit) = (extent.fragment_needs.unwrap_or(0), config.message_limit_bytes);
+        let limit = config.message_limit_bytes;
+        let is_padded = reply.messages.as_bytes()[extent.len..].starts_with(&PADDING_OFFSET);
+        let needs = match is_padded {
+            false => extent.fragment_needs.unwrap_or(0),
+            true if extent.len > 0 || wanted.start >= reply.high_watermark => 0,
+            // The next batch did not fit, and there is no telling by how much.
+            true if ask.max_bytes < limit => ask.max_bytes.saturating_mul(2).min(limit),
+            true => {
+                let (partition, offset) = (self.partition.clone(), wanted.start);
+                return Err(Error::Unconverted { partition, offset, limit });
+            }
+        };
         self.next_entry_bytes = if needs > limit { 0 } else { needs + ENTRY_PREFIX_BYTES };
 
         if extent.last_offset.is_some() || extent.is_damaged {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use kafka08_protocol::{ErrorCode, FetchParser};
+use kafka08_protocol::{ApiKey, ErrorCode, FetchParser};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -24,6 +24,7 @@ pub(super) async fn run(
     while let Some(first) = arrivals.recv().await {
         let mut cursors = vec![first];
         if let Err(error) = serve(&shared, &broker, &mut cursors, &mut arrivals).await {
+            let error = shared.cluster.explain(&broker, ApiKey::Fetch, error).await;
             // Those that arrived meanwhile would each meet the same fault, one timeout at a time.
             cursors.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
             for cursor in cursors {
@@ -56,6 +57,9 @@ async fn serve(
                 Some(cursor) = arrivals.recv() => cursors.push(cursor),
             }
             continue;
+        }
+        if connection.has_expired() {
+            connection = Connection::open(broker, client).await?;
         }
         let mut failures = HashMap::new();
         let outcome = exchange(shared, &mut connection, cursors, plan, &mut failures).await;

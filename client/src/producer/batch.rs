@@ -24,7 +24,8 @@ pub struct Delivery {
 pub struct Delivered {
     /// Its partition.
     pub partition: i32,
-    /// Its offset; unknown with [`Acks::None`](crate::Acks::None).
+    /// Its offset; unknown with [`Acks::None`](crate::Acks::None), or if the leader of a
+    /// replicated partition went away just after its first answer.
     pub offset: Option<i64>,
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use kafka08_protocol::api::{ProducePartition, ProduceRequest, Topic};
-use kafka08_protocol::{ErrorCode, MessageSet};
+use kafka08_protocol::{Codec, ErrorCode, MessageSet};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Acks, Shared};
@@ -15,44 +15,46 @@ const REQUEST_BYTES: usize = 4 << 20;
 
 type FirstOffset = Result<Option<i64>, Error>;
 
-/// One partition's batch. A partition has at most one under way, which bounds the channel.
+/// One partition's batch.
+pub(super) struct Load {
+    pub(super) partition: TopicPartition,
+    pub(super) set: MessageSet,
+    pub(super) count: usize,
+    pub(super) is_replicated: bool,
+}
+
+/// A partition has at most one under way, which bounds the channel.
 pub(super) struct Parcel {
-    partition: TopicPartition,
-    set: MessageSet,
+    load: Load,
     receipt: oneshot::Sender<FirstOffset>,
 }
 
 impl Shared {
-    /// Sends `set` once, and returns the offset of its first record.
-    pub(super) async fn dispatch(
-        self: &Arc<Self>,
-        leader: Address,
-        partition: TopicPartition,
-        set: MessageSet,
-    ) -> FirstOffset {
+    /// Sends `load` once, and returns the offset of its first record.
+    pub(super) async fn dispatch(self: &Arc<Self>, leader: Address, load: Load) -> FirstOffset {
         let (receipt, outcome) = oneshot::channel();
         let start = |leader: &Address| {
             let (sender, parcels) = mpsc::unbounded_channel();
             self.spawn(self.clone().carry(leader.clone(), parcels));
             sender
         };
-        let parcel = Parcel { partition, set, receipt };
+        let parcel = Parcel { load, receipt };
         let _ = self.couriers.lock().entry(leader).or_insert_with_key(start).send(parcel);
         outcome.await.map_err(|_| Error::ProducerDropped)?
     }
 
     async fn carry(self: Arc<Self>, broker: Address, mut queue: mpsc::UnboundedReceiver<Parcel>) {
         while let Some(first) = queue.recv().await {
-            let mut bytes = first.set.len();
+            let mut bytes = first.load.set.len();
             let mut parcels = vec![first];
             while bytes < REQUEST_BYTES
                 && let Ok(parcel) = queue.try_recv()
             {
-                bytes += parcel.set.len();
+                bytes += parcel.load.set.len();
                 parcels.push(parcel);
             }
             let mut outcomes = self.produce(&broker, &parcels).await;
-            for Parcel { partition, receipt, .. } in parcels {
+            for Parcel { load: Load { partition, .. }, receipt } in parcels {
                 let unanswered =
                     || Err(Error::partition(&partition, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
                 let _ = receipt.send(match &mut outcomes {
@@ -68,21 +70,30 @@ impl Shared {
         broker: &Address,
         parcels: &[Parcel],
     ) -> Result<HashMap<TopicPartition, FirstOffset>, Error> {
+        let loads = || parcels.iter().map(|parcel| &parcel.load);
+        // Asked first: an old broker's refusal has no reason, and with acks 0 there is none at all.
+        if self.config.codec == Codec::Lz4
+            && self.cluster.predates_0_8_2(broker, &parcels[0].load.partition).await?
+        {
+            let feature = "compression.codec=lz4";
+            return Err(Error::BrokerTooOld { broker: broker.clone(), feature });
+        }
         let request = ProduceRequest {
             acks: self.config.acks as i16,
             timeout_ms: self.config.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
-            topics: Topic::group(parcels.iter().map(|Parcel { partition, set, .. }| {
+            topics: Topic::group(loads().map(|Load { partition, set, .. }| {
                 let messages = set.clone();
                 (&*partition.topic, ProducePartition { partition: partition.partition, messages })
             })),
         };
         if self.config.acks == Acks::None {
             self.cluster.tell(broker, request.into()).await?;
-            return Ok(parcels.iter().map(|parcel| (parcel.partition.clone(), Ok(None))).collect());
+            return Ok(loads().map(|load| (load.partition.clone(), Ok(None))).collect());
         }
         let reply = self.cluster.call(broker, request).await?;
         self.cluster.note_served();
-        let outcomes = Topic::flatten(&reply.topics).map(|(topic, answer)| {
+        let answers = || Topic::flatten(&reply.topics);
+        let outcomes = answers().map(|(topic, answer)| {
             let partition = TopicPartition::new(topic, answer.partition);
             let outcome = match answer.error {
                 ErrorCode::NONE => Ok(Some(answer.offset)),
@@ -90,6 +101,36 @@ impl Shared {
             };
             (partition, outcome)
         });
-        Ok(outcomes.collect())
+        let mut outcomes = outcomes.collect();
+        // A broker waits unless it knows every partition of the request to have one replica.
+        let has_waited = self.config.acks == Acks::All
+            && (loads().any(|load| load.is_replicated)
+                || answers().any(|(_, it)| it.error == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
+        if has_waited {
+            self.correct_offsets(broker, parcels, &mut outcomes).await;
+        }
+        Ok(outcomes)
+    }
+
+    /// Before 0.8.2, a broker that has waited for replicas names the offset after each batch.
+    async fn correct_offsets(
+        &self,
+        broker: &Address,
+        parcels: &[Parcel],
+        outcomes: &mut HashMap<TopicPartition, FirstOffset>,
+    ) {
+        let mut is_old = None;
+        for Parcel { load, .. } in parcels {
+            let Some(Ok(offset)) = outcomes.get_mut(&load.partition) else { continue };
+            if is_old.is_none() {
+                is_old = Some(self.cluster.predates_0_8_2(broker, &load.partition).await);
+            }
+            *offset = match is_old {
+                Some(Ok(false)) => *offset,
+                Some(Ok(true)) => offset.map(|end| end.saturating_sub(load.count as i64)),
+                // The records are written all the same, and must not be sent again.
+                _ => None,
+            };
+        }
     }
 }

@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
 use super::batch::{Batch, Batches, Part};
+use super::courier::Load;
 use super::topic::TopicWriter;
 use super::{Delivery, NewRecord, ProducerConfig, Shared};
 use crate::{Error, TopicPartition};
@@ -89,7 +90,7 @@ impl PartitionSender {
         let mut unsent = vec![(0..batch.count, batch.records)];
         while let Some((indexes, records)) = unsent.pop() {
             let first_offset = match compress(records, config.codec).await {
-                Ok(set) => match self.write(&set, deadline, topic).await {
+                Ok(set) => match self.write(&set, indexes.len(), deadline, topic).await {
                     Err(error) if is_too_large(&error) && indexes.len() > 1 => {
                         let middle = indexes.start + indexes.len() / 2;
                         match split(&set, indexes.len() / 2) {
@@ -116,6 +117,7 @@ impl PartitionSender {
     async fn write(
         &self,
         set: &MessageSet,
+        count: usize,
         deadline: Instant,
         topic: &TopicWriter,
     ) -> Result<Option<i64>, Error> {
@@ -125,7 +127,9 @@ impl PartitionSender {
         loop {
             let attempt = async {
                 let leader = topic.leader(&self.partition)?;
-                shared.dispatch(leader, self.partition.clone(), set.clone()).await
+                let is_replicated = topic.may_be_replicated(&self.partition);
+                let (partition, set) = (self.partition.clone(), set.clone());
+                shared.dispatch(leader, Load { partition, set, count, is_replicated }).await
             };
             let error = match attempt.await {
                 Ok(first_offset) => return Ok(first_offset),

@@ -78,6 +78,10 @@ impl TopicWriter {
         self.state.lock().metadata.leader(partition)
     }
 
+    pub(super) fn may_be_replicated(&self, partition: &TopicPartition) -> bool {
+        self.state.lock().metadata.may_be_replicated(partition)
+    }
+
     pub(super) fn push(
         self: &Arc<Self>,
         record: &NewRecord<'_>,

@@ -4,9 +4,11 @@
 //! gives its fields, defaults, builder methods, property names and documentation.
 
 mod properties;
+mod secret;
 mod value;
 
 pub use properties::Properties;
+pub use secret::Secret;
 use thiserror::Error;
 pub use value::Value;
 

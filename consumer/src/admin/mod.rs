@@ -53,7 +53,9 @@ impl Admin {
     }
 
     async fn refresh_brokers(&self) -> Result<(), Error> {
-        let brokers = self.retrying(|session| async move { session.brokers(Watch::No).await });
+        let client = &self.config.client;
+        let brokers =
+            self.retrying(|session| async move { session.brokers(client, Watch::No).await });
         self.cluster.set_seeds(brokers.await?);
         Ok(())
     }

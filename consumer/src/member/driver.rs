@@ -66,7 +66,7 @@ impl Driver {
         ready: oneshot::Sender<()>,
     ) -> Self {
         let member = Arc::new(member);
-        let (permits, denials) = Permits::new(member.clone());
+        let (permits, denials) = Permits::new(member.clone(), holdings.clone());
         Self {
             machine: Membership::default(),
             tenure: Arc::new(Tenure::new(member.clone(), session)),

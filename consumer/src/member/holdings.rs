@@ -24,6 +24,8 @@ struct State {
     /// Each with the index of its stream.
     leases: BTreeMap<TopicPartition, (Lease, usize)>,
     paused: BTreeSet<TopicPartition>,
+    /// The topics whose grant has expired, and could not be renewed yet.
+    suspended: BTreeSet<String>,
     streams: Vec<mpsc::UnboundedSender<Notice>>,
     listeners: Vec<mpsc::UnboundedSender<RebalanceEvent>>,
 }
@@ -53,8 +55,22 @@ impl Holdings {
             state.paused.remove(partition);
         }
         if let Some((lease, stream)) = state.leases.get(partition) {
-            lease.set_paused(is_paused);
+            lease.set_paused(state.is_paused(partition));
             state.notify(lease, *stream);
+        }
+    }
+
+    pub(super) fn set_suspended(&self, topic: &str, is_suspended: bool) {
+        let mut state = self.0.lock();
+        let has_changed = match is_suspended {
+            true => state.suspended.insert(topic.to_owned()),
+            false => state.suspended.remove(topic),
+        };
+        if has_changed {
+            for (partition, (lease, stream)) in &state.leases {
+                lease.set_paused(state.is_paused(partition));
+                state.notify(lease, *stream);
+            }
         }
     }
 
@@ -64,7 +80,7 @@ impl Holdings {
 
     pub(super) fn deliver(&self, lease: Lease, stream: usize) {
         let (mut state, partition) = (self.0.lock(), lease.partition().clone());
-        lease.set_paused(state.paused.contains(&partition));
+        lease.set_paused(state.is_paused(&partition));
         state.notify(&lease, stream);
         state.publish(RebalanceEvent::Assigned(partition.clone(), lease.start_offset()));
         state.leases.insert(partition, (lease, stream));
@@ -111,6 +127,10 @@ impl Holdings {
 }
 
 impl State {
+    fn is_paused(&self, partition: &TopicPartition) -> bool {
+        self.paused.contains(partition) || self.suspended.contains(&*partition.topic)
+    }
+
     fn notify(&self, lease: &Lease, stream: usize) {
         if self
             .streams

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::Member;
+use super::{Holdings, Member};
 use crate::Error;
 
 /// Keeps a hook that grants no time at all from being asked without pause.
@@ -18,6 +18,7 @@ const SHORTEST_GRANT: Duration = Duration::from_millis(100);
 
 pub(super) struct Permits {
     member: Arc<Member>,
+    holdings: Arc<Holdings>,
     granted: Mutex<BTreeSet<String>>,
     renewals: Mutex<JoinSet<()>>,
     denials: mpsc::UnboundedSender<Error>,
@@ -25,9 +26,13 @@ pub(super) struct Permits {
 
 impl Permits {
     /// Also returns the channel on which a grant that could not be renewed is reported.
-    pub(super) fn new(member: Arc<Member>) -> (Self, mpsc::UnboundedReceiver<Error>) {
+    pub(super) fn new(
+        member: Arc<Member>,
+        holdings: Arc<Holdings>,
+    ) -> (Self, mpsc::UnboundedReceiver<Error>) {
         let (denials, denied) = mpsc::unbounded_channel();
-        (Self { member, granted: Mutex::default(), renewals: Mutex::default(), denials }, denied)
+        let (granted, renewals) = Default::default();
+        (Self { member, holdings, granted, renewals, denials }, denied)
     }
 
     /// Asks about the topics that are new, and from then on keeps their grants fresh.
@@ -39,8 +44,10 @@ impl Permits {
             self.granted.lock().insert(topic.clone());
             if let Some(expiry) = grant.expiry() {
                 let (member, denials) = (self.member.clone(), self.denials.clone());
+                let (holdings, topic) = (self.holdings.clone(), topic.clone());
                 self.renewals.lock().spawn(async move {
-                    if let Err(denial) = renew(&member, &action, expiry).await {
+                    let suspend = |is_suspended| holdings.set_suspended(&topic, is_suspended);
+                    if let Err(denial) = renew(&member, &action, expiry, suspend).await {
                         let _ = denials.send(denial);
                     }
                 });
@@ -50,11 +57,23 @@ impl Permits {
     }
 }
 
-async fn renew(member: &Member, action: &Action, first_expiry: Instant) -> Result<(), Error> {
+/// Delivery goes on while the hook is first asked, which `connect.timeout.ms` bounds. If that
+/// brings no grant, it is suspended until a retry does.
+async fn renew(
+    member: &Member,
+    action: &Action,
+    first_expiry: Instant,
+    suspend: impl Fn(bool),
+) -> Result<(), Error> {
     let mut next = Some(first_expiry);
     while let Some(expiry) = next {
         sleep_until(expiry.max(Instant::now() + SHORTEST_GRANT)).await;
-        next = member.persist(|| member.world.authorize(action)).await?.expiry();
+        let ask = || async {
+            let answer = member.world.authorize(action).await;
+            suspend(answer.is_err());
+            answer
+        };
+        next = member.persist(ask).await?.expiry();
     }
     Ok(())
 }

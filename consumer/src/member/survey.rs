@@ -24,7 +24,7 @@ impl Tenure {
         let Member { id, config, subscription, world, .. } = &*self.member;
         let resolve =
             |of: &Subscription, all: &[String]| of.resolve(all, config.exclude_internal_topics);
-        world.set_brokers(self.session().brokers(Watch::Yes).await?);
+        world.set_brokers(self.session().brokers(&config.client, Watch::Yes).await?);
 
         // Before registering, so that a member which is denied never disturbs its group.
         let mut existing = self.topics_if(subscription.is_filter()).await?;

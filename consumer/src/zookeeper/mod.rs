@@ -11,7 +11,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub(crate) use connect::open;
 use futures::future::try_join_all;
-use kafka08_client::Address;
+use kafka08_client::settings::{SettingError, Value};
+use kafka08_client::{Address, ClientConfig};
 pub(crate) use liveness::Liveness;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -139,12 +140,27 @@ impl dyn Session {
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
-    /// The addresses of the live brokers.
-    pub(crate) async fn brokers(&self, watch: Watch) -> Result<Vec<Address>, Error> {
+    /// The addresses at which `client` can reach the live brokers.
+    pub(crate) async fn brokers(
+        &self,
+        client: &ClientConfig,
+        watch: Watch,
+    ) -> Result<Vec<Address>, Error> {
+        let protocol = client.security.protocol_in_force();
         let nodes = self.child_nodes(layout::BROKER_IDS, watch).await?;
         let parse = |(id, node): &(String, Node)| {
-            layout::parse_broker(&format!("{}/{id}", layout::BROKER_IDS), &node.data).transpose()
+            let path = format!("{}/{id}", layout::BROKER_IDS);
+            layout::parse_broker(&path, &node.data, protocol).transpose()
         };
-        nodes.iter().filter_map(parse).collect()
+        let brokers: Vec<_> = nodes.iter().filter_map(parse).collect::<Result<_, _>>()?;
+        if brokers.is_empty() && !nodes.is_empty() {
+            let problem = format!(
+                "no broker has a {} listener; name one that they have, or for SASL set \
+                 sasl.username and sasl.password",
+                protocol.show()
+            );
+            return Err(SettingError::new("security.protocol", problem).into());
+        }
+        Ok(brokers)
     }
 }

@@ -21,7 +21,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use zookeeper_async::{Acl, CreateMode, WatchedEvent, ZkError, ZkResult, ZkState, ZooKeeper};
 
 use super::{Conflict, Hint, Hints, Kind, Liveness, Node, Session, Stat, Watch, Written};
-use crate::{Error, Secret, ZooKeeperConfig};
+use crate::{Error, NodeAcl, ZooKeeperConfig, layout};
 
 /// The crate deadlocks when its queue of 64 requests is full as a ping falls due.
 const MAX_IN_FLIGHT: usize = 32;
@@ -37,6 +37,7 @@ pub(super) struct GuardedSession {
     link: Arc<Link>,
     chroot: String,
     call_timeout: Duration,
+    group_acl: NodeAcl,
     _stop: DropGuard,
 }
 
@@ -76,14 +77,14 @@ impl GuardedSession {
             servers: addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(","),
             chroot: chroot.to_owned(),
             session_timeout: config.session_timeout,
-            digest: config.digest.clone(),
+            digest: config.credentials()?,
             hints: hint_sender,
         };
         let thread = thread::Builder::new().name("kafka08-zookeeper".to_owned());
         thread.spawn(|| driver.run(queue)).map_err(|error| Error::Thread(error.to_string()))?;
         let _stop = link.stop.clone().drop_guard();
         let (chroot, call_timeout) = (chroot.to_owned(), config.session_timeout);
-        Ok((Self { calls, link, chroot, call_timeout, _stop }, hints))
+        Ok((Self { calls, link, chroot, call_timeout, group_acl: config.acl, _stop }, hints))
     }
 
     /// Runs `call` on the session's thread, where a panic on a malformed reply harms nobody.
@@ -153,7 +154,12 @@ impl Session for GuardedSession {
     }
 
     async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>, Error> {
-        let (data, acl) = (data.to_vec(), Acl::open_unsafe().clone());
+        let data = data.to_vec();
+        let acl = match if layout::is_in_a_group(path) { self.group_acl } else { NodeAcl::Open } {
+            NodeAcl::Open => Acl::open_unsafe().clone(),
+            NodeAcl::Readable => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
+            NodeAcl::Private => Acl::creator_all().clone(),
+        };
         let mode = match kind {
             Kind::Persistent => CreateMode::Persistent,
             Kind::Ephemeral => CreateMode::Ephemeral,
@@ -234,7 +240,7 @@ struct Driver {
     servers: String,
     chroot: String,
     session_timeout: Duration,
-    digest: Option<Secret>,
+    digest: Option<String>,
     hints: mpsc::UnboundedSender<Hint>,
 }
 
@@ -295,7 +301,7 @@ impl Driver {
             let was_ready = link.ready_generation.load(SeqCst);
             let beat = async {
                 if let Some(digest) = self.digest.as_ref().filter(|_| was_ready != generation) {
-                    client.add_auth("digest", digest.0.clone().into_bytes()).await?;
+                    client.add_auth("digest", digest.clone().into_bytes()).await?;
                 }
                 client.exists("/", false).await
             };

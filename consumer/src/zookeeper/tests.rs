@@ -155,7 +155,8 @@ async fn bad_servers_in_the_list_are_passed_over() {
     let connect = format!("no..such:1,{},{},{server}/k/prod", silent.address(), refusing.address());
     for opened in join_all([(); 4].map(|()| async { open(&config(&connect)).await })).await {
         let (session, _) = opened.unwrap();
-        assert_eq!(session.brokers(Watch::No).await.unwrap()[0].to_string(), sandbox.brokers());
+        let brokers = session.brokers(&Default::default(), Watch::No).await.unwrap();
+        assert_eq!(brokers[0].to_string(), sandbox.brokers());
     }
 }
 

@@ -1,0 +1,93 @@
+//! The ways of other releases, imitated so that the default tests see them.
+
+use bytes::BytesMut;
+use kafka08::client::{self, Error, FetchConfig, Producer, ProducerConfig, TopicPartition};
+use kafka08::protocol::api::{FetchResponse, FetchedPartition, Topic};
+use kafka08::protocol::{ApiKey, Codec, ErrorCode, Response};
+use kafka08::testkit::Fault;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+
+use super::join;
+use crate::client::support::*;
+use crate::harness::{Cluster, run};
+
+#[test]
+fn lz4_is_not_sent_to_a_broker_before_0_8_2() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let partition = new_partition(&cluster).await;
+        // As 0.8.0 and 0.8.1 answer the probe.
+        for fault in [Fault::Cut, Fault::Error(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)] {
+            cluster.as_sandbox().intercept(ApiKey::OffsetFetch, 1, fault);
+            let config = ProducerConfig::default().codec(Codec::Lz4);
+            let producer = Producer::new(connect(&cluster, quick()), config).unwrap();
+            let outcome = producer.send(record_for(&partition)).await.unwrap().await;
+            assert!(matches!(outcome, Err(Error::BrokerTooOld { .. })), "{outcome:?}");
+        }
+        assert_eq!(requests(&cluster, ApiKey::Produce), 0);
+    });
+}
+
+#[test]
+fn one_hang_up_does_not_make_a_broker_too_old_for_offsets_in_kafka() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let topic = cluster.create_topic(1).await;
+        for (hang_ups, joins) in [(1, true), (2, false)] {
+            cluster.as_sandbox().intercept(ApiKey::ConsumerMetadata, hang_ups, Fault::Cut);
+            let group = cluster.unique("group");
+            let outcome = join(&cluster, (&group, &topic), &[("offsets.storage", "kafka")]).await;
+            let is_too_old = outcome.is_err_and(|error| error.to_string().contains("0.8.2"));
+            assert_eq!(is_too_old, !joins);
+        }
+    });
+}
+
+#[test]
+fn padding_in_place_of_a_batch_doubles_the_fetch_up_to_the_limit() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let partition = new_partition(&cluster).await;
+        write(&cluster, &partition, &["a"]).await;
+        let messages = [&[0xff; 8][..], &[0, 0, 0, 61]].concat().into();
+        let part =
+            FetchedPartition { partition: 0, error: ErrorCode::NONE, high_watermark: 1, messages };
+        let reply = FetchResponse { topics: Topic::group([(&*partition.topic, part)]) };
+        let mut frame = BytesMut::new();
+        Response::Fetch(reply).encode(0, &mut frame).unwrap();
+
+        // It asks for about 2, 4, 8 and 10 kB.
+        let config = FetchConfig::default().partition_bytes(2000).message_limit_bytes(10_000);
+        for (paddings, expected) in [(3, &["a"][..]), (4, &[])] {
+            cluster.as_sandbox().intercept(ApiKey::Fetch, paddings, Fault::Body(frame[8..].into()));
+            let (chunks, error) = drain(reader(&cluster, config.clone(), &partition, 0..1)).await;
+            assert_eq!(values(&chunks), expected);
+            assert_eq!(matches!(error, Some(Error::Unconverted { .. })), expected.is_empty());
+        }
+    });
+}
+
+#[test]
+fn a_broker_with_no_version_0_is_an_error_that_says_so() {
+    run(async || {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                let mut request = vec![0; socket.read_u32().await.unwrap() as usize];
+                socket.read_exact(&mut request).await.unwrap();
+                if request.starts_with(&[0, 18]) {
+                    // No error, and one row: Fetch has versions 4 to 17.
+                    let body = [0, 0, 0, 0, 0, 1, 0, 1, 0, 4, 0, 17];
+                    let reply = [&[0, 0, 0, 16], &request[4..8], &body].concat();
+                    socket.write_all(&reply).await.unwrap();
+                }
+            }
+        });
+        let client = client::Cluster::new(&address, quick()).unwrap();
+        let partition = TopicPartition::new("t", 0);
+        let (_, error) = drain(reader_on(client, FetchConfig::default(), &partition, 0..1)).await;
+        assert!(matches!(error, Some(Error::BrokerTooNew { .. })), "{error:?}");
+    });
+}
