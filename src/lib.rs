@@ -14,8 +14,8 @@
 
 pub use kafka08_client as client;
 pub use kafka08_client::{
-    ClientConfig, Cluster, FetchConfig, Hook, NewRecord, PartitionReader, Producer, ProducerConfig,
-    Properties, Settings, TopicPartition,
+    ClientConfig, Cluster, FetchConfig, Hook, Monitor, NewRecord, PartitionReader, Producer,
+    ProducerConfig, Properties, Settings, Stall, Status, TopicPartition,
 };
 pub use kafka08_consumer as consumer;
 pub use kafka08_consumer::{Admin, Consumer, ConsumerConfig, Subscription, TopicFilter};

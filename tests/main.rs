@@ -9,6 +9,7 @@ mod program;
 mod receiver;
 mod security;
 mod settings_page;
+mod status;
 #[expect(unreachable_pub, reason = "a benchmark includes it as a public module")]
 mod synthetic;
 mod versions;

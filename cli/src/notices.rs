@@ -1,6 +1,6 @@
 //! Shows `tracing` events on standard error.
 
-use std::{fmt, io};
+use std::fmt;
 
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -9,6 +9,9 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+
+use crate::printable::printable;
+use crate::progress::AboveProgress;
 
 pub(crate) fn show(verbose: bool, quiet: bool) {
     let level = match (verbose, quiet) {
@@ -20,7 +23,7 @@ pub(crate) fn show(verbose: bool, quiet: bool) {
     let filter =
         Targets::new().with_default(level).with_target("zookeeper_async", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().log_internal_errors(false);
-    let lines = lines.event_format(Plain).with_writer(io::stderr);
+    let lines = lines.event_format(Plain).with_writer(|| AboveProgress);
     // A program that embeds this one may have installed its own subscriber, which then stays.
     let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
 }
@@ -45,7 +48,8 @@ where
             Level::INFO => "",
             _ => "debug: ",
         })?;
-        context.format_fields(writer.by_ref(), event)?;
-        writeln!(writer)
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        writeln!(writer, "{}", printable(message))
     }
 }

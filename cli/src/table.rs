@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::printable::printable;
+
 /// Control characters in cells are escaped, since the text comes from the cluster.
 pub(crate) struct Table<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
 
@@ -11,8 +13,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 
     pub(crate) fn push(&mut self, cells: [&dyn fmt::Display; COLUMNS]) {
-        let escape = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
-        self.0.push(cells.map(|cell| cell.to_string().chars().map(escape).collect()));
+        self.0.push(cells.map(printable));
     }
 }
 

@@ -19,6 +19,7 @@ mod producer;
 mod reader;
 mod security;
 pub mod settings;
+mod status;
 
 pub use address::{Address, AddressError, AddressMap};
 pub use backoff::Backoff;
@@ -36,3 +37,4 @@ pub use producer::{
 pub use reader::{PartitionReader, Start};
 pub use security::{SaslMechanism, SecurityConfig, SecurityProtocol};
 pub use settings::{Properties, Secret, Settings};
+pub use status::{Monitor, PartitionStatus, Stall, Status};

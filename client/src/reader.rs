@@ -1,12 +1,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
 
 use futures::Stream;
 
-use crate::fetch::{Fetcher, Fetching, Outlet};
-use crate::{Chunk, Cluster, Error, FetchConfig, TopicPartition};
+use crate::fetch::{Fetcher, Fetching, Outlet, Tracker};
+use crate::{Chunk, Cluster, Error, FetchConfig, Monitor, Status, TopicPartition};
 
 /// Reads given partitions from given offsets, with no group and no commits.
 ///
@@ -28,9 +31,18 @@ use crate::{Chunk, Cluster, Error, FetchConfig, TopicPartition};
 /// ```
 #[derive(Debug)]
 pub struct PartitionReader {
-    outlet: Outlet<()>,
+    outlet: Outlet<Arc<Place>>,
+    monitor: Monitor,
     _partitions: Vec<Fetching>,
     _fetcher: Fetcher,
+}
+
+/// How far the application has got in one range.
+#[derive(Debug)]
+struct Place {
+    tracker: Arc<Tracker>,
+    position: AtomicI64,
+    limit: i64,
 }
 
 /// Where in a partition to start reading.
@@ -70,8 +82,26 @@ impl PartitionReader {
         let fetcher = Fetcher::new(cluster, config, 1)?;
         let (inlet, outlet) = fetcher.stream();
         let ranges: BTreeMap<_, _> = ranges.into_iter().collect();
-        let fetch = |(partition, offsets)| inlet.fetch(partition, offsets, ());
-        Ok(Self { outlet, _partitions: ranges.into_iter().map(fetch).collect(), _fetcher: fetcher })
+        let (mut places, mut fetches) = (BTreeMap::new(), Vec::new());
+        for (partition, offsets) in ranges {
+            let tracker = Arc::new(Tracker::new("", partition.clone()));
+            let (position, limit) = (offsets.start.into(), offsets.end);
+            let place = Arc::new(Place { tracker: tracker.clone(), position, limit });
+            fetches.push(inlet.fetch(tracker, offsets, place.clone()));
+            places.insert(partition, place);
+        }
+        let (places, watched) = (places.clone(), places);
+        let monitor = Monitor::new(move || {
+            let status = |at: &Arc<Place>| at.tracker.status(at.position.load(Relaxed), at.limit);
+            Status { partitions: watched.values().map(status).collect(), stall: None }
+        });
+        fetcher.report("", monitor.clone(), move |of| Some(places.get(of)?.tracker.clone()));
+        Ok(Self { outlet, monitor, _partitions: fetches, _fetcher: fetcher })
+    }
+
+    /// A handle for snapshots of each partition's position, lag and stall.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     /// The next chunk, or `None` once every range is read. Cancelling it loses nothing.
@@ -84,6 +114,9 @@ impl Stream for PartitionReader {
     type Item = Result<Chunk, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.outlet.poll_next(cx).map(|next| next.map(|((), item)| item))
+        let next = ready!(self.outlet.poll_next(cx));
+        Poll::Ready(next.map(|(place, item)| {
+            item.inspect(|chunk| place.position.store(chunk.offsets().end, Relaxed))
+        }))
     }
 }

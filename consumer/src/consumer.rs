@@ -3,7 +3,7 @@ use std::{fmt, thread};
 
 use futures::future::try_join_all;
 use kafka08_client::fetch::Fetcher;
-use kafka08_client::{Cluster, TopicPartition};
+use kafka08_client::{Cluster, Monitor, TopicPartition};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -123,6 +123,12 @@ impl Consumer {
         active.map(|lease| lease.partition().clone()).collect()
     }
 
+    /// A handle for snapshots of each partition's position, lag and stall.
+    pub fn monitor(&self) -> Monitor {
+        let holdings = self.holdings.clone();
+        Monitor::new(move || holdings.status())
+    }
+
     /// Stops delivering `partition`, also after a rebalance, while keeping it and committing it.
     pub fn pause(&self, partition: &TopicPartition) {
         self.holdings.set_paused(partition, true);
@@ -176,6 +182,9 @@ impl Consumer {
         let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
         let topics = subscription.stream_topics();
         let fetcher = Fetcher::new(cluster.clone(), config.fetch.clone(), topics.len())?;
+        let tracked = holdings.clone();
+        fetcher
+            .report(&config.group_id, self.monitor(), move |of| Some(tracked.get(of)?.tracker()));
         let open =
             |topic| MessageStream::new(topic, holdings.add_stream(), fetcher.stream(), config);
         let streams = topics.into_iter().map(open).collect();
@@ -187,8 +196,9 @@ impl Consumer {
             subscription.clone(),
             checkpoints.clone(),
             world,
+            holdings.clone(),
         );
-        Ok((Driver::new(member, holdings.clone(), session, ready), fetcher, streams))
+        Ok((Driver::new(member, session, ready), fetcher, streams))
     }
 }
 

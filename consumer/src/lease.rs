@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use kafka08_client::TopicPartition;
+use kafka08_client::fetch::Tracker;
+use kafka08_client::{PartitionStatus, Stall, TopicPartition};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -32,6 +33,7 @@ struct Shared {
     changed: Notify,
     liveness: Arc<Liveness>,
     writer: OffsetWriter,
+    tracker: Arc<Tracker>,
     /// The member's. Commits run there, so an application that blocks cannot stall one half way.
     runtime: Handle,
 }
@@ -110,6 +112,7 @@ impl Lease {
         let progress =
             Progress { phase: Phase::Active, done, is_lending: false, is_abandoned: false };
         Self(Arc::new(Shared {
+            tracker: Arc::new(Tracker::new(&terms.token.group, terms.partition.clone())),
             terms,
             handed: done.into(),
             is_flowing: true.into(),
@@ -157,6 +160,21 @@ impl Lease {
     /// Whether everything that is done is known to be committed.
     pub(crate) fn is_stored(&self) -> bool {
         self.0.writer.has_stored(self.done())
+    }
+
+    pub(crate) fn tracker(&self) -> Arc<Tracker> {
+        self.0.tracker.clone()
+    }
+
+    pub(crate) fn status(&self) -> PartitionStatus {
+        let mut status = self.0.tracker.status(self.handed(), i64::MAX);
+        status.committed = Some(self.0.writer.last_confirmed());
+        if self.0.liveness.is_doubted() {
+            status.stall = Some(Stall::SilentZooKeeper);
+        } else if self.is_revoked() {
+            status.stall = Some(Stall::Releasing);
+        }
+        status
     }
 
     pub(crate) fn handed(&self) -> i64 {

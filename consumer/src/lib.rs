@@ -33,8 +33,8 @@ mod subscription;
 mod zookeeper;
 
 pub use admin::{
-    Admin, DrainTarget, GroupDescription, GroupMember, NewTopic, OffsetFile, OffsetFileError,
-    PartitionStatus,
+    Admin, DrainTarget, GroupDescription, GroupMember, GroupPartition, NewTopic, OffsetFile,
+    OffsetFileError,
 };
 pub use assignment::Strategy;
 pub use config::{ConsumerConfig, NodeAcl, OffsetReset, OffsetStorage, ZooKeeperConfig};

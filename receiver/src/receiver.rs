@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use kafka08_client::{Monitor, Stall, Status};
 use kafka08_wal::Trim;
 use tokio::time::{Instant, timeout};
 
@@ -89,6 +90,28 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
     /// stopping goes on in the background.
     pub async fn stop(mut self) -> Result<()> {
         self.shut_down().await
+    }
+
+    /// A handle for snapshots of each partition's position, lag and stall. A position says what
+    /// the receiver has taken in, which may not be acknowledged yet.
+    pub fn monitor(&self) -> Monitor {
+        let (consumer, engine) = (self.controls.monitor.clone(), self.outlets.status.clone());
+        Monitor::new(move || {
+            let mut status = consumer.get().map_or_else(Status::default, Monitor::status);
+            let engine = engine.borrow();
+            if engine.has_ended {
+                status.stall = Some(Stall::Stopped);
+            } else if consumer.get().is_none() {
+                status.stall = Some(Stall::Joining);
+            }
+            for each in status.partitions.iter_mut().filter(|_| engine.is_full) {
+                each.stall = each.stall.take().map(|stall| match stall {
+                    Stall::NotRead => Stall::Full,
+                    other => other,
+                });
+            }
+            status
+        })
     }
 
     /// Which receiver this is.

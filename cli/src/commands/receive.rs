@@ -10,7 +10,8 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::{ClusterFlags, FormatFlags, SubscriptionFlags};
+use crate::flags::{ClusterFlags, FormatFlags, MetricsFlags, SubscriptionFlags};
+use crate::progress::Progress;
 use crate::signals::{stop_on_signal, with_patience};
 use crate::target::Target;
 
@@ -47,12 +48,15 @@ pub(crate) struct Receive {
     format: FormatFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    metrics: MetricsFlags,
 }
 
 impl Receive {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
         let mut target = self.cluster.resolve(hook)?;
         self.subscription.apply_to(&mut target);
+        self.metrics.serve().await?;
         let stream =
             KafkaInputStream::new(self.config(&target)?, self.subscription.subscription()?);
         let (sink, stop) = (Arc::new(self.open_sink()?), stop_on_signal()?);
@@ -63,7 +67,9 @@ impl Receive {
         if self.exit_at_end {
             receiver.drain();
         }
+        let progress = Progress::show(receiver.monitor());
         let outcome = self.write_batches(&mut receiver, &sink, &mut written, &stop).await;
+        drop(progress);
         let skipped = receiver.skipped();
         let stopped = receiver.stop().await;
 

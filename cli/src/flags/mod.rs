@@ -3,11 +3,13 @@
 mod cluster;
 mod format;
 mod limits;
+mod metrics;
 mod start;
 mod subscription;
 
 pub(crate) use cluster::ClusterFlags;
 pub(crate) use format::{Delimiter, FormatFlags};
 pub(crate) use limits::{FileLimits, LimitFlags};
+pub(crate) use metrics::MetricsFlags;
 pub(crate) use start::parse_start;
 pub(crate) use subscription::SubscriptionFlags;

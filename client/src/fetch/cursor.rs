@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::budget::{Budget, Reservation, StreamMemory};
 use super::unpack::{Fetched, Hold};
-use super::{FetchConfig, OnGap};
+use super::{FetchConfig, OnGap, Tracker};
 use crate::{Backoff, Error, Gap, GapCause, TopicPartition};
 
 /// The least that is worth asking for.
@@ -23,6 +23,7 @@ const PADDING_OFFSET: [u8; 8] = (-1_i64).to_be_bytes();
 
 pub(super) struct Cursor {
     pub(super) partition: TopicPartition,
+    pub(super) tracker: Arc<Tracker>,
     /// From the next offset to fetch, to where reading ends.
     pub(super) offsets: Range<i64>,
     /// Whether the leader is known to hold more.
@@ -54,7 +55,7 @@ pub(super) enum Blocked {
 
 impl Cursor {
     pub(super) fn new(
-        partition: TopicPartition,
+        tracker: Arc<Tracker>,
         offsets: Range<i64>,
         memory: Arc<StreamMemory>,
         queued: Arc<Budget>,
@@ -63,7 +64,8 @@ impl Cursor {
     ) -> Self {
         memory.partition_count.fetch_add(1, Relaxed);
         Self {
-            partition,
+            partition: tracker.partition.clone(),
+            tracker,
             offsets,
             is_behind: false,
             last_turn: Instant::now(),
@@ -82,6 +84,12 @@ impl Cursor {
     }
 
     pub(super) fn ask(&self, config: &FetchConfig) -> Result<Ask, Blocked> {
+        self.reserve(config)
+            .inspect(|_| self.tracker.note_asking(config.max_wait))
+            .inspect_err(|_| self.tracker.note_not_asking())
+    }
+
+    fn reserve(&self, config: &FetchConfig) -> Result<Ask, Blocked> {
         // Nothing is reserved until all can be: giving it back would wake the worker that asks.
         if self.queued.is_used_up() {
             return Err(Blocked::QueueFull);
@@ -129,6 +137,7 @@ impl Cursor {
                 _ => wanted.end,
             };
             ask.bytes.resize(reply.messages.len());
+            self.tracker.bytes.increment(extent.len as u64);
             let hold = Hold { _bytes: ask.bytes, _queue_slot: ask.queue_slot };
             self.pass_on(Fetched::Set { set: reply.messages, wanted, hold });
         } else if needs > limit.max(ask.max_bytes) {
@@ -140,6 +149,7 @@ impl Cursor {
             return Err(Error::Withheld { partition, offsets });
         }
         self.failing_since = None;
+        self.tracker.note_answer(self.offsets.start, reply.high_watermark);
         self.is_behind = self.offsets.start < reply.high_watermark;
         Ok(())
     }

@@ -12,7 +12,9 @@ mod buffers;
 mod config;
 mod cursor;
 mod plan;
+mod report;
 mod route;
+mod tracker;
 mod unpack;
 mod worker;
 
@@ -29,12 +31,13 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
+pub use tracker::Tracker;
 
 use self::budget::{Budget, StreamMemory};
 use self::buffers::Buffers;
 use self::cursor::Cursor;
 use self::unpack::{Queued, Unpack};
-use crate::{Address, Chunk, Cluster, Error, TopicPartition};
+use crate::{Address, Chunk, Cluster, Error};
 
 /// Owns the connections and tasks that fetch. Dropping it stops them.
 pub struct Fetcher {
@@ -103,18 +106,18 @@ impl Fetcher {
 }
 
 impl<T: Clone + Send + Sync + 'static> Inlet<T> {
-    /// Fetches `offsets` of `partition`, through passing faults and changes of leader. A lasting
+    /// Fetches `offsets` of the tracker's partition, through passing faults and changes of leader. A lasting
     /// fault is the last item of that partition.
-    pub fn fetch(&self, partition: TopicPartition, offsets: Range<i64>, tag: T) -> Fetching {
+    pub fn fetch(&self, tracker: Arc<Tracker>, offsets: Range<i64>, tag: T) -> Fetching {
+        tracker.note_new_fetch();
         let (sender, fetched) = mpsc::unbounded_channel();
         let (shared, memory) = (self.shared.clone(), self.memory.clone());
         let queued = Budget::new(shared.config.queued_chunks, shared.room_made.clone());
         let backoff = shared.cluster.backoff();
-        let cursor =
-            Cursor::new(partition.clone(), offsets, memory.clone(), queued, sender, backoff);
+        let cursor = Cursor::new(tracker.clone(), offsets, memory.clone(), queued, sender, backoff);
         shared.route(cursor, None);
         let unpack = Unpack {
-            partition,
+            tracker,
             tag,
             memory,
             queue: self.queue.clone(),

@@ -72,6 +72,7 @@ mod tests {
     use super::super::budget::{Budget, StreamMemory};
     use super::*;
     use crate::Backoff;
+    use crate::fetch::Tracker;
 
     const MIB: usize = 1 << 20;
 
@@ -79,7 +80,7 @@ mod tests {
         let memory = Arc::new(StreamMemory::new(memory_bytes, Arc::default()));
         let new = |partition| {
             let mut cursor = Cursor::new(
-                TopicPartition::new("t", partition),
+                Arc::new(Tracker::new("", TopicPartition::new("t", partition))),
                 0..i64::MAX,
                 memory.clone(),
                 Budget::new(2, Arc::default()),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::cursor::Cursor;
 use super::{Shared, worker};
-use crate::{Address, Error};
+use crate::{Address, Error, Stall};
 
 /// A fault that passes sooner than this, as a change of leader does, is not worth a warning.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
@@ -18,6 +18,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 impl Shared {
     pub(super) fn route(self: &Arc<Self>, mut cursor: Cursor, failure: Option<Error>) {
         let shared = self.clone();
+        cursor.tracker.note_asking(Duration::ZERO);
         self.spawn(async move {
             match shared.find_leader(&mut cursor, failure).await {
                 Ok(Some(leader)) => shared.hand_over(cursor, leader),
@@ -63,6 +64,7 @@ impl Shared {
         if !is_new_leader && self.cluster.is_lasting(&error, since) {
             return Err(error);
         }
+        cursor.tracker.note_fault(Stall::Retrying, &error);
         if since.elapsed() >= QUIET_PERIOD && self.is_time_to_warn() {
             tracing::warn!("{} is not being read, and will be retried: {error}", cursor.partition);
         } else {

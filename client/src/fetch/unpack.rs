@@ -7,8 +7,9 @@ use kafka08_protocol::{Limits, MessageError, MessageSet, Messages, Unpacker};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use super::Tracker;
 use super::budget::{Reservation, StreamMemory};
-use crate::{Chunk, Error, Gap, GapCause, TopicPartition};
+use crate::{Chunk, Error, Gap, GapCause, Stall};
 
 /// Up to this size, a set is unpacked sooner than another thread could be woken for it.
 const INLINE_BYTES: usize = 16 << 10;
@@ -36,7 +37,7 @@ pub(super) struct Queued<T> {
 }
 
 pub(super) struct Unpack<T> {
-    pub(super) partition: TopicPartition,
+    pub(super) tracker: Arc<Tracker>,
     pub(super) tag: T,
     pub(super) memory: Arc<StreamMemory>,
     pub(super) queue: mpsc::UnboundedSender<Queued<T>>,
@@ -59,6 +60,7 @@ impl<T: Clone> Unpack<T> {
                 Fetched::Failed(error) => Err(error),
             };
             if let Err(error) = outcome {
+                self.tracker.note_fault(Stall::Failed, &error);
                 return self.deliver(Err(error), None);
             }
         }
@@ -77,7 +79,8 @@ impl<T: Clone> Unpack<T> {
                 Some(Ok(messages)) => {
                     inflated.resize(messages.inflated_len());
                     expected = messages.offsets().end;
-                    let chunk = Chunk::new(self.partition.clone(), messages);
+                    self.tracker.records.increment(messages.len() as u64);
+                    let chunk = Chunk::new(self.tracker.partition.clone(), messages);
                     self.deliver(Ok(chunk), Some((hold.clone(), inflated)));
                 }
                 Some(Err(cause)) if self.skip_corrupt && cause.kind.is_skippable() => {
@@ -88,7 +91,10 @@ impl<T: Clone> Unpack<T> {
                     expected = resumed;
                 }
                 Some(Err(cause)) => {
-                    return Err(Error::Corrupt { partition: self.partition.clone(), cause });
+                    return Err(Error::Corrupt {
+                        partition: self.tracker.partition.clone(),
+                        cause,
+                    });
                 }
                 None => break,
             }
@@ -97,8 +103,9 @@ impl<T: Clone> Unpack<T> {
     }
 
     fn report(&self, gap: Gap, room: Option<(Arc<Hold>, Reservation)>) {
-        tracing::warn!("{}: {gap}", self.partition);
-        self.deliver(Ok(Chunk::of_gap(self.partition.clone(), gap)), room);
+        self.tracker.gaps.increment(1);
+        tracing::warn!("{}: {gap}", self.tracker.partition);
+        self.deliver(Ok(Chunk::of_gap(self.tracker.partition.clone(), gap)), room);
     }
 
     fn deliver(&self, item: Result<Chunk, Error>, room: Option<(Arc<Hold>, Reservation)>) {

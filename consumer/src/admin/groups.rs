@@ -19,7 +19,7 @@ pub struct GroupDescription {
     /// Its members, sorted.
     pub members: Vec<GroupMember>,
     /// The partitions of every topic that it reads or has read, sorted.
-    pub partitions: Vec<PartitionStatus>,
+    pub partitions: Vec<GroupPartition>,
 }
 
 /// A registered member.
@@ -35,7 +35,7 @@ pub struct GroupMember {
 /// Where a group stands in one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct PartitionStatus {
+pub struct GroupPartition {
     /// The partition.
     pub partition: TopicPartition,
     /// The stored offset, which is the next to read.
@@ -46,7 +46,7 @@ pub struct PartitionStatus {
     pub owner: Option<String>,
 }
 
-impl PartitionStatus {
+impl GroupPartition {
     /// How many offsets the group is behind.
     pub fn lag(&self) -> Option<i64> {
         Some(self.end? - self.offset?)
@@ -75,7 +75,7 @@ impl Admin {
             tracing::warn!("the end of some partitions is unknown: {error}");
         }
         let statuses = partitions.iter().zip(owners).zip(ends).map(|((partition, owner), held)| {
-            PartitionStatus {
+            GroupPartition {
                 partition: partition.clone(),
                 offset: offsets.get(partition).copied(),
                 end: held.ok().map(|held| held.end),

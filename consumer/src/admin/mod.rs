@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use drain::DrainTarget;
-pub use groups::{GroupDescription, GroupMember, PartitionStatus};
+pub use groups::{GroupDescription, GroupMember, GroupPartition};
 use kafka08_client::{Backoff, Cluster};
 pub use offset_file::{OffsetFile, OffsetFileError};
 use tokio::sync::Mutex;

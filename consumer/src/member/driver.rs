@@ -61,12 +61,11 @@ impl Driver {
     /// `ready` is told once the first claims have been tried.
     pub(crate) fn new(
         member: Member,
-        holdings: Arc<Holdings>,
         (session, hints): (Arc<dyn Session>, Hints),
         ready: oneshot::Sender<()>,
     ) -> Self {
-        let member = Arc::new(member);
-        let (permits, denials) = Permits::new(member.clone(), holdings.clone());
+        let (holdings, member) = (member.holdings.clone(), Arc::new(member));
+        let (permits, denials) = Permits::new(member.clone());
         Self {
             machine: Membership::default(),
             tenure: Arc::new(Tenure::new(member.clone(), session)),
@@ -117,6 +116,13 @@ impl Driver {
     }
 
     fn handle(&mut self, event: Event) {
+        match &event {
+            Event::Surveyed(ours) => {
+                self.holdings.set_assigned(Some(ours.keys().cloned().collect()))
+            }
+            Event::IdTaken | Event::SessionEnded => self.holdings.set_assigned(None),
+            _ => {}
+        }
         self.machine.handle(event, Instant::now());
     }
 
@@ -141,6 +147,7 @@ impl Driver {
             }
             None => {
                 tracing::warn!("{} lost its ZooKeeper session and its partitions", self.member.id);
+                metrics::counter!("kafka08_sessions_lost_total").increment(1);
                 (self.hints, self.steps) = (None, JoinMap::new());
                 Event::SessionEnded
             }

@@ -1,8 +1,9 @@
 //! The leases that a member holds, as the application and the streams see them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{PartitionStatus, Stall, Status, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
@@ -23,6 +24,11 @@ pub(crate) struct Holdings(Mutex<State>);
 struct State {
     /// Each with the index of its stream.
     leases: BTreeMap<TopicPartition, (Lease, usize)>,
+    /// What the group assigns to the member, while that is registered.
+    assigned: Option<BTreeSet<TopicPartition>>,
+    /// The fault that a step last met. It lives as long as the step goes on retrying.
+    fault: Weak<String>,
+    has_left: bool,
     paused: BTreeSet<TopicPartition>,
     /// The topics whose grant has expired, and could not be renewed yet.
     suspended: BTreeSet<String>,
@@ -45,6 +51,31 @@ impl Holdings {
 
     pub(crate) fn leases(&self) -> Vec<Lease> {
         self.0.lock().leases.values().map(|(lease, _)| lease.clone()).collect()
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let (state, mut status) = (self.0.lock(), Status::default());
+        let unclaimed = state.assigned.iter().flatten().filter(|p| !state.leases.contains_key(p));
+        status.partitions.extend(unclaimed.cloned().map(PartitionStatus::unclaimed));
+        status.partitions.extend(state.leases.values().map(|(lease, _)| state.status_of(lease)));
+        status.partitions.sort_by(|a, b| a.partition.cmp(&b.partition));
+        status.stall = match state.fault.upgrade() {
+            _ if state.has_left => Some(Stall::Stopped),
+            Some(fault) => Some(Stall::Retrying(fault.to_string())),
+            None => state.assigned.is_none().then_some(Stall::Joining),
+        };
+        status
+    }
+
+    pub(super) fn set_assigned(&self, assigned: Option<BTreeSet<TopicPartition>>) {
+        self.0.lock().assigned = assigned;
+    }
+
+    /// Shows `error` in snapshots until what this returns is dropped.
+    pub(super) fn show_fault(&self, error: &Error) -> Arc<String> {
+        let fault = Arc::new(error.to_string());
+        self.0.lock().fault = Arc::downgrade(&fault);
+        fault
     }
 
     pub(crate) fn set_paused(&self, partition: &TopicPartition, is_paused: bool) {
@@ -74,7 +105,7 @@ impl Holdings {
         }
     }
 
-    pub(super) fn get(&self, partition: &TopicPartition) -> Option<Lease> {
+    pub(crate) fn get(&self, partition: &TopicPartition) -> Option<Lease> {
         self.0.lock().leases.get(partition).map(|(lease, _)| lease.clone())
     }
 
@@ -119,7 +150,8 @@ impl Holdings {
         for lease in self.leases() {
             self.end(lease.partition(), RebalanceEvent::Lost);
         }
-        let State { streams, .. } = std::mem::take(&mut *self.0.lock());
+        let left = State { has_left: true, ..State::default() };
+        let State { streams, .. } = std::mem::replace(&mut *self.0.lock(), left);
         for (stream, failure) in streams.iter().zip(failure.into_iter().cycle()) {
             let _ = stream.send(Notice::Failed(failure.clone()));
         }
@@ -127,6 +159,16 @@ impl Holdings {
 }
 
 impl State {
+    fn status_of(&self, lease: &Lease) -> PartitionStatus {
+        let mut status = lease.status();
+        if self.suspended.contains(&*lease.partition().topic) {
+            status.stall = Some(Stall::Unauthorized);
+        } else if self.paused.contains(lease.partition()) {
+            status.stall = Some(Stall::Paused);
+        }
+        status
+    }
+
     fn is_paused(&self, partition: &TopicPartition) -> bool {
         self.paused.contains(partition) || self.suspended.contains(&*partition.topic)
     }
@@ -142,7 +184,14 @@ impl State {
     }
 
     fn publish(&mut self, event: RebalanceEvent) {
-        tracing::debug!(?event, "rebalance");
+        let (change, partition) = match &event {
+            RebalanceEvent::Assigned(partition, _) => ("assigned", partition),
+            RebalanceEvent::Revoked(partition) => ("revoked", partition),
+            RebalanceEvent::Released(partition) => ("released", partition),
+            RebalanceEvent::Lost(partition) => ("lost", partition),
+        };
+        tracing::debug!("{partition} is {change}");
+        metrics::counter!("kafka08_rebalance_events_total", "event" => change).increment(1);
         self.listeners.retain(|listener| listener.send(event.clone()).is_ok());
     }
 }

@@ -39,6 +39,7 @@ pub(crate) struct Member {
     subscription: Subscription,
     checkpoints: Option<Arc<dyn Checkpoints>>,
     world: Arc<dyn World>,
+    holdings: Arc<Holdings>,
     /// The partitions that its topics had when it joined. Later ones are read from their start.
     first_seen: OnceLock<BTreeSet<TopicPartition>>,
 }
@@ -68,8 +69,9 @@ impl Member {
         subscription: Subscription,
         checkpoints: Option<Arc<dyn Checkpoints>>,
         world: Arc<dyn World>,
+        holdings: Arc<Holdings>,
     ) -> Self {
-        Self { id, config, subscription, checkpoints, world, first_seen: OnceLock::new() }
+        Self { id, config, subscription, checkpoints, world, holdings, first_seen: OnceLock::new() }
     }
 
     /// Repeats `step` until it succeeds or meets a lasting fault.
@@ -80,9 +82,12 @@ impl Member {
         let started = Instant::now();
         let mut last_warning = started;
         let mut backoff = Backoff::new(self.config.client.retry_backoff);
+        let mut _shown;
         loop {
             match step().await {
                 Err(error) if !self.world.is_lasting(&error, started) => {
+                    _shown = self.holdings.show_fault(&error);
+                    tracing::debug!("{} is retrying: {error}", self.id);
                     if last_warning.elapsed() >= WARNING_INTERVAL {
                         tracing::warn!("{} is still retrying: {error}", self.id);
                         last_warning = Instant::now();

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Holdings, Member};
+use super::Member;
 use crate::Error;
 
 /// Keeps a hook that grants no time at all from being asked without pause.
@@ -18,7 +18,6 @@ const SHORTEST_GRANT: Duration = Duration::from_millis(100);
 
 pub(super) struct Permits {
     member: Arc<Member>,
-    holdings: Arc<Holdings>,
     granted: Mutex<BTreeSet<String>>,
     renewals: Mutex<JoinSet<()>>,
     denials: mpsc::UnboundedSender<Error>,
@@ -26,13 +25,10 @@ pub(super) struct Permits {
 
 impl Permits {
     /// Also returns the channel on which a grant that could not be renewed is reported.
-    pub(super) fn new(
-        member: Arc<Member>,
-        holdings: Arc<Holdings>,
-    ) -> (Self, mpsc::UnboundedReceiver<Error>) {
+    pub(super) fn new(member: Arc<Member>) -> (Self, mpsc::UnboundedReceiver<Error>) {
         let (denials, denied) = mpsc::unbounded_channel();
         let (granted, renewals) = Default::default();
-        (Self { member, holdings, granted, renewals, denials }, denied)
+        (Self { member, granted, renewals, denials }, denied)
     }
 
     /// Asks about the topics that are new, and from then on keeps their grants fresh.
@@ -44,9 +40,10 @@ impl Permits {
             self.granted.lock().insert(topic.clone());
             if let Some(expiry) = grant.expiry() {
                 let (member, denials) = (self.member.clone(), self.denials.clone());
-                let (holdings, topic) = (self.holdings.clone(), topic.clone());
+                let topic = topic.clone();
                 self.renewals.lock().spawn(async move {
-                    let suspend = |is_suspended| holdings.set_suspended(&topic, is_suspended);
+                    let suspend =
+                        |is_suspended| member.holdings.set_suspended(&topic, is_suspended);
                     if let Err(denial) = renew(&member, &action, expiry, suspend).await {
                         let _ = denials.send(denial);
                     }

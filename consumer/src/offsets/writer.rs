@@ -3,6 +3,8 @@
 //! Every write to ZooKeeper names the version that it expects. A new owner writes once when it
 //! claims, so from then on the former owner's version is wrong.
 
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafka08_client::{Backoff, TopicPartition};
@@ -22,6 +24,8 @@ pub(crate) struct OffsetWriter {
     version: AsyncMutex<Option<i32>>,
     /// What the stores are known to hold. Unknown while a write is under way, or after it failed.
     confirmed: Mutex<Option<i64>>,
+    /// For snapshots, which would rather be a commit behind than unknown.
+    last_confirmed: AtomicI64,
     backoff: Backoff,
     patience: Duration,
 }
@@ -43,6 +47,7 @@ impl OffsetWriter {
             session_id,
             version: AsyncMutex::default(),
             confirmed: Mutex::new(Some(start)),
+            last_confirmed: start.into(),
             backoff: Backoff::new(config.client.retry_backoff),
             patience: config.commit_timeout,
         };
@@ -60,6 +65,10 @@ impl OffsetWriter {
 
     pub(crate) fn has_stored(&self, offset: i64) -> bool {
         *self.confirmed.lock() == Some(offset)
+    }
+
+    pub(crate) fn last_confirmed(&self) -> i64 {
+        self.last_confirmed.load(Relaxed)
     }
 
     /// Stores what `done` gives once it is this call's turn, so commits that queue up become one.
@@ -91,6 +100,7 @@ impl OffsetWriter {
         // Even when unchanged, since Kafka forgets an offset a day after its last commit.
         self.write_to_kafka(offset).await?;
         *self.confirmed.lock() = Some(offset);
+        self.last_confirmed.store(offset, Relaxed);
         Ok(())
     }
 

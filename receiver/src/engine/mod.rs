@@ -3,6 +3,7 @@
 //! The [`Engine`] is given the time and knows no group, no channel and no runtime; `thread` runs it.
 
 mod clock;
+mod gauges;
 mod room;
 #[cfg(test)]
 mod tests;

@@ -11,6 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
+use super::gauges::Gauges;
 use super::{Arrival, Engine};
 use crate::decode::Decoded;
 use crate::id::now_ms;
@@ -39,6 +40,7 @@ pub(crate) struct Status {
     /// Set once every arrival is in a batch or dropped, and no more are taken.
     pub(crate) has_ended: bool,
     pub(crate) held_blocks: usize,
+    pub(crate) is_full: bool,
     pub(crate) skipped: Vec<Skipped>,
 }
 
@@ -56,6 +58,7 @@ struct Runner<K, V> {
     batches: Option<UnboundedSender<Result<Delivery<K, V>>>>,
     queued: Arc<AtomicUsize>,
     status: watch::Sender<Status>,
+    gauges: Gauges,
 }
 
 /// The thread runs until it is told to close.
@@ -67,8 +70,9 @@ pub(crate) fn spawn<K: Decoded, V: Decoded>(
     let (status, remote) = (watch::Sender::default(), Remote(remote));
     let outlets = Outlets { batches, queued: Arc::default(), status: status.subscribe() };
     let queued = outlets.queued.clone();
+    let gauges = Gauges::new(&engine.config.consumer.group_id);
     let mut runner =
-        Runner { remote: remote.clone(), orders, batches: Some(sender), queued, status };
+        Runner { remote: remote.clone(), orders, batches: Some(sender), queued, status, gauges };
     runner.publish(&mut engine, true);
 
     let thread = std::thread::Builder::new().name("kafka08-receiver".into());
@@ -172,7 +176,10 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
 
     fn show_status(&self, engine: &Engine<K, V>) {
         let (allowance, ledger) = (engine.allowance(), engine.ledger());
+        let is_full = engine.room() == 0;
+        self.gauges.show(engine, is_full);
         self.status.send_if_modified(|status| {
+            status.is_full = is_full;
             status.held_blocks = ledger.held_blocks();
             if status.skipped != ledger.skipped {
                 status.skipped.clone_from(&ledger.skipped);

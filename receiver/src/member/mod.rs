@@ -5,10 +5,10 @@
 mod claim;
 mod intake;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use kafka08_client::Backoff;
+use kafka08_client::{Backoff, Monitor};
 use kafka08_consumer::{Consumer, ConsumerConfig, DrainTarget, Subscription};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
@@ -30,6 +30,8 @@ pub(crate) struct Controls {
     pub(crate) stop: CancellationToken,
     /// Back-pressure's estimate, or 0.
     pub(crate) rate: watch::Sender<f64>,
+    /// The consumer's, once that has connected.
+    pub(crate) monitor: Arc<OnceLock<Monitor>>,
 }
 
 pub(crate) struct Member {
@@ -99,6 +101,7 @@ impl Member {
     ) -> Result<()> {
         let joining = async {
             let consumer = consumer.insert(Consumer::connect(self.consumer_config()).await?);
+            self.controls.monitor.get_or_init(|| consumer.monitor());
             if self.config.write_ahead_log {
                 consumer.resume_from(Arc::new(self.engine.clone()));
             }

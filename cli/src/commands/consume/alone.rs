@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::Consume;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, widen_pipe};
+use crate::progress::Progress;
 use crate::target::{Target, chosen_partitions};
 
 impl Consume {
@@ -17,6 +18,7 @@ impl Consume {
         };
         let (mut reader, mut output) = (reader?, Output::new(self.format.format()));
         widen_pipe();
+        let _progress = Progress::beside_output(reader.monitor());
         let mut left = self.count.unwrap_or(usize::MAX);
         while left > 0 {
             let Some(next) = stop.run_until_cancelled(reader.next_chunk()).await else {

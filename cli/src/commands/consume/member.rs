@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Consume;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
+use crate::progress::Progress;
 use crate::signals::with_patience;
 use crate::target::Target;
 
@@ -66,6 +67,7 @@ impl Consume {
                 None => std::future::pending().await,
             }
         });
+        let _progress = Progress::beside_output(consumer.monitor());
         let (mut chunks, mut output) = (select_all(streams), Output::new(self.format.format()));
         let (mut left, mut has_gaps) = (self.count.unwrap_or(usize::MAX), false);
         while left > 0 {

@@ -6,7 +6,7 @@ use kafka08::client::Start;
 use kafka08::client::hook::SharedHook;
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::{ClusterFlags, FormatFlags, SubscriptionFlags, parse_start};
+use crate::flags::{ClusterFlags, FormatFlags, MetricsFlags, SubscriptionFlags, parse_start};
 use crate::signals::stop_on_signal;
 
 /// Print the records of topics
@@ -38,12 +38,15 @@ pub(crate) struct Consume {
     format: FormatFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    metrics: MetricsFlags,
 }
 
 impl Consume {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
         let mut target = self.cluster.resolve(hook)?;
         self.subscription.apply_to(&mut target);
+        self.metrics.serve().await?;
         let stop = stop_on_signal()?;
         match target.group {
             Some(_) => self.read_as_member(&target, &stop).await,

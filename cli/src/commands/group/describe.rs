@@ -1,6 +1,6 @@
 //! The two forms of `group describe`.
 
-use kafka08::consumer::{GroupDescription, PartitionStatus};
+use kafka08::consumer::{GroupDescription, GroupPartition};
 use serde_json::Value;
 
 use crate::table::{Table, or_dash};
@@ -32,7 +32,7 @@ pub(super) fn tables(group: &GroupDescription) -> String {
 }
 
 pub(super) fn json(group: &GroupDescription) -> String {
-    let line = |each: &PartitionStatus| {
+    let line = |each: &GroupPartition| {
         let (topic, partition) = (Value::from(&*each.partition.topic), each.partition.partition);
         let [offset, end, lag] = [each.offset, each.end, each.lag()].map(Value::from);
         let owner = Value::from(each.owner.as_deref());

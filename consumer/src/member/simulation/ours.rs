@@ -42,8 +42,9 @@ pub(super) fn join(
         Vec::from_iter(subscription.stream_topics().iter().map(|_| holdings.add_stream()));
     let first_session = session::open(&ensemble, &id, true);
     let world = SimulatedWorld { ensemble: ensemble.clone(), id: id.clone(), clock: 0.into() };
-    let member = Member::new(id.clone(), config, subscription, None, Arc::new(world));
-    let driver = Driver::new(member, holdings.clone(), first_session, oneshot::channel().0);
+    let member =
+        Member::new(id.clone(), config, subscription, None, Arc::new(world), holdings.clone());
+    let driver = Driver::new(member, first_session, oneshot::channel().0);
 
     let (leave, mut tasks) = (CancellationToken::new(), JoinSet::new());
     let (run, failures) = (driver.run(leave.clone()), ensemble.clone());

@@ -1,0 +1,30 @@
+use clap::Args;
+use tokio::net::TcpListener;
+
+use crate::failure::{Failure, Outcome};
+use crate::prometheus;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Monitoring")]
+pub(crate) struct MetricsFlags {
+    /// Serve Prometheus's format over HTTP there, as in 127.0.0.1:9308
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics: Option<String>,
+}
+
+impl MetricsFlags {
+    /// Must come before any reading starts, or that goes uncounted.
+    pub(crate) async fn serve(&self) -> Outcome {
+        let Some(address) = &self.metrics else { return Ok(()) };
+        let listener = TcpListener::bind(address).await.map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidInput => {
+                Failure::usage(format!("--metrics takes HOST:PORT, as in 127.0.0.1:9308: {error}"))
+            }
+            _ => Failure::new(format!("cannot serve metrics at {address}: {error}")),
+        })?;
+        let address = listener.local_addr()?;
+        tokio::spawn(prometheus::serve(listener, prometheus::Registry::install()?));
+        tracing::info!("serving metrics at http://{address}/metrics");
+        Ok(())
+    }
+}

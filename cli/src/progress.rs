@@ -1,0 +1,112 @@
+//! A line on the terminal that says how a long read is going.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{HumanCount, HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
+use kafka08::{Monitor, Status, TopicPartition};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Level;
+
+use crate::printable::printable;
+
+/// A read that is over sooner shows nothing.
+const SHORT_READ: Duration = Duration::from_secs(1);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
+
+static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// The line is shown until this is dropped.
+pub(crate) struct Progress {
+    line: ProgressBar,
+    _drawing: AbortOnDropHandle<()>,
+}
+
+/// Standard error, for whole lines that must not run into the progress line.
+pub(crate) struct AboveProgress;
+
+/// Counts the offsets that were read, while partitions come and go.
+#[derive(Default)]
+struct Odometer {
+    positions: HashMap<TopicPartition, i64>,
+    read: u64,
+}
+
+impl Progress {
+    /// Shows nothing unless standard error is a terminal, nor with `--quiet`.
+    pub(crate) fn show(monitor: Monitor) -> Option<Self> {
+        if !io::stderr().is_terminal() || !tracing::enabled!(Level::INFO) {
+            return None;
+        }
+        let style = ProgressStyle::with_template("{wide_msg}").ok()?;
+        let line = TERMINAL.add(ProgressBar::new(0).with_style(style));
+        let _drawing = AbortOnDropHandle::new(tokio::spawn(draw(line.clone(), monitor)));
+        Some(Self { line, _drawing })
+    }
+
+    /// For a command that prints records, which on a terminal are progress enough.
+    pub(crate) fn beside_output(monitor: Monitor) -> Option<Self> {
+        if io::stdout().is_terminal() { None } else { Self::show(monitor) }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.line.finish_and_clear();
+    }
+}
+
+impl Write for AboveProgress {
+    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
+        TERMINAL.suspend(|| io::stderr().write_all(lines)).map(|()| lines.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+async fn draw(line: ProgressBar, monitor: Monitor) {
+    let mut odometer = Odometer::default();
+    odometer.advance(&monitor.status());
+    sleep(SHORT_READ).await;
+    loop {
+        let status = monitor.status();
+        line.set_position(odometer.advance(&status));
+        line.set_message(describe(odometer.read, line.per_sec(), &status));
+        sleep(REDRAW_INTERVAL).await;
+    }
+}
+
+fn describe(read: u64, rate: f64, status: &Status) -> String {
+    let stalled = status.partitions.iter().find_map(|p| Some((&p.partition, p.stall.as_ref()?)));
+    let so_far = format!("{} records", HumanCount(read));
+    match (&status.stall, stalled, status.lag()) {
+        (Some(stall), ..) => printable(format!("{so_far}; {stall}")),
+        (_, Some((partition, stall)), _) => printable(format!("{so_far}; {partition}: {stall}")),
+        (.., Some(0)) => format!("{so_far}, caught up"),
+        (.., Some(lag)) if rate >= 1.0 => format!(
+            "{so_far}, {}/s, {} to go, {} left",
+            HumanCount(rate as u64),
+            HumanCount(lag),
+            HumanDuration(Duration::from_secs((lag as f64 / rate).min(1e9) as u64 + 1)),
+        ),
+        _ => so_far,
+    }
+}
+
+impl Odometer {
+    fn advance(&mut self, status: &Status) -> u64 {
+        let known =
+            status.partitions.iter().filter_map(|p| Some((p.partition.clone(), p.position?)));
+        let before = std::mem::replace(&mut self.positions, known.collect());
+        for (partition, &position) in &self.positions {
+            let step = before.get(partition).map_or(0, |&before| position.saturating_sub(before));
+            self.read = self.read.saturating_add(step.try_into().unwrap_or(0));
+        }
+        self.read
+    }
+}
