@@ -39,6 +39,8 @@ settings! {
         "spark.streaming.checkpoint.directory" log_directory: Option<PathBuf> = None,
         /// The most records to take in a second. 0 or less is no limit.
         "spark.streaming.receiver.maxRate" max_rate: f64 = 0.0,
+        /// The most bytes to fetch in a second, counted as the brokers store them. 0 is no limit.
+        "receiver.max.byte.rate" max_byte_rate: u64 = 0,
         /// Whether to slow down to the pace at which the application gets through its batches.
         "spark.streaming.backpressure.enabled" backpressure: bool = false,
         /// How that pace is estimated. There is only pid.

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::ReceiverConfig;
 
 /// Records are let in by this much of a second's worth, so that a large chunk comes as a flow.
 const SLICE_SECONDS: f64 = 0.1;
 
-/// A token bucket that banks up to a second's worth of records.
+/// A token bucket that banks up to a second's worth of records, or of bytes.
 #[derive(Debug)]
 pub(crate) struct Limiter {
     max_rate: f64,
@@ -83,6 +83,16 @@ impl Limiter {
         let granted = wanted.min(self.permits as usize);
         self.permits -= granted as f64;
         Ok(granted)
+    }
+
+    /// Waits until all of `owed` has passed, however many seconds' worth that is.
+    pub(crate) async fn pay(&mut self, mut owed: usize) {
+        while owed > 0 {
+            match self.take(owed, Instant::now()) {
+                Ok(paid) => owed -= paid,
+                Err(pause) => sleep(pause).await,
+            }
+        }
     }
 }
 

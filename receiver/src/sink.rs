@@ -5,11 +5,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{mem, thread};
 
 use kafka08_client::{Record, TopicPartition};
 
 use crate::decode::Decoded;
 use crate::error::Context;
+use crate::gzip::ParallelGzip;
 use crate::{Batch, Result, json_lines};
 
 const DRAFT_PREFIX: &str = ".batch-";
@@ -22,10 +24,24 @@ type Formatter = Box<dyn Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync>;
 /// Writes each batch that has records to `batch-<id>.jsonl` in one folder.
 ///
 /// A file is whole or absent. With the reliable receiver, acknowledging each batch after it is
-/// written puts every record in the files exactly once. Several receivers may share the folder.
+/// written puts every record in the files exactly once. No two receivers make the same name, so
+/// they may share a folder. Finished files may be moved away at any time: one that is written
+/// again after a crash has the same name and records.
 pub struct FileSink {
     dir: PathBuf,
     format: Formatter,
+    compression: Compression,
+}
+
+/// How a [`FileSink`] compresses its files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    #[default]
+    None,
+    /// With gzip, on all cores. The names end in `.jsonl.gz`.
+    Gzip,
 }
 
 /// What was written of each partition.
@@ -40,6 +56,8 @@ pub struct Span {
     pub records: u64,
     /// The offsets among which they lie.
     pub offsets: Range<i64>,
+    /// How many of those offsets compaction had removed, which is no loss.
+    pub compacted: u64,
 }
 
 impl FileSink {
@@ -59,7 +77,7 @@ impl FileSink {
                 remove_if_abandoned(&entry.path()).context("delete", &entry.path())?;
             }
         }
-        Ok(Self { dir, format: Box::new(json_lines::write) })
+        Ok(Self { dir, format: Box::new(json_lines::write), compression: Compression::None })
     }
 
     /// Has `format` append each record to a buffer, in place of [`json_lines::write`].
@@ -71,14 +89,27 @@ impl FileSink {
         Self { format: Box::new(format), ..self }
     }
 
+    /// Sets how files are compressed from now on.
+    #[must_use]
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression, ..self }
+    }
+
     /// Writes and syncs the batch's file, unless an earlier run did. It blocks.
     pub fn write<K: Decoded, V: Decoded>(&self, batch: &Batch<K, V>) -> Result<Written> {
         let mut written = Written::default();
         if batch.is_empty() {
             return Ok(written);
         }
-        let path = self.dir.join(format!("batch-{}.jsonl", batch.id()));
-        if !path.try_exists().context("look for", &path)? {
+        let path_with = |compression: Compression| {
+            self.dir.join(format!("batch-{}{}", batch.id(), compression.suffix()))
+        };
+        let (path, mut exists) = (path_with(self.compression), false);
+        // The earlier run may have had another compression.
+        for earlier in Compression::ALL.map(path_with) {
+            exists |= earlier.try_exists().context("look for", &earlier)?;
+        }
+        if !exists {
             let draft = self.dir.join(format!("{DRAFT_PREFIX}{}{DRAFT_SUFFIX}", batch.id()));
             let mut file = create_locked(&draft).context("create", &draft)?;
             written = self
@@ -99,21 +130,56 @@ impl FileSink {
         path: &Path,
         batch: &Batch<K, V>,
     ) -> Result<Written> {
+        let written = match self.compression {
+            Compression::None => {
+                self.each_piece(batch, |piece| file.write_all(piece).context("write", path))
+            }
+            Compression::Gzip => thread::scope(|scope| {
+                let mut gzip = ParallelGzip::new(scope);
+                let written = self.each_piece(batch, |piece| {
+                    let piece = mem::replace(piece, Vec::with_capacity(piece.capacity()));
+                    gzip.push(piece, file).context("write", path)
+                })?;
+                gzip.finish(file).context("write", path).map(|()| written)
+            }),
+        }?;
+        file.sync_data().context("sync", path).map(|()| written)
+    }
+
+    /// Formats the batch's records, and passes them on a piece at a time.
+    fn each_piece<K: Decoded, V: Decoded>(
+        &self,
+        batch: &Batch<K, V>,
+        mut emit: impl FnMut(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<Written> {
         let (mut buffer, mut written) = (Vec::new(), Written::default());
         for chunk in batch.chunks() {
             let chunk = chunk?;
-            let span = Span { records: chunk.messages.len() as u64, offsets: chunk.offsets() };
-            written.add_span(chunk.partition.clone(), span);
+            let (records, offsets) = (chunk.messages.len() as u64, chunk.offsets());
+            // Offsets that are missing for any other cause are between chunks, never in one.
+            let compacted = offsets.end.abs_diff(offsets.start).saturating_sub(records);
+            written.add_span(chunk.partition.clone(), Span { records, offsets, compacted });
             for record in chunk.records() {
                 (self.format)(&record, &mut buffer);
                 if buffer.len() >= WRITE_BYTES {
-                    file.write_all(&buffer).context("write", path)?;
+                    emit(&mut buffer)?;
                     buffer.clear();
                 }
             }
         }
-        file.write_all(&buffer).context("write", path)?;
-        file.sync_data().context("sync", path).map(|()| written)
+        emit(&mut buffer).map(|()| written)
+    }
+}
+
+impl Compression {
+    pub(crate) const ALL: [Self; 2] = [Self::None, Self::Gzip];
+
+    /// How the name of a batch's file ends.
+    pub(crate) fn suffix(self) -> &'static str {
+        match self {
+            Self::None => ".jsonl",
+            Self::Gzip => ".jsonl.gz",
+        }
     }
 }
 
@@ -124,8 +190,9 @@ impl Written {
     }
 
     fn add_span(&mut self, partition: TopicPartition, more: Span) {
-        let widen = |Span { records, offsets }: &mut Span| {
+        let widen = |Span { records, offsets, compacted }: &mut Span| {
             *records += more.records;
+            *compacted += more.compacted;
             *offsets = offsets.start.min(more.offsets.start)..offsets.end.max(more.offsets.end);
         };
         self.0.entry(partition).and_modify(widen).or_insert(more);

@@ -1,11 +1,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::OffsetReset;
-use kafka08::receiver::{FileSink, KafkaInputStream, Receiver, ReceiverConfig, Span, Written};
+use kafka08::receiver::{
+    Compression, FileSink, KafkaInputStream, Receiver, ReceiverConfig, Span, Written,
+};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -25,7 +27,7 @@ const LOG_KEY: &str = "spark.streaming.receiver.writeAheadLog.enable";
 #[command(after_help = "\
 Examples:
   kafka08 receive --zookeeper zk1/kafka -G archive -t clicks --out clicks
-  kafka08 receive --zookeeper zk1/kafka -G archive --include '.*' --out all -e")]
+  kafka08 receive --zookeeper zk1/kafka -G archive --include '.*' --out all --compress gzip -e")]
 pub(crate) struct Receive {
     /// The folder for the files
     #[arg(long, value_name = "DIR")]
@@ -39,6 +41,12 @@ pub(crate) struct Receive {
     /// Start a new file once the records of one take this much [default: 16777216]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     batch_bytes: Option<u64>,
+    /// Compress the files, on all cores
+    #[arg(long, value_name = "CODEC", default_value = "none")]
+    compress: Codec,
+    /// Fetch at most this many bytes a second, counted as the brokers store them
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    max_byte_rate: Option<u64>,
     /// Exit once the group has reached the end offsets seen at the start, and all is written
     #[arg(short, long)]
     exit_at_end: bool,
@@ -50,6 +58,12 @@ pub(crate) struct Receive {
     cluster: ClusterFlags,
     #[command(flatten)]
     metrics: MetricsFlags,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Codec {
+    None,
+    Gzip,
 }
 
 impl Receive {
@@ -73,10 +87,7 @@ impl Receive {
         let skipped = receiver.skipped();
         let stopped = receiver.stop().await;
 
-        for (partition, Span { records, offsets, .. }) in written.0 {
-            let (first, last) = (offsets.start, offsets.end - 1);
-            tracing::info!("{partition}: wrote {records} records, offsets {first} to {last}");
-        }
+        report(written);
         outcome?;
         stopped?;
         let lost = skipped.iter().filter(|skipped| skipped.is_loss());
@@ -99,6 +110,7 @@ impl Receive {
         config.log_directory =
             self.wal.clone().or(config.log_directory).or(Some(self.out.join(".wal")));
         config.batch_bytes = self.batch_bytes.unwrap_or(config.batch_bytes);
+        config.max_byte_rate = self.max_byte_rate.unwrap_or(config.max_byte_rate);
         let consumer = &mut config.consumer;
         if consumer.offset_reset.is_none() {
             consumer.offset_reset = Some(OffsetReset::Smallest);
@@ -109,7 +121,10 @@ impl Receive {
     }
 
     fn open_sink(&self) -> Outcome<FileSink> {
-        let sink = FileSink::open(&self.out)?;
+        let sink = FileSink::open(&self.out)?.compression(match self.compress {
+            Codec::None => Compression::None,
+            Codec::Gzip => Compression::Gzip,
+        });
         Ok(match self.format.chosen() {
             Some(format) => sink.format(move |record, out| format.append(record, out)),
             None => sink,
@@ -141,5 +156,18 @@ impl Receive {
             true => Err(Failure::new("interrupted before the end; run the same command to go on")),
             false => Ok(()),
         }
+    }
+}
+
+fn report(written: Written) {
+    for (partition, Span { records, offsets, compacted, .. }) in written.0 {
+        let (first, last) = (offsets.start, offsets.end - 1);
+        let compacted = match compacted {
+            0 => String::new(),
+            count => format!("; compaction had removed {count}"),
+        };
+        tracing::info!(
+            "{partition}: wrote {records} records, offsets {first} to {last}{compacted}"
+        );
     }
 }

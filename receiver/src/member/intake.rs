@@ -23,6 +23,7 @@ pub(super) struct Intake {
     /// The weight of all that was sent to the engine.
     sent_bytes: u64,
     limiter: Limiter,
+    byte_limiter: Limiter,
     estimated_rate: watch::Receiver<f64>,
     /// The latest lease of each partition, with the task that commits under it.
     holdings: HashMap<TopicPartition, (Arc<Holding>, AbortOnDropHandle<()>)>,
@@ -41,6 +42,7 @@ impl Intake {
             status,
             sent_bytes: 0,
             limiter: Limiter::new(config.max_rate, Instant::now()),
+            byte_limiter: Limiter::new(config.max_byte_rate as f64, Instant::now()),
             estimated_rate,
             holdings: HashMap::new(),
             backoff: Backoff::new(config.consumer.client.retry_backoff),
@@ -52,10 +54,12 @@ impl Intake {
         let mut streams: SelectAll<_> = streams.into_iter().collect();
         let mut left_over: Option<(Chunk, Lease)> = None;
         while self.status.wait_for(|status| self.sent_bytes < status.allowance).await.is_ok() {
-            let (mut chunk, lease) = match left_over.take() {
-                Some((chunk, lease)) if !lease.is_revoked() => (chunk, lease),
+            let (fetched_bytes, mut chunk, lease) = match left_over.take() {
+                Some((chunk, lease)) if !lease.is_revoked() => (0, chunk, lease),
                 _ => match streams.next().await.transpose()? {
-                    Some(LeasedChunk { chunk, lease, .. }) => (chunk, lease),
+                    Some(LeasedChunk { chunk, lease, .. }) => {
+                        (chunk.messages.packed().len(), chunk, lease)
+                    }
                     None => break,
                 },
             };
@@ -66,6 +70,8 @@ impl Intake {
                 left_over = Some((Chunk::new(chunk.partition.clone(), rest), lease.clone()));
             }
             self.send(chunk, lease);
+            // Afterwards, so that no rebalance waits for a chunk in hand.
+            self.byte_limiter.pay(fetched_bytes).await;
         }
         Ok(())
     }
