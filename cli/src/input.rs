@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use kafka08::receiver::json_lines;
 use memchr::memmem::Finder;
 use tokio::sync::mpsc;
 
@@ -37,20 +38,29 @@ impl Source {
     }
 
     /// Its lines, as soon as they have arrived. The last needs no `delimiter`, which is not empty.
-    pub(crate) fn read(&self, delimiter: &[u8]) -> mpsc::Receiver<io::Result<Block>> {
+    /// Only JSON may be gzipped, since a plain line can start with any bytes.
+    pub(crate) fn read(
+        &self,
+        delimiter: &[u8],
+        is_json: bool,
+    ) -> mpsc::Receiver<io::Result<Block>> {
         let (sender, blocks) = mpsc::channel(2);
         let (source, delimiter) = (self.clone(), Finder::new(delimiter).into_owned());
         std::thread::spawn(move || {
             let emit = |block| sender.blocking_send(Ok(block)).is_ok();
-            if let Err(error) = source.open().and_then(|input| split(input, &delimiter, emit)) {
+            if let Err(error) =
+                source.open(is_json).and_then(|input| split(input, &delimiter, emit))
+            {
                 let _ = sender.blocking_send(Err(error));
             }
         });
         blocks
     }
 
-    fn open(&self) -> io::Result<Box<dyn Read>> {
-        Ok(if self.is_stdin() { Box::new(io::stdin()) } else { Box::new(File::open(&self.0)?) })
+    fn open(&self, is_json: bool) -> io::Result<Box<dyn Read + Send>> {
+        let input: Box<dyn Read + Send> =
+            if self.is_stdin() { Box::new(io::stdin()) } else { Box::new(File::open(&self.0)?) };
+        if is_json { json_lines::uncompressed(input) } else { Ok(input) }
     }
 
     fn is_stdin(&self) -> bool {

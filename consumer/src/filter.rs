@@ -44,7 +44,8 @@ impl TopicFilter {
         self.includes
     }
 
-    pub(crate) fn allows(&self, topic: &str, exclude_internal: bool) -> bool {
+    /// Whether `topic` passes. With `exclude_internal`, Kafka's topic of offsets never does.
+    pub fn allows(&self, topic: &str, exclude_internal: bool) -> bool {
         self.regex.is_match(topic) == self.includes && !(exclude_internal && topic == OFFSETS_TOPIC)
     }
 

@@ -66,6 +66,16 @@ pub enum Error {
         /// The system's answer.
         cause: Arc<io::Error>,
     },
+    /// A line of a file that is read back is not a record.
+    #[error("{}, line {line}: {problem}", path.display())]
+    Line {
+        /// The file.
+        path: PathBuf,
+        /// The line's number, from 1.
+        line: u64,
+        /// What is wrong with it.
+        problem: String,
+    },
     /// The receiver's thread could not be started, or a decoder or block store panicked on it.
     #[error("the receiver's thread failed: {0}")]
     Thread(String),
@@ -80,6 +90,12 @@ pub enum Error {
 impl From<kafka08_wal::Error> for Error {
     fn from(error: kafka08_wal::Error) -> Self {
         Self::Log(Arc::new(error))
+    }
+}
+
+impl From<kafka08_client::Error> for Error {
+    fn from(error: kafka08_client::Error) -> Self {
+        Self::Consumer(error.into())
     }
 }
 

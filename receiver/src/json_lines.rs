@@ -7,11 +7,17 @@
 //! A key or value that is not UTF-8 appears as `key_base64` or `payload_base64` in its place.
 
 use std::borrow::Cow;
+use std::io::{self, BufRead, BufReader, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::bufread::MultiGzDecoder;
 use kafka08_client::Record;
 use serde::{Deserialize, Deserializer};
 use thiserror::Error;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// No text starts with this control character.
+const GZIP_FIRST_BYTE: u8 = 0x1f;
 
 /// A line that was read back. Only the value has to be there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,17 +59,11 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
 /// Reads one line, as [`write()`] or `kcat -J` wrote it. A byte-order mark, a line ending and
 /// unknown fields are ignored.
 pub fn read(line: &[u8]) -> Result<Line<'_>, LineError> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_end();
-    if !line.trim_ascii_start().starts_with(b"{") {
-        return Err(LineError(match line {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the text is UTF-16; save it as UTF-8".into(),
-            _ => r#"expected a JSON object such as {"key":null,"payload":"text"}"#.into(),
-        }));
-    }
-    let fields: Fields<'_> = serde_json::from_slice(line).map_err(|error| {
-        // The caller knows the line's real number.
-        LineError(error.to_string().replace(" at line 1 column ", " at column "))
-    })?;
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end();
+    let fields: Fields<'_> = match line.trim_ascii_start().starts_with(b"{") {
+        true => serde_json::from_slice(line).map_err(|error| refusal(line, Some(error)))?,
+        false => return Err(refusal(line, None)),
+    };
     if fields.payload.is_none() && fields.payload_base64.is_none() {
         return Err(LineError(r#"there is no "payload"; write a null one as null"#.into()));
     }
@@ -73,6 +73,37 @@ pub fn read(line: &[u8]) -> Result<Line<'_>, LineError> {
         offset: fields.offset,
         key: either("key", fields.key, fields.key_base64)?,
         value: either("payload", fields.payload.flatten(), fields.payload_base64)?,
+    })
+}
+
+/// Whether a line is to be passed over, as one with only white space or a byte-order mark is.
+pub fn is_blank(line: &[u8]) -> bool {
+    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii().is_empty()
+}
+
+/// The text of `input`, which may be gzipped. It blocks until the first byte has come.
+pub fn uncompressed(input: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    let mut input = BufReader::new(input);
+    Ok(match input.fill_buf()?.first() {
+        Some(&GZIP_FIRST_BYTE) => Box::new(MultiGzDecoder::new(input)),
+        _ => Box::new(input),
+    })
+}
+
+/// Blames the way in which the file was saved, where that is the cause.
+fn refusal(line: &[u8], error: Option<serde_json::Error>) -> LineError {
+    let is_latin = str::from_utf8(line).is_err_and(|invalid| invalid.error_len().is_some());
+    LineError(match (line, error) {
+        ([0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..], _) => {
+            "the text is UTF-16; save it as UTF-8".into()
+        }
+        (_, None) => r#"expected a JSON object such as {"key":null,"payload":"text"}"#.into(),
+        _ if is_latin => "the text is not UTF-8; save it as UTF-8".into(),
+        _ if line.windows(3).any(|bytes| bytes == b"}\r{") => {
+            "lines end in a carriage return alone; save the file with LF or CRLF".into()
+        }
+        // The caller knows the line's real number.
+        (_, Some(error)) => error.to_string().replace(" at line 1 column ", " at column "),
     })
 }
 
@@ -236,6 +267,9 @@ mod tests {
         for (line, cause) in [
             (&b"[]"[..], "expected a JSON object"),
             (b"\xff\xfe{\0", "UTF-16"),
+            (b"{\0}\0", "UTF-16"),
+            (b"{\"payload\":\"caf\xe9\"}", "not UTF-8"),
+            (b"{\"payload\":null}\r{\"payload\":null}", "carriage return"),
             (br#"{"value":"a"}"#, r#"no "payload""#),
             (br#"{"payload":1}"#, "expected a string at column 12"),
             (br#"{"payload":"a"} {"payload":"b"}"#, "trailing characters"),

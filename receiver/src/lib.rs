@@ -22,6 +22,7 @@
 //! Chunks go from the group's `member` to the `engine`, which makes [`Block`]s of them, has the
 //! [`log`] and a [`store`] keep those, and cuts [`Batch`]es. `docs/receivers.md` is the manual.
 
+pub mod archive;
 mod batch;
 mod block;
 mod config;

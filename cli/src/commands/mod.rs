@@ -10,6 +10,7 @@ mod receive;
 mod replay;
 mod sandbox;
 mod topic;
+mod verify;
 mod wal;
 mod wordcount;
 
@@ -22,6 +23,7 @@ use crate::failure::Outcome;
 pub(crate) enum Command {
     Wordcount(wordcount::Wordcount),
     Receive(receive::Receive),
+    Verify(verify::Verify),
     Consume(consume::Consume),
     Produce(produce::Produce),
     Metadata(metadata::Metadata),
@@ -41,6 +43,7 @@ impl Command {
         match self {
             Self::Wordcount(command) => command.run(hook).await,
             Self::Receive(command) => command.run(hook).await,
+            Self::Verify(command) => command.run(hook).await,
             Self::Consume(command) => command.run(hook).await,
             Self::Produce(command) => command.run(hook).await,
             Self::Metadata(command) => command.run(hook).await,

@@ -13,7 +13,7 @@ const MOST_PENDING: usize = 1 << 18;
 
 #[derive(Clone, Copy)]
 pub(super) struct Place<'a> {
-    source: &'a Source,
+    pub(super) source: &'a Source,
     pub(super) line: u64,
 }
 
@@ -47,10 +47,12 @@ impl<'a> Ledger<'a> {
         self.pending.push_back((self.next, delivery));
     }
 
-    /// Returns only when a record has failed.
-    pub(super) async fn failure(&mut self) {
-        if self.settle_down_to(0).await {
-            std::future::pending().await
+    /// The result of `work`, unless a record fails first.
+    pub(super) async fn unless_failed<F: Future>(&mut self, work: F) -> Option<F::Output> {
+        tokio::select! {
+            biased;
+            false = self.settle_down_to(0) => None,
+            output = work => Some(output),
         }
     }
 

@@ -1,5 +1,7 @@
+mod archive;
 mod ledger;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
@@ -23,7 +25,8 @@ use crate::signals::{stop_on_signal, with_patience};
 Examples:
   echo hello | kafka08 produce -b kafka1 -t lines
   kafka08 produce -b kafka1 -t users -K : -z snappy users.txt
-  kafka08 consume -b old -t clicks -e -J | kafka08 produce -b new -J")]
+  kafka08 consume -b old -t clicks -e -J | kafka08 produce -b new -J
+  kafka08 produce -b new -J from-a from-b from-c")]
 pub(crate) struct Produce {
     /// The topic; with -J, in place of each line's own
     #[arg(short, long, required_unless_present = "json")]
@@ -49,7 +52,8 @@ pub(crate) struct Produce {
     /// Compress with none, gzip, snappy or lz4
     #[arg(short = 'z', value_name = "CODEC")]
     codec: Option<Codec>,
-    /// Read what `consume -J` prints. Files are checked whole before anything is sent
+    /// Read what `consume -J` and `receive` write, gzipped or not. Files are checked whole first.
+    /// Folders and batch files are loaded by offset, each record once
     #[arg(short = 'J', conflicts_with_all = ["key_delimiter", "delimiter", "empty_as_null"])]
     json: bool,
     /// The files to read; - is standard input
@@ -67,15 +71,28 @@ impl Produce {
         let target = self.cluster.resolve(hook)?;
         let (client, mut config): (_, ProducerConfig) = target.settings()?;
         config.codec = self.codec.unwrap_or(config.codec);
-        let sources: Vec<_> = self.files.iter().cloned().map(Source).collect();
-        for source in &sources {
-            let refuse = |problem| Failure::new(format!("{problem}. Nothing was written"));
-            self.check(source).await.map_err(refuse)?;
+        let archive = self.open_archive().await?;
+        let files = archive.as_ref().map_or(&*self.files, |archive| archive.files());
+        let sources: Vec<_> = files.iter().cloned().map(Source).collect();
+        if archive.is_none() {
+            for source in &sources {
+                self.check(source).await.map_err(refusal)?;
+            }
         }
-        let producer = Producer::new(target.cluster(client).await?, config)?;
+        let cluster = target.cluster(client).await?;
+        if let Some(archive) = &archive {
+            self.check_partitions(archive, &cluster).await?;
+        }
+        let producer = Producer::new(cluster, config)?;
 
         let (stop, mut ledger) = (stop_on_signal()?, Ledger::new(&sources[0]));
-        let sent = stop.run_until_cancelled(self.send_all(&sources, &producer, &mut ledger)).await;
+        let sending = async {
+            match archive {
+                Some(archive) => self.send_archive(archive, &sources, &producer, &mut ledger).await,
+                None => self.send_all(&sources, &producer, &mut ledger).await,
+            }
+        };
+        let sent = stop.run_until_cancelled(sending).await;
         // The ledger has each record's own result, or its lack of one.
         let _ = with_patience(&stop, producer.flush()).await;
         ledger.close(sent.unwrap_or_else(|| Err("interrupted".to_owned())))
@@ -87,7 +104,8 @@ impl Produce {
         if !(source.is_regular_file().map_err(unreadable)? && self.json) {
             return Ok(());
         }
-        let (mut blocks, mut place) = (source.read(&self.delimiter.0), Place::start_of(source));
+        let (mut blocks, mut place) =
+            (source.read(&self.delimiter.0, true), Place::start_of(source));
         while let Some(block) = blocks.recv().await {
             for line in block.map_err(unreadable)?.lines() {
                 let located = |problem| format!("{place}: {problem}");
@@ -110,13 +128,9 @@ impl Produce {
     ) -> Result<(), String> {
         for source in sources {
             ledger.next = Place::start_of(source);
-            let mut blocks = source.read(&self.delimiter.0);
+            let mut blocks = source.read(&self.delimiter.0, self.json);
             loop {
-                let block = tokio::select! {
-                    biased;
-                    () = ledger.failure() => return Ok(()),
-                    block = blocks.recv() => block,
-                };
+                let Some(block) = ledger.unless_failed(blocks.recv()).await else { return Ok(()) };
                 let Some(block) = block else { break };
                 for line in block.map_err(|error| error.to_string())?.lines() {
                     self.send(line, producer, ledger).await?;
@@ -152,7 +166,7 @@ impl Produce {
         });
         let is_kept = |bytes: &&[u8]| !(self.empty_as_null && bytes.is_empty());
         let mut record = NewRecord::to(self.topic.as_deref().unwrap_or_default());
-        record.partition = self.partition.filter(|&number| number != -1);
+        record.partition = self.partition_or(None);
         record.key = split.map(|(key, _)| key).filter(is_kept);
         record.value = Some(split.map_or(line, |(_, value)| value)).filter(is_kept);
         record
@@ -161,15 +175,24 @@ impl Produce {
     fn json_record<'a>(&'a self, line: &'a Line<'_>) -> Result<NewRecord<'a>, String> {
         let topic = self.topic.as_deref().or(line.topic.as_deref());
         let mut record = NewRecord::to(topic.ok_or(r#"there is no "topic"; add it, or give -t"#)?);
-        record.partition = self.partition.or(line.partition).filter(|&number| number != -1);
+        record.partition = self.partition_or(line.partition);
         (record.key, record.value) = (line.key.as_deref(), line.value.as_deref());
         Ok(record)
     }
+
+    /// `None` lets the key decide.
+    fn partition_or(&self, own: Option<i32>) -> Option<i32> {
+        self.partition.or(own).filter(|&number| number != -1)
+    }
+}
+
+fn refusal(problem: impl Display) -> Failure {
+    Failure::new(format!("{problem}. Nothing was written"))
 }
 
 /// A blank line is no record.
 fn read_json(line: &[u8]) -> Result<Option<Line<'_>>, String> {
-    if line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii().is_empty() {
+    if json_lines::is_blank(line) {
         return Ok(None);
     }
     json_lines::read(line).map(Some).map_err(|error| error.to_string())

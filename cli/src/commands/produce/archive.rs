@@ -1,0 +1,115 @@
+//! Loading what `receive` wrote: each record once, in the order of its offsets.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
+use kafka08::receiver::Error;
+use kafka08::receiver::archive::{InOrder, StoredRecord};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use super::ledger::{Ledger, Place};
+use super::{Produce, refusal};
+use crate::failure::Outcome;
+use crate::input::Source;
+
+/// Records pass from the reading thread in groups of about this size.
+const GROUP_BYTES: usize = 256 << 10;
+
+impl Produce {
+    /// Reads all the input once, if it is `receive`'s. The names of its files do not sort by offset
+    /// once a partition has changed hands, so they are not loaded one after another.
+    pub(super) async fn open_archive(&self) -> Outcome<Option<InOrder>> {
+        let paths = self.files.clone();
+        let has_folder = paths.iter().any(|path| path.is_dir());
+        if !(self.json && (has_folder || paths.iter().all(|path| is_named_as_batch(path)))) {
+            return Ok(None);
+        }
+        let archive = spawn_blocking(|| InOrder::open(paths)).await?.map_err(refusal)?;
+        if archive.files().is_empty() {
+            return Err(refusal("there is no .jsonl or .jsonl.gz file in the folder"));
+        }
+        if let count @ 1.. = archive.repeats() {
+            tracing::info!("leaving out {count} lines that repeat a topic, partition and offset");
+        }
+        Ok(Some(archive))
+    }
+
+    /// Refuses topics that lack a partition, before a broker makes them with its default number.
+    pub(super) async fn check_partitions(&self, archive: &InOrder, cluster: &Cluster) -> Outcome {
+        let mut needed = BTreeMap::new();
+        for record in archive.partitions().iter().map(|from| self.destination(from)) {
+            let count = needed.entry(record.topic).or_insert(0);
+            *count = record.partition.map_or(1, |last| last as usize + 1).max(*count);
+        }
+        let metadata = cluster.metadata().await?;
+        for (topic, needed) in needed.into_iter().filter(|(_, needed)| *needed > 1) {
+            let problem = match metadata.partitions(topic).map(<[_]>::len) {
+                Ok(count) if count < needed => {
+                    format!("it has {count}; add some, or let the keys decide with -p -1")
+                }
+                Err(client::Error::UnknownTopic { .. }) => {
+                    "it does not exist; make it with `kafka08 topic create`".to_owned()
+                }
+                _ => continue,
+            };
+            return Err(refusal(format!(
+                "topic {topic:?} needs {needed} partitions, but {problem}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// As [`Self::send_all`], with the archive's files as `sources`.
+    pub(super) async fn send_archive<'a>(
+        &self,
+        archive: InOrder,
+        sources: &'a [Source],
+        producer: &Producer,
+        ledger: &mut Ledger<'a>,
+    ) -> Result<(), String> {
+        let mut groups = read_on_thread(archive);
+        while let Some(group) = ledger.unless_failed(groups.recv()).await.flatten() {
+            for stored in group {
+                let stored = stored.map_err(|error| error.to_string())?;
+                let mut record = self.destination(&stored.partition);
+                (record.key, record.value) = (stored.key.as_deref(), stored.value.as_deref());
+                ledger.next = Place { source: &sources[stored.file], line: stored.line };
+                ledger.add(producer.send(record).await.map_err(|error| error.to_string())?);
+                ledger.next.line += 1;
+            }
+            ledger.make_room().await;
+        }
+        Ok(())
+    }
+
+    fn destination<'a>(&'a self, from: &'a TopicPartition) -> NewRecord<'a> {
+        let mut record = NewRecord::to(self.topic.as_deref().unwrap_or(&from.topic));
+        record.partition = self.partition_or(Some(from.partition));
+        record
+    }
+}
+
+fn is_named_as_batch(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("batch-") && name.trim_end_matches(".gz").ends_with(".jsonl")
+}
+
+fn read_on_thread(archive: InOrder) -> mpsc::Receiver<Vec<Result<StoredRecord, Error>>> {
+    let (sender, groups) = mpsc::channel(2);
+    std::thread::spawn(move || {
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        for stored in archive {
+            let fields = stored.iter().flat_map(|stored| stored.key.iter().chain(&stored.value));
+            bytes += size_of_val(&stored) + fields.map(Vec::len).sum::<usize>();
+            group.push(stored);
+            if bytes >= GROUP_BYTES {
+                sender.blocking_send(std::mem::take(&mut group))?;
+                bytes = 0;
+            }
+        }
+        sender.blocking_send(group)
+    });
+    groups
+}

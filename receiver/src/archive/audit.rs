@@ -1,0 +1,138 @@
+//! Compares the sorted index of one partition with what its broker holds.
+
+use std::ops::Range;
+
+use kafka08_client::{Error, TopicPartition};
+
+use super::probe::{Ahead, Probe};
+use super::{Finding, FindingKind, Tally};
+
+pub(super) struct Audit<F> {
+    probe: Probe,
+    held: Range<i64>,
+    /// All below this offset is accounted for.
+    next: i64,
+    tally: Tally,
+    findings: Findings<F>,
+}
+
+/// Passes findings on, once they can grow no further.
+struct Findings<F> {
+    partition: TopicPartition,
+    /// The latest of each kind, with the furthest offset at which another would join it.
+    open: Vec<(Finding, i64)>,
+    emit: F,
+}
+
+impl<F: FnMut(Finding)> Audit<F> {
+    /// The files must have every record from `start`, which is not above the start of `held`.
+    pub(super) fn new(
+        partition: TopicPartition,
+        start: i64,
+        held: Range<i64>,
+        probe: Probe,
+        emit: F,
+    ) -> Self {
+        let tally = Tally { offsets: start..held.end, ..Tally::default() };
+        let findings = Findings { partition, open: Vec::new(), emit };
+        Self { probe, held, next: start, tally, findings }
+    }
+
+    /// Takes in offsets that the files have. Their starts must not go back from call to call.
+    pub(super) async fn cover(&mut self, offsets: Range<i64>) -> Result<(), Error> {
+        self.explain_absence_until(offsets.start).await?;
+        let repeated = offsets.start..offsets.end.min(self.next);
+        self.tally.repeats += self.findings.note(FindingKind::Repeat, repeated);
+        let beyond = offsets.start.max(self.held.end)..offsets.end;
+        self.tally.different += self.findings.note(FindingKind::PastTheEnd, beyond);
+        self.tally.records += count(&(offsets.start.max(self.next)..offsets.end));
+        self.next = self.next.max(offsets.end);
+        Ok(())
+    }
+
+    /// Checks the contents of the offset that was covered last.
+    pub(super) async fn compare(&mut self, offset: i64, in_file: u64) -> Result<(), Error> {
+        if offset >= self.held.end {
+            return Ok(());
+        }
+        let is_held = offset >= self.held.start;
+        match if is_held { self.probe.seek(offset).await? } else { Ahead::End } {
+            Ahead::Record { offset: found, digest } if found == offset => {
+                if digest != in_file {
+                    let offsets = offset..offset + 1;
+                    self.tally.different += self.findings.note(FindingKind::Different, offsets);
+                }
+            }
+            _ => self.tally.uncompared += 1,
+        }
+        Ok(())
+    }
+
+    pub(super) async fn finish(mut self) -> Result<Tally, Error> {
+        self.explain_absence_until(self.held.end).await?;
+        self.findings.close();
+        Ok(self.tally)
+    }
+
+    /// One surviving record proves a hole, so the rest of a hole is never fetched.
+    async fn explain_absence_until(&mut self, end: i64) -> Result<(), Error> {
+        let end = end.min(self.held.end);
+        self.miss_until(end.min(self.held.start), FindingKind::Lost);
+        while self.next < end {
+            let (absent, kind) = match self.probe.seek(self.next).await? {
+                Ahead::Record { offset, .. } => (offset..end, FindingKind::Hole),
+                Ahead::Unreadable(offsets, kind) => (offsets, kind),
+                Ahead::End => (end..end, FindingKind::Hole),
+            };
+            let compacted = self.next..absent.start.clamp(self.next, end);
+            self.tally.compacted += count(&compacted);
+            self.findings.bridge(&compacted);
+            self.next = compacted.end;
+            self.miss_until(absent.end.min(end), kind);
+        }
+        Ok(())
+    }
+
+    fn miss_until(&mut self, end: i64, kind: FindingKind) {
+        self.tally.missing += self.findings.note(kind, self.next..end);
+        self.next = self.next.max(end);
+    }
+}
+
+impl<F: FnMut(Finding)> Findings<F> {
+    /// Returns the number of `offsets`, which may be none.
+    fn note(&mut self, kind: FindingKind, offsets: Range<i64>) -> u64 {
+        if offsets.is_empty() {
+            return 0;
+        }
+        let fresh = || {
+            let (partition, offsets) = (self.partition.clone(), offsets.clone());
+            let reach = offsets.end;
+            (Finding { partition, offsets, kind }, reach)
+        };
+        match self.open.iter_mut().find(|(open, _)| open.kind == kind) {
+            Some((open, reach)) if offsets.start <= *reach => {
+                open.offsets.end = open.offsets.end.max(offsets.end);
+                *reach = open.offsets.end.max(*reach);
+            }
+            Some(open) => (self.emit)(std::mem::replace(open, fresh()).0),
+            None => self.open.push(fresh()),
+        }
+        count(&offsets)
+    }
+
+    /// Lets findings on both sides of offsets that compaction removed be one.
+    fn bridge(&mut self, compacted: &Range<i64>) {
+        let touching = self.open.iter_mut().filter(|(_, reach)| *reach == compacted.start);
+        touching.for_each(|(_, reach)| *reach = compacted.end);
+    }
+
+    fn close(mut self) {
+        self.open.sort_by_key(|(open, _)| open.offsets.start);
+        self.open.into_iter().for_each(|(open, _)| (self.emit)(open));
+    }
+}
+
+pub(super) fn count(offsets: &Range<i64>) -> u64 {
+    offsets.end.max(offsets.start).abs_diff(offsets.start)
+}

@@ -1,0 +1,79 @@
+//! The records of one file.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+
+use crate::error::Context;
+use crate::json_lines::{self, Line};
+use crate::{Error, Result};
+
+const READ_BYTES: usize = 128 << 10;
+/// Room for the largest message that is fetched by default, with every byte escaped.
+const LONGEST_LINE: u64 = 400 << 20;
+
+pub(super) struct Lines {
+    path: PathBuf,
+    input: BufReader<Box<dyn Read + Send>>,
+    buffer: Vec<u8>,
+    number: u64,
+}
+
+/// A line that says where in a cluster its record was.
+pub(super) struct Placed<'a> {
+    pub(super) topic: Cow<'a, str>,
+    pub(super) partition: i32,
+    pub(super) offset: i64,
+    pub(super) key: Option<Cow<'a, [u8]>>,
+    pub(super) value: Option<Cow<'a, [u8]>>,
+}
+
+impl Lines {
+    pub(super) fn open(path: PathBuf) -> Result<Self> {
+        let input = File::open(&path).and_then(json_lines::uncompressed).context("read", &path)?;
+        let input = BufReader::with_capacity(READ_BYTES, input);
+        Ok(Self { path, input, buffer: Vec::new(), number: 0 })
+    }
+
+    /// Goes to the next line that is not blank, and says whether there is one.
+    pub(super) fn advance(&mut self) -> Result<bool> {
+        loop {
+            self.buffer.clear();
+            self.number += 1;
+            let read = self.input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.buffer);
+            match read.context("read", &self.path)? as u64 {
+                0 => return Ok(false),
+                LONGEST_LINE => {
+                    return Err(self.error(format!("it is above {} MiB", LONGEST_LINE >> 20)));
+                }
+                _ if json_lines::is_blank(&self.buffer) => {}
+                _ => return Ok(true),
+            }
+        }
+    }
+
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub(super) fn record(&self) -> Result<Placed<'_>> {
+        match json_lines::read(&self.buffer).map_err(|error| self.error(error.to_string()))? {
+            Line {
+                topic: Some(topic),
+                partition: Some(partition @ 0..),
+                offset: Some(offset @ 0..i64::MAX),
+                key,
+                value,
+            } => Ok(Placed { topic, partition, offset, key, value }),
+            _ => Err(self.error(
+                r#"it needs a "topic", and a "partition" and an "offset" from 0, as -J writes them"#,
+            )),
+        }
+    }
+
+    /// An error about the present line.
+    pub(super) fn error(&self, problem: impl Into<String>) -> Error {
+        Error::Line { path: self.path.clone(), line: self.number, problem: problem.into() }
+    }
+}

@@ -1,0 +1,301 @@
+//! The records of many files, in the order of their offsets.
+//!
+//! A partition that moved between members is spread over their files, and no order of whole files
+//! need be right for all partitions. So a first reading plans each partition's *turns*: which file
+//! gives which offsets. A file is then read again for as long as it has turns that are due.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use kafka08_client::TopicPartition;
+
+use super::audit::count;
+use super::lines::{Lines, Placed};
+use super::sorter::{Entry, Sorter};
+use super::walk::{Found, Walk};
+use crate::Result;
+use crate::error::Context;
+
+/// Each time that a file's offsets go back can cost another reading of it.
+const MOST_STEPS_BACK: u32 = 100;
+
+/// Iterates over the records of the files: each once, and in order within its partition.
+///
+/// It blocks, and ends after an error. It holds about 30 bytes for each partition in each file.
+pub struct InOrder {
+    files: Vec<PathBuf>,
+    partitions: Partitions,
+    /// For each partition, its turns to come.
+    turns: Vec<VecDeque<Turn>>,
+    /// For each file, how many of those it has.
+    turns_left: Vec<usize>,
+    /// The file in hand, and how many turns it had left when it was opened.
+    reading: Option<(Reading, usize)>,
+    repeats: u64,
+}
+
+/// A record, and where in the files it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoredRecord {
+    /// The partition that it came from.
+    pub partition: TopicPartition,
+    /// Its offset there.
+    pub offset: i64,
+    /// Null differs from empty.
+    pub key: Option<Vec<u8>>,
+    /// Null differs from empty.
+    pub value: Option<Vec<u8>>,
+    /// Its file, as an index into [`InOrder::files`].
+    pub file: usize,
+    /// Its line, from 1.
+    pub line: u64,
+}
+
+/// A file, in the high half, and how often a partition's offsets had gone back in it by some line.
+/// Within one stretch they only rise.
+type Stretch = u64;
+
+struct Turn {
+    stretch: Stretch,
+    offsets: Range<i64>,
+}
+
+/// Numbers partitions as they come up.
+#[derive(Default)]
+struct Partitions {
+    all: Vec<TopicPartition>,
+    numbers: HashMap<TopicPartition, u32>,
+    latest: u32,
+}
+
+struct Reading {
+    file: usize,
+    lines: Lines,
+    /// For each partition, its latest offset and how often that has gone back.
+    seen: HashMap<u32, (i64, u32)>,
+}
+
+impl InOrder {
+    /// Reads all the files once, so a line that is no record is an error before any is given.
+    pub fn open(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Self> {
+        let mut walk = Walk::new(paths.into_iter().map(Into::into).collect());
+        let mut files = Vec::new();
+        while let Some(found) = walk.next()? {
+            if let Found::File(path) = found {
+                files.push(path);
+            }
+        }
+        files.sort();
+
+        let (sorter, mut partitions) = (Sorter::default(), Partitions::default());
+        let mut feed = sorter.feed();
+        for file in 0..files.len() {
+            let mut reading = Reading::open(&files, file)?;
+            while let Some((entry, _)) = reading.next(&mut partitions)? {
+                feed.join(entry)?;
+            }
+        }
+        feed.flush()?;
+
+        let turns = partitions.all.iter().map(|_| VecDeque::new()).collect();
+        let turns_left = vec![0; files.len()];
+        let mut order = Self { files, partitions, turns, turns_left, reading: None, repeats: 0 };
+        for entry in sorter.finish()? {
+            order.plan(entry?);
+        }
+        Ok(order)
+    }
+
+    /// The files that were found, sorted.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// The partitions of which they have records.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions.all
+    }
+
+    /// How many lines are left out, because another has the same topic, partition and offset.
+    pub fn repeats(&self) -> u64 {
+        self.repeats
+    }
+
+    fn plan(&mut self, entry: Entry) {
+        let (turns, mut offsets) = (&mut self.turns[entry.partition as usize], entry.offsets());
+        let planned = turns.back().map_or(0, |turn| turn.offsets.end);
+        self.repeats += count(&(offsets.start..offsets.end.min(planned)));
+        offsets.start = offsets.start.max(planned);
+        match turns.back_mut() {
+            _ if offsets.is_empty() => {}
+            Some(turn) if turn.stretch == entry.tag => turn.offsets.end = offsets.end,
+            _ => {
+                turns.push_back(Turn { stretch: entry.tag, offsets });
+                self.turns_left[file_of(entry.tag)] += 1;
+            }
+        }
+    }
+
+    /// Of the files with a turn that is due, the one with the fewest turns that are not.
+    fn best_file(&self) -> Option<usize> {
+        let mut not_due = HashMap::new();
+        for file in self.turns.iter().filter_map(VecDeque::front).map(|turn| file_of(turn.stretch))
+        {
+            *not_due.entry(file).or_insert(self.turns_left[file]) -= 1;
+        }
+        not_due.into_iter().min_by_key(|&(file, count)| (count, file)).map(|(file, _)| file)
+    }
+
+    fn next_record(&mut self) -> Result<Option<StoredRecord>> {
+        loop {
+            let Some((reading, turns_before)) = &mut self.reading else {
+                let Some(file) = self.best_file() else { return Ok(None) };
+                self.reading = Some((Reading::open(&self.files, file)?, self.turns_left[file]));
+                continue;
+            };
+            let file = reading.file;
+            let Some((entry, Placed { offset, key, value, .. })) =
+                reading.next(&mut self.partitions)?
+            else {
+                if self.turns_left[file] == *turns_before {
+                    let changed = io::Error::other("it has changed since it was first read");
+                    return Err(changed).context("read", &self.files[file]);
+                }
+                self.reading = None;
+                continue;
+            };
+            let Some(turns) = self.turns.get_mut(entry.partition as usize) else { continue };
+            let is_due = |turn: &&Turn| turn.stretch == entry.tag && turn.offsets.contains(&offset);
+            let Some(turn) = turns.front().filter(is_due) else { continue };
+            if turn.offsets.end == offset + 1 {
+                turns.pop_front();
+                self.turns_left[file] -= 1;
+            }
+            let partition = self.partitions.all[entry.partition as usize].clone();
+            let (key, value) = (key.map(Cow::into_owned), value.map(Cow::into_owned));
+            let line = reading.lines.number();
+            return Ok(Some(StoredRecord { partition, offset, key, value, file, line }));
+        }
+    }
+}
+
+impl Iterator for InOrder {
+    type Item = Result<StoredRecord>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = self.next_record();
+        if next.is_err() {
+            (self.turns, self.reading) = (Vec::new(), None);
+        }
+        next.transpose()
+    }
+}
+
+impl fmt::Debug for InOrder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InOrder").field("files", &self.files.len()).finish_non_exhaustive()
+    }
+}
+
+impl Partitions {
+    fn number(&mut self, topic: &str, partition: i32) -> u32 {
+        // Lines come in long runs of one partition.
+        let latest = self.all.get(self.latest as usize);
+        if !latest.is_some_and(|latest| (&*latest.topic, latest.partition) == (topic, partition)) {
+            let entry = self.numbers.entry(TopicPartition::new(topic, partition));
+            self.latest = *entry.or_insert_with_key(|new| {
+                self.all.push(new.clone());
+                self.all.len() as u32 - 1
+            });
+        }
+        self.latest
+    }
+}
+
+impl Reading {
+    fn open(files: &[PathBuf], file: usize) -> Result<Self> {
+        Ok(Self { file, lines: Lines::open(files[file].clone())?, seen: HashMap::new() })
+    }
+
+    /// The next record, and its entry, whose tag is its [`Stretch`].
+    fn next(&mut self, partitions: &mut Partitions) -> Result<Option<(Entry, Placed<'_>)>> {
+        if !self.lines.advance()? {
+            return Ok(None);
+        }
+        let record = self.lines.record()?;
+        let partition = partitions.number(&record.topic, record.partition);
+        let (latest, steps_back) = self.seen.entry(partition).or_insert((-1, 0));
+        *steps_back += u32::from(record.offset <= std::mem::replace(latest, record.offset));
+        if *steps_back > MOST_STEPS_BACK {
+            return Err(self.lines.error(format!(
+                "the offsets have gone back more than {MOST_STEPS_BACK} times; sort the file"
+            )));
+        }
+        let stretch = (self.file as u64) << 32 | u64::from(*steps_back);
+        Ok(Some((Entry::new(partition, record.offset, stretch), record)))
+    }
+}
+
+fn file_of(stretch: Stretch) -> usize {
+    (stretch >> 32) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+    use std::fs;
+
+    use super::*;
+
+    fn line(partition: i32, offset: i64) -> String {
+        format!(
+            "{{\"topic\":\"t\",\"partition\":{partition},\"offset\":{offset},\"payload\":null}}\n"
+        )
+    }
+
+    #[test]
+    fn any_spread_of_offsets_over_files_comes_out_in_order_and_once() {
+        for seed in 0..100 {
+            let (dir, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+            let (mut expected, mut lines) = (BTreeMap::<_, BTreeSet<_>>::new(), 0);
+            for file in 0..4 {
+                let mut text = String::new();
+                for _ in 0..random.usize(..6) {
+                    let (partition, start) = (random.i32(0..3), random.i64(0..30));
+                    for offset in (start..start + random.i64(1..12)).step_by(random.usize(1..3)) {
+                        text += &line(partition, offset);
+                        expected.entry(partition).or_default().insert(offset);
+                        lines += 1;
+                    }
+                }
+                fs::write(dir.path().join(format!("{file}.jsonl")), text).unwrap();
+            }
+            let mut order = InOrder::open([dir.path()]).unwrap();
+            let mut given = BTreeMap::<_, Vec<_>>::new();
+            for record in order.by_ref().map(Result::unwrap) {
+                given.entry(record.partition.partition).or_default().push(record.offset);
+                lines -= 1;
+            }
+            let expected = expected.into_iter().map(|(key, set)| (key, Vec::from_iter(set)));
+            assert_eq!((given, order.repeats()), (expected.collect(), lines), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_shuffled_or_changes_is_an_error() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("a.jsonl");
+        fs::write(&file, String::from_iter((0..200).rev().map(|offset| line(0, offset)))).unwrap();
+        assert!(InOrder::open([&file]).unwrap_err().to_string().contains("line 102: the offsets"));
+
+        fs::write(&file, line(0, 0)).unwrap();
+        let mut order = InOrder::open([&file]).unwrap();
+        fs::write(&file, line(1, 0)).unwrap();
+        assert!(order.next().unwrap().unwrap_err().to_string().contains("has changed"));
+        assert!(order.next().is_none());
+    }
+}
