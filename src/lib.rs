@@ -8,9 +8,12 @@
 //! | Write records | [`Producer`] |
 //! | Create topics, and read or set a group's offsets | [`Admin`] |
 //! | Plug in a permission system or another transport | [`Hook`] |
+//! | See positions, lag and what holds a partition up | [`Monitor`] |
+//! | Do without an async runtime | [`blocking`] |
 //!
 //! This crate only re-exports. The features `testkit` and `replay` add the modules of those names,
-//! and `serde` makes requests and responses serializable.
+//! and `serde` makes requests and responses serializable. Items that the documentation hides join
+//! this project's crates to one another, and may change in any release.
 
 pub use kafka08_client as client;
 pub use kafka08_client::{
@@ -29,6 +32,15 @@ pub use kafka08_replay as replay;
 #[cfg(feature = "testkit")]
 pub use kafka08_testkit as testkit;
 pub use kafka08_wal as wal;
+
+/// The consumer, the receiver and the producer, for programs without an async runtime.
+///
+/// They start the threads that they need. Within an async runtime their methods panic.
+pub mod blocking {
+    pub use kafka08_client::blocking::{Producer, block_on};
+    pub use kafka08_consumer::blocking::{Consumer, MessageStream};
+    pub use kafka08_receiver::blocking::{Batch, Receiver};
+}
 
 /// Compiles the examples of the manual.
 #[cfg(doctest)]

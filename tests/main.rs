@@ -3,6 +3,7 @@
 #[expect(unreachable_pub, reason = "benchmarks include the harness as a public module")]
 mod harness;
 
+mod api;
 mod client;
 mod groups;
 mod program;

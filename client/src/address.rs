@@ -36,8 +36,16 @@ impl Address {
         text.split(',').map(|item| Self::parse(item, default_port)).collect()
     }
 
+    /// As in Kafka's own clients, a listener's name may precede each: `PLAINTEXT://HOST:PORT`.
     pub(crate) fn parse_brokers(text: &str) -> Result<Vec<Self>, AddressError> {
-        Self::parse_list(text, KAFKA_PORT)
+        let parse = |item: &str| match item.split_once("://").map_or(item, |(_, bare)| bare) {
+            bare if bare.contains('/') => {
+                let form = "HOST[:PORT]; one with a /CHROOT is for zookeeper.connect (--zookeeper)";
+                Err(AddressError { text: item.to_owned(), form })
+            }
+            bare => bare.parse(),
+        };
+        text.split(',').map(parse).collect()
     }
 
     /// The address that `broker` advertises, unless it has no usable one.

@@ -192,7 +192,10 @@ impl Connection {
     fn hung_up(&self) -> io::Error {
         let hint = match self.has_answered {
             true => "",
-            false => " unanswered, as a ZooKeeper would, or a broker that demands SASL or TLS",
+            false => {
+                " unanswered. If it is a ZooKeeper, give it as zookeeper.connect (--zookeeper); \
+                 if it is a broker that demands SASL or TLS, set security.protocol"
+            }
         };
         io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection{hint}"))
     }

@@ -8,6 +8,7 @@ use thiserror::Error;
 
 use crate::hook::Action;
 use crate::settings::SettingError;
+use crate::similar::similar;
 use crate::{Address, AddressError, TopicPartition};
 
 /// What can go wrong between this client and the brokers.
@@ -103,10 +104,13 @@ pub enum Error {
         cause: Arc<io::Error>,
     },
     /// The cluster has no such topic.
-    #[error("the cluster has no topic {topic:?}; check the name, or create the topic")]
+    #[error("the cluster has no topic {topic:?}; {}", suggest(.similar))]
+    #[non_exhaustive]
     UnknownTopic {
         /// The name asked for.
         topic: String,
+        /// The few topics that may have been meant, the likeliest first.
+        similar: Vec<String>,
     },
     /// The topic has no such partition.
     #[error("there is no partition {partition}: the topic has {count}, numbered from 0")]
@@ -211,6 +215,15 @@ impl Error {
         }
     }
 
+    #[doc(hidden)]
+    pub fn unknown_topic<'a>(topic: &str, known: impl Iterator<Item = &'a str>) -> Self {
+        let similar = similar(topic, known.filter(|known| *known != topic));
+        Self::UnknownTopic {
+            topic: topic.into(),
+            similar: similar.into_iter().map(Into::into).collect(),
+        }
+    }
+
     /// Whether the broker closed the connection in place of a reply.
     pub(crate) fn is_hang_up(&self) -> bool {
         matches!(self, Self::Connection { cause, .. } if cause.kind() == io::ErrorKind::UnexpectedEof)
@@ -219,6 +232,14 @@ impl Error {
     pub(crate) fn partition(partition: &TopicPartition, code: ErrorCode) -> Self {
         Self::Partition { partition: partition.clone(), code }
     }
+}
+
+fn suggest(similar: &[String]) -> String {
+    if similar.is_empty() {
+        return "check the name, or create the topic".to_owned();
+    }
+    let quoted: Vec<_> = similar.iter().map(|topic| format!("{topic:?}")).collect();
+    format!("did you mean {}?", quoted.join(" or "))
 }
 
 fn describe_gap(offset: i64, held: &Range<i64>) -> String {

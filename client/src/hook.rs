@@ -119,6 +119,8 @@ pub(crate) struct LookupFailed(io::Error);
 
 impl Dial {
     /// Opens a TCP connection to [`address`](Self::address).
+    ///
+    /// Cancelling it abandons the attempt.
     pub async fn tcp(&self) -> io::Result<TcpStream> {
         let found = lookup_host((&*self.address.host, self.address.port)).await;
         let candidates: Vec<_> = found.map_err(|e| io::Error::other(LookupFailed(e)))?.collect();

@@ -6,11 +6,13 @@
 
 mod address;
 mod backoff;
+pub mod blocking;
 mod chunk;
 mod cluster;
 mod config;
 mod connection;
 mod error;
+#[doc(hidden)]
 pub mod fetch;
 pub mod hook;
 mod metadata;
@@ -19,14 +21,17 @@ mod producer;
 mod reader;
 mod security;
 pub mod settings;
+mod similar;
 mod status;
 
 pub use address::{Address, AddressError, AddressMap};
+#[doc(hidden)]
 pub use backoff::Backoff;
 pub use chunk::{Chunk, Gap, GapCause, Record};
 pub use cluster::Cluster;
 pub use config::ClientConfig;
 pub use error::Error;
+#[doc(inline)]
 pub use fetch::{FetchConfig, OnGap};
 pub use hook::Hook;
 pub use metadata::Metadata;

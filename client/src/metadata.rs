@@ -31,15 +31,17 @@ impl Metadata {
     /// The partitions of `topic`; never none.
     pub fn partitions(&self, topic: &str) -> Result<&[PartitionMetadata], Error> {
         let index = self.0.topics.binary_search_by(|known| known.name.as_str().cmp(topic));
+        let unknown =
+            || Error::unknown_topic(topic, self.0.topics.iter().map(|known| &*known.name));
         let Some(known) = index.ok().map(|index| &self.0.topics[index]) else {
-            return Err(Error::UnknownTopic { topic: topic.to_owned() });
+            return Err(unknown());
         };
         if !known.partitions.is_empty() {
             return Ok(&known.partitions);
         }
         let topic = topic.to_owned();
         Err(match known.error {
-            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Error::UnknownTopic { topic },
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => unknown(),
             ErrorCode::NONE => Error::Topic { topic, code: ErrorCode::LEADER_NOT_AVAILABLE },
             code => Error::Topic { topic, code },
         })

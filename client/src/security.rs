@@ -29,6 +29,7 @@ settings! {
 
 /// A kind of listener. Brokers before 0.9 have only the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SecurityProtocol {
     /// No login and no encryption.
     #[default]

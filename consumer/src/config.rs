@@ -71,6 +71,7 @@ settings! {
 
 /// Where a group with no stored offset starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OffsetReset {
     /// At the first record that a partition still holds.
     Smallest,
@@ -83,6 +84,7 @@ named_values!(OffsetReset { Smallest = "smallest" | "earliest", Largest = "large
 
 /// Where a group's offsets are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OffsetStorage {
     /// In ZooKeeper, where a former owner's commit cannot overwrite a newer one.
     ZooKeeper,

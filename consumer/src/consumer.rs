@@ -37,6 +37,8 @@ type Left = oneshot::Receiver<Result<(), Error>>;
 
 impl Consumer {
     /// Checks the settings and opens a ZooKeeper session, without yet joining the group.
+    ///
+    /// Cancelling it leaves at most a session with no nodes, which expires.
     pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
         let config = config.resolved()?;
         let (session, hints) = zookeeper::open(&config.zookeeper).await?;
@@ -60,6 +62,8 @@ impl Consumer {
     }
 
     /// Subscribes to named topics, each with its number of streams.
+    ///
+    /// See [`subscribe`](Self::subscribe), also for what cancelling does.
     pub async fn create_message_streams<T: Into<String>>(
         &mut self,
         topics: impl IntoIterator<Item = (T, usize)>,
@@ -68,6 +72,8 @@ impl Consumer {
     }
 
     /// Subscribes to the topics that `filter` allows, which share `streams` streams.
+    ///
+    /// See [`subscribe`](Self::subscribe), also for what cancelling does.
     pub async fn create_message_streams_by_filter(
         &mut self,
         filter: TopicFilter,
@@ -147,6 +153,8 @@ impl Consumer {
     }
 
     /// The present ends of the subscribed topics, for waiting until the group has reached them.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn drain_target(&self) -> Result<DrainTarget, Error> {
         let Stage::Joined { subscription, .. } = &self.stage else {
             return Err(Error::Invalid("subscribe before asking for a drain target".to_owned()));

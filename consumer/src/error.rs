@@ -35,15 +35,15 @@ pub enum Error {
         cause: String,
     },
     /// The chroot is missing, or no Kafka has ever registered under it.
-    #[error(
-        "ZooKeeper at {connect} has no node {path}; use the same chroot as the brokers' \
-         zookeeper.connect, as in HOST:PORT/CHROOT"
-    )]
+    #[error("ZooKeeper at {connect} has no node {path}; {}", suggest(.connect, .chroots))]
+    #[non_exhaustive]
     NoKafka {
         /// The connect string.
         connect: String,
         /// The node that was looked for.
         path: String,
+        /// The chroots under which a Kafka was found instead. The root is the empty one.
+        chroots: Vec<String>,
     },
     /// The connection to ZooKeeper broke during a call, which may or may not have taken effect.
     #[error("the connection to ZooKeeper was lost during a call on {path}")]
@@ -150,4 +150,15 @@ impl Error {
     pub(crate) fn bad_node(path: &str, reason: impl ToString) -> Self {
         Self::BadNode { path: path.to_owned(), reason: reason.to_string() }
     }
+}
+
+fn suggest(connect: &str, chroots: &[String]) -> String {
+    if chroots.is_empty() {
+        return "use the same chroot as the brokers' zookeeper.connect, as in HOST:PORT/CHROOT"
+            .into();
+    }
+    let servers = connect.split('/').next().unwrap_or(connect).trim();
+    let found: Vec<_> =
+        chroots.iter().map(|at| format!("{servers}{}", at.escape_debug())).collect();
+    format!("the chroot is wrong or missing: there is a Kafka at {}", found.join(" and at "))
 }

@@ -102,7 +102,7 @@ impl Lease {
     }
 
     /// Like [`commit`](Self::commit), for what is marked done already. So one task can mark while
-    /// another commits, and no mark is ever moved back.
+    /// another commits, and no mark is ever moved back. Cancelling does not stop it.
     pub async fn commit_done(&self) -> Result<(), Error> {
         self.start_commit().await
     }

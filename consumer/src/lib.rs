@@ -15,6 +15,7 @@
 
 mod admin;
 mod assignment;
+pub mod blocking;
 mod config;
 mod consumer;
 mod error;

@@ -17,6 +17,7 @@ pub trait Checkpoints: Send + Sync + 'static {
 /// Reading resumes at `next` if the token still holds and the group's offset lies between
 /// `committed` and `next`. Otherwise someone else has moved the group, and its offset wins.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Checkpoint {
     /// The token of the lease under which it was read.
     pub token: ResumeToken,
@@ -63,6 +64,11 @@ impl ResumeToken {
 }
 
 impl Checkpoint {
+    /// Everything before `next` is stored, and the group is known to have committed `committed`.
+    pub fn new(token: ResumeToken, committed: i64, next: i64) -> Self {
+        Self { token, committed, next }
+    }
+
     /// Where to resume, given the token of a new claim and the group's `stored` offset.
     pub(crate) fn resolve(
         &self,

@@ -96,16 +96,8 @@ impl MessageStream {
     /// read chunks to see it. Cancelling this loses nothing.
     #[inline]
     pub async fn next(&mut self) -> Result<Option<Record<'_>>, Error> {
-        if !self.can_lend() && !poll_fn(|cx| self.poll_lendable(cx)).await? {
-            return Ok(None);
-        }
-        let Some(InHand { lease, rest: Some((cursor, _)) }) = &mut self.in_hand else {
-            return Ok(None);
-        };
-        Ok(cursor.advance().map(|message| {
-            lease.lend(message.offset.saturating_add(1));
-            Record::new(lease.partition(), message)
-        }))
+        let is_open = self.can_lend() || poll_fn(|cx| self.poll_lendable(cx)).await?;
+        Ok(if is_open { self.lend() } else { None })
     }
 
     /// The next chunk, or `None` once the consumer has closed. Cancelling this loses nothing.
@@ -121,12 +113,20 @@ impl MessageStream {
     }
 
     #[inline]
-    fn can_lend(&self) -> bool {
+    pub(crate) fn can_lend(&self) -> bool {
         matches!(&self.in_hand, Some(InHand { lease, rest: Some((cursor, _)) })
             if !cursor.is_finished() && lease.is_flowing())
     }
 
-    fn poll_lendable(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
+    #[inline]
+    pub(crate) fn lend(&mut self) -> Option<Record<'_>> {
+        let InHand { lease, rest } = self.in_hand.as_mut()?;
+        let message = rest.as_mut()?.0.advance()?;
+        lease.lend(message.offset.saturating_add(1));
+        Some(Record::new(lease.partition(), message))
+    }
+
+    pub(crate) fn poll_lendable(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
         loop {
             let Some(LeasedChunk { chunk, lease }) = ready!(self.poll_chunk(cx, true))? else {
                 return Poll::Ready(Ok(false));

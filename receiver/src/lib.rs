@@ -25,6 +25,7 @@
 pub mod archive;
 mod batch;
 mod block;
+pub mod blocking;
 mod config;
 pub mod decode;
 mod engine;

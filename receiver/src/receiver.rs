@@ -34,6 +34,7 @@ pub struct Receiver<K = String, V = String> {
 
 /// Which of Spark's two receivers a [`Receiver`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ReceiverKind {
     /// Commits offsets once their batch is acknowledged. After a crash, the rest is fetched again.
     KafkaReceiver,

@@ -165,7 +165,7 @@ async fn reading_never_creates_a_topic(cluster: &Cluster) {
         client.held_offsets(std::slice::from_ref(&missing)).await.unwrap_err(),
         drain(reader).await.1.unwrap(),
     ] {
-        assert!(matches!(&error, Error::UnknownTopic { topic } if **topic == *missing.topic));
+        assert!(matches!(&error, Error::UnknownTopic { topic, .. } if **topic == *missing.topic));
     }
     assert_eq!(cluster.znodes().get(&format!("/brokers/topics/{}", missing.topic)).await, None);
 }

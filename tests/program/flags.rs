@@ -11,14 +11,19 @@ use crate::harness::{Process, Signal, run};
 #[test]
 fn every_command_has_examples_in_its_help() {
     run(async || {
-        let help = ended(kafka08("--help")).await.text();
-        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-        let commands: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
-        assert!(commands.contains(&"consume"));
-        for command in commands.into_iter().filter(|command| *command != "help") {
+        let (mut commands, mut count) = (vec![String::new()], 0);
+        while let Some(command) = commands.pop() {
             let help = ended(kafka08(&format!("{command} --help"))).await.text();
-            assert!(help.contains("Example") && help.contains(&format!("  kafka08 {command}")));
+            let examples = help.split_once("\nExample").map_or("", |(_, examples)| examples);
+            assert!(examples.contains(&format!("kafka08{command}")), "{command} has no example");
+            let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+            let names = listed.map_while(|line| line.split_whitespace().next());
+            commands.extend(
+                names.filter(|name| *name != "help").map(|name| format!("{command} {name}")),
+            );
+            count += 1;
         }
+        assert!(count > 20);
     });
 }
 
@@ -73,7 +78,10 @@ fn one_properties_file_serves_every_command_and_flags_override_it() {
     run(async || {
         let sandbox = Sandbox::builder().topic("t", 1).start().unwrap();
         let folder = tempfile::tempdir().unwrap();
-        let file = format!("bootstrap.servers={}\r\nacks=1\r\non.gap=skip\r\n", sandbox.brokers());
+        let file = format!(
+            "bootstrap.servers=PLAINTEXT://{}\r\nacks=1\r\non.gap=skip\r\n",
+            sandbox.brokers()
+        );
         fs::write(folder.path().join("good"), file).unwrap();
         fs::write(folder.path().join("bad"), "bootstrap.servers=/\nacks=2").unwrap();
         let call = async |arguments: &str| ended(kafka08(arguments).current_dir(&folder)).await;

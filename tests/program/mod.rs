@@ -6,6 +6,7 @@ mod group;
 pub(crate) mod interop;
 mod member;
 mod metadata;
+mod mistakes;
 mod produce;
 mod replay;
 pub(crate) mod support;

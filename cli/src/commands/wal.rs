@@ -18,11 +18,13 @@ Examples:
   kafka08 wal repair clicks/.wal")]
 pub(crate) enum Wal {
     /// Verify every byte, and say what the log holds; exit 1 on damage
+    #[command(after_help = "Example:\n  kafka08 wal check clicks/.wal")]
     Check {
         /// The log's folder
         dir: PathBuf,
     },
     /// Print the records that are not acknowledged
+    #[command(after_help = "Example:\n  kafka08 wal dump clicks/.wal -J")]
     Dump {
         /// The log's folder
         dir: PathBuf,
@@ -30,6 +32,7 @@ pub(crate) enum Wal {
         format: FormatFlags,
     },
     /// Salvage a damaged log, keep the damaged files, and name the offsets that are lost
+    #[command(after_help = "Example:\n  kafka08 wal repair clicks/.wal")]
     Repair {
         /// The log's folder
         dir: PathBuf,

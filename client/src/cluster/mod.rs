@@ -25,8 +25,6 @@ use crate::{Address, Backoff, ClientConfig, Error, Metadata};
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// A handle on a cluster. Clones share connections and metadata.
-///
-/// Every async method may be cancelled; a connection that it was using is closed.
 #[derive(Clone)]
 pub struct Cluster(Arc<Shared>);
 
@@ -65,6 +63,7 @@ impl Cluster {
     }
 
     /// Replaces the addresses that are asked for metadata besides those last advertised.
+    #[doc(hidden)]
     pub fn set_seeds(&self, seeds: Vec<Address>) {
         *self.0.seeds.lock() = seeds;
     }
@@ -75,11 +74,15 @@ impl Cluster {
     }
 
     /// Fresh metadata for all topics, retried for `connect.timeout.ms`. It creates no topic.
+    ///
+    /// Cancelling it closes the connection that it was using.
     pub async fn metadata(&self) -> Result<Metadata, Error> {
         self.retrying(|| self.ask_metadata(Vec::new())).await
     }
 
     /// Sends one request to one broker, with no retry. Calls to one broker take turns.
+    ///
+    /// Cancelling it closes the connection. The request may still take effect.
     pub async fn call<C: Call>(&self, broker: &Address, request: C) -> Result<C::Reply, Error> {
         let slot = self.slot(broker);
         let mut slot = slot.lock().await;
@@ -97,6 +100,8 @@ impl Cluster {
     }
 
     /// Asks any broker that answers. Silent ones cost a moment each, not a timeout each.
+    ///
+    /// Cancelling it closes the connection. The request may still take effect.
     pub async fn call_any<C: Call + Clone>(&self, request: C) -> Result<C::Reply, Error> {
         let after = self.config().connect_timeout;
         let ask = |broker: Address, request: C| async move {
@@ -121,6 +126,7 @@ impl Cluster {
     }
 
     /// Asks the hook once.
+    #[doc(hidden)]
     pub async fn authorize(&self, action: &Action) -> Result<Grant, Error> {
         let config = self.config();
         let answer = timeout(config.connect_timeout, config.hook.0.authorize(action)).await;
@@ -140,6 +146,7 @@ impl Cluster {
     ///
     /// A cluster that has served us is waited for without end. One that never has is more likely
     /// misconfigured than down. A topic gets some time too, since brokers learn of it late.
+    #[doc(hidden)]
     pub fn is_lasting(&self, error: &Error, since: Instant) -> bool {
         let is_overdue = since.elapsed() >= self.config().connect_timeout;
         match error {

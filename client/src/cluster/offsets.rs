@@ -12,6 +12,8 @@ use crate::{Address, Error, Metadata, TopicPartition};
 
 impl Cluster {
     /// The partitions of `topic`, in order. It is not created if it is missing.
+    ///
+    /// Cancelling it closes the connection that it was using.
     pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
         self.retrying(|| async {
             let metadata = self.ask_metadata(Vec::new()).await?;
@@ -24,6 +26,8 @@ impl Cluster {
 
     /// For each partition, from the first offset that it still holds to the next that it will
     /// give out. Passing faults are retried for `connect.timeout.ms`.
+    ///
+    /// Cancelling it closes the connection that it was using.
     pub async fn held_offsets(
         &self,
         partitions: &[TopicPartition],
@@ -36,6 +40,7 @@ impl Cluster {
 
     /// As [`held_offsets`](Self::held_offsets) for one partition, with no retry. Many such calls
     /// at once share their metadata.
+    #[doc(hidden)]
     pub async fn try_held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error> {
         let metadata = self.recent_metadata().await?;
         let mut held = self.ask_held_offsets(&metadata, std::slice::from_ref(partition)).await?;

@@ -37,6 +37,7 @@ settings! {
 
 /// Who must have a record before it counts as written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Acks {
     /// Nobody. Records can be lost with no error, and their offsets are unknown.
     None = 0,

@@ -12,6 +12,8 @@ pub use secret::Secret;
 use thiserror::Error;
 pub use value::Value;
 
+use crate::similar::similar;
+
 /// A configuration whose fields have property names.
 pub trait Settings: Default {
     /// Shows `visitor` every setting, those of nested configurations included.
@@ -108,14 +110,8 @@ impl Slot<'_> {
 }
 
 fn warn_unknown(key: &str, known: &[Description]) {
-    let nearest = known
-        .iter()
-        .flat_map(|description| description.keys)
-        .map(|known| (strsim::levenshtein(key, known), known))
-        .min()
-        .filter(|(distance, _)| *distance <= key.len() / 4);
-    match nearest {
-        Some((_, nearest)) => tracing::warn!("unknown setting {key:?}; did you mean {nearest}?"),
+    match similar(key, known.iter().flat_map(|description| description.keys).copied()).first() {
+        Some(nearest) => tracing::warn!("unknown setting {key:?}; did you mean {nearest}?"),
         None => tracing::warn!("unknown setting {key:?}"),
     }
 }

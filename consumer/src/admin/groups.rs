@@ -55,11 +55,15 @@ impl GroupPartition {
 
 impl Admin {
     /// The names of all groups, sorted.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn groups(&self) -> Result<Vec<String>, Error> {
         self.retrying(|s| async move { s.children(layout::CONSUMERS, Watch::No).await }).await
     }
 
     /// The members of `group`, and its owner, offset and lag in each partition.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn describe_group(&self, group: &str) -> Result<GroupDescription, Error> {
         let (members, partitions) = self.members_and_partitions(group).await?;
         let offsets = self.stored_offsets(group, &partitions).await?;
@@ -86,12 +90,16 @@ impl Admin {
     }
 
     /// Every offset that `group` has stored for a topic that exists.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>, Error> {
         let (_, partitions) = self.members_and_partitions(group).await?;
         self.stored_offsets(group, &partitions).await
     }
 
     /// The offsets that `group` has stored for those of `partitions` that have one.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn stored_offsets(
         &self,
         group: &str,
@@ -109,6 +117,8 @@ impl Admin {
     }
 
     /// Refuses what [`set_offsets`](Self::set_offsets) would refuse, and changes nothing.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn check_offsets(
         &self,
         group: &str,
@@ -135,6 +145,8 @@ impl Admin {
     }
 
     /// Stores `offsets` for a group that has no members. A receiver's log then yields to them.
+    ///
+    /// If it fails or is cancelled, some may be stored; calling it again completes the change.
     pub async fn set_offsets(
         &self,
         group: &str,

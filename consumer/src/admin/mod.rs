@@ -21,8 +21,7 @@ use crate::{ConsumerConfig, Error};
 
 /// Administers topics and groups. Clones share a session.
 ///
-/// Passing faults are retried for `connect.timeout.ms`. A method that changes several nodes may
-/// have changed some if it fails or is cancelled; calling it again completes the change.
+/// Passing faults are retried for `connect.timeout.ms`.
 #[derive(Clone)]
 pub struct Admin {
     config: Arc<ConsumerConfig>,
@@ -33,6 +32,8 @@ pub struct Admin {
 impl Admin {
     /// Connects to ZooKeeper. Of `config`, only the ZooKeeper, client and offset storage settings
     /// matter; it needs no group.
+    ///
+    /// Cancelling it leaves at most a session with no nodes, which expires.
     pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
         let (session, _) = zookeeper::open(&config.zookeeper).await?;
         let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
@@ -48,6 +49,8 @@ impl Admin {
     }
 
     /// Ends the session at once, for all clones, rather than leaving it to time out.
+    ///
+    /// If it is cancelled, the session may be left to time out after all.
     pub async fn close(self) {
         self.session.lock().await.close().await;
     }

@@ -40,24 +40,34 @@ impl NewTopic {
 
 impl Admin {
     /// The names of all topics, sorted.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn topics(&self) -> Result<Vec<String>, Error> {
         self.retrying(|session| async move { session.children(layout::TOPICS, Watch::No).await })
             .await
     }
 
     /// The partitions of `topic`, in order.
+    ///
+    /// It only reads, so it is safe to cancel.
     pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
         layout::check_name(topic).map_err(Error::Invalid)?;
         let path = &layout::topic(topic);
         let node =
             self.retrying(|session| async move { session.get(path, Watch::No).await }).await?;
-        let node =
-            node.ok_or_else(|| kafka08_client::Error::UnknownTopic { topic: topic.into() })?;
+        let Some(node) = node else {
+            let known = self.topics().await?;
+            return Err(
+                kafka08_client::Error::unknown_topic(topic, known.iter().map(|t| &**t)).into()
+            );
+        };
         let numbers = layout::parse_partitions(path, &node.data)?;
         Ok(numbers.into_iter().map(|number| TopicPartition::new(topic, number)).collect())
     }
 
     /// Creates a topic, and returns once each partition has a leader that serves it.
+    ///
+    /// If it fails or is cancelled, the topic may exist all the same.
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<(), Error> {
         let NewTopic { name, partitions, replicas, config } = topic;
         layout::check_name(name).map_err(Error::Invalid)?;

@@ -129,7 +129,10 @@ impl Tenure {
         let (_, epoch) = try_join(watches.0, watches.1).await?;
         let Some(node) = session.get(&path, Watch::No).await? else {
             if self.member.first_seen.get().is_none() {
-                tracing::warn!("the topic {name:?} does not exist; it will be read once it does");
+                let known = session.children(layout::TOPICS, Watch::No).await?;
+                let unknown =
+                    kafka08_client::Error::unknown_topic(&name, known.iter().map(|t| &**t));
+                tracing::warn!("waiting for a topic to appear: {unknown}");
             }
             return Ok(None);
         };

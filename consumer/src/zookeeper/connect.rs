@@ -19,6 +19,10 @@ const DEFAULT_PORT: u16 = 2181;
 const SHORTEST_SESSION: Duration = Duration::from_secs(2);
 /// How long one server may take before the next is tried.
 const ATTEMPT: Duration = Duration::from_secs(2);
+/// How many of the root's children are searched for a Kafka, to say which chroot was meant.
+const MOST_CHROOTS: usize = 200;
+const WRONG_PORT: &str = "Is that a ZooKeeper port? Those are usually 2181; a broker's belongs in \
+                          bootstrap.servers (-b)";
 
 /// Opens a session, trying the servers in random order for the connection timeout. It creates
 /// nothing, and refuses a chroot under which there is no Kafka.
@@ -31,7 +35,7 @@ pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, 
         );
     }
     let deadline = Instant::now() + config.connection_timeout.unwrap_or(config.session_timeout);
-    let mut cause = "it did not answer; is that a ZooKeeper port?".to_owned();
+    let mut cause = format!("it did not answer. {WRONG_PORT}");
     let attempts = async {
         let mut backoff = Backoff::new(Duration::from_millis(100));
         loop {
@@ -40,7 +44,13 @@ pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, 
                 addresses.rotate_left(1);
                 match timeout(ATTEMPT, attempt(&addresses, chroot, config)).await {
                     Ok(Err(Error::ZooKeeperLost { .. })) => {
-                        cause = "it closed the connection; is that a ZooKeeper port?".to_owned();
+                        cause = format!("it closed the connection. {WRONG_PORT}");
+                    }
+                    Ok(Err(Error::NoKafka { connect, path, .. })) => {
+                        let patience = (deadline - Instant::now()).min(ATTEMPT) / 2;
+                        let found = timeout(patience, find_chroots(&addresses, config)).await;
+                        let chroots = found.ok().and_then(Result::ok).unwrap_or_default();
+                        return Err(Error::NoKafka { connect, path, chroots });
                     }
                     Ok(outcome) => return outcome,
                     Err(_) => {}
@@ -62,9 +72,26 @@ async fn attempt(
     if session.exists(layout::BROKERS, Watch::No).await?.is_none() {
         session.close().await;
         let (connect, path) = (config.connect.clone(), format!("{chroot}{}", layout::BROKERS));
-        return Err(Error::NoKafka { connect, path });
+        return Err(Error::NoKafka { connect, path, chroots: Vec::new() });
     }
     Ok((Arc::new(session), hints))
+}
+
+/// Those of the root and its children under which a Kafka has registered.
+async fn find_chroots(
+    addresses: &[SocketAddr],
+    config: &ZooKeeperConfig,
+) -> Result<Vec<String>, Error> {
+    let session = &GuardedSession::start(addresses, "", config)?.0;
+    let children = session.children("/", Watch::No).await?.into_iter().take(MOST_CHROOTS);
+    let candidates = children.map(|child| format!("/{child}")).chain([String::new()]);
+    let found = join_all(candidates.map(async |chroot| {
+        let node = session.exists(&format!("{chroot}{}", layout::BROKER_IDS), Watch::No).await;
+        node.ok()?.map(|_| chroot)
+    }));
+    let found = found.await.into_iter().flatten().collect();
+    session.close().await;
+    Ok(found)
 }
 
 /// Every address of every server whose name resolves, shuffled.

@@ -92,6 +92,6 @@ impl Checkpoints for Remote {
             tracing::warn!("{partition}: the log's position is unreadable, so records may repeat");
             return None;
         };
-        Some(Checkpoint { token, committed, next })
+        Some(Checkpoint::new(token, committed, next))
     }
 }

@@ -57,9 +57,13 @@ pub(super) async fn apply(admin: &Admin, new: &OffsetFile, dry_run: bool) -> Out
         tracing::info!("this is a dry run: nothing is changed");
         return output::print(table);
     }
-    for (group, offsets) in &new.0 {
+    for (done, (group, offsets)) in new.0.iter().enumerate() {
         admin.set_offsets(group, offsets).await.map_err(|error| {
-            Failure::new(format!("{error}. Some offsets may have changed; run the command again"))
+            Failure::new(format!(
+                "{error}. Groups changed: {done} of {}, and {group:?} perhaps in part; run the \
+                 command again",
+                new.0.len()
+            ))
         })?;
     }
     output::print(table)

@@ -1,0 +1,51 @@
+//! The producer, for programs without an async runtime.
+
+use std::sync::LazyLock;
+use std::thread;
+
+use tokio::runtime::{Builder, Handle};
+
+use crate::{Cluster, Delivery, Error, NewRecord, ProducerConfig};
+
+/// Drives the sockets, timers and tasks of all blocking callers, for the life of the process.
+static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.expect("the operating system should grant a runtime");
+    let handle = runtime.handle().clone();
+    let thread = thread::Builder::new().name("kafka08-blocking".to_owned());
+    let running = thread.spawn(move || runtime.block_on(std::future::pending::<()>()));
+    running.expect("the operating system should grant a thread");
+    handle
+});
+
+/// Waits on this thread for any of the library's futures, such as a [`Delivery`].
+///
+/// # Panics
+///
+/// Within an async runtime, as do all blocking methods.
+pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    RUNTIME.block_on(future.into_future())
+}
+
+/// A blocking [`Producer`](crate::Producer). Records are written in the background, between calls
+/// too. Dropping it abandons what is not yet written, so [`flush`](Self::flush) first.
+#[derive(Debug)]
+pub struct Producer(crate::Producer);
+
+impl Producer {
+    /// A producer for `cluster`. Nothing is opened until the first record is sent.
+    pub fn new(cluster: Cluster, config: ProducerConfig) -> Result<Self, Error> {
+        block_on(async { crate::Producer::new(cluster, config) }).map(Self)
+    }
+
+    /// Queues `record`, waiting while the memory is full. [`block_on`] waits for its delivery.
+    pub fn send(&self, record: NewRecord<'_>) -> Result<Delivery, Error> {
+        block_on(self.0.send(record))
+    }
+
+    /// Waits until every record queued so far is written or has failed, and returns the first
+    /// failure since the last flush.
+    pub fn flush(&self) -> Result<(), Error> {
+        block_on(self.0.flush())
+    }
+}

@@ -1,0 +1,28 @@
+//! Guessing what a mistyped name was meant to be.
+
+const MOST_GUESSES: usize = 3;
+
+/// The few of `known` that are a slip of the hand away from `name`, the nearest first.
+pub(crate) fn similar<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let (name, reach) = (name.to_lowercase(), name.len().div_ceil(4));
+    let distance = |known: &str| strsim::osa_distance(&name, &known.to_lowercase());
+    let comparable = known.filter(|known| known.len().abs_diff(name.len()) <= reach);
+    let mut near: Vec<_> = comparable.map(|known| (distance(known), known)).collect();
+    near.retain(|(distance, _)| *distance <= reach);
+    near.sort_unstable();
+    near.dedup();
+    near.into_iter().take(MOST_GUESSES).map(|(_, known)| known).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slips_and_case_are_forgiven_and_other_names_are_not() {
+        let guess = |name| similar(name, ["views", "clicks2", "clicks", "Orders"].into_iter());
+        assert_eq!(guess("clikcs"), ["clicks", "clicks2"]);
+        assert_eq!(guess("ORDERS"), ["Orders"]);
+        assert_eq!(guess("payments"), [""; 0]);
+    }
+}

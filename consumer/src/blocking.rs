@@ -1,0 +1,95 @@
+//! The consumer, for programs without an async runtime. Within one, these methods panic.
+
+use std::future::poll_fn;
+
+use kafka08_client::blocking::block_on;
+use kafka08_client::{Monitor, Record, TopicPartition};
+
+use crate::{ConsumerConfig, Error, LeasedChunk, Subscription};
+
+/// A blocking [`Consumer`](crate::Consumer). Give each of its streams a thread.
+#[derive(Debug)]
+pub struct Consumer(crate::Consumer);
+
+/// A blocking [`MessageStream`](crate::MessageStream).
+///
+/// A wait for records ends when the consumer is closed, or after `consumer.timeout.ms`.
+#[derive(Debug)]
+pub struct MessageStream(crate::MessageStream);
+
+impl Consumer {
+    /// Checks the settings and opens a ZooKeeper session, without yet joining the group.
+    pub fn connect(config: ConsumerConfig) -> Result<Self, Error> {
+        block_on(crate::Consumer::connect(config)).map(Self)
+    }
+
+    /// Subscribes to named topics, each with its number of streams.
+    pub fn create_message_streams<T: Into<String>>(
+        &mut self,
+        topics: impl IntoIterator<Item = (T, usize)>,
+    ) -> Result<Vec<MessageStream>, Error> {
+        self.subscribe(Subscription::topics(topics))
+    }
+
+    /// Joins the group, once, and returns the streams in the order of their topics' names.
+    pub fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>, Error> {
+        Ok(block_on(self.0.subscribe(subscription))?.into_iter().map(MessageStream).collect())
+    }
+
+    /// A handle for snapshots of each partition's position, lag and stall.
+    pub fn monitor(&self) -> Monitor {
+        self.0.monitor()
+    }
+
+    /// Stops delivering `partition`, while keeping it.
+    pub fn pause(&self, partition: &TopicPartition) {
+        self.0.pause(partition);
+    }
+
+    /// Goes on after the last record of `partition` that was handed out.
+    pub fn resume(&self, partition: &TopicPartition) {
+        self.0.resume(partition);
+    }
+
+    /// Commits every record that any stream has handed out.
+    pub fn commit(&self) -> Result<(), Error> {
+        block_on(self.0.commit())
+    }
+
+    /// Ends the streams, commits what is done and leaves the group, within four seconds.
+    pub fn close(self) -> Result<(), Error> {
+        block_on(self.0.close())
+    }
+}
+
+/// For a consumer that was given checkpoints or a listener first.
+impl From<crate::Consumer> for Consumer {
+    fn from(consumer: crate::Consumer) -> Self {
+        Self(consumer)
+    }
+}
+
+impl MessageStream {
+    /// The stream's topic, or `None` if it belongs to a filter and so has several.
+    pub fn topic(&self) -> Option<&str> {
+        self.0.topic()
+    }
+
+    /// Lends the next record, or gives `None` once the consumer has closed.
+    #[inline]
+    #[expect(clippy::should_implement_trait, reason = "an iterator cannot lend")]
+    pub fn next(&mut self) -> Result<Option<Record<'_>>, Error> {
+        let is_open = self.0.can_lend() || block_on(poll_fn(|cx| self.0.poll_lendable(cx)))?;
+        Ok(if is_open { self.0.lend() } else { None })
+    }
+
+    /// The next chunk, or `None` once the consumer has closed.
+    pub fn next_chunk(&mut self) -> Result<Option<LeasedChunk>, Error> {
+        block_on(self.0.next_chunk())
+    }
+
+    /// Commits every record that this stream has handed out, the last one included.
+    pub fn commit(&self) -> Result<(), Error> {
+        block_on(self.0.commit())
+    }
+}

@@ -1,0 +1,67 @@
+//! The receiver, for programs without an async runtime. Within one, these methods panic.
+
+use std::fmt;
+use std::ops::Deref;
+
+use kafka08_client::blocking::block_on;
+
+use crate::decode::Decoded;
+use crate::{KafkaInputStream, Result};
+
+/// A blocking [`Receiver`](crate::Receiver), with that one's methods that do not wait.
+pub struct Receiver<K = String, V = String>(crate::Receiver<K, V>);
+
+/// A blocking [`Batch`](crate::Batch), with that one's methods for reading it.
+pub struct Batch<K = String, V = String>(crate::Batch<K, V>);
+
+impl<K: Decoded, V: Decoded> Receiver<K, V> {
+    /// Opens the log, if any, and joins the group: see [`KafkaInputStream::start`].
+    pub fn start(stream: KafkaInputStream<K, V>) -> Result<Self> {
+        block_on(stream.start()).map(Self)
+    }
+
+    /// The next batch, which may be empty, or `None` after a drain or a wind-down.
+    pub fn next_batch(&mut self) -> Result<Option<Batch<K, V>>> {
+        Ok(block_on(self.0.next_batch())?.map(Batch))
+    }
+
+    /// Commits what is safe, leaves the group and seals the log, within 5 s whatever is down.
+    pub fn stop(self) -> Result<()> {
+        block_on(self.0.stop())
+    }
+}
+
+impl<K: Decoded, V: Decoded> Batch<K, V> {
+    /// Says that this batch and all before it are dealt with, and frees them.
+    pub fn ack(self) -> Result<()> {
+        block_on(self.0.ack())
+    }
+}
+
+impl<K, V> Deref for Receiver<K, V> {
+    type Target = crate::Receiver<K, V>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<K, V> Deref for Batch<K, V> {
+    type Target = crate::Batch<K, V>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<K, V> fmt::Debug for Receiver<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<K: Decoded, V: Decoded> fmt::Debug for Batch<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

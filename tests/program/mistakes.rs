@@ -1,0 +1,55 @@
+//! The slips of a new user, each of which must name its cause and the next step.
+
+use kafka08::testkit::Sandbox;
+
+use super::support::*;
+use crate::harness::{Cluster, run};
+use crate::on_both;
+
+on_both!(
+    a_port_of_the_other_kind_of_server_is_suspected,
+    a_wrong_chroot_is_answered_with_the_right_one,
+    a_mistyped_topic_is_answered_with_the_nearest,
+);
+
+async fn a_port_of_the_other_kind_of_server_is_suspected(cluster: &Cluster) {
+    let (zookeeper, brokers) = (cluster.zookeeper(), cluster.brokers());
+    let quickly = "metadata -X connect.timeout.ms=1s -X zookeeper.connection.timeout.ms=1s";
+    let call = |flags: String| ended(kafka08(&format!("{quickly} {flags}")));
+    let (as_broker, as_zookeeper) =
+        tokio::join!(call(format!("-b {zookeeper}")), call(format!("--zookeeper {brokers}")));
+    as_broker.assert(1, "If it is a ZooKeeper, give it as zookeeper.connect (--zookeeper)");
+    as_zookeeper.assert(1, "a broker's belongs in bootstrap.servers (-b)");
+    call(format!("-b {zookeeper}/kafka")).await.assert(2, "/CHROOT is for zookeeper.connect");
+}
+
+async fn a_wrong_chroot_is_answered_with_the_right_one(cluster: &Cluster) {
+    let called =
+        ended(kafka08(&format!("metadata --zookeeper {}/kafka", cluster.zookeeper()))).await;
+    called.assert(1, &format!("at {}\n", cluster.zookeeper()));
+}
+
+#[test]
+fn a_missing_chroot_is_answered_with_the_right_one() {
+    run(async || {
+        let sandbox = Sandbox::builder().chroot("/kafka").start().unwrap();
+        let bare = sandbox.zookeeper().replace("/kafka", "");
+        let called = ended(kafka08(&format!("group list --zookeeper {bare}"))).await;
+        called.assert(1, &format!("there is a Kafka at {bare}/kafka\n"));
+    });
+}
+
+async fn a_mistyped_topic_is_answered_with_the_nearest(cluster: &Cluster) {
+    let (topic, group) = (cluster.create_topic(1).await, cluster.unique("group"));
+    let folder = tempfile::tempdir().unwrap();
+    for command in [
+        "metadata".to_owned(),
+        "consume".to_owned(),
+        format!("consume -e -G {group}"),
+        format!("receive -e -G {group} --out {}", folder.path().display()),
+        format!("group reset {group} --to end"),
+    ] {
+        let arguments = format!("{command} -t {}", topic.replace("topic", "topci"));
+        ended(on_zookeeper(cluster, &arguments)).await.assert(1, &format!("mean {topic:?}"));
+    }
+}
