@@ -1,4 +1,4 @@
-//! The receivers' memory, disk, recovery and speed, on a real broker. See `docs/receivers.md`.
+//! The receivers' memory, disk and recovery, on a real broker. See `docs/receivers.md`.
 //!
 //! Each measured receiver is this program run again, so that its peak memory is its own.
 
@@ -13,8 +13,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use kafka08::client::{self, Acks, ClientConfig, NewRecord, Producer, ProducerConfig};
-use kafka08::protocol::Codec;
-use kafka08::receiver::decode::{BytesDecoder, Decoded};
+use kafka08::receiver::decode::Decoded;
 use kafka08::receiver::{Batch, KafkaInputStream, ReceiverConfig};
 
 use crate::harness::{Cluster, Servers};
@@ -45,10 +44,9 @@ async fn main() {
         _ if arguments.iter().any(|argument| argument == "--bench") => {
             let servers = Servers::builder().full_speed().start().await;
             let cluster = servers.cluster();
-            let backlog = fill(cluster, 4_000_000, 1000, Codec::None).await;
+            let backlog = fill(cluster, 4_000_000, 1000).await;
             never_acknowledging(cluster, &backlog);
             recovering(cluster, &backlog);
-            draining(cluster).await;
         }
         _ => {}
     }
@@ -87,25 +85,9 @@ fn recovering(cluster: &Cluster, topic: &str) {
     println!("\n{size:.1} times the log takes {time:.1} times as long");
 }
 
-async fn draining(cluster: &Cluster) {
-    println!("\n| Codec | Log | Million records/s | Peak MiB |\n|---|---|---|---|");
-    for codec in [Codec::None, Codec::Snappy] {
-        let topic = fill(cluster, 8_000_000, 100, codec).await;
-        for (log, properties) in [("on", Some(LOG_ON)), ("off", None)] {
-            let Run { records, seconds, peak_mib, .. } = median((0..RUNS).map(|_| {
-                let dir = tempfile::tempdir().unwrap();
-                let properties = properties.into_iter().chain(["batch.interval.ms=50"]);
-                measure(cluster, "job:drain", &topic, dir.path(), properties)
-            }));
-            assert_eq!(records, 8e6);
-            println!("| {codec} | {log} | {:.1} | {peak_mib:.0} |", records / seconds / 1e6);
-        }
-    }
-}
-
-async fn fill(cluster: &Cluster, records: usize, record_bytes: usize, codec: Codec) -> String {
+async fn fill(cluster: &Cluster, records: usize, record_bytes: usize) -> String {
     let topic = cluster.create_topic(PARTITIONS).await;
-    let config = ProducerConfig::default().acks(Acks::Leader).codec(codec);
+    let config = ProducerConfig::default().acks(Acks::Leader);
     let client = client::Cluster::new(cluster.brokers(), ClientConfig::default()).unwrap();
     let producer = Producer::new(client, config.linger(Duration::from_secs(1))).unwrap();
     let (mut random, mut value) = (fastrand::Rng::with_seed(0), vec![b'.'; record_bytes]);
@@ -156,7 +138,6 @@ async fn run_job(job: &str, topic: &str, properties: &[String]) {
     let start = Instant::now();
     let (records, seconds, disk) = match job {
         "job:hold" => hold(stream, Path::new(&dir)).await,
-        "job:drain" => (drain(stream).await, start.elapsed(), 0),
         _ => {
             let mut receiver = stream.start().await.unwrap();
             let (first, seconds) = (receiver.next_batch().await.unwrap().unwrap(), start.elapsed());
@@ -183,17 +164,6 @@ async fn hold(stream: KafkaInputStream, dir: &Path) -> (u64, Duration, u64) {
     let disk = disk_bytes(dir);
     receiver.stop().await.unwrap();
     (records, start.elapsed(), disk)
-}
-
-async fn drain(stream: KafkaInputStream) -> u64 {
-    let mut receiver = stream.decoders(BytesDecoder, BytesDecoder).start().await.unwrap();
-    receiver.drain();
-    let mut records = 0;
-    while let Some(batch) = receiver.next_batch().await.unwrap() {
-        records += read(&batch);
-        batch.ack().await.unwrap();
-    }
-    records
 }
 
 fn read<K: Decoded, V: Decoded>(batch: &Batch<K, V>) -> u64 {

@@ -9,6 +9,9 @@ use kafka08::receiver::json_lines;
 use memchr::memmem::Finder;
 use tokio::sync::mpsc;
 
+type Input = Box<dyn Read + Send>;
+type Blocks = mpsc::Receiver<io::Result<Block>>;
+
 const READ_BYTES: usize = 256 << 10;
 /// Above a broker's largest request, so no record that it would take is refused here.
 const LONGEST_LINE: usize = 256 << 20;
@@ -38,29 +41,30 @@ impl Source {
     }
 
     /// Its lines, as soon as they have arrived. The last needs no `delimiter`, which is not empty.
-    /// Only JSON may be gzipped, since a plain line can start with any bytes.
-    pub(crate) fn read(
-        &self,
-        delimiter: &[u8],
-        is_json: bool,
-    ) -> mpsc::Receiver<io::Result<Block>> {
+    pub(crate) fn lines(&self, delimiter: &[u8]) -> Blocks {
+        self.read(delimiter, Ok)
+    }
+
+    /// These alone may be gzipped, since a plain line can start with any bytes.
+    pub(crate) fn json_lines(&self) -> Blocks {
+        self.read(b"\n", json_lines::uncompressed)
+    }
+
+    fn read(&self, delimiter: &[u8], unwrap: fn(Input) -> io::Result<Input>) -> Blocks {
         let (sender, blocks) = mpsc::channel(2);
         let (source, delimiter) = (self.clone(), Finder::new(delimiter).into_owned());
         std::thread::spawn(move || {
             let emit = |block| sender.blocking_send(Ok(block)).is_ok();
-            if let Err(error) =
-                source.open(is_json).and_then(|input| split(input, &delimiter, emit))
-            {
+            let input = source.open().and_then(unwrap);
+            if let Err(error) = input.and_then(|input| split(input, &delimiter, emit)) {
                 let _ = sender.blocking_send(Err(error));
             }
         });
         blocks
     }
 
-    fn open(&self, is_json: bool) -> io::Result<Box<dyn Read + Send>> {
-        let input: Box<dyn Read + Send> =
-            if self.is_stdin() { Box::new(io::stdin()) } else { Box::new(File::open(&self.0)?) };
-        if is_json { json_lines::uncompressed(input) } else { Ok(input) }
+    fn open(&self) -> io::Result<Input> {
+        Ok(if self.is_stdin() { Box::new(io::stdin()) } else { Box::new(File::open(&self.0)?) })
     }
 
     fn is_stdin(&self) -> bool {

@@ -29,8 +29,17 @@ pub(super) fn java(kafka: &Version, flags: &[&str], folder: &Path, class: &str) 
 
 /// A JVM that runs a class of `tests/jvm`, which the first call compiles, or one of Kafka's tools.
 pub(super) async fn peer(class: &str) -> Command {
+    peer_with(QUICK_START, class).await
+}
+
+/// A class of `tests/jvm`, on the JVM that gives it the most throughput.
+pub async fn at_full_speed(class: &str) -> Command {
+    peer_with(&["-Xmx1g", "-Xmn256m", "-XX:+UseParallelGC"], class).await
+}
+
+async fn peer_with(flags: &[&str], class: &str) -> Command {
     static CLASSES: OnceCell<Scratch> = OnceCell::const_new();
-    java(&Version::home(), QUICK_START, CLASSES.get_or_init(compile_peers).await.path(), class)
+    java(&Version::home(), flags, CLASSES.get_or_init(compile_peers).await.path(), class)
 }
 
 async fn compile_peers() -> Scratch {

@@ -68,8 +68,8 @@ impl<'a> Entry<'a> {
         PREFIX_BYTES + self.body.len()
     }
 
-    /// Checks the CRC and the layout. `fresh` is an unused hasher: making one detects the
-    /// processor's features, which costs as much as hashing a short message.
+    /// Checks the CRC and the layout. `fresh` is an unused hasher, which has already chosen the
+    /// instructions for this processor.
     #[inline]
     pub(super) fn verify(self, fresh: &Hasher) -> Result<Fields<'a>, MessageErrorKind> {
         let Some((stored, covered)) = self.body.split_first_chunk() else {

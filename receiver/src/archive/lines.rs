@@ -12,6 +12,8 @@ use crate::{Error, Result};
 const READ_BYTES: usize = 128 << 10;
 /// Room for the largest message that is fetched by default, with every byte escaped.
 const LONGEST_LINE: u64 = 400 << 20;
+/// The offset after it must still be a number.
+const LAST_OFFSET: i64 = i64::MAX - 1;
 
 pub(super) struct Lines {
     path: PathBuf,
@@ -62,7 +64,7 @@ impl Lines {
             Line {
                 topic: Some(topic),
                 partition: Some(partition @ 0..),
-                offset: Some(offset @ 0..i64::MAX),
+                offset: Some(offset @ 0..=LAST_OFFSET),
                 key,
                 value,
             } => Ok(Placed { topic, partition, offset, key, value }),

@@ -1,8 +1,8 @@
 //! How the log's cap is shared out.
 //!
-//! Fetching pauses at seven eighths of the cap, which leaves a sixteenth for the chunk that was let
-//! in last. Idle ticks go on until fifteen sixteenths, since a window acknowledges as time passes.
-//! Cuts of blocks and acknowledgements have their room reserved, and are never refused.
+//! Fetching pauses at seven eighths of the cap, and the chunk that was let in last takes up to a
+//! thirty-second. Idle ticks go on until fifteen sixteenths, since a window acknowledges as time
+//! passes. Cuts of blocks and acknowledgements have their room reserved, and are never refused.
 
 use crate::log::Journal;
 

@@ -155,7 +155,7 @@ impl Member {
     fn consumer_config(&self) -> ConsumerConfig {
         let mut config = self.config.consumer.clone().auto_commit(false);
         // Budgets are overdrawn by a chunk, so small ones need small chunks.
-        let largest = (self.config.step_bytes() as usize).max(SMALLEST_FETCH);
+        let largest = (self.config.step_bytes() as usize / 2).max(SMALLEST_FETCH);
         config.fetch.partition_bytes = config.fetch.partition_bytes.min(largest);
         config
     }

@@ -104,8 +104,7 @@ impl Produce {
         if !(source.is_regular_file().map_err(unreadable)? && self.json) {
             return Ok(());
         }
-        let (mut blocks, mut place) =
-            (source.read(&self.delimiter.0, true), Place::start_of(source));
+        let (mut blocks, mut place) = (source.json_lines(), Place::start_of(source));
         while let Some(block) = blocks.recv().await {
             for line in block.map_err(unreadable)?.lines() {
                 let located = |problem| format!("{place}: {problem}");
@@ -128,7 +127,8 @@ impl Produce {
     ) -> Result<(), String> {
         for source in sources {
             ledger.next = Place::start_of(source);
-            let mut blocks = source.read(&self.delimiter.0, self.json);
+            let mut blocks =
+                if self.json { source.json_lines() } else { source.lines(&self.delimiter.0) };
             loop {
                 let Some(block) = ledger.unless_failed(blocks.recv()).await else { return Ok(()) };
                 let Some(block) = block else { break };

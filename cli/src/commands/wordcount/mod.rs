@@ -152,7 +152,7 @@ async fn sandbox_with(source: Option<Source>) -> Outcome<Sandbox> {
         sandbox.append(SANDBOX_TOPIC, 0, include_str!("sample.txt").lines())?;
         return Ok(sandbox);
     };
-    let mut blocks = source.read(b"\n");
+    let mut blocks = source.lines(b"\n");
     while let Some(block) = blocks.recv().await {
         let block =
             block.map_err(|error| Failure::new(format!("cannot read {source}: {error}")))?;

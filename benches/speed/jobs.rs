@@ -1,0 +1,112 @@
+//! Our side of each comparison. A job is this program run again, so its time and memory are its own.
+
+use std::io::Write;
+use std::time::Instant;
+
+use clap::{Parser, ValueEnum};
+use kafka08::consumer::{Consumer, ConsumerConfig, OffsetReset};
+use kafka08::receiver::decode::BytesDecoder;
+
+use crate::load::touch;
+use crate::wire;
+
+/// The peers written for this benchmark take the same arguments.
+#[derive(Parser)]
+pub(crate) struct Job {
+    work: Work,
+    zookeeper: String,
+    broker: String,
+    topic: String,
+    partitions: usize,
+    records: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Work {
+    /// Touches each record as a member of a group.
+    Count,
+    /// Prints each value at once.
+    Echo,
+    /// Touches each record behind the write-ahead log.
+    Receive,
+    Fetch,
+    FetchAndCheck,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) records: u64,
+    pub(crate) checksum: u64,
+    pub(crate) start: Option<Instant>,
+}
+
+impl Tally {
+    #[inline]
+    pub(crate) fn add(&mut self, value: &[u8]) {
+        self.start.get_or_insert_with(Instant::now);
+        self.records += 1;
+        self.checksum = self.checksum.wrapping_add(touch(value));
+    }
+
+    fn report(&self) {
+        let seconds = self.start.unwrap().elapsed().as_secs_f64();
+        println!("{} {} {seconds}", self.records, self.checksum);
+    }
+}
+
+impl Job {
+    pub(crate) async fn run(self) {
+        let Self { broker, topic, partitions, records, .. } = &self;
+        let fetch = |checks_crcs| wire::read(broker, topic, *partitions, *records, checks_crcs);
+        match self.work {
+            Work::Count => {
+                let mut tally = Tally::default();
+                let consumer = self.consume(|value| tally.add(value)).await;
+                tally.report();
+                consumer.close().await.unwrap();
+            }
+            Work::Echo => {
+                let echo = |value: &[u8]| std::io::stdout().write_all(&[value, b"\n"].concat());
+                self.consume(|value| echo(value).unwrap()).await.close().await.unwrap();
+            }
+            Work::Receive => self.receive().await,
+            Work::Fetch => fetch(false).report(),
+            Work::FetchAndCheck => fetch(true).report(),
+        }
+    }
+
+    async fn consume(&self, mut each: impl FnMut(&[u8])) -> Consumer {
+        let config = ConsumerConfig::new(&self.zookeeper, new_group());
+        let config = config.offset_reset(Some(OffsetReset::Smallest));
+        let mut consumer = Consumer::connect(config).await.unwrap();
+        let mut stream =
+            consumer.create_message_streams([(&self.topic, 1)]).await.unwrap().remove(0);
+        for _ in 0..self.records {
+            each(stream.next().await.unwrap().unwrap().value.unwrap());
+        }
+        consumer
+    }
+
+    async fn receive(&self) {
+        let folder = tempfile::tempdir().unwrap();
+        let stream = kafka08::create_stream(&self.zookeeper, new_group(), [(&self.topic, 1)])
+            .properties([("auto.offset.reset", "smallest")])
+            .decoders(BytesDecoder, BytesDecoder)
+            .write_ahead_log(folder.path());
+        let mut receiver = stream.start().await.unwrap();
+        // A whole batch is fetched and synced before its first record is seen.
+        let mut tally = Tally { start: Some(Instant::now()), ..Tally::default() };
+        receiver.drain();
+        while tally.records < self.records {
+            let batch = receiver.next_batch().await.unwrap().unwrap();
+            batch.records().for_each(|record| tally.add(&record.unwrap().value.unwrap()));
+            batch.ack().await.unwrap();
+        }
+        tally.report();
+        receiver.stop().await.unwrap();
+    }
+}
+
+fn new_group() -> String {
+    format!("group-{}", fastrand::u64(..))
+}

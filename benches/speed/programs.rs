@@ -1,0 +1,105 @@
+//! The programs that are compared: ours with its defaults, and each peer with its best settings.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use kafka08::protocol::Codec;
+
+use crate::harness::{Cluster, jvm};
+use crate::load::Topic;
+
+pub(crate) const OURS: &str = "kafka08";
+pub(crate) const JVM: &str = "JVM";
+pub(crate) const KCAT: &str = "kcat";
+pub(crate) const KAFKA_RUST: &str = "kafka-rust";
+
+/// With its default queue, kcat stops fetching for a second whenever that is full.
+const KCAT_READING: [&str; 4] = [
+    "check.crcs=true",
+    "queued.min.messages=10000000",
+    "queued.max.messages.kbytes=2097151",
+    "fetch.wait.max.ms=10",
+];
+const KCAT_WRITING: [&str; 3] = ["acks=1", "linger.ms=20", "queue.buffering.max.messages=1000000"];
+
+pub(crate) struct Programs<'a> {
+    cluster: &'a Cluster,
+    kafka_rust: PathBuf,
+}
+
+impl<'a> Programs<'a> {
+    /// Builds the peer that stays outside the workspace.
+    pub(crate) fn new(cluster: &'a Cluster) -> Self {
+        let manifest =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../benches/kafka-rust/Cargo.toml");
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("kafka-rust");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--quiet", "--release", "--locked", "--manifest-path"]).arg(manifest);
+        assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
+        Self { cluster, kafka_rust: target.join("release/kafka-rust-peer") }
+    }
+
+    pub(crate) fn job(&self, work: &str, topic: &Topic) -> Command {
+        let mut ours = Command::new(std::env::current_exe().unwrap());
+        ours.arg("job");
+        self.with_job(ours, work, topic)
+    }
+
+    pub(crate) async fn jvm(&self, work: &str, topic: &Topic) -> Command {
+        self.with_job(jvm::at_full_speed("Speed").await, work, topic)
+    }
+
+    /// It drops what follows the first wrapper of a reply, so it does best to ask for little more.
+    pub(crate) fn kafka_rust(&self, work: &str, topic: &Topic) -> Command {
+        let mut peer = self.with_job(Command::new(&self.kafka_rust), work, topic);
+        let fetch_bytes = match topic.load.codec {
+            Codec::None => (1 << 20).min((32 << 20) / topic.load.partitions),
+            _ => 12 << 10,
+        };
+        peer.arg(fetch_bytes.to_string());
+        peer
+    }
+
+    pub(crate) fn consume(&self, topic: &Topic, flags: &[&str]) -> Command {
+        let mut ours = Command::new(env!("CARGO_BIN_EXE_kafka08"));
+        ours.args(["consume", "-b", self.cluster.brokers(), "-t", &topic.name, "-e"]).args(flags);
+        ours
+    }
+
+    pub(crate) fn kcat_consume(&self, topic: &Topic, flags: &[&str]) -> Command {
+        let mut kcat = self.kcat(&KCAT_READING);
+        kcat.args(["-C", "-t", &topic.name, "-o", "beginning", "-q"]).args(flags);
+        kcat.args(["-c", &topic.load.records.to_string()]);
+        kcat
+    }
+
+    pub(crate) async fn producer(&self, name: &str, topic: &Topic, lines: &Path) -> Command {
+        let mut command;
+        match name {
+            OURS => {
+                command = Command::new(env!("CARGO_BIN_EXE_kafka08"));
+                command.args(["produce", "-b", self.cluster.brokers(), "-t", &topic.name]);
+                command.args(["-X", "acks=1"]);
+            }
+            KCAT => {
+                command = self.kcat(&KCAT_WRITING);
+                command.args(["-P", "-t", &topic.name, "-l"]);
+            }
+            _ => command = self.jvm("produce", topic).await,
+        }
+        command.arg(lines);
+        command
+    }
+
+    fn kcat(&self, settings: &[&str]) -> Command {
+        let mut kcat = self.cluster.kcat();
+        kcat.args(settings.iter().flat_map(|setting| ["-X", setting]));
+        kcat
+    }
+
+    fn with_job(&self, mut program: Command, work: &str, topic: &Topic) -> Command {
+        program.args([work, self.cluster.zookeeper(), self.cluster.brokers(), &topic.name]);
+        program.args([topic.load.partitions, topic.load.records].map(|count| count.to_string()));
+        program
+    }
+}
