@@ -44,7 +44,7 @@ async fn allocations(reader: Reader, codec: Codec, sets: usize, per_set: usize) 
         for offset in first..first + per_set {
             set.push(offset as i64, None, Some(&value)).unwrap();
         }
-        sandbox.append_raw("t", 0, set.finish(codec).unwrap()).unwrap();
+        sandbox.append_raw("t", 0, set.finish(codec).unwrap().as_bytes()).unwrap();
     }
     let region = Region::new(ALLOCATOR);
     match reader {

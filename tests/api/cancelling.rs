@@ -27,7 +27,7 @@ on_both!(
 async fn cancel(proxy: &Proxy, future: impl Future) {
     proxy.black_hole();
     assert!(tokio::time::timeout(Duration::from_millis(30), future).await.is_err());
-    proxy.heal();
+    proxy.heal().unwrap();
 }
 
 /// A partition with ten records, and the settings of a new group behind a proxy.

@@ -33,6 +33,7 @@ pub(super) async fn peer(class: &str) -> Command {
 }
 
 /// A class of `tests/jvm`, on the JVM that gives it the most throughput.
+#[allow(dead_code, reason = "only benchmarks use it")]
 pub async fn at_full_speed(class: &str) -> Command {
     peer_with(&["-Xmx1g", "-Xmn256m", "-XX:+UseParallelGC"], class).await
 }

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+#[allow(unused_imports, reason = "only benchmarks use it")]
 pub use super::java::at_full_speed;
 use super::java::peer;
 use super::{Cluster, MESSAGE_MAX_BYTES, Process, wait_until};
