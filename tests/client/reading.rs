@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use kafka08::client::fetch::{Fetcher, Outlet, Tracker};
 use kafka08::client::{
-    Chunk, ClientConfig, Error, FetchConfig, PartitionReader, Producer, ProducerConfig,
+    Chunk, ClientConfig, Error, FetchConfig, PartitionReader, ProducerConfig,
     TopicPartition,
 };
 use kafka08::protocol::{ApiKey, Codec};
 
 use super::support::*;
-use crate::harness::{Cluster, run, wait_until};
+use crate::harness::{Cluster, run};
 use crate::on_both;
 
 const MIB: usize = 1 << 20;
@@ -61,27 +61,6 @@ async fn a_compacted_log_gives_the_records_that_are_left(cluster: &Cluster) {
     assert_eq!(chunks.last().unwrap().offsets().end, 10);
 
     assert_eq!(read_all(reader(cluster, FetchConfig::default(), &partition, 3..8)).await, ["5"]);
-}
-
-async fn partition_compacted_to_0_1_5_9(cluster: &Cluster) -> TopicPartition {
-    let config = [
-        ("cleanup.policy", "compact"),
-        ("segment.bytes", "30"),
-        ("min.cleanable.dirty.ratio", "0"),
-    ];
-    let partition = TopicPartition::new(cluster.create_topic_with(1, 1, &config).await, 0);
-    if cluster.is_sandbox() {
-        cluster.as_sandbox().append_raw(&partition.topic, 0, &plain_set([0, 1, 5, 9])).unwrap();
-        return partition;
-    }
-    // The cleaner leaves the newest segment alone, so one more record follows offset 9.
-    let producer = Producer::new(connect(cluster, quick()), ProducerConfig::default()).unwrap();
-    for (key, value) in b"abccccdddde".chunks(1).zip(numbers(0..11)) {
-        producer.send(record_for(&partition).key(key).value(&value)).await.unwrap().await.unwrap();
-    }
-    wait_until("the log is compacted", async || contents(cluster, &partition).await.len() == 5)
-        .await;
-    partition
 }
 
 async fn a_range_that_starts_and_ends_inside_a_wrapper_is_exact(cluster: &Cluster) {

@@ -71,6 +71,28 @@ pub(crate) async fn partition_holding_6_to_9(cluster: &Cluster) -> TopicPartitio
     partition
 }
 
+/// On real servers it also holds offset 10.
+pub(crate) async fn partition_compacted_to_0_1_5_9(cluster: &Cluster) -> TopicPartition {
+    let config = [
+        ("cleanup.policy", "compact"),
+        ("segment.bytes", "30"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
+    let partition = TopicPartition::new(cluster.create_topic_with(1, 1, &config).await, 0);
+    if cluster.is_sandbox() {
+        cluster.as_sandbox().append_raw(&partition.topic, 0, &plain_set([0, 1, 5, 9])).unwrap();
+        return partition;
+    }
+    // The cleaner leaves the newest segment alone, so one more record follows offset 9.
+    let producer = Producer::new(connect(cluster, quick()), ProducerConfig::default()).unwrap();
+    for (key, value) in b"abccccdddde".chunks(1).zip(numbers(0..11)) {
+        producer.send(record_for(&partition).key(key).value(&value)).await.unwrap().await.unwrap();
+    }
+    wait_until("the log is compacted", async || contents(cluster, &partition).await.len() == 5)
+        .await;
+    partition
+}
+
 pub(crate) async fn held(cluster: &Cluster, partition: &TopicPartition) -> Range<i64> {
     let held = connect(cluster, quick()).held_offsets(std::slice::from_ref(partition)).await;
     held.unwrap()[partition].clone()

@@ -1,10 +1,12 @@
-//! The receivers, as a library and as the commands `receive`, `wordcount` and `wal`.
+//! The receivers, as a library and as the commands `receive`, `verify`, `wordcount` and `wal`.
 
 mod delivery;
+mod drain;
 mod faults;
 mod kills;
 mod receive;
 mod stores;
 mod support;
+mod verify;
 mod wal;
 mod wordcount;

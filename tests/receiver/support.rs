@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::time::timeout;
 
 use crate::harness::{Cluster, wait_until};
-use crate::program::support::kafka08;
+use crate::program::support::{kafka08, on_brokers};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const QUICK: [(&str, &str); 3] = [
@@ -92,6 +92,14 @@ impl<'a> Scene<'a> {
             "receive --zookeeper {zookeeper} -G {group} -t {topic} {quick} {flags}"
         ));
         command.arg("--out").arg(self.path(out));
+        command
+    }
+
+    /// `verify` of the topic. Paths among the `arguments` are relative to the scene's folder.
+    pub(super) fn verify(&self, arguments: &str) -> Command {
+        let mut command =
+            on_brokers(self.cluster, &format!("verify -t {} {arguments}", self.topic));
+        command.current_dir(&self.dir);
         command
     }
 
