@@ -42,11 +42,17 @@ pub mod blocking {
     pub use kafka08_receiver::blocking::{Batch, Receiver};
 }
 
-/// Compiles the examples of the manual.
-#[cfg(doctest)]
+/// Compiles the examples of the manual. The program turns both features on for `cargo test`.
+#[cfg(all(doctest, feature = "replay", feature = "testkit"))]
 mod manual {
+    macro_rules! pages {
+        ($($page:ident),+) => {$(
+            #[doc = include_str!(concat!("../docs/", stringify!($page), ".md"))]
+            mod $page {}
+        )+};
+    }
+
     #[doc = include_str!("../README.md")]
-    struct Readme;
-    #[doc = include_str!("../docs/consumer.md")]
-    struct Consumer;
+    mod readme {}
+    pages!(authentication, consumer, embedding, monitoring, moving, producer, receivers, replay, sandbox);
 }

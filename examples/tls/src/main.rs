@@ -1,7 +1,7 @@
 //! The `kafka08` program, with every broker connection wrapped in TLS.
 //!
 //! ```text
-//! CA_FILE=ca.pem cargo run -p kafka08-tls-example -- metadata -b kafka1:9093 -X security.protocol=ssl
+//! CA_FILE=ca.pem cargo run -- metadata -b kafka1:9093 -X security.protocol=ssl
 //! ```
 
 use std::error::Error;

@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# install.sh git|package
+#
+# Follows the README outside the checkout, as a newcomer would: installs the program, counts words,
+# and runs the README's example in a new crate. That gets kafka08 from this repository's last
+# commit, or from the output of `cargo package`.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+pids=()
+trap 'kill "${pids[@]}" 2>/dev/null; rm -rf "$work"' EXIT
+export CARGO_TARGET_DIR=$root/target/install
+cd "$work"
+cargo new --quiet --vcs none newcomer
+
+case ${1:-} in
+  git)
+    program=(--git "file://$root" kafka08-cli)
+    dependency="{ git = \"file://$root\" }"
+    ;;
+  package)
+    cargo package --quiet --workspace --no-verify --manifest-path "$root/Cargo.toml"
+    mkdir .cargo
+    echo '[patch.crates-io]' >.cargo/config.toml
+    for crate in "$CARGO_TARGET_DIR"/package/*.crate; do
+      tar -xzf "$crate"
+      folder=$(basename "$crate" .crate)
+      [[ $folder == kafka08-cli-* ]] || echo "${folder%-*}.path = \"$folder\"" >>.cargo/config.toml
+    done
+    program=(--path kafka08-cli-*)
+    dependency='"*"'
+    ;;
+  *)
+    echo "usage: $0 git|package" >&2
+    exit 2
+    ;;
+esac
+
+# wait_for FILE PATTERN COMMAND...: repeats the command until the file has the pattern.
+wait_for() {
+  until grep -qs "$2" "$1"; do
+    kill -0 "${pids[-1]}"
+    "${@:3}"
+    sleep 0.2
+  done
+}
+
+cargo install --quiet --debug --root . "${program[@]}"
+timeout 60 bin/kafka08 wordcount --sandbox | grep '^(the,[0-9]*)$'
+
+timeout 600 bin/kafka08 sandbox --topic lines:2 >addresses &
+pids+=($!)
+wait_for addresses zookeeper true
+zookeeper=$(cut -d '"' -f 4 addresses)
+
+cat >>newcomer/Cargo.toml <<END
+kafka08 = $dependency
+tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
+END
+awk '/^```/ { inside = /rust/; next } inside' "$root/README.md" |
+  sed "s|zk1:2181/kafka|$zookeeper|" >newcomer/src/main.rs
+cargo build --quiet --manifest-path newcomer/Cargo.toml
+
+echo hello >input
+timeout 60 "$CARGO_TARGET_DIR/debug/newcomer" >output &
+pids+=($!)
+wait_for output hello bin/kafka08 produce --zookeeper "$zookeeper" -t lines input
+echo "The README's example printed: $(head -n 1 output)"
