@@ -54,5 +54,15 @@ mod manual {
 
     #[doc = include_str!("../README.md")]
     mod readme {}
-    pages!(authentication, consumer, embedding, monitoring, moving, producer, receivers, replay, sandbox);
+    pages!(
+        authentication,
+        consumer,
+        embedding,
+        monitoring,
+        moving,
+        producer,
+        receivers,
+        replay,
+        sandbox
+    );
 }

@@ -14,7 +14,7 @@ pub trait Checkpoints: Send + Sync + 'static {
 
 /// How far an application has safely stored one partition.
 ///
-/// Reading resumes at `next` if the token still holds and the group's offset lies between
+/// Reading resumes at `next` if the token still holds and the group's offset is gone or lies between
 /// `committed` and `next`. Otherwise someone else has moved the group, and its offset wins.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -98,7 +98,7 @@ impl Checkpoint {
         }
         // After a truncation, `next` lies below `committed`.
         let unconfirmed = self.committed.min(self.next)..=self.committed.max(self.next);
-        let holds = then == now && stored.is_some_and(|stored| unconfirmed.contains(&stored));
+        let holds = then == now && stored.is_none_or(|stored| unconfirmed.contains(&stored));
         Ok(if holds { Some(self.next) } else { stored })
     }
 }
@@ -120,7 +120,11 @@ mod tests {
     fn the_checkpoint_wins_only_while_the_stored_offset_is_within_its_reach() {
         let starts = [99, 100, 150, 200, 201].map(|stored| resolve(token(), Some(stored)).unwrap());
         assert_eq!(starts, [99, 200, 200, 200, 201].map(Some));
-        assert_eq!(resolve(token(), None).unwrap(), None);
+    }
+
+    #[test]
+    fn the_checkpoint_stands_in_for_an_offset_that_has_expired() {
+        assert_eq!(resolve(token(), None).unwrap(), Some(200));
     }
 
     #[test]

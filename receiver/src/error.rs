@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kafka08_client::TopicPartition;
 use kafka08_client::settings::SettingError;
 use kafka08_wal::Position;
 
@@ -75,6 +76,17 @@ pub enum Error {
         line: u64,
         /// What is wrong with it.
         problem: String,
+    },
+    /// Files that are read back disagree.
+    #[error(
+        "{partition}: the files have different records at offset {offset}, as of two clusters or \
+         of a topic that was made anew; load each one's files by themselves"
+    )]
+    Conflict {
+        /// The partition.
+        partition: TopicPartition,
+        /// The first offset at which they do.
+        offset: i64,
     },
     /// The receiver's thread could not be started, or a decoder or block store panicked on it.
     #[error("the receiver's thread failed: {0}")]

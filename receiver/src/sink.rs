@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{mem, thread};
 
+use flate2::read::MultiGzDecoder;
 use kafka08_client::{Record, TopicPartition};
 
 use crate::decode::Decoded;
 use crate::error::Context;
 use crate::gzip::ParallelGzip;
-use crate::{Batch, Result, json_lines};
+use crate::{Batch, BatchId, Result, json_lines};
 
 const DRAFT_PREFIX: &str = ".batch-";
 const DRAFT_SUFFIX: &str = ".draft";
@@ -96,32 +97,53 @@ impl FileSink {
     }
 
     /// Writes and syncs the batch's file, unless an earlier run did. It blocks.
+    ///
+    /// A file of that name with other contents is an error, and is never replaced.
     pub fn write<K: Decoded, V: Decoded>(&self, batch: &Batch<K, V>) -> Result<Written> {
         let mut written = Written::default();
         if batch.is_empty() {
             return Ok(written);
         }
-        let path_with = |compression: Compression| {
-            self.dir.join(format!("batch-{}{}", batch.id(), compression.suffix()))
-        };
-        let (path, mut exists) = (path_with(self.compression), false);
-        // The earlier run may have had another compression.
-        for earlier in Compression::ALL.map(path_with) {
-            exists |= earlier.try_exists().context("look for", &earlier)?;
-        }
-        if !exists {
+        if !self.has_file_of(batch)? {
             let draft = self.dir.join(format!("{DRAFT_PREFIX}{}{DRAFT_SUFFIX}", batch.id()));
             let mut file = create_locked(&draft).context("create", &draft)?;
             written = self
                 .fill(&mut file, &draft, batch)
                 .inspect_err(|_| drop(fs::remove_file(&draft)))?;
-            fs::rename(&draft, &path).context("rename", &draft)?;
-        } else if !batch.is_replayed() {
-            let problem = "it holds an earlier batch of that name, so the log was copied or has \
-                           lost its end; move the files away, and start again";
-            return Err(io::Error::new(ErrorKind::AlreadyExists, problem)).context("write", &path);
+            fs::rename(&draft, self.path(batch.id(), self.compression))
+                .context("rename", &draft)?;
         }
         sync_dir(&self.dir).context("sync", &self.dir).map(|()| written)
+    }
+
+    fn path(&self, batch: BatchId, compression: Compression) -> PathBuf {
+        self.dir.join(format!("batch-{batch}{}", compression.suffix()))
+    }
+
+    /// The name alone proves nothing: a log that was put back from a copy gives names out again.
+    fn has_file_of<K: Decoded, V: Decoded>(&self, batch: &Batch<K, V>) -> Result<bool> {
+        // The earlier run may have had another compression.
+        for compression in Compression::ALL {
+            let path = self.path(batch.id(), compression);
+            let mut file = match File::open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                opened => compression.reader(opened.context("read", &path)?),
+            };
+            let (mut found, mut is_same) = (Vec::new(), true);
+            let mut compare = |piece: &[u8], len: usize| {
+                found.clear();
+                file.by_ref().take(len as u64).read_to_end(&mut found).context("read", &path)?;
+                is_same &= found == piece;
+                Ok(())
+            };
+            self.each_piece(batch, |piece| compare(piece, piece.len()))?;
+            compare(&[], 1)?;
+            let problem = "it holds something else. Either the format has changed, or the log was \
+                           put back from a copy; move the files away, and start again";
+            let clash = io::Error::new(ErrorKind::AlreadyExists, problem);
+            return if is_same { Ok(true) } else { Err(clash).context("write", &path) };
+        }
+        Ok(false)
     }
 
     fn fill<K: Decoded, V: Decoded>(
@@ -179,6 +201,13 @@ impl Compression {
         match self {
             Self::None => ".jsonl",
             Self::Gzip => ".jsonl.gz",
+        }
+    }
+
+    fn reader(self, file: File) -> Box<dyn Read> {
+        match self {
+            Self::None => Box::new(file),
+            Self::Gzip => Box::new(MultiGzDecoder::new(file)),
         }
     }
 }

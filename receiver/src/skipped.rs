@@ -32,7 +32,8 @@ pub enum SkipCause {
 }
 
 impl Skipped {
-    /// Whether records are missing from what the receiver delivers.
+    /// Whether the records of these offsets are missing from what the receiver delivers. After a
+    /// truncation others may be: those that producers wrote below the offset where reading went on.
     pub fn is_loss(&self) -> bool {
         self.cause != SkipCause::Truncated
     }
@@ -52,7 +53,11 @@ impl fmt::Display for Skipped {
         let Self { partition, offsets: Range { start, end }, cause } = self;
         let fate = match cause {
             SkipCause::Truncated => {
-                return write!(f, "{partition}: it was cut back from offset {start} to {end}");
+                return write!(
+                    f,
+                    "{partition}: it was cut back from offset {start}, and what was written anew \
+                     below {end} was not read"
+                );
             }
             SkipCause::Deleted => "deleted before they were read",
             SkipCause::Corrupt => "skipped as corrupt",

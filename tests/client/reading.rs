@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use kafka08::client::fetch::{Fetcher, Outlet, Tracker};
 use kafka08::client::{
-    Chunk, ClientConfig, Error, FetchConfig, PartitionReader, ProducerConfig,
-    TopicPartition,
+    Chunk, ClientConfig, Error, FetchConfig, PartitionReader, ProducerConfig, TopicPartition,
 };
 use kafka08::protocol::{ApiKey, Codec};
 

@@ -164,6 +164,29 @@ fn a_partition_with_no_leader_is_named_and_waited_for() {
 }
 
 #[test]
+fn a_pattern_that_matches_nothing_is_no_success() {
+    run(async || {
+        let (cluster, out) = (Cluster::sandbox(1), tempfile::tempdir().unwrap());
+        cluster.create_topic(1).await;
+        let mut drain = on_zookeeper(&cluster, "receive -e -G g --include topci.* --out");
+        let ended = ended(drain.arg(out.path())).await;
+        assert!(ended.code != Some(0) && ended.stderr.contains("none of the topics"), "{ended:?}");
+    });
+}
+
+#[test]
+fn a_partition_that_was_cut_back_fails_the_drain() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let scene = Scene::new(&cluster, 1).await;
+        scene.write(0, 0..8).await;
+        let offset = format!("/consumers/{}/offsets/{}/0", scene.group, scene.topic);
+        cluster.znodes().set(&offset, "10").await;
+        ended(scene.receive("out", "-e --on-gap skip")).await.assert(1, "below 8 was not read");
+    });
+}
+
+#[test]
 #[ignore = "needs real servers"]
 fn a_partition_on_a_dead_broker_is_named_and_waited_for() {
     run(async || {

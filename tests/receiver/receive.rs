@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kafka08::receiver::{FileSink, json_lines, log};
+use kafka08::receiver::{Compression, FileSink, json_lines, log};
 use kafka08::testkit::Proxy;
 
 use super::support::*;
@@ -100,13 +100,22 @@ async fn a_file_is_written_once_and_never_replaced(cluster: &Cluster) {
     let mut receiver = scene.reliable().start().await.unwrap();
     let batch = take(&mut receiver, 1).await.pop().unwrap();
     assert_eq!(sink.write(&batch).unwrap().0.len(), 1);
-    assert!(sink.write(&batch).unwrap_err().to_string().contains("an earlier batch of that name"));
     receiver.stop().await.unwrap();
 
     // As after a crash between the file and the acknowledgement.
     let again = take(&mut scene.reliable().start().await.unwrap(), 1).await.pop().unwrap();
-    assert_eq!(sink.format(|_, out| out.push(b'?')).write(&again).unwrap().0.len(), 0);
-    assert_eq!(scene.output("out"), exactly(1, 0..1));
+    let sink = sink.compression(Compression::Gzip);
+    assert_eq!(sink.write(&again).unwrap().0.len(), 0);
+    assert_eq!((scene.output("out"), names_in(&scene, "out").len()), (exactly(1, 0..1), 1));
+
+    // As when the log was put back from a copy, and has given the name to other records.
+    let file = scene.files("out").remove(0);
+    let line = fs::read_to_string(&file).unwrap();
+    for other in [line.replace("offset\":0", "offset\":1"), line.repeat(2), String::new()] {
+        fs::write(&file, &other).unwrap();
+        assert!(sink.write(&again).unwrap_err().to_string().contains("holds something else"));
+        assert_eq!(fs::read_to_string(&file).unwrap(), other);
+    }
 }
 
 async fn a_signal_ends_it_cleanly(cluster: &Cluster) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Range;
 
 use super::support::*;
-use crate::harness::Cluster;
+use crate::harness::{Cluster, run};
 use crate::on_both;
 use crate::program::support::{Ended, ended};
 
@@ -14,6 +14,26 @@ on_both!(
     a_log_with_unacknowledged_records_gets_a_warning,
     a_file_that_is_cut_short_is_an_error,
 );
+
+#[test]
+fn records_that_only_a_log_still_has_are_missing() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let scene = Scene::new(&cluster, 1).await;
+        leave_ten_in_a_log(&scene).await;
+        scene.write(0, 10..20).await;
+        save(&scene, "a/1.jsonl", 10..20);
+        cluster.as_sandbox().drop_offsets_before(&scene.topic, 0, 10).unwrap();
+        assert_eq!(findings(&ended(scene.verify("a")).await), ["0: loss at offsets 0 to 9"]);
+    });
+}
+
+async fn leave_ten_in_a_log(scene: &Scene<'_>) {
+    scene.write(0, 0..10).await;
+    let mut receiver = scene.plain().write_ahead_log(scene.path("a/.wal")).start().await.unwrap();
+    take(&mut receiver, 10).await;
+    receiver.stop().await.unwrap();
+}
 
 /// Writes a file as a receiver would have, with `offsets` of partition 0.
 fn save(scene: &Scene<'_>, file: &str, offsets: Range<i64>) {
@@ -65,10 +85,7 @@ async fn a_changed_value_is_found_only_by_comparing_contents(cluster: &Cluster) 
 
 async fn a_log_with_unacknowledged_records_gets_a_warning(cluster: &Cluster) {
     let scene = Scene::new(cluster, 1).await;
-    scene.write(0, 0..10).await;
-    let mut receiver = scene.plain().write_ahead_log(scene.path("a/.wal")).start().await.unwrap();
-    take(&mut receiver, 10).await;
-    receiver.stop().await.unwrap();
+    leave_ten_in_a_log(&scene).await;
     ended(scene.verify("a")).await.assert(1, "still holds 10 unacknowledged records");
 }
 

@@ -90,8 +90,7 @@ impl Receive {
         report(written);
         outcome?;
         stopped?;
-        let lost = skipped.iter().filter(|skipped| skipped.is_loss());
-        let lost: String = lost.map(|skipped| format!("\n  {skipped}")).collect();
+        let lost: String = skipped.iter().map(|skipped| format!("\n  {skipped}")).collect();
         if self.exit_at_end && !lost.is_empty() {
             return Err(Failure::new(format!(
                 "the end was reached, but records are missing:{lost}"

@@ -119,6 +119,10 @@ fn warn(report: &Report) {
             Err(error) => tracing::warn!("the log in {dir} may still hold records: {error}"),
         }
     }
+    let skipped = report.logs.values().flatten().flat_map(|log| &log.skipped);
+    for truncation in skipped.filter(|skipped| !skipped.is_loss()) {
+        tracing::warn!("{truncation}; only --contents can tell whether there was any");
+    }
     if report.other_records > 0 {
         tracing::warn!("{} records of other topics were not checked", report.other_records);
     }

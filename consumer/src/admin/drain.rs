@@ -37,6 +37,9 @@ impl Admin {
     ) -> Result<DrainTarget, Error> {
         let topics =
             subscription.resolve(&self.topics().await?, self.config.exclude_internal_topics);
+        if topics.is_empty() {
+            return Err(Error::Invalid("the pattern leaves none of the topics to drain".into()));
+        }
         let partitions =
             try_join_all(topics.keys().map(|topic| self.partitions(topic))).await?.concat();
         let mut backoff = Backoff::new(self.config.client.retry_backoff);
@@ -72,12 +75,12 @@ impl DrainTarget {
     }
 
     /// Waits, through passing faults, until the group has committed every end, whichever members
-    /// did so. Meanwhile it warns of the unfinished partitions that have no leader. It may be
+    /// did so. Meanwhile it warns of partitions that have no leader or were cut back. It may be
     /// cancelled and called again.
     pub async fn reached(&self) -> Result<(), Error> {
         tokio::select! {
             outcome = self.wait_for_each() => outcome,
-            never = self.keep_naming_the_leaderless() => match never {},
+            never = self.keep_naming_obstacles() => match never {},
         }
     }
 
@@ -120,7 +123,7 @@ impl DrainTarget {
         })
     }
 
-    async fn keep_naming_the_leaderless(&self) -> Infallible {
+    async fn keep_naming_obstacles(&self) -> Infallible {
         sleep(QUIET_PERIOD).await;
         loop {
             match self.awaited_without_leader().await {
@@ -128,7 +131,23 @@ impl DrainTarget {
                 Ok(names) => tracing::warn!("the drain waits for a leader of {}", names.join(", ")),
                 Err(error) => tracing::warn!("the drain waits for the cluster: {error}"),
             }
+            self.warn_of_truncations().await;
             sleep(WARNING_INTERVAL).await;
+        }
+    }
+
+    /// Only a warning, since a new leader also ends too early until its followers have fetched.
+    async fn warn_of_truncations(&self) {
+        for (partition, &end) in &self.ends {
+            if let Ok(held) = self.admin.cluster.try_held_offsets(partition).await
+                && held.end < end
+            {
+                tracing::warn!(
+                    "the drain waits for {partition} to reach offset {end}, but it was cut back to \
+                     {}; if that lasts, the cluster has lost those records",
+                    held.end
+                );
+            }
         }
     }
 

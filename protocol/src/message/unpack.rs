@@ -197,8 +197,9 @@ impl Run {
 
 /// An offset may jump ahead of the expected one, but never behind it, nor past its successor.
 fn check_jump(expected: i64, offset: i64, following: &[u8]) -> Result<(), MessageErrorKind> {
-    let passes_its_successor =
-        matches!(head(following), Head::Whole(next) if (expected..offset).contains(&next.offset));
+    // No CRC covers an offset, so even a successor that is cut short is a witness worth having.
+    let successor = following.first_chunk().map(|bytes| i64::from_be_bytes(*bytes));
+    let passes_its_successor = successor.is_some_and(|next| (expected..offset).contains(&next));
     if offset < expected || passes_its_successor {
         return Err(MessageErrorKind::OutOfOrder(offset));
     }

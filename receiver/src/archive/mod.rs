@@ -18,6 +18,7 @@ mod finding;
 mod index;
 mod lines;
 mod order;
+mod overlaps;
 mod probe;
 mod sorter;
 mod verifier;

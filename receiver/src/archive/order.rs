@@ -14,10 +14,11 @@ use kafka08_client::TopicPartition;
 
 use super::audit::count;
 use super::lines::{Lines, Placed};
+use super::overlaps::Overlaps;
 use super::sorter::{Entry, Sorter};
 use super::walk::{Found, Walk};
-use crate::Result;
 use crate::error::Context;
+use crate::{Result, log};
 
 /// Each time that a file's offsets go back can cost another reading of it.
 const MOST_STEPS_BACK: u32 = 100;
@@ -81,12 +82,20 @@ struct Reading {
 
 impl InOrder {
     /// Reads all the files once, so a line that is no record is an error before any is given.
+    /// So are two different records at one offset, as of a topic that was made anew.
     pub fn open(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Self> {
         let mut walk = Walk::new(paths.into_iter().map(Into::into).collect());
         let mut files = Vec::new();
         while let Some(found) = walk.next()? {
-            if let Found::File(path) = found {
-                files.push(path);
+            match found {
+                Found::File(path) => files.push(path),
+                Found::Log(dir) if log::check(&dir).is_ok_and(|log| log.records == 0) => {}
+                Found::Log(dir) => {
+                    tracing::warn!(
+                        "the log in {} may hold records that no file has",
+                        dir.display()
+                    );
+                }
             }
         }
         files.sort();
@@ -104,9 +113,11 @@ impl InOrder {
         let turns = partitions.all.iter().map(|_| VecDeque::new()).collect();
         let turns_left = vec![0; files.len()];
         let mut order = Self { files, partitions, turns, turns_left, reading: None, repeats: 0 };
+        let mut overlaps = Overlaps::default();
         for entry in sorter.finish()? {
-            order.plan(entry?);
+            order.plan(entry?, &mut overlaps);
         }
+        overlaps.compare(&order.files, &order.partitions.all)?;
         Ok(order)
     }
 
@@ -125,10 +136,16 @@ impl InOrder {
         self.repeats
     }
 
-    fn plan(&mut self, entry: Entry) {
+    fn plan(&mut self, entry: Entry, overlaps: &mut Overlaps) {
         let (turns, mut offsets) = (&mut self.turns[entry.partition as usize], entry.offsets());
         let planned = turns.back().map_or(0, |turn| turn.offsets.end);
-        self.repeats += count(&(offsets.start..offsets.end.min(planned)));
+        let repeated = offsets.start..offsets.end.min(planned);
+        if !repeated.is_empty() {
+            self.repeats += count(&repeated);
+            let earlier = turns.iter().rev().take_while(|turn| turn.offsets.end > repeated.start);
+            let stretches = earlier.map(|turn| turn.stretch).chain([entry.tag]);
+            overlaps.add(entry.partition, repeated.clone(), stretches.map(file_of));
+        }
         offsets.start = offsets.start.max(planned);
         match turns.back_mut() {
             _ if offsets.is_empty() => {}
@@ -283,6 +300,25 @@ mod tests {
             let expected = expected.into_iter().map(|(key, set)| (key, Vec::from_iter(set)));
             assert_eq!((given, order.repeats()), (expected.collect(), lines), "seed {seed}");
         }
+    }
+
+    #[test]
+    fn different_records_at_one_offset_are_no_repeats() {
+        let dir = tempfile::tempdir().unwrap();
+        let lines = |offsets: Range<i64>| String::from_iter(offsets.map(|offset| line(3, offset)));
+        fs::write(dir.path().join("a.jsonl"), lines(0..9)).unwrap();
+        fs::write(dir.path().join("b.jsonl"), lines(5..7) + &line(3, 7).replace("null", "\"\""))
+            .unwrap();
+        let error = InOrder::open([dir.path()]).unwrap_err().to_string();
+        assert!(error.contains("t/3: the files have different records at offset 7"), "{error}");
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_linked_folder_is_not_passed_over() {
+        let dir = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink(dir.path(), dir.path().join("link")).unwrap();
+        assert!(InOrder::open([dir.path()]).unwrap_err().to_string().contains("cannot follow"));
     }
 
     #[test]

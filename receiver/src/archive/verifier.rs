@@ -1,10 +1,11 @@
 //! Checks files against a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kafka08_client::{Cluster, FetchConfig, TopicPartition};
+use kafka08_protocol::Limits;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -85,8 +86,8 @@ impl Verifier {
         self.fetch.validate(self.cluster.config())?;
         let partitions = self.partitions().await?;
         let Index { entries, files, other_records, logs } = self.index(paths, &partitions).await?;
-        let check = |dir: PathBuf| (dir.clone(), log::check(dir));
-        let logs = off_runtime(move || logs.into_iter().map(check).collect()).await?;
+        let limits = self.cluster.config().limits;
+        let (logs, owed) = off_runtime(move || read_logs(logs, limits)).await?;
         let mut report = Report { partitions: BTreeMap::new(), files, other_records, logs };
 
         let held = self.cluster.held_offsets(&partitions).await?;
@@ -96,7 +97,7 @@ impl Verifier {
             let is_ours = |entry: &Entry| entry.partition == index;
             // What retention took before the drain began is no loss. All after that is expected.
             let first = next.filter(is_ours).map(|entry| entry.offset);
-            let start = report.starts_of_losses(&partition).chain(first).fold(held.start, i64::min);
+            let start = first.iter().chain(owed.get(&partition)).fold(held.start, |a, &b| a.min(b));
 
             let (cluster, fetch) = (self.cluster.clone(), self.fetch.clone());
             let probe = Probe::new(cluster, fetch, partition.clone(), held.end);
@@ -134,12 +135,6 @@ impl Report {
     pub fn is_complete(&self) -> bool {
         self.partitions.values().all(Tally::is_complete)
     }
-
-    fn starts_of_losses(&self, partition: &TopicPartition) -> impl Iterator<Item = i64> {
-        let skipped = self.logs.values().flatten().flat_map(|log| &log.skipped);
-        let lost = skipped.filter(move |each| each.is_loss() && each.partition == *partition);
-        lost.map(|each| each.offsets.start)
-    }
 }
 
 impl Entries {
@@ -154,6 +149,30 @@ impl Entries {
         }
         Ok(self.step.next())
     }
+}
+
+/// Also gives, for each partition, the first offset that a log has lost or still holds.
+fn read_logs(
+    dirs: Vec<PathBuf>,
+    limits: Limits,
+) -> (BTreeMap<PathBuf, Result<Summary>>, BTreeMap<TopicPartition, i64>) {
+    let mut owed = BTreeMap::new();
+    let mut owe = |partition: &TopicPartition, offset: i64| {
+        let first = owed.entry(partition.clone()).or_insert(offset);
+        *first = offset.min(*first);
+    };
+    let mut read = |dir: &Path| {
+        let summary = log::check(dir)?;
+        for lost in summary.skipped.iter().filter(|skipped| skipped.is_loss()) {
+            owe(&lost.partition, lost.offsets.start);
+        }
+        for chunk in log::unacknowledged(dir, limits)? {
+            let chunk = chunk?;
+            chunk.records().take(1).for_each(|first| owe(&chunk.partition, first.offset));
+        }
+        Ok(summary)
+    };
+    (dirs.into_iter().map(|dir| (dir.clone(), read(&dir))).collect(), owed)
 }
 
 async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {

@@ -1,6 +1,7 @@
 //! Finds the files and the logs among some paths, without holding a list of them.
 
 use std::fs::{self, DirEntry, ReadDir};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::error::Context;
@@ -52,9 +53,13 @@ impl Walk {
         if name.starts_with('.') && name != LOG_FOLDER {
             return Ok(None);
         }
-        // A link to a folder is not followed, since it could lead in a circle.
-        if entry.file_type().context("read", &path)?.is_dir() {
+        let kind = entry.file_type().context("read", &path)?;
+        if kind.is_dir() {
             return self.enter(path);
+        }
+        if kind.is_symlink() && path.is_dir() {
+            let problem = "a link to a folder could lead in a circle; name each folder by itself";
+            return Err(io::Error::other(problem)).context("follow", &path);
         }
         let is_batch = Compression::ALL.iter().any(|each| name.ends_with(each.suffix()));
         Ok(is_batch.then_some(Found::File(path)))
