@@ -70,6 +70,7 @@ fn main() {
         let script = r#"ulimit -v 524288; "$0" replay "$2" 2>&1 | grep -F "$1""#;
         let Run { seconds, peak_mib, .. } = median(&["bash", "-c", script, PROGRAM, limit], &path);
         println!("| {name} | {seconds:.3} | {peak_mib:.0} |");
+        assert!(seconds < 1.0);
     }
 }
 

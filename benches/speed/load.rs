@@ -40,7 +40,7 @@ pub(crate) fn touch(value: &[u8]) -> u64 {
 
 impl Load {
     pub(crate) const USUAL: Self =
-        Self { records: 8_000_000, record_bytes: 100, partitions: 8, codec: Codec::None };
+        Self { records: 4_000_000, record_bytes: 100, partitions: 8, codec: Codec::None };
 
     pub(crate) fn plain_bytes(&self) -> usize {
         self.records * (self.record_bytes + OVERHEAD_BYTES)

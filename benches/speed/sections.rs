@@ -61,14 +61,14 @@ impl<'a> Bench<'a> {
             Section::Producer => self.producers().await,
             Section::Delay => self.delays().await,
             Section::Shapes => {
-                let large = Load { records: 16_000, record_bytes: 100_000, ..usual };
+                let large = Load { records: 8000, record_bytes: 100_000, ..usual };
                 self.consumers("10 bytes", Load { record_bytes: 10, ..usual }).await;
                 self.consumers("100 kB", large).await;
                 self.consumers("1,000 partitions", Load { partitions: 1000, ..usual }).await;
             }
             Section::Scale => {
-                self.consumers("2 million", Load { records: 2_000_000, ..usual }).await;
-                self.consumers("20 million", Load { records: 20_000_000, ..usual }).await;
+                self.consumers("1 million", Load { records: 1_000_000, ..usual }).await;
+                self.consumers("10 million", Load { records: 10_000_000, ..usual }).await;
             }
         }
     }
@@ -107,7 +107,7 @@ impl<'a> Bench<'a> {
 
     async fn pipes(&mut self) {
         for codec in CODECS {
-            let topic = self.topic(Load { codec, records: 4_000_000, ..Load::USUAL }).await;
+            let topic = self.topic(Load { codec, ..Load::USUAL }).await;
             for (form, flags) in [("plain", &[][..]), ("`-J`", &["-J"])] {
                 let ours = (OURS, self.programs.consume(&topic, flags), Prints::Lines);
                 let kcat = (KCAT, self.programs.kcat_consume(&topic, flags), Prints::Lines);
@@ -135,7 +135,7 @@ impl<'a> Bench<'a> {
     }
 
     async fn producers(&mut self) {
-        let load = Load { records: 4_000_000, ..Load::USUAL };
+        let load = Load::USUAL;
         let (lines, name) = (load.to_file(), self.cluster.create_topic(load.partitions).await);
         let topic = Topic { name, load, checksum: 0 };
         let mut entrants = Vec::new();

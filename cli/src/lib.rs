@@ -10,6 +10,7 @@
 //! }
 //! ```
 
+mod catalog;
 mod commands;
 mod failure;
 mod flags;
@@ -71,7 +72,7 @@ fn parse_and_run(hook: SharedHook) -> Outcome {
     let arguments: Vec<_> = std::env::args_os().collect();
     // Like `--help`, this needs none of the arguments that a command requires.
     if arguments.windows(2).any(|pair| pair == ["-X", "list"]) {
-        return output::print(target::describe_settings());
+        return output::print(catalog::describe_settings());
     }
     let Program { command, verbose, quiet } = Program::parse_from(arguments);
     notices::show(verbose, quiet);

@@ -110,3 +110,39 @@ impl Odometer {
         self.read
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kafka08::Stall;
+    use kafka08::client::PartitionStatus;
+
+    use super::*;
+
+    fn status(positions: &[(i32, i64)]) -> Status {
+        let mut status = Status::default();
+        for &(number, position) in positions {
+            let mut each = PartitionStatus::unclaimed(TopicPartition::new("t", number));
+            (each.position, each.end, each.stall) = (Some(position), Some(100_000), None);
+            status.partitions.push(each);
+        }
+        status
+    }
+
+    #[test]
+    fn the_line_has_the_rate_and_the_time_left_or_else_the_obstacle() {
+        let mut status = status(&[(0, 71_000)]);
+        assert_eq!(
+            describe(5, 1000.0, &status),
+            "5 records, 1,000/s, 29,000 to go, 30 seconds left"
+        );
+        status.partitions[0].stall = Some(Stall::Retrying("\x1b[2J".into()));
+        assert_eq!(describe(5, 1000.0, &status), r"5 records; t/0: retrying: \u{1b}[2J");
+    }
+
+    #[test]
+    fn partitions_count_only_for_as_long_as_they_are_ours() {
+        let mut odometer = Odometer::default();
+        let steps: [&[_]; 4] = [&[(0, 50)], &[(0, 60), (1, 900)], &[(1, 905)], &[(0, 99), (1, 0)]];
+        assert_eq!(steps.map(|positions| odometer.advance(&status(positions))), [0, 10, 15, 15]);
+    }
+}

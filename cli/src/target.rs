@@ -1,24 +1,14 @@
 //! The cluster that a command works on, and the settings for it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use kafka08::client::hook::SharedHook;
-use kafka08::client::{
-    ClientConfig, Cluster, ProducerConfig, Properties, Settings, TopicPartition,
-};
+use kafka08::client::{ClientConfig, Cluster, Properties, Settings, TopicPartition};
 use kafka08::consumer::{Admin, ConsumerConfig, ZooKeeperConfig};
 use kafka08::receiver::ReceiverConfig;
 
+use crate::catalog::keys;
 use crate::failure::{Failure, Outcome};
-use crate::flags::FileLimits;
-use crate::table::Table;
-
-/// The settings of all commands.
-type AllSettings = (ReceiverConfig, ProducerConfig);
-
-pub(crate) const BROKER_KEYS: [&str; 2] = ["metadata.broker.list", "bootstrap.servers"];
-pub(crate) const ZOOKEEPER_KEY: &str = "zookeeper.connect";
-pub(crate) const GROUP_KEY: &str = "group.id";
 
 /// What the [cluster flags](crate::flags::ClusterFlags) come to.
 #[derive(Debug)]
@@ -102,34 +92,4 @@ pub(crate) async fn chosen_partitions(
         }
     }
     Ok(chosen.into_iter().collect())
-}
-
-/// Warns only of keys that no command knows, so that one file can serve them all.
-pub(crate) fn warn_of_unknown_keys(mut properties: Properties) -> Outcome {
-    let known = keys::<AllSettings>();
-    properties.retain(|key| !known.contains(key));
-    Ok(AllSettings::default().apply(&properties)?)
-}
-
-/// The answer to `-X list`.
-pub(crate) fn describe_settings() -> Table<3> {
-    let mut table = Table::new(["PROPERTY", "DEFAULT", "MEANING"]);
-    let mut listed = HashSet::new();
-    let mut list = |keys: &[&'static str], default: &str, doc: &str| {
-        if let Some((key, aliases)) = keys.split_first().filter(|(key, _)| listed.insert(**key)) {
-            let aliases = aliases.iter().map(|alias| format!(" Also {alias}."));
-            table.push([key, &default, &format!("{doc}{}", aliases.collect::<String>())]);
-        }
-    };
-    list(&BROKER_KEYS, "", "As -b.");
-    list(&[ZOOKEEPER_KEY], "", "As --zookeeper.");
-    list(&[GROUP_KEY], "", "As -G.");
-    for setting in <(AllSettings, FileLimits)>::describe() {
-        list(setting.keys, setting.default.as_deref().unwrap_or("(no effect)"), setting.doc);
-    }
-    table
-}
-
-fn keys<S: Settings>() -> HashSet<&'static str> {
-    S::describe().iter().flat_map(|setting| setting.keys).copied().collect()
 }

@@ -74,6 +74,12 @@ impl Chunk {
         self.messages.offsets()
     }
 
+    /// Where reading goes on after the first `count` records: the offset to commit for them.
+    pub fn offset_after(&self, count: usize) -> i64 {
+        let first_left = (count < self.messages.len()).then(|| self.records().nth(count)).flatten();
+        first_left.map_or(self.offsets().end, |record| record.offset)
+    }
+
     pub(crate) fn of_gap(partition: TopicPartition, gap: Gap) -> Self {
         Self { partition, messages: Messages::none(gap.expected..gap.resumed), gap: Some(gap) }
     }

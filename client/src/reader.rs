@@ -69,6 +69,13 @@ impl Start {
             Self::BeforeEnd(count) => held.end.saturating_sub_unsigned(count).max(held.start),
         }
     }
+
+    /// The range for a [`PartitionReader`] that reads from here to the end of `held`. A start past
+    /// the end gives one that is found to be a gap, where an empty one would pass for read.
+    pub fn until_end(self, held: &Range<i64>) -> Range<i64> {
+        let start = self.resolve(held);
+        start..if start > held.end { start.saturating_add(1) } else { held.end }
+    }
 }
 
 impl PartitionReader {

@@ -116,6 +116,17 @@ impl ConsumerConfig {
         Self::default().zookeeper(zookeeper).group_id(group_id.into())
     }
 
+    /// Has a new group start at its topics' first records, unless `auto.offset.reset` is set.
+    /// Unlike setting that, this is no permission to skip a gap.
+    #[must_use]
+    pub fn starting_at_the_beginning(mut self) -> Self {
+        if self.offset_reset.is_none() {
+            self.offset_reset = Some(OffsetReset::Smallest);
+            self.fetch.on_gap.get_or_insert(OnGap::Stop);
+        }
+        self
+    }
+
     /// Checks the settings, and fills in those whose defaults follow from others.
     pub(crate) fn resolved(mut self) -> Result<Self, SettingError> {
         check_name(&self.group_id).map_err(|problem| SettingError::new("group.id", problem))?;

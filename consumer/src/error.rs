@@ -106,7 +106,8 @@ pub enum Error {
         /// One partition for which that is so.
         partition: TopicPartition,
     },
-    /// A [`Checkpoint`](crate::Checkpoint) was made somewhere else.
+    /// A [`Checkpoint`](crate::Checkpoint) was made somewhere else, or a stored offset is older
+    /// than its topic.
     #[error("the saved position of {partition} belongs to {origin}")]
     ForeignCheckpoint {
         /// The partition.

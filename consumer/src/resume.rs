@@ -61,6 +61,16 @@ impl ResumeToken {
             epoch,
         })
     }
+
+    /// The error for a position that was saved before this token's topic was made.
+    pub(crate) fn earlier_topic(&self, partition: &TopicPartition) -> Error {
+        let origin = format!(
+            "an earlier topic of the same name; say where to start in the new one with \
+             `kafka08 group reset {} -t {} --to beginning`",
+            self.group, partition.topic
+        );
+        Error::ForeignCheckpoint { partition: partition.clone(), origin }
+    }
 }
 
 impl Checkpoint {
@@ -90,11 +100,7 @@ impl Checkpoint {
         }
         let is_reset_since_creation = now.epoch > now.topic;
         if then.topic != now.topic && !is_reset_since_creation {
-            return foreign(format!(
-                "an earlier topic of the same name; say where to start in the new one with \
-                 `kafka08 group reset {} -t {} --to beginning`",
-                now.group, partition.topic
-            ));
+            return Err(now.earlier_topic(partition));
         }
         // After a truncation, `next` lies below `committed`.
         let unconfirmed = self.committed.min(self.next)..=self.committed.max(self.next);

@@ -31,7 +31,8 @@ settings! {
         "receiver.memory.bytes" memory_bytes: u64 = 64 << 20,
         /// The cap on the log, or with no log on spilled blocks. Fetching pauses there.
         "receiver.disk.bytes" disk_bytes: u64 = 1 << 30,
-        /// The folder for spilled blocks. Unset, it is the system's for temporary files.
+        /// The folder for spilled blocks, or the first of a list. Unset, it is the system's for
+        /// temporary files.
         "spark.local.dir" spill_directory: Option<PathBuf> = None,
         /// Whether to run the reliable receiver, which needs a folder for its log.
         "spark.streaming.receiver.writeAheadLog.enable" write_ahead_log: bool = false,
@@ -143,6 +144,12 @@ impl ReceiverConfig {
         }
     }
 
+    pub(crate) fn spill_folder(&self) -> PathBuf {
+        let Some(given) = &self.spill_directory else { return std::env::temp_dir() };
+        let listed = given.to_str().and_then(|list| list.split_once(','));
+        listed.map_or_else(|| given.clone(), |(first, _)| first.trim().into())
+    }
+
     /// The size at which a log segment or a spill file is left for a new one.
     pub(crate) fn segment_bytes(&self) -> u64 {
         (self.disk_bytes / PARTS).min(LARGEST_SEGMENT)
@@ -216,5 +223,25 @@ mod tests {
             let error = check(&[on, ("spark.streaming.checkpoint.directory", url)]).unwrap_err();
             assert!(error.problem.contains("is a URL"), "{error}");
         }
+    }
+
+    #[test]
+    fn sparks_own_file_is_read_as_it_is() {
+        let file = "\u{feff}# Defaults\r\n\
+                    spark.local.dir    /one, /two\r\n\
+                    spark.streaming.blockInterval\t50000us  \r\n\
+                    batch.interval.ms 2min\r\n\
+                    auto.commit.interval.ms 1d\r\n\
+                    consumer.timeout.ms -5\r\n\
+                    consumer.id -1\r\n\
+                    auto.offset.reset earliest\r\n";
+        let properties = kafka08_client::Properties::parse("spark-defaults.conf", file.as_bytes());
+        let config = ReceiverConfig::from_properties(&properties.unwrap()).unwrap();
+        assert_eq!(config.spill_folder(), Path::new("/one"));
+        let ReceiverConfig { block_interval, batch_interval, consumer, .. } = config;
+        let times = [block_interval, batch_interval, consumer.commit_interval];
+        assert_eq!(times.map(|time| time.as_millis()), [50, 120_000, 86_400_000]);
+        assert_eq!((consumer.timeout, consumer.consumer_id.as_deref()), (None, Some("-1")));
+        assert_eq!(consumer.offset_reset, Some(kafka08_consumer::OffsetReset::Smallest));
     }
 }

@@ -5,22 +5,24 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{mem, thread};
 
 use flate2::read::MultiGzDecoder;
 use kafka08_client::{Record, TopicPartition};
+use tokio::task::spawn_blocking;
 
 use crate::decode::Decoded;
 use crate::error::Context;
 use crate::gzip::ParallelGzip;
-use crate::{Batch, BatchId, Result, json_lines};
+use crate::{Batch, BatchId, Error, Result, json_lines};
 
 const DRAFT_PREFIX: &str = ".batch-";
 const DRAFT_SUFFIX: &str = ".draft";
 /// Small enough to still be in the processor's cache when the kernel copies it.
 const WRITE_BYTES: usize = 256 << 10;
 
-type Formatter = Box<dyn Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync>;
+type Formatter = Arc<dyn Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync>;
 
 /// Writes each batch that has records to `batch-<id>.jsonl` in one folder.
 ///
@@ -28,6 +30,7 @@ type Formatter = Box<dyn Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync>;
 /// written puts every record in the files exactly once. No two receivers make the same name, so
 /// they may share a folder. Finished files may be moved away at any time: one that is written
 /// again after a crash has the same name and records.
+#[derive(Clone)]
 pub struct FileSink {
     dir: PathBuf,
     format: Formatter,
@@ -78,7 +81,7 @@ impl FileSink {
                 remove_if_abandoned(&entry.path()).context("delete", &entry.path())?;
             }
         }
-        Ok(Self { dir, format: Box::new(json_lines::write), compression: Compression::None })
+        Ok(Self { dir, format: Arc::new(json_lines::write), compression: Compression::None })
     }
 
     /// Has `format` append each record to a buffer, in place of [`json_lines::write`].
@@ -87,7 +90,7 @@ impl FileSink {
         self,
         format: impl Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync + 'static,
     ) -> Self {
-        Self { format: Box::new(format), ..self }
+        Self { format: Arc::new(format), ..self }
     }
 
     /// Sets how files are compressed from now on.
@@ -114,6 +117,19 @@ impl FileSink {
                 .context("rename", &draft)?;
         }
         sync_dir(&self.dir).context("sync", &self.dir).map(|()| written)
+    }
+
+    /// [Writes](Self::write) the batch on another thread, and then acknowledges it. If the future
+    /// is dropped, the file is still finished, and the batch may come again.
+    pub async fn write_and_ack<K: Decoded, V: Decoded>(
+        &self,
+        batch: Batch<K, V>,
+    ) -> Result<Written> {
+        let sink = self.clone();
+        let writing = spawn_blocking(move || sink.write(&batch).map(|written| (batch, written)));
+        let (batch, written) =
+            writing.await.map_err(|error| Error::Thread(error.to_string()))??;
+        batch.ack().await.map(|()| written)
     }
 
     fn path(&self, batch: BatchId, compression: Compression) -> PathBuf {

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use kafka08::consumer::{NewTopic, OffsetReset};
+use kafka08::receiver::archive::Verifier;
+use kafka08::receiver::log;
 use kafka08::testkit::Proxy;
 use kafka08::{Admin, Consumer, ConsumerConfig, Producer, ProducerConfig, TopicPartition};
 
@@ -21,6 +23,7 @@ on_both!(
     a_cancelled_subscription_leaves_the_group,
     cancelled_administration_can_be_repeated,
     a_receiver_loses_nothing_to_cancelled_calls,
+    a_cancelled_verification_can_be_repeated,
 );
 
 /// Lets `future` run for as long as `proxy` holds back what it waits for, and drops it.
@@ -148,16 +151,28 @@ async fn a_receiver_loses_nothing_to_cancelled_calls(cluster: &Cluster) {
         offsets.extend(batch.records().map(|record| record.unwrap().offset));
     }
     assert_eq!(offsets, Vec::from_iter(0..10));
-    drop(last.unwrap().ack());
+    drop(last);
     cancel(&proxy, receiver.stop()).await;
     wait_for_members(cluster, &config.group_id, 0).await;
 
     let mut receiver = start().await.unwrap();
     receiver.wind_down();
-    let mut replayed = 0;
+    let mut batches = Vec::new();
     while let Some(batch) = receiver.next_batch().await.unwrap() {
-        replayed += batch.len();
+        batches.push(batch);
     }
-    assert_eq!(replayed, 10);
+    assert_eq!(batches.iter().map(|batch| batch.len()).sum::<u64>(), 10);
+    let _ = batches.pop().unwrap().ack().now_or_never();
     receiver.stop().await.unwrap();
+    assert!(matches!(log::check(log.path()).unwrap().records, 0 | 10));
+}
+
+async fn a_cancelled_verification_can_be_repeated(cluster: &Cluster) {
+    let (partition, (proxy, config)) = (new_partition(cluster).await, behind_proxy(cluster));
+    write(cluster, &partition, &numbers(0..3)).await;
+    let folder = tempfile::tempdir().unwrap();
+    let verifier = Verifier::new(connect(cluster, config), [&*partition.topic]);
+    cancel(&proxy, verifier.run([folder.path()], drop)).await;
+    let report = verifier.run([folder.path()], drop).await.unwrap();
+    assert_eq!(report.partitions[&partition].missing, 3);
 }

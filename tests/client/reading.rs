@@ -13,6 +13,7 @@ use kafka08::protocol::{ApiKey, Codec};
 use super::support::*;
 use crate::harness::{Cluster, run};
 use crate::on_both;
+use crate::program::support::{ended, on_zookeeper};
 
 const MIB: usize = 1 << 20;
 
@@ -176,6 +177,8 @@ fn default_settings_send_no_request_that_kafka_0_8_0_lacks() {
         let partition = new_partition(&cluster).await;
         write(&cluster, &partition, &["a"]).await;
         assert_eq!(contents(&cluster, &partition).await, ["a"]);
+        let member = format!("consume -e -G g -t {}", partition.topic);
+        assert_eq!(ended(on_zookeeper(&cluster, &member)).await.text(), "a\n");
         let sent: Vec<_> = cluster.as_sandbox().requests().into_keys().collect();
         assert_eq!(sent, [(0, 0), (1, 0), (2, 0), (3, 0)]);
     });

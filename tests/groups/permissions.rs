@@ -4,18 +4,20 @@ use std::io;
 use std::sync::Arc;
 
 use kafka08::client::hook::{Action, Grant, Hook, HookError, async_trait};
-use kafka08::consumer::{ConsumerConfig, Subscription};
+use kafka08::consumer::{Consumer, ConsumerConfig, Subscription, TopicFilter};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::support::{Group, assert_mentions, open, produce};
 use crate::harness::{Cluster, wait_until};
 use crate::on_both;
+use crate::program::support::{ended, on_zookeeper};
 
 on_both!(
     a_member_that_is_denied_never_registers,
     a_member_whose_grant_is_not_renewed_commits_and_leaves,
     a_hook_that_fails_for_now_is_asked_again,
+    a_topic_that_a_filter_picks_up_later_needs_permission_too,
     delivery_is_suspended_while_an_expired_grant_cannot_be_renewed,
 );
 
@@ -42,6 +44,16 @@ async fn a_member_whose_grant_is_not_renewed_commits_and_leaves(cluster: &Cluste
     produce(cluster, &topic, 0..1, 1).await;
     b.wait_for(&topic, 0, 2).await;
     assert_eq!(group.delivered(&topic, 0), [0, 1, 2]);
+}
+
+async fn a_topic_that_a_filter_picks_up_later_needs_permission_too(cluster: &Cluster) {
+    let (group, topic) = (Group::new(cluster), cluster.unique("late"));
+    let config = Gate::answering(Answer::Deny).guard(group.config("a", &[]));
+    let mut consumer = Consumer::connect(config).await.unwrap();
+    let filter = TopicFilter::include(&topic).unwrap();
+    let mut stream = consumer.create_message_streams_by_filter(filter, 1).await.unwrap().remove(0);
+    ended(on_zookeeper(cluster, &format!("topic create {topic}"))).await.text();
+    assert_mentions(&stream.next().await.unwrap_err(), &[&topic, "not on the list"]);
 }
 
 async fn a_hook_that_fails_for_now_is_asked_again(cluster: &Cluster) {

@@ -1,5 +1,8 @@
 //! The slips of a new user, each of which must name its cause and the next step.
 
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
 use kafka08::testkit::Sandbox;
 
 use super::support::*;
@@ -52,4 +55,28 @@ async fn a_mistyped_topic_is_answered_with_the_nearest(cluster: &Cluster) {
         let arguments = format!("{command} -t {}", topic.replace("topic", "topci"));
         ended(on_zookeeper(cluster, &arguments)).await.assert(1, &format!("mean {topic:?}"));
     }
+}
+
+#[test]
+fn text_from_the_cluster_cannot_steer_the_terminal() {
+    run(async || {
+        let sandbox = Sandbox::builder().topic("t", 1).start().unwrap();
+        sandbox.set_znode("/consumers/g/ids/a\u{202e}b", "{}").unwrap();
+        let reset = format!("group reset g -t t --to end --zookeeper {}", sandbox.zookeeper());
+        ended(kafka08(&reset)).await.assert(1, r"has members (a\u{202e}b)");
+    });
+}
+
+#[test]
+#[ignore = "takes ten seconds"]
+fn with_default_settings_a_silent_cluster_is_an_error_within_fifteen_seconds() {
+    run(async || {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, start) = (silent.local_addr().unwrap().to_string(), Instant::now());
+        let call = |flag| ended(kafka08(&format!("consume -t t {flag} {address}")));
+        for ended in futures::future::join_all(["-b", "--zookeeper"].map(call)).await {
+            ended.assert(1, &address);
+        }
+        assert!(start.elapsed() < Duration::from_secs(15));
+    });
 }

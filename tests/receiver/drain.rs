@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use kafka08::client::{ProducerConfig, TopicPartition};
 use kafka08::receiver::log;
@@ -164,13 +165,23 @@ fn a_partition_with_no_leader_is_named_and_waited_for() {
 }
 
 #[test]
-fn a_pattern_that_matches_nothing_is_no_success() {
+fn a_pattern_picks_the_topics_and_must_leave_some() {
     run(async || {
         let (cluster, out) = (Cluster::sandbox(1), tempfile::tempdir().unwrap());
-        cluster.create_topic(1).await;
-        let mut drain = on_zookeeper(&cluster, "receive -e -G g --include topci.* --out");
-        let ended = ended(drain.arg(out.path())).await;
-        assert!(ended.code != Some(0) && ended.stderr.contains("none of the topics"), "{ended:?}");
+        for topic in ["clicks", "clocks", "views"] {
+            cluster.as_sandbox().create_topic(topic, 1).unwrap();
+            cluster.as_sandbox().append(topic, 0, ["a"]).unwrap();
+        }
+        let call = |arguments| {
+            let mut command = on_zookeeper(&cluster, arguments);
+            command.current_dir(&out);
+            ended(command)
+        };
+        let mistyped = call("receive -e -G g --include kl.* --out .").await;
+        assert!(mistyped.code != Some(0) && mistyped.stderr.contains("none of the topics"));
+        call("receive -e -G g --include cl.* --out .").await.text();
+        call("verify . --exclude views").await.assert(0, "complete: 2 records");
+        call("verify . --include .*").await.assert(1, "1 offsets are missing");
     });
 }
 
@@ -183,6 +194,19 @@ fn a_partition_that_was_cut_back_fails_the_drain() {
         let offset = format!("/consumers/{}/offsets/{}/0", scene.group, scene.topic);
         cluster.znodes().set(&offset, "10").await;
         ended(scene.receive("out", "-e --on-gap skip")).await.assert(1, "below 8 was not read");
+    });
+}
+
+#[test]
+fn the_byte_rate_is_not_exceeded() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (scene, start) = (Scene::new(&cluster, 1).await, Instant::now());
+        // 30 bytes each, as the broker stores them.
+        scene.write_values(0, numbers(1000..3000)).await;
+        let flags = "-e --max-byte-rate 40000 -X fetch.message.max.bytes=2000";
+        ended(scene.receive("out", flags)).await.assert(0, "wrote 2000 records");
+        assert!(start.elapsed() >= Duration::from_millis(1400), "{:?}", start.elapsed());
     });
 }
 

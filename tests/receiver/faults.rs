@@ -74,6 +74,21 @@ async fn stopping_with_zookeeper_down_takes_under_five_seconds_and_the_log_mends
     assert_eq!(scene.stored(0).await, Some(10));
 }
 
+#[test]
+fn the_plain_receiver_stops_in_time_with_zookeeper_down_and_says_what_will_repeat() {
+    crate::harness::run(async || {
+        let cluster = Cluster::sandbox(1);
+        let scene = Scene::new(&cluster, 1).await;
+        scene.write(0, 0..10).await;
+        let mut receiver = scene.plain().start().await.unwrap();
+        let batches = take(&mut receiver, 10).await;
+        cluster.as_sandbox().stop_zookeeper();
+        ack(batches).await;
+        let error = stop_in_time(receiver).await.unwrap_err().to_string();
+        assert!(error.contains("may be read again"), "{error}");
+    });
+}
+
 async fn with_the_cluster_down_a_restart_delivers_what_the_log_holds(cluster: &Cluster) {
     let (scene, proxy) = (Scene::new(cluster, 1).await, Proxy::start(cluster.zookeeper()).unwrap());
     scene.write(0, 0..10).await;
@@ -247,8 +262,10 @@ async fn a_topic_made_anew_is_an_error_until_the_group_is_reset(cluster: &Cluste
     scene.write(0, 0..30).await;
     let (delivered, error) = until_the_end(&mut running).await;
     assert!(delivered.is_empty() && error.is_some(), "{delivered:?}");
-    let error = scene.reliable().start().await.unwrap_err();
-    assert!(is_foreign(&error) && error.to_string().contains("group reset"), "{error}");
+    for stream in [Scene::reliable, Scene::plain] {
+        let error = stream(&scene).start().await.unwrap_err();
+        assert!(is_foreign(&error) && error.to_string().contains("group reset"), "{error}");
+    }
 
     run(format!("group reset {group} -t {topic} --to beginning")).await;
     assert_eq!(drain(scene.reliable()).await, exactly(1, 0..30));

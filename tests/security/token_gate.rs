@@ -3,23 +3,25 @@
 #[path = "../../examples/token_gate/gate.rs"]
 mod example;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use example::{TokenGate, receive};
-use kafka08::client::{Secret, TopicPartition};
+use kafka08::client::{Producer, ProducerConfig, Secret, TopicPartition};
+use kafka08::consumer::{Admin, ConsumerConfig, OffsetStorage};
 use kafka08::testkit::Proxy;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use crate::client::support::{numbers, write};
+use crate::client::support::{numbers, quick, record_for, write};
 use crate::harness::{Cluster, Servers, run, wait_until};
 use crate::on_both;
 
 on_both!(
     a_wrong_token_fails_at_once_and_leaves_no_member,
     a_member_whose_grant_is_withdrawn_leaves_and_its_peer_takes_over,
+    writing_and_offsets_in_kafka_pass_the_gate_too,
 );
 
 /// A group and a topic of two partitions, behind a gateway and a permission service.
@@ -89,6 +91,25 @@ async fn a_member_whose_grant_is_withdrawn_leaves_and_its_peer_takes_over(cluste
     bob.wait_for(&["after".into()]).await;
     assert_eq!(*anns.lock(), ["before"]);
     bob.ending.abort();
+}
+
+async fn writing_and_offsets_in_kafka_pass_the_gate_too(cluster: &Cluster) {
+    let company = Company::start(cluster, &["right"]).await;
+    let (token, service) = (company.issue("a", "right"), company.service.proxy.address());
+    let client = quick().address_map(company.address_map.parse().unwrap());
+    let config = ConsumerConfig::new(&company.zookeeper, &company.group)
+        .client(client.hook(TokenGate { token, service }))
+        .offset_storage(OffsetStorage::Kafka)
+        .dual_commit(false);
+    let (admin, partition) = (Admin::connect(config).await.unwrap(), company.partition(0));
+
+    let producer = Producer::new(admin.cluster().clone(), ProducerConfig::default()).unwrap();
+    producer.send(record_for(&partition).value("a")).await.unwrap().await.unwrap();
+    let offsets = BTreeMap::from([(partition.clone(), 1)]);
+    admin.set_offsets(&company.group, &offsets).await.unwrap();
+    assert_eq!(admin.stored_offsets(&company.group, &[partition]).await.unwrap(), offsets);
+    assert_eq!(company.gateway.shown.lock().len(), company.gateway.proxy.connections());
+    admin.close().await;
 }
 
 #[test]

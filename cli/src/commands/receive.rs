@@ -1,14 +1,10 @@
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::{Args, ValueEnum, value_parser};
-use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
-use kafka08::consumer::OffsetReset;
 use kafka08::receiver::{
     Compression, FileSink, KafkaInputStream, Receiver, ReceiverConfig, Span, Written,
 };
-use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Outcome};
@@ -73,7 +69,7 @@ impl Receive {
         self.metrics.serve().await?;
         let stream =
             KafkaInputStream::new(self.config(&target)?, self.subscription.subscription()?);
-        let (sink, stop) = (Arc::new(self.open_sink()?), stop_on_signal()?);
+        let (sink, stop) = (self.open_sink()?, stop_on_signal()?);
         let Some(receiver) = stop.run_until_cancelled(stream.start()).await else {
             return self.interrupted();
         };
@@ -106,15 +102,14 @@ impl Receive {
         let mut config = target.receiver_config()?;
         let is_wanted = target.properties.get(LOG_KEY).is_none() || config.write_ahead_log;
         config.write_ahead_log = self.wal.is_some() || (is_wanted && !self.no_wal);
+        if !config.write_ahead_log && !self.no_wal {
+            tracing::warn!("{LOG_KEY} is false, so records can repeat after a crash");
+        }
         config.log_directory =
             self.wal.clone().or(config.log_directory).or(Some(self.out.join(".wal")));
         config.batch_bytes = self.batch_bytes.unwrap_or(config.batch_bytes);
         config.max_byte_rate = self.max_byte_rate.unwrap_or(config.max_byte_rate);
-        let consumer = &mut config.consumer;
-        if consumer.offset_reset.is_none() {
-            consumer.offset_reset = Some(OffsetReset::Smallest);
-            consumer.fetch.on_gap.get_or_insert(OnGap::Stop);
-        }
+        config.consumer = config.consumer.starting_at_the_beginning();
         config.validate()?;
         Ok(config)
     }
@@ -133,18 +128,14 @@ impl Receive {
     async fn write_batches(
         &self,
         receiver: &mut Receiver,
-        sink: &Arc<FileSink>,
+        sink: &FileSink,
         written: &mut Written,
         stop: &CancellationToken,
     ) -> Outcome {
         while let Some(next) = stop.run_until_cancelled(receiver.next_batch()).await {
             let Some(batch) = next? else { return Ok(()) };
-            let sink = sink.clone();
-            let writing = spawn_blocking(move || sink.write(&batch).map(|more| (batch, more)));
-            let Some(outcome) = with_patience(stop, writing).await else { break };
-            let (batch, more) = outcome??;
-            written.add(more);
-            batch.ack().await?;
+            let Some(more) = with_patience(stop, sink.write_and_ack(batch)).await else { break };
+            written.add(more?);
         }
         self.interrupted()
     }

@@ -4,8 +4,9 @@ use clap::Args;
 use kafka08::client::Properties;
 use kafka08::client::hook::SharedHook;
 
+use crate::catalog::{BROKER_KEYS, GROUP_KEY, ZOOKEEPER_KEY, warn_of_unknown_keys};
 use crate::failure::{Failure, Outcome};
-use crate::target::{BROKER_KEYS, GROUP_KEY, Target, ZOOKEEPER_KEY, warn_of_unknown_keys};
+use crate::target::Target;
 
 const ADDRESS_MAP_KEY: &str = "address.map";
 

@@ -26,7 +26,7 @@ pub(crate) async fn serve(listener: TcpListener, registry: Registry) {
         Ok((socket, _)) => drop(timeout(SCRAPE_TIMEOUT, answer(socket, &registry)).await),
         Err(_) => sleep(ACCEPT_PAUSE).await,
     };
-    accepted.for_each_concurrent(MAX_SCRAPES, |accepted| scrape(accepted)).await;
+    accepted.for_each_concurrent(MAX_SCRAPES, scrape).await;
 }
 
 async fn answer(mut socket: TcpStream, registry: &Registry) -> io::Result<()> {

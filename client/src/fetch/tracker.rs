@@ -100,7 +100,7 @@ impl Notes {
     fn stall(&mut self, position: i64, now: Instant) -> Option<Stall> {
         let is_held_back = self.answer_due.is_none() && self.end.is_none_or(|end| end > position);
         let is_behind = is_held_back || self.fetched > Some(position);
-        self.behind = is_behind.then(|| match self.behind {
+        self.behind = is_behind.then_some(match self.behind {
             Some((seen, since)) if seen == position => (seen, since),
             _ => (position, now),
         });

@@ -88,16 +88,15 @@ impl Value for Duration {
     }
 }
 
-/// Unset when empty, or -1 as the JVM writes it.
+/// Unset when empty, or when a time or a count is negative, as the JVM writes it.
 impl<T: Value + Default> Value for Option<T> {
     fn read(&mut self, text: &str) -> Result<(), String> {
-        if matches!(text, "" | "-1") {
-            *self = None;
-            return Ok(());
-        }
         let mut value = T::default();
-        value.read(text)?;
-        *self = Some(value);
+        *self = match value.read(text) {
+            _ if text.is_empty() => None,
+            Err(_) if matches!(text.parse::<i64>(), Ok(..0)) => None,
+            read => read.map(|()| Some(value))?,
+        };
         Ok(())
     }
 

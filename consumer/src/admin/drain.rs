@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
-use kafka08_client::{Backoff, TopicPartition};
+use kafka08_client::{Backoff, Chunk, TopicPartition};
 use tokio::time::sleep;
 
 use super::Admin;
@@ -72,6 +72,12 @@ impl DrainTarget {
     /// The offset to be reached in each partition that had a leader at the start.
     pub fn ends(&self) -> &BTreeMap<TopicPartition, i64> {
         &self.ends
+    }
+
+    /// Whether `chunk` has its partition's last record. Commit after such a chunk, or
+    /// [`reached`](Self::reached) waits for `auto.commit.interval.ms`.
+    pub fn ends_in(&self, chunk: &Chunk) -> bool {
+        self.ends.get(&chunk.partition).is_some_and(|end| chunk.offsets().contains(&(end - 1)))
     }
 
     /// Waits, through passing faults, until the group has committed every end, whichever members

@@ -31,6 +31,9 @@ impl Tenure {
                 None => continue,
             };
             let stored = self.store.read(partition).await?;
+            if stored.predates(share.token.topic) {
+                return Err(share.token.earlier_topic(partition));
+            }
             let start_offset = self.start_offset(partition, share, stored.offset()).await?;
             let (store, partition) = (self.store.clone(), partition.clone());
             let fence = OffsetWriter::fence(

@@ -29,12 +29,19 @@ pub(crate) struct Stored {
     in_zookeeper: Option<i64>,
     /// The version of the offset node, if there is one.
     version: Option<i32>,
+    /// The zxid of that node's last change.
+    written: i64,
 }
 
 impl Stored {
     /// As in the JVM, the larger of the two wins.
     pub(crate) fn offset(self) -> Option<i64> {
         self.in_kafka.max(self.in_zookeeper)
+    }
+
+    /// Whether the offset would skip records, and was stored before the change `zxid`.
+    pub(crate) fn predates(self, zxid: i64) -> bool {
+        self.written < zxid && self.in_zookeeper > self.in_kafka.max(Some(0))
     }
 }
 
@@ -59,7 +66,7 @@ impl OffsetStore {
             && let Some(node) = self.session.get(&path, Watch::No).await?
         {
             stored.in_zookeeper = layout::parse_offset(&path, &node.data)?;
-            stored.version = Some(node.stat.version);
+            (stored.version, stored.written) = (Some(node.stat.version), node.stat.mzxid);
         }
         Ok(stored)
     }

@@ -222,7 +222,7 @@ impl Partitions {
     fn number(&mut self, topic: &str, partition: i32) -> u32 {
         // Lines come in long runs of one partition.
         let latest = self.all.get(self.latest as usize);
-        if !latest.is_some_and(|latest| (&*latest.topic, latest.partition) == (topic, partition)) {
+        if latest.is_none_or(|latest| (&*latest.topic, latest.partition) != (topic, partition)) {
             let entry = self.numbers.entry(TopicPartition::new(topic, partition));
             self.latest = *entry.or_insert_with_key(|new| {
                 self.all.push(new.clone());

@@ -33,8 +33,7 @@ enum Place<K, V> {
 
 impl<K: Decoded, V: Decoded> TieredStore<K, V> {
     pub(crate) fn new(config: &ReceiverConfig) -> Self {
-        let dir = config.spill_directory.clone().unwrap_or_else(std::env::temp_dir);
-        let spill = Spill::new(dir, config.segment_bytes());
+        let spill = Spill::new(config.spill_folder(), config.segment_bytes());
         Self {
             level: config.storage_level,
             memory_bytes: config.memory_bytes,

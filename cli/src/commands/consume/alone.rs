@@ -48,12 +48,7 @@ impl Consume {
     }
 
     fn range(&self, held: &Range<i64>) -> Range<i64> {
-        let start = self.offset.unwrap_or(Start::Beginning).resolve(held);
-        match self.exit_at_end {
-            false => start..i64::MAX,
-            // An empty range would pass for read, where this one is found to be a gap.
-            true if start > held.end => start..start + 1,
-            true => start..held.end,
-        }
+        let start = self.offset.unwrap_or(Start::Beginning);
+        if self.exit_at_end { start.until_end(held) } else { start.resolve(held)..i64::MAX }
     }
 }

@@ -6,10 +6,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::OptionFuture;
 use futures::stream::select_all;
-use kafka08::client::Chunk;
-use kafka08::consumer::{
-    self, Consumer, ConsumerConfig, DrainTarget, LeasedChunk, MessageStream, OffsetReset,
-};
+use kafka08::consumer::{self, Consumer, ConsumerConfig, LeasedChunk, MessageStream};
 use tokio_util::sync::CancellationToken;
 
 use super::Consume;
@@ -80,8 +77,8 @@ impl Consume {
             let LeasedChunk { chunk, lease, .. } =
                 next.ok_or_else(|| Failure::new("the consumer has left its group"))?;
             let count = left.min(chunk.messages.len());
-            let next_offset = offset_after(&chunk, count);
-            let is_awaited = drain.as_ref().is_some_and(|drain| passes_end(&chunk, drain));
+            let next_offset = chunk.offset_after(count);
+            let is_awaited = drain.as_ref().is_some_and(|drain| drain.ends_in(&chunk));
             let is_gap = chunk.gap.is_some();
             output = output.chunk(chunk, count, stop).await?;
 
@@ -106,22 +103,7 @@ fn member_config(target: &Target) -> Outcome<ConsumerConfig> {
     if target.properties.get("auto.commit.interval.ms").is_none() {
         config.commit_interval = COMMIT_INTERVAL;
     }
-    if config.offset_reset.is_none() {
-        // Only a reset that the user has set is a permission to skip a gap.
-        config.fetch.on_gap.get_or_insert_default();
-        config.offset_reset = Some(OffsetReset::Smallest);
-    }
-    Ok(config)
-}
-
-/// Where reading goes on after the first `count` records of `chunk`.
-fn offset_after(chunk: &Chunk, count: usize) -> i64 {
-    let first_left = (count < chunk.messages.len()).then(|| chunk.records().nth(count)).flatten();
-    first_left.map_or(chunk.offsets().end, |record| record.offset)
-}
-
-fn passes_end(chunk: &Chunk, drain: &DrainTarget) -> bool {
-    drain.ends().get(&chunk.partition).is_some_and(|end| chunk.offsets().contains(&(end - 1)))
+    Ok(config.starting_at_the_beginning())
 }
 
 /// Whether a later commit, ours or the next owner's, makes up for this failure.
