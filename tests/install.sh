@@ -1,22 +1,28 @@
 #!/usr/bin/env bash
-# install.sh git|package
+# install.sh program|library|package
 #
-# Follows the README outside the checkout, as a newcomer would: installs the program, counts words,
-# and runs the README's example in a new crate. That gets kafka08 from this repository's last
-# commit, or from the output of `cargo package`.
+# Follows the README outside the checkout, as a newcomer would.
+#   program  installs the program from this repository's last commit, and counts words
+#   library  runs the README's example in a new crate that depends on that commit
+#   package  does the same with the output of `cargo package`
+# The last two take their sandbox from the program that `cargo test` has built.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 pids=()
-trap 'kill "${pids[@]}" 2>/dev/null; rm -rf "$work"' EXIT
+trap 'kill "${pids[@]}" 2>/dev/null || true; rm -rf "$work"' EXIT
 export CARGO_TARGET_DIR=$root/target/install
 cd "$work"
 cargo new --quiet --vcs none newcomer
 
 case ${1:-} in
-  git)
-    program=(--git "file://$root" kafka08-cli)
+  program)
+    cargo install --quiet --debug --root . --git "file://$root" kafka08-cli
+    timeout 60 bin/kafka08 wordcount --sandbox | grep '^(the,[0-9]*)$'
+    exit
+    ;;
+  library)
     dependency="{ git = \"file://$root\" }"
     ;;
   package)
@@ -28,11 +34,10 @@ case ${1:-} in
       folder=$(basename "$crate" .crate)
       [[ $folder == kafka08-cli-* ]] || echo "${folder%-*}.path = \"$folder\"" >>.cargo/config.toml
     done
-    program=(--path kafka08-cli-*)
     dependency='"*"'
     ;;
   *)
-    echo "usage: $0 git|package" >&2
+    echo "usage: $0 program|library|package" >&2
     exit 2
     ;;
 esac
@@ -46,10 +51,8 @@ wait_for() {
   done
 }
 
-cargo install --quiet --debug --root . "${program[@]}"
-timeout 60 bin/kafka08 wordcount --sandbox | grep '^(the,[0-9]*)$'
-
-timeout 600 bin/kafka08 sandbox --topic lines:2 >addresses &
+kafka08=$root/target/debug/kafka08
+timeout 600 "$kafka08" sandbox --topic lines:2 >addresses &
 pids+=($!)
 wait_for addresses zookeeper true
 zookeeper=$(cut -d '"' -f 4 addresses)
@@ -65,5 +68,5 @@ cargo build --quiet --manifest-path newcomer/Cargo.toml
 echo hello >input
 timeout 60 "$CARGO_TARGET_DIR/debug/newcomer" >output &
 pids+=($!)
-wait_for output hello bin/kafka08 produce --zookeeper "$zookeeper" -t lines input
+wait_for output hello "$kafka08" produce --zookeeper "$zookeeper" -t lines input
 echo "The README's example printed: $(head -n 1 output)"

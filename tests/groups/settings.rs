@@ -23,7 +23,7 @@ const JVM_SETTINGS: [(&str, Option<&str>, &str); 28] = [
     ("fetch.message.max.bytes", Some("1048576"), "4096"),
     ("fetch.min.bytes", Some("1"), "64"),
     ("fetch.wait.max.ms", Some("100"), "10"),
-    ("num.consumer.fetchers", Some("1"), "4"),
+    ("num.consumer.fetchers", None, "4"),
     ("queued.max.message.chunks", Some("2"), "10"),
     ("auto.commit.enable", Some("true"), "false"),
     ("auto.commit.interval.ms", Some("60000"), "1000"),
@@ -80,6 +80,7 @@ async fn a_bad_setting_is_refused_by_name(cluster: &Cluster) {
         ("auto.commit.interval.ms", "0"),
         ("fetch.wait.max.ms", "30001"),
         ("queued.max.message.chunks", "0"),
+        ("num.consumer.fetchers", "0"),
     ];
     for (key, value) in settings {
         let config = Group::new(cluster).config("a", &[(key, value)]);

@@ -14,6 +14,9 @@ settings! {
         "fetch.min.bytes" min_bytes: usize = 1,
         /// How long a broker waits for that data.
         "fetch.wait.max.ms" max_wait: Duration = Duration::from_millis(100),
+        /// How many connections to each broker share its partitions. A broker serves one request
+        /// of a connection at a time, so with two it looks up a reply while the other is read.
+        "num.consumer.fetchers" connections: usize = 2,
         /// How many replies of one partition may wait for the application.
         "queued.max.message.chunks" queued_chunks: usize = 2,
         /// The memory for records that are requested or waiting, shared evenly by the streams.
@@ -24,10 +27,6 @@ settings! {
         "on.gap" on_gap: Option<OnGap> = None,
         /// Whether to report a corrupt message and read on, rather than stop with an error.
         "skip.corrupt.messages" skip_corrupt: bool = false,
-    }
-    without_effect {
-        /// One connection to each broker is read without pause, and records are checked in parallel.
-        "num.consumer.fetchers",
     }
 }
 
@@ -66,6 +65,7 @@ impl FetchConfig {
         }
         let sizes = [
             ("fetch.message.max.bytes", self.partition_bytes),
+            ("num.consumer.fetchers", self.connections),
             ("queued.max.message.chunks", self.queued_chunks),
             ("fetch.memory.bytes", self.memory_bytes),
         ];

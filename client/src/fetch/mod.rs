@@ -3,8 +3,8 @@
 //! Applications want a [`PartitionReader`](crate::PartitionReader) or a group consumer instead.
 //!
 //! Each partition has a *cursor*, its place in the log, which is in the hands of one task at a
-//! time. `route` finds the leader and hands the cursor to that broker's `worker`, which asks for
-//! all of its partitions in each request and hands a cursor back when it fails. Replies go, a
+//! time. `route` finds the leader and hands the cursor to a `worker` for that broker, which asks
+//! for all of its partitions in each request and hands a cursor back when it fails. Replies go, a
 //! partition at a time, to that partition's `unpack` task, and from there to its stream.
 
 mod budget;
@@ -70,7 +70,8 @@ struct Shared {
     cluster: Cluster,
     config: FetchConfig,
     buffers: Buffers,
-    workers: Mutex<HashMap<Address, mpsc::UnboundedSender<Cursor>>>,
+    /// By broker, and by the number of the connection.
+    workers: Mutex<HashMap<(Address, usize), mpsc::UnboundedSender<Cursor>>>,
     /// Tells the workers that a stream has taken a chunk.
     room_made: Arc<Notify>,
     last_warning: Mutex<Option<Instant>>,

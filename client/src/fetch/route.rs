@@ -85,7 +85,8 @@ impl Shared {
 
     fn hand_over(self: &Arc<Self>, cursor: Cursor, leader: Address) {
         let mut workers = self.workers.lock();
-        let worker = workers.entry(leader).or_insert_with_key(|leader| {
+        let connection = cursor.partition.partition as usize % self.config.connections;
+        let worker = workers.entry((leader, connection)).or_insert_with_key(|(leader, _)| {
             let (sender, arrivals) = mpsc::unbounded_channel();
             self.spawn(worker::run(self.clone(), leader.clone(), arrivals));
             sender

@@ -1,4 +1,4 @@
-//! The task that fetches from one broker.
+//! The task that fetches over one connection to a broker.
 //!
 //! It reads only offsets and sizes, so its next request leaves while the last reply is still
 //! being checked, inflated and consumed.

@@ -10,7 +10,7 @@ mod partitioner;
 mod sender;
 mod topic;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ use crate::{Address, Cluster, Error};
 /// ```
 pub struct Producer {
     shared: Arc<Shared>,
-    topics: Mutex<HashMap<String, Arc<TopicWriter>>>,
+    topics: Mutex<BTreeMap<String, Arc<TopicWriter>>>,
     memory: Arc<Semaphore>,
     _stop: DropGuard,
 }

@@ -1,6 +1,6 @@
 //! One topic's permission, partitions and leaders, and the choice of a record's partition.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka08_protocol::MessageSetBuilder;
@@ -28,7 +28,7 @@ struct State {
     partition_count: usize,
     /// Until when records may be queued with no question to the hook or the brokers.
     prepared_until: Option<Instant>,
-    senders: HashMap<i32, Arc<PartitionSender>>,
+    senders: BTreeMap<i32, Arc<PartitionSender>>,
     /// Where records with no key go, and how many bytes have gone there.
     sticky: Option<(i32, usize)>,
 }
@@ -45,13 +45,18 @@ impl TopicWriter {
         if prepared_until > Some(now) {
             return Ok(());
         }
+        // Boxed, or every record would pay for moving this large future about.
+        Box::pin(self.renew(prepared_until.is_none(), now)).await
+    }
+
+    async fn renew(&self, is_first: bool, now: Instant) -> Result<(), Error> {
         let Shared { cluster, config, .. } = &*self.shared;
         let action = Action::Write { topic: self.name.to_string() };
         let grant = cluster.retrying(|| cluster.authorize(&action)).await?;
-        match prepared_until {
-            None => cluster.retrying(|| self.look_up(Instant::now())).await?,
+        match is_first {
+            true => cluster.retrying(|| self.look_up(Instant::now())).await?,
             // The partitions already known will do until a lookup works.
-            Some(_) => self.look_up(now).await.unwrap_or(()),
+            false => self.look_up(now).await.unwrap_or(()),
         }
         let next_lookup = Instant::now() + config.metadata_max_age;
         let until = grant.expiry().map_or(next_lookup, |expiry| expiry.min(next_lookup));
