@@ -2,8 +2,8 @@
 # install.sh program|library|package
 #
 # Follows the README outside the checkout, as a newcomer would.
-#   program  installs the program from this repository's last commit, and counts words
-#   library  runs the README's example in a new crate that depends on that commit
+#   program  installs the program from a git URL, and counts words
+#   library  runs the README's example in a new crate that depends on that URL
 #   package  does the same with the output of `cargo package`
 # The last two take their sandbox from the program that `cargo test` has built.
 set -euo pipefail
@@ -16,17 +16,26 @@ export CARGO_TARGET_DIR=$root/target/install
 cd "$work"
 cargo new --quiet --vcs none newcomer
 
+# Prints the URL of a new repository with these files, since a checkout may be shallow or dirty.
+repository() {
+  git init --quiet repository
+  tar -C "$root" --exclude=.git --exclude=target -c . | tar -C repository -x
+  git -C repository add --all
+  git -C repository -c user.name=test -c user.email=test@localhost commit --quiet -m Test
+  echo "file://$work/repository"
+}
+
 case ${1:-} in
   program)
-    cargo install --quiet --debug --root . --git "file://$root" kafka08-cli
+    cargo install --quiet --debug --root . --git "$(repository)" kafka08-cli
     timeout 60 bin/kafka08 wordcount --sandbox | grep '^(the,[0-9]*)$'
     exit
     ;;
   library)
-    dependency="{ git = \"file://$root\" }"
+    dependency="{ git = \"$(repository)\" }"
     ;;
   package)
-    cargo package --quiet --workspace --no-verify --manifest-path "$root/Cargo.toml"
+    cargo package --quiet --workspace --no-verify --allow-dirty --manifest-path "$root/Cargo.toml"
     mkdir .cargo
     echo '[patch.crates-io]' >.cargo/config.toml
     for crate in "$CARGO_TARGET_DIR"/package/*.crate; do

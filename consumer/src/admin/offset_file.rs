@@ -23,14 +23,14 @@ pub struct OffsetFileError {
 }
 
 impl OffsetFile {
-    /// Reads a whole file. A byte-order mark, CRLF, blank lines and surrounding spaces are allowed.
-    /// As in Kafka's tool, the last line for a partition wins.
+    /// Reads a whole file. A byte-order mark, any line ending, blank lines and surrounding spaces are
+    /// allowed. As in Kafka's tool, the last line for a partition wins.
     pub fn parse(contents: &[u8]) -> Result<Self, OffsetFileError> {
         if contents.contains(&0) {
             let problem = "the file is UTF-16 or binary; save it as UTF-8".to_owned();
             return Err(OffsetFileError { line: 1, problem });
         }
-        let text = String::from_utf8_lossy(contents);
+        let text = String::from_utf8_lossy(contents).replace("\r\n", "\n").replace('\r', "\n");
         let mut file = Self::default();
         for (text, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..) {
             if text.is_empty() {
@@ -77,8 +77,10 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_reads_as_a_clean_one() {
         let clean = "/consumers/g/offsets/t/2:25\n/consumers/g/offsets/t/10:0\n";
-        let saved = format!("\u{feff}{} ", clean.replace('\n', " \r\n\r\n"));
-        assert_eq!(OffsetFile::parse(saved.as_bytes()).unwrap().to_string(), clean);
+        for ending in [" \r\n\r\n", "\r"] {
+            let saved = format!("\u{feff}{} ", clean.replace('\n', ending));
+            assert_eq!(OffsetFile::parse(saved.as_bytes()).unwrap().to_string(), clean);
+        }
     }
 
     #[test]
