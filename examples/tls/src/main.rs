@@ -41,7 +41,11 @@ fn trusting_ca_file() -> Result<Tls, Box<dyn Error>> {
     for certificate in CertificateDer::pem_file_iter(env::var("CA_FILE")?)? {
         roots.add(certificate?)?;
     }
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let config =
+        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
     Ok(Tls(Arc::new(config).into()))
 }
 
