@@ -41,11 +41,12 @@ fn trusting_ca_file() -> Result<Tls, Box<dyn Error>> {
     for certificate in CertificateDer::pem_file_iter(env::var("CA_FILE")?)? {
         roots.add(certificate?)?;
     }
-    let config =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+    #[expect(deprecated, reason = "it has no post-quantum algorithms, and nor have these brokers")]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     Ok(Tls(Arc::new(config).into()))
 }
 
