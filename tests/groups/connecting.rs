@@ -6,7 +6,7 @@ use kafka08::consumer::{Consumer, Error};
 use zookeeper_async::{Acl, CreateMode, Permission, ZooKeeper, ZooKeeperExt};
 
 use super::support::{Group, assert_mentions, open, produce, take, zookeeper_proxy};
-use crate::harness::{Cluster, run};
+use crate::harness::{Cluster, run, wait_until};
 use crate::on_both;
 
 on_both!(
@@ -30,7 +30,8 @@ async fn several_servers_share_the_chroot_at_the_end(cluster: &Cluster) {
     let connect = format!("{address},{}{chroot}", cluster.zookeeper());
     let b = group.join("b", &topic, &[("zookeeper.connect", &connect)]).await;
     b.wait_for(&topic, 0, 0).await;
-    let (_a, mut stream) = group.open("a", &topic, &[("zookeeper.connect", &connect)]).await;
+    let (a, mut stream) = group.open("a", &topic, &[("zookeeper.connect", &connect)]).await;
+    wait_until("the partition has moved", async || !a.assignment().is_empty()).await;
     produce(cluster, &topic, 0..1, 1).await;
     while take(&mut stream, 1).await != [1] {}
     assert_eq!(znodes.children(&format!("{chroot}{}", group.path("ids"))).await.len(), 2);
@@ -46,7 +47,7 @@ async fn a_chroot_on_each_server_is_refused(cluster: &Cluster) {
 async fn a_missing_chroot_is_an_error_and_is_not_created(cluster: &Cluster) {
     let chroot = format!("/{}", cluster.unique("missing"));
     let error = connect_to(cluster, &format!("{}{chroot}", cluster.zookeeper())).await;
-    assert_mentions(&error, &[&chroot, "same chroot"]);
+    assert_mentions(&error, &[&chroot, "the chroot is wrong"]);
     assert_eq!(cluster.znodes().get(&chroot).await, None);
 }
 
