@@ -71,11 +71,20 @@ impl Cluster {
         error
     }
 
+    /// Whether the leader of `partition` is 0.10 or later, and so may convert records for us.
+    pub(crate) async fn converts(&self, partition: &TopicPartition) -> bool {
+        let ask =
+            async { self.api_versions(&self.recent_metadata().await?.leader(partition)?).await };
+        ask.await.is_ok()
+    }
+
     async fn has_dropped_version_0(&self, broker: &Address) -> bool {
-        let ask = async {
-            Connection::open(broker, self.config()).await?.call_raw(API_VERSIONS_KEY, b"").await
-        };
-        ask.await.is_ok_and(|reply| oldest_version(&reply, ApiKey::Fetch) > Some(0))
+        let reply = self.api_versions(broker).await;
+        reply.is_ok_and(|reply| oldest_version(&reply, ApiKey::Fetch) > Some(0))
+    }
+
+    async fn api_versions(&self, broker: &Address) -> Result<Vec<u8>, Error> {
+        Connection::open(broker, self.config()).await?.call_raw(API_VERSIONS_KEY, b"").await
     }
 
     async fn lacks_coordinators(&self, broker: &Address) -> bool {

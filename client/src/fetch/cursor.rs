@@ -28,6 +28,8 @@ pub(super) struct Cursor {
     pub(super) offsets: Range<i64>,
     /// Whether the leader is known to hold more.
     pub(super) is_behind: bool,
+    /// Whether the leader is known to convert records, and so sends nothing of one that is too large.
+    pub(super) is_converted: bool,
     /// When it was last put in a request.
     pub(super) last_turn: Instant,
     pub(super) failing_since: Option<Instant>,
@@ -68,6 +70,7 @@ impl Cursor {
             tracker,
             offsets,
             is_behind: false,
+            is_converted: false,
             last_turn: Instant::now(),
             failing_since: None,
             backoff,
@@ -117,7 +120,7 @@ impl Cursor {
         let (wanted, extent) = (self.offsets.clone(), reply.messages.extent());
         let limit = config.message_limit_bytes;
         let is_padded = reply.messages.as_bytes()[extent.len..].starts_with(&PADDING_OFFSET);
-        let needs = match is_padded {
+        let needs = match is_padded || (self.is_converted && reply.messages.is_empty()) {
             false => extent.fragment_needs.unwrap_or(0),
             true if extent.len > 0 || wanted.start >= reply.high_watermark => 0,
             // The next batch did not fit, and there is no telling by how much.

@@ -48,6 +48,14 @@ impl Shared {
                     let held = self.cluster.try_held_offsets(&cursor.partition).await;
                     held.and_then(|held| cursor.cross_gap(held, policy)).err()
                 }
+                Some(Error::Withheld { .. })
+                    if !cursor.is_converted
+                        && cursor.failing_since.is_none()
+                        && self.cluster.converts(&cursor.partition).await =>
+                {
+                    cursor.is_converted = true;
+                    None
+                }
                 Some(error) => {
                     self.wait_out(cursor, error).await?;
                     None
