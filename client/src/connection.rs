@@ -25,6 +25,7 @@ pub(crate) struct Connection {
     outgoing: BytesMut,
     limits: Limits,
     silence: Duration,
+    probe_patience: Duration,
     has_answered: bool,
     expiry: Option<Instant>,
 }
@@ -72,6 +73,7 @@ impl Connection {
             outgoing: BytesMut::new(),
             limits: config.limits,
             silence: config.socket_timeout,
+            probe_patience: config.connect_timeout / 2,
             has_answered: false,
             expiry: link.expiry,
         })
@@ -104,8 +106,15 @@ impl Connection {
         Ok(reply)
     }
 
-    /// Makes a version 0 request that Kafka 0.8 lacks, and returns the body of its reply.
+    /// Makes a version 0 request that Kafka 0.8 lacks, and returns the body of its reply. Kafka 0.9
+    /// never answers one, and that must show before the caller's own time is up.
     pub(crate) async fn call_raw(&mut self, key: i16, body: &[u8]) -> Result<Vec<u8>, Error> {
+        let (broker, after) = (self.broker.clone(), self.probe_patience);
+        let reply = timeout(after, self.exchange_raw(key, body)).await;
+        reply.unwrap_or(Err(Error::Timeout { broker, after }))
+    }
+
+    async fn exchange_raw(&mut self, key: i16, body: &[u8]) -> Result<Vec<u8>, Error> {
         self.advance_correlation_id();
         let client_id = self.header.client_id.as_deref().unwrap_or_default();
         let client_id_len = i16::try_from(client_id.len())

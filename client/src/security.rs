@@ -107,9 +107,8 @@ impl Login {
     pub(crate) async fn perform(&self, connection: &mut Connection) -> Result<bool, Error> {
         let broker = connection.broker().clone();
         let reply = match connection.call_raw(SASL_HANDSHAKE_KEY, PLAIN).await {
-            Err(error) if error.is_hang_up() => {
-                let cause =
-                    "it hung up on the SASL handshake; SASL PLAIN needs Kafka 0.10 or later";
+            Err(error) if error.is_hang_up() || matches!(error, Error::Timeout { .. }) => {
+                let cause = "it did not answer the handshake; SASL PLAIN needs Kafka 0.10 or later";
                 return Err(io_error(broker, io::Error::other(cause)));
             }
             reply => reply?,

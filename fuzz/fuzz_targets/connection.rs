@@ -19,6 +19,7 @@ use kafka08_protocol::{Request, Response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
 const TOPIC: &str = "t";
+const API_VERSIONS_KEY: [u8; 2] = [0, 18];
 
 // A part's tag: its low bits say how it is sent. With none of these, it gets a size and the right id.
 const RAW: u8 = 1;
@@ -116,6 +117,10 @@ impl Script {
         loop {
             let mut frame = vec![0; stream.read_u32().await.ok()? as usize];
             stream.read_exact(&mut frame).await.ok()?;
+            // As Kafka 0.8 does on a probe for its version.
+            if frame.starts_with(&API_VERSIONS_KEY) {
+                return None;
+            }
             let (header, request) = Request::decode(&frame.into()).unwrap();
             let mut out = BytesMut::new();
             let (tag, bytes) = match self.next_reply(&request)? {

@@ -57,9 +57,10 @@ async fn compile_peers() -> Scratch {
     classes
 }
 
-/// Before 0.8.2, Kafka's snappy library does not load on a current JVM.
+/// A current JVM cannot load the snappy library of Kafka before 0.8.2, and lacks classes that 0.10
+/// needs.
 fn program(kafka: &Version) -> PathBuf {
-    if !kafka.is_before("0.8.2") {
+    if !(kafka.is_before("0.8.2") || (!kafka.is_before("0.10") && kafka.is_before("0.11"))) {
         return "java".into();
     }
     let given = env::var_os("KAFKA08_JAVA_8").map(PathBuf::from);

@@ -1,8 +1,8 @@
 //! Telling what a broker is too old or too new for.
 //!
-//! Before 0.10 a broker cannot be asked its version, and every broker hangs up on a request that
-//! it does not know. So these probes watch its behaviour. Each has a connection of its own, changes
-//! nothing, and is made only when the answer matters.
+//! Before 0.10 a broker cannot be asked its version, and it hangs up on a request that it does not
+//! know, or with 0.9 stays silent. So these probes watch its behaviour. Each has a connection of
+//! its own, changes nothing, and is made only when the answer matters.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,6 +12,7 @@ use kafka08_protocol::api::{
     OffsetsRequest, Topic,
 };
 use kafka08_protocol::{ApiKey, ErrorCode};
+use tokio::time::timeout;
 
 use super::Cluster;
 use crate::connection::Connection;
@@ -19,6 +20,9 @@ use crate::{Address, Error, Metadata, TopicPartition};
 
 const API_VERSIONS_KEY: i16 = 18;
 const PROBE_GROUP: &str = "kafka08-version-probe";
+/// Every version answers this.
+const NOTHING: OffsetsRequest =
+    OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics: Vec::new() };
 
 impl Cluster {
     /// Whether `broker`, which leads `partition`, is 0.8.0 or 0.8.1. The answer is kept until the
@@ -96,9 +100,13 @@ impl Cluster {
     /// A new connection on which `broker` has just answered.
     async fn answering(&self, broker: &Address) -> Result<Connection, Error> {
         let mut connection = Connection::open(broker, self.config()).await?;
-        let nothing = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics: Vec::new() };
-        connection.call(nothing).await?;
+        connection.call(NOTHING).await?;
         Ok(connection)
+    }
+
+    /// Waits until `broker` has read all that was sent on the shared connection, or that fails.
+    pub(crate) async fn ping(&self, broker: &Address) {
+        let _ = timeout(self.config().connect_timeout, self.call(broker, NOTHING)).await;
     }
 }
 

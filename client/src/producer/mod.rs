@@ -134,6 +134,11 @@ impl Producer {
     pub async fn flush(&self) -> Result<(), Error> {
         let settled: Vec<_> = self.topics.lock().values().flat_map(|topic| topic.flush()).collect();
         join_all(settled).await;
+        if self.shared.config.acks == Acks::None {
+            // Kafka 0.9 drops what it has not yet read of a connection that is closed.
+            let brokers = Vec::from_iter(self.shared.couriers.lock().keys().cloned());
+            join_all(brokers.iter().map(|broker| self.shared.cluster.ping(broker))).await;
+        }
         self.shared.failure.lock().take().map_or(Ok(()), Err)
     }
 

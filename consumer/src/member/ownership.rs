@@ -23,7 +23,11 @@ impl Tenure {
         let (session, path) = (self.session(), self.store.paths.owner(partition));
         let thread = Thread { member: id, number: share.number }.id();
         loop {
-            session.create_all(&path, thread.as_bytes(), Kind::Ephemeral).await?;
+            if session.create_all(&path, thread.as_bytes(), Kind::Ephemeral).await? {
+                // A delete can name a version, but no session. JVM members leave theirs at 0, so
+                // with ours at 1 a release that is held up cannot hit a node that one made since.
+                let _ = session.set(&path, thread.as_bytes(), Some(0)).await?;
+            }
             // Whether or not that created it, only its session says whose it is.
             let session_id = match session.get(&path, Watch::Yes).await? {
                 Some(node) if self.is_ours(node.stat.owner) => node.stat.owner,

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::session::ANY_VERSION;
 use super::{GROUP, Peer, Shared, millis, session};
 use crate::assignment::{Members, assign};
 use crate::layout::{self, GroupPaths};
@@ -166,7 +167,7 @@ impl Jvm {
         partitions: impl Iterator<Item = &TopicPartition>,
     ) -> Result<(), Error> {
         for partition in partitions {
-            let _ = session.delete(&self.paths.owner(partition), 0).await?;
+            let _ = session.delete(&self.paths.owner(partition), ANY_VERSION).await?;
         }
         Ok(())
     }

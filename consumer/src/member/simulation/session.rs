@@ -12,6 +12,8 @@ use super::{SESSION_TIMEOUT, Shared, millis};
 use crate::Error;
 use crate::zookeeper::{Hint, Hints, Kind, Liveness, Node, Session, Stat, Watch, Written};
 
+pub(super) const ANY_VERSION: i32 = -1;
+
 struct SimulatedSession {
     calls: mpsc::UnboundedSender<Call>,
     liveness: Arc<Liveness>,
@@ -148,7 +150,8 @@ impl Session for SimulatedSession {
     }
 
     async fn delete(&self, path: &str, version: i32) -> Result<Written<()>, Error> {
-        self.call(path, move |zk, _, path| zk.delete(path, Some(version))).await
+        let version = Some(version).filter(|&version| version != ANY_VERSION);
+        self.call(path, move |zk, _, path| zk.delete(path, version)).await
     }
 
     async fn close(&self) {
