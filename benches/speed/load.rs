@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write};
 use std::time::Duration;
 
 use kafka08::client::{self, Acks, ClientConfig, NewRecord, Producer, ProducerConfig};
+use kafka08::consumer::{Admin, ConsumerConfig, NewTopic};
 use kafka08::protocol::Codec;
 use tempfile::NamedTempFile;
 
@@ -47,7 +48,7 @@ impl Load {
     }
 
     pub(crate) async fn fill(self, cluster: &Cluster) -> Topic {
-        let name = cluster.create_topic(self.partitions).await;
+        let name = self.create_topic(cluster).await;
         let config = ProducerConfig::default().acks(Acks::Leader).codec(self.codec);
         let config = config.batch_records(Some(BATCH_RECORDS)).linger(Duration::from_secs(1));
         let client = client::Cluster::new(cluster.brokers(), ClientConfig::default()).unwrap();
@@ -61,6 +62,16 @@ impl Load {
         }
         producer.flush().await.unwrap();
         Topic { name, load: self, checksum }
+    }
+
+    /// A thousand partitions can take the controller longer than the harness waits.
+    async fn create_topic(self, cluster: &Cluster) -> String {
+        let patient = ClientConfig::default().socket_timeout(Duration::from_secs(300));
+        let config = ConsumerConfig::new(cluster.zookeeper(), "").client(patient);
+        let (admin, name) = (Admin::connect(config).await.unwrap(), cluster.unique("topic"));
+        admin.create_topic(&NewTopic::new(&name, self.partitions, 1)).await.unwrap();
+        admin.close().await;
+        name
     }
 
     /// The records, one a line.

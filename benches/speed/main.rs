@@ -48,6 +48,7 @@ async fn compare(Arguments { mut sections, rounds, alone, .. }: Arguments) {
         sections = Section::value_variants().to_vec();
     }
     let servers = Servers::builder().full_speed().set("log.cleaner.enable", "false");
+    let servers = servers.set("zookeeper.session.timeout.ms", "60000");
     let servers = servers.set("log.retention.check.interval.ms", "300000").start().await;
     let mut bench = Bench::new(servers.cluster(), rounds, alone);
     for section in sections {

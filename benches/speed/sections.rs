@@ -30,8 +30,9 @@ pub(crate) enum Section {
     Receiver,
     Producer,
     Delay,
-    Shapes,
+    Sizes,
     Scale,
+    Partitions,
 }
 
 pub(crate) struct Bench<'a> {
@@ -60,15 +61,17 @@ impl<'a> Bench<'a> {
             Section::Receiver => self.receiver().await,
             Section::Producer => self.producers().await,
             Section::Delay => self.delays().await,
-            Section::Shapes => {
+            Section::Sizes => {
                 let large = Load { records: 8000, record_bytes: 100_000, ..usual };
                 self.consumers("10 bytes", Load { record_bytes: 10, ..usual }).await;
                 self.consumers("100 kB", large).await;
-                self.consumers("1,000 partitions", Load { partitions: 1000, ..usual }).await;
             }
             Section::Scale => {
                 self.consumers("1 million", Load { records: 1_000_000, ..usual }).await;
                 self.consumers("10 million", Load { records: 10_000_000, ..usual }).await;
+            }
+            Section::Partitions => {
+                self.consumers("1,000 partitions", Load { partitions: 1000, ..usual }).await;
             }
         }
     }
