@@ -5,18 +5,19 @@
 #[path = "../tests/harness/mod.rs"]
 pub mod harness;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use kafka08::client::{self, NewRecord, Producer};
-use kafka08::consumer::{Admin, Consumer, ConsumerConfig, NewTopic};
+use kafka08::client::{self, NewRecord, Producer, TopicPartition};
+use kafka08::consumer::{Consumer, ConsumerConfig};
+use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::{interval, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{Cluster, Servers, jvm};
+use crate::harness::{Cluster, Servers, jvm, wait_until};
 
 const MEMBERS: usize = 4;
 const PARTITIONS: usize = 64;
@@ -24,6 +25,7 @@ const EVENTS: usize = 20;
 /// How often each partition gets a record.
 const PERIOD: Duration = Duration::from_millis(10);
 const REST_BETWEEN_EVENTS: Duration = Duration::from_secs(1);
+const LARGE_TOPIC: &str = "large";
 const LARGE_MEMBERS: usize = 20;
 const LARGE_PARTITIONS: usize = 2000;
 const IDLE_TIME: Duration = Duration::from_secs(20);
@@ -37,12 +39,13 @@ async fn main() {
         return;
     }
     let servers = Servers::builder().full_speed().set("zookeeper.session.timeout.ms", "60000");
-    let servers = servers.start().await;
+    let mut servers = servers.start().await;
     let cluster = servers.cluster();
     let topic = cluster.create_topic(PARTITIONS).await;
     idle(cluster, &topic).await;
     compare(cluster, &topic).await;
-    large_group(cluster).await;
+    create_large_topic(&mut servers).await;
+    large_group(servers.cluster()).await;
 }
 
 /// Nothing else runs in this process meanwhile, so all its time is the member's.
@@ -132,15 +135,31 @@ async fn await_deliveries(members: &mut [impl Member], mut awaited: BTreeSet<(us
     .await;
 }
 
-async fn large_group(cluster: &Cluster) {
-    let mut config = config(cluster, "admin", 0);
-    config.client.socket_timeout = PATIENCE;
-    let topic = NewTopic::new("large", LARGE_PARTITIONS, 1);
-    Admin::connect(config).await.unwrap().create_topic(&topic).await.unwrap();
+/// While the broker is down. A running controller parses the topic's whole node for each
+/// partition, which takes many minutes.
+async fn create_large_topic(servers: &mut Servers) {
+    servers.kill_broker(0);
+    let placement = BTreeMap::from_iter((0..LARGE_PARTITIONS).map(|partition| (partition, [0])));
+    let (node, znodes) =
+        (json!({"version": 1, "partitions": placement}), servers.cluster().znodes());
+    znodes.set(&format!("/config/topics/{LARGE_TOPIC}"), r#"{"version":1,"config":{}}"#).await;
+    znodes.set(&format!("/brokers/topics/{LARGE_TOPIC}"), &node.to_string()).await;
+    // As the expiry of its session would, a minute later.
+    for path in ["/controller", "/brokers/ids/0"] {
+        znodes.delete(path).await;
+    }
+    servers.restart_broker(0).await;
 
+    let client = client::Cluster::new(servers.cluster().brokers(), <_>::default()).unwrap();
+    let all = (0..LARGE_PARTITIONS as i32).map(|number| TopicPartition::new(LARGE_TOPIC, number));
+    let all = Vec::from_iter(all);
+    wait_until("each partition is served", async || client.held_offsets(&all).await.is_ok()).await;
+}
+
+async fn large_group(cluster: &Cluster) {
     let start = Instant::now();
     let joins = (0..LARGE_MEMBERS).map(|member| {
-        join(self::config(cluster, "large", member), topic.name.clone(), mpsc::channel().0)
+        join(self::config(cluster, "large", member), LARGE_TOPIC.to_owned(), mpsc::channel().0)
     });
     let mut members = join_all(joins).await;
     settle(&members).await;

@@ -20,7 +20,7 @@ const CONNECTIONS: usize = 8;
 const RECORDS_PER_FETCH: usize = 1000;
 /// Each round, in which every connection fetches once, adds about 1.06 MB.
 const ROUNDS: [usize; 2] = [95, 950];
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 const TSHARK: &str = "tshark -n -Y kafka -T fields -e kafka.api_key -e kafka.correlation_id \
     -e kafka.topic_name -e kafka.partition_id -e kafka.offset -e kafka.message_value -r";
 

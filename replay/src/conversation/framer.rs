@@ -10,6 +10,8 @@ pub(super) const SIZE_BYTES: usize = 4;
 const MAX_BOUNDARIES: usize = 64;
 /// How many times over each byte may be decoded on trial, which keeps a search linear.
 const TRIALS_PER_BYTE: usize = 4;
+/// What all connections together may keep between frames.
+const MAX_KEPT_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct Framer {
@@ -23,6 +25,8 @@ pub(super) struct Framer {
     /// Where in the buffer TCP segments start.
     boundaries: VecDeque<usize>,
     trial_bytes: usize,
+    /// The largest frame whose memory the buffer has kept.
+    kept: usize,
     /// The bytes dropped as part of no frame.
     pub(super) unframed: u64,
 }
@@ -133,11 +137,54 @@ impl Framer {
         }
     }
 
+    /// As [`shrink`](Self::shrink), but keeps the memory for the next frame if `kept_by_all` has
+    /// room. Faulting it in again for each frame would take as long as all the other work.
+    pub(super) fn keep_or_shrink(&mut self, earlier_len: usize, kept_by_all: &mut usize) {
+        if self.buffer.len() * 2 < earlier_len && earlier_len > self.kept {
+            if *kept_by_all + earlier_len - self.kept <= MAX_KEPT_BYTES {
+                *kept_by_all += earlier_len - std::mem::replace(&mut self.kept, earlier_len);
+            } else {
+                self.give_back(earlier_len, kept_by_all);
+            }
+        }
+    }
+
+    /// Ends what [`keep_or_shrink`](Self::keep_or_shrink) has kept.
+    pub(super) fn give_back(&mut self, earlier_len: usize, kept_by_all: &mut usize) {
+        let kept = std::mem::take(&mut self.kept);
+        *kept_by_all -= kept;
+        self.shrink(earlier_len.max(kept));
+    }
+
     fn moved_on(&mut self, len: usize) {
         self.gathering = None;
         let end = self.buffer.len();
         self.boundaries.retain_mut(|at| {
             at.checked_sub(len).filter(|moved| *moved < end).map(|moved| *at = moved).is_some()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_framers_together_keep_a_bounded_amount() {
+        let (mut framers, mut kept_by_all) = (<[Framer; 20]>::default(), 0);
+        for framer in &mut framers {
+            framer.push(&vec![0; 1 << 20]);
+            framer.pass(1 << 20);
+            framer.keep_or_shrink(1 << 20, &mut kept_by_all);
+        }
+        let keepers = |framers: &mut [Framer]| {
+            framers
+                .iter_mut()
+                .map(|each| usize::from(each.buffer.try_reclaim(1 << 20)))
+                .sum::<usize>()
+        };
+        assert_eq!((keepers(&mut framers), kept_by_all), (16, MAX_KEPT_BYTES));
+        framers.iter_mut().for_each(|framer| framer.give_back(0, &mut kept_by_all));
+        assert_eq!((keepers(&mut framers), kept_by_all), (0, 0));
     }
 }

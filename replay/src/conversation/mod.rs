@@ -21,6 +21,8 @@ use crate::{Error, Exchange, Reply, Skip, Summary};
 pub(crate) struct Findings {
     pub(crate) queue: VecDeque<Result<Exchange, Error>>,
     pub(crate) summary: Summary,
+    /// The memory that they keep between frames.
+    kept_bytes: usize,
 }
 
 pub(crate) struct Conversation {
@@ -59,7 +61,11 @@ impl Conversation {
                 while !self.framers[side].is_waiting() && step(self, side, time, findings).is_some()
                 {
                 }
-                self.framers[side].shrink(buffered);
+                // A request waits for its reply, and would pin all the memory that it lies in.
+                match is_client {
+                    true => self.framers[side].shrink(buffered),
+                    false => self.framers[side].keep_or_shrink(buffered, &mut findings.kept_bytes),
+                }
             }
             Piece::Missing(len) => {
                 self.missing += len;
@@ -213,7 +219,7 @@ impl Conversation {
         }
         let buffered = framer.bytes().len();
         framer.miss(len);
-        framer.shrink(buffered);
+        framer.give_back(buffered, &mut findings.kept_bytes);
     }
 
     fn report(&self, side: Side, time: Duration, cause: DecodeError, findings: &mut Findings) {
