@@ -53,7 +53,7 @@ impl<'a> Programs<'a> {
     pub(crate) fn kafka_rust(&self, work: &str, topic: &Topic) -> Command {
         let mut peer = self.with_job(Command::new(&self.kafka_rust), work, topic);
         let fetch_bytes = match topic.load.codec {
-            Codec::None => (1 << 20).min((32 << 20) / topic.load.partitions),
+            Codec::None => partition_bytes(topic),
             _ => 12 << 10,
         };
         peer.arg(fetch_bytes.to_string());
@@ -69,6 +69,7 @@ impl<'a> Programs<'a> {
     pub(crate) fn kcat_consume(&self, topic: &Topic, flags: &[&str]) -> Command {
         let mut kcat = self.kcat(&KCAT_READING);
         kcat.args(["-C", "-t", &topic.name, "-o", "beginning", "-q"]).args(flags);
+        kcat.args(["-X", &format!("fetch.message.max.bytes={}", partition_bytes(topic))]);
         kcat.args(["-c", &topic.load.records.to_string()]);
         kcat
     }
@@ -102,4 +103,9 @@ impl<'a> Programs<'a> {
         program.args([topic.load.partitions, topic.load.records].map(|count| count.to_string()));
         program
     }
+}
+
+/// The peers ask for all partitions at once, and the reply must stay within what they accept.
+fn partition_bytes(topic: &Topic) -> usize {
+    (1 << 20).min((32 << 20) / topic.load.partitions)
 }
