@@ -12,8 +12,8 @@ pub(crate) const SEGMENT_HEADER_SIZE: u64 = 32;
 pub(crate) const FRAME_HEADER_SIZE: u64 = 32;
 /// Room for four million segments.
 pub(crate) const MAX_MANIFEST_SIZE: u64 = 64 << 20;
-/// Keeps the sum of a base and a file size from overflowing.
-pub(crate) const MAX_BASE: u64 = i64::MAX as u64;
+/// Bounds a base and a size alike, so that their sum cannot overflow and any segment can grow.
+pub(crate) const MAX_BASE: u64 = 1 << 62;
 
 const VERSION: u32 = 1;
 const SEGMENT_MAGIC: &[u8; 8] = b"K08WSEG\n";
@@ -92,7 +92,7 @@ impl Manifest {
         };
         let (spans @ [_, ..], []) = spans.as_chunks() else { return Err(Invalid::Garbled) };
         let segments: Vec<_> = spans.iter().map(|&[base, size]| Span { base, size }).collect();
-        let sound = segments.iter().all(|span| span.base.saturating_add(span.size) <= MAX_BASE)
+        let sound = segments.iter().all(|span| span.base.max(span.size) <= MAX_BASE)
             && segments.is_sorted_by(|a, b| a.base < b.base && a.end() <= b.base);
         sound
             .then_some(Self { id: LogId(id), sealed: sealed == 1, segments })

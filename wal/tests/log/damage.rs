@@ -402,6 +402,20 @@ fn repair_leaves_a_log_that_opens_alone() {
 }
 
 #[test]
+fn a_log_that_is_repaired_at_the_last_position_opens_and_grows() {
+    for base in [1 << 62, i64::MAX] {
+        let disk = SimulatedDisk::new(0);
+        disk.put(format!("{DIR}/{base:020}.wal"), b"garbage");
+        disk.put(manifest(), b"garbage");
+        repair_on(Arc::new(disk.clone()), DIR).unwrap();
+        let (mut log, _) = open(&disk).unwrap();
+        let record = append(&mut log, b"more");
+        log.close().unwrap();
+        assert_eq!(all(&open(&disk).unwrap().0), [record]);
+    }
+}
+
+#[test]
 fn a_second_repair_keeps_the_files_of_the_first() {
     let sample = Sample::closed();
     let kept = [6, 9].map(|record| {
