@@ -158,7 +158,7 @@ fn a_second_strike_during_recovery_loses_nothing() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn a_second_strike_during_any_recovery_loses_nothing() {
     strike_twice(1);
 }
