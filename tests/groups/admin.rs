@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use kafka08::client::{NewRecord, TopicPartition};
 use kafka08::consumer::{Error, NewTopic};
+use kafka08::protocol::{ApiKey, ErrorCode};
+use kafka08::testkit::{Fault, Matcher};
 use tokio::time::timeout;
 
 use super::support::{
     Group, MANUAL_COMMIT, admin, assert_mentions, produce, producer, take, zookeeper_proxy,
 };
-use crate::harness::Cluster;
+use crate::harness::{Cluster, run};
 use crate::on_both;
 
 on_both!(
@@ -128,4 +130,23 @@ async fn a_drain_is_reached_once_the_group_has_committed_the_ends(cluster: &Clus
     assert!(early.is_err(), "{early:?}");
     a.consumer.commit().await.unwrap();
     target.reached().await.unwrap();
+}
+
+#[test]
+fn the_ends_take_one_request_to_each_leader_and_a_fault_hides_only_its_own() {
+    run(async || {
+        let cluster = &Cluster::sandbox(2);
+        let (group, sandbox) = (Group::new(cluster), cluster.as_sandbox());
+        sandbox.create_topic("t", 6).unwrap();
+        produce(cluster, "t", 0..6, 3).await;
+        group.store("t", 0, "0").await;
+        sandbox.remove_leader("t", 1).unwrap();
+        let refusal = Fault::Error(ErrorCode::NOT_LEADER_FOR_PARTITION);
+        sandbox.intercept(Matcher::api(ApiKey::Offsets).partition(2), 1, refusal);
+
+        let described = admin(cluster, &[]).await.describe_group(&group.name).await.unwrap();
+        let ends = Vec::from_iter(described.partitions.iter().map(|each| each.end));
+        assert_eq!(ends, [Some(3), None, None, Some(3), Some(3), Some(3)]);
+        assert_eq!(sandbox.requests()[&(ApiKey::Offsets as i16, 0)], 2);
+    });
 }

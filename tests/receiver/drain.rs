@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use kafka08::client::{ProducerConfig, TopicPartition};
+use kafka08::protocol::ApiKey;
 use kafka08::receiver::log;
 
 use super::support::*;
@@ -194,6 +195,30 @@ fn a_partition_that_was_cut_back_fails_the_drain() {
         let offset = format!("/consumers/{}/offsets/{}/0", scene.group, scene.topic);
         cluster.znodes().set(&offset, "10").await;
         ended(scene.receive("out", "-e --on-gap skip")).await.assert(1, "below 8 was not read");
+    });
+}
+
+#[test]
+fn an_end_that_moves_back_while_it_waits_is_named() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (scene, sandbox) = (Scene::new(&cluster, 2).await, cluster.as_sandbox());
+        let Scene { group, topic, .. } = &scene;
+        for partition in 0..2 {
+            scene.write(partition, 0..10).await;
+            // With no claim there is no fetch, so the only Offsets requests are the drain's own.
+            let owner = format!("/consumers/{group}/owners/{topic}/{partition}");
+            cluster.znodes().set(&owner, "other-0").await;
+        }
+        let drain = Process::spawn(&mut scene.receive("out", "-e"));
+        let asked = || sandbox.requests().get(&(ApiKey::Offsets as i16, 0)).copied();
+        wait_until("it has its starts and ends", async || asked() >= Some(2)).await;
+        sandbox.delete_topic(topic).unwrap();
+        sandbox.create_topic(topic, 2).unwrap();
+        sandbox.append(topic, 1, ["new"; 4]).unwrap();
+
+        let notice = format!("{topic}/1 to reach offset 10, but it was cut back to 4;");
+        wait_until("the partition is named", async || drain.stderr().contains(&notice)).await;
     });
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use kafka08_protocol::ErrorCode;
 use kafka08_protocol::api::{CLIENT_REPLICA_ID, OffsetsQuery, OffsetsRequest, Topic};
 
@@ -47,6 +47,29 @@ impl Cluster {
         held.remove(partition).ok_or_else(|| unanswered(partition))
     }
 
+    /// The end of each of `partitions`, or why it is not known, from one request to each leader.
+    #[doc(hidden)]
+    pub async fn try_ends<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    ) -> BTreeMap<&'a TopicPartition, Result<i64, Error>> {
+        let metadata = self.recent_metadata().await;
+        let (mut ends, mut by_leader) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new());
+        for partition in partitions {
+            match metadata.clone().and_then(|metadata| metadata.leader(partition)) {
+                Ok(leader) => by_leader.entry(leader).or_default().push(partition),
+                Err(error) => _ = ends.insert(partition, Err(error)),
+            }
+        }
+        let lookups = by_leader.into_iter().map(|(leader, led)| async move {
+            let answers = self.ask_offsets(&leader, &led, OffsetsQuery::LATEST).await;
+            let answers = answers.unwrap_or_else(|error| vec![Err(error); led.len()]);
+            led.into_iter().zip(answers)
+        });
+        ends.extend(join_all(lookups).await.into_iter().flatten());
+        ends
+    }
+
     async fn ask_held_offsets(
         &self,
         metadata: &Metadata,
@@ -60,18 +83,20 @@ impl Cluster {
             // In this order, the start cannot have overtaken the end.
             let starts = self.ask_offsets(leader, partitions, OffsetsQuery::EARLIEST).await?;
             let ends = self.ask_offsets(leader, partitions, OffsetsQuery::LATEST).await?;
-            let held = starts.into_iter().zip(ends).map(|(start, end)| start..end);
-            Ok::<_, Error>(partitions.iter().copied().cloned().zip(held).collect::<Vec<_>>())
+            let held = partitions.iter().zip(starts).zip(ends);
+            held.map(|((&partition, start), end)| Ok((partition.clone(), start?..end?)))
+                .collect::<Result<Vec<_>, Error>>()
         });
         Ok(try_join_all(lookups).await?.into_iter().flatten().collect())
     }
 
+    /// The leader's answer for each of `partitions`, in their order.
     async fn ask_offsets(
         &self,
         leader: &Address,
         partitions: &[&TopicPartition],
         time: i64,
-    ) -> Result<Vec<i64>, Error> {
+    ) -> Result<Vec<Result<i64, Error>>, Error> {
         let topics = Topic::group(partitions.iter().map(|each| {
             (&*each.topic, OffsetsQuery { partition: each.partition, time, max_offsets: 1 })
         }));
@@ -90,7 +115,7 @@ impl Cluster {
                 .filter(|&offset| offset >= 0)
                 .ok_or_else(|| unanswered(partition)),
         };
-        partitions.iter().copied().map(offset_of).collect()
+        Ok(partitions.iter().copied().map(offset_of).collect())
     }
 }
 

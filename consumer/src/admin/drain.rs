@@ -144,14 +144,14 @@ impl DrainTarget {
 
     /// Only a warning, since a new leader also ends too early until its followers have fetched.
     async fn warn_of_truncations(&self) {
-        for (partition, &end) in &self.ends {
-            if let Ok(held) = self.admin.cluster.try_held_offsets(partition).await
-                && held.end < end
+        for (partition, present_end) in self.admin.cluster.try_ends(self.ends.keys()).await {
+            let end = self.ends[partition];
+            if let Ok(present_end) = present_end
+                && present_end < end
             {
                 tracing::warn!(
                     "the drain waits for {partition} to reach offset {end}, but it was cut back to \
-                     {}; if that lasts, the cluster has lost those records",
-                    held.end
+                     {present_end}; if that lasts, the cluster has lost those records"
                 );
             }
         }

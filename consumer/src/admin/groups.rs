@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use kafka08_client::TopicPartition;
 
 use super::Admin;
@@ -73,18 +73,15 @@ impl Admin {
             try_join_all(paths.iter().map(|path| session.get(path, Watch::No))).await
         });
         let owners = owners.await?;
-        let ends =
-            join_all(partitions.iter().map(|each| self.cluster.try_held_offsets(each))).await;
-        if let Some(error) = ends.iter().find_map(|end| end.as_ref().err()) {
+        let ends = self.cluster.try_ends(partitions).await;
+        if let Some(error) = ends.values().find_map(|end| end.as_ref().err()) {
             tracing::warn!("the end of some partitions is unknown: {error}");
         }
-        let statuses = partitions.iter().zip(owners).zip(ends).map(|((partition, owner), held)| {
-            GroupPartition {
-                partition: partition.clone(),
-                offset: offsets.get(partition).copied(),
-                end: held.ok().map(|held| held.end),
-                owner: owner.map(|node| String::from_utf8_lossy(&node.data).into_owned()),
-            }
+        let statuses = partitions.iter().zip(owners).map(|(partition, owner)| GroupPartition {
+            partition: partition.clone(),
+            offset: offsets.get(partition).copied(),
+            end: ends[partition].as_ref().ok().copied(),
+            owner: owner.map(|node| String::from_utf8_lossy(&node.data).into_owned()),
         });
         Ok(GroupDescription { members, partitions: statuses.collect() })
     }
