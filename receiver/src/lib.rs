@@ -56,3 +56,8 @@ pub use sink::{Compression, FileSink, Span, Written};
 pub use skipped::{SkipCause, Skipped};
 pub use store::{BlockStore, StorageLevel};
 pub use stream::{KafkaInputStream, create_stream, create_stream_with};
+
+/// Runs `work`, which blocks, on a thread that is meant for that.
+async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Thread(error.to_string()))
+}

@@ -10,12 +10,11 @@ use std::{mem, thread};
 
 use flate2::read::MultiGzDecoder;
 use kafka08_client::{Record, TopicPartition};
-use tokio::task::spawn_blocking;
 
 use crate::decode::Decoded;
 use crate::error::Context;
 use crate::gzip::ParallelGzip;
-use crate::{Batch, BatchId, Error, Result, json_lines};
+use crate::{Batch, BatchId, Result, json_lines, off_runtime};
 
 const DRAFT_PREFIX: &str = ".batch-";
 const DRAFT_SUFFIX: &str = ".draft";
@@ -126,9 +125,8 @@ impl FileSink {
         batch: Batch<K, V>,
     ) -> Result<Written> {
         let sink = self.clone();
-        let writing = spawn_blocking(move || sink.write(&batch).map(|written| (batch, written)));
-        let (batch, written) =
-            writing.await.map_err(|error| Error::Thread(error.to_string()))??;
+        let write = move || sink.write(&batch).map(|written| (batch, written));
+        let (batch, written) = off_runtime(write).await??;
         batch.ack().await.map(|()| written)
     }
 

@@ -10,7 +10,6 @@ use kafka08_client::settings::SettingError;
 use kafka08_client::{Properties, Settings};
 use kafka08_consumer::{ConsumerConfig, Subscription};
 use kafka08_wal::{FileSystem, Options, Trim};
-use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
 use crate::block::Format;
@@ -23,7 +22,7 @@ use crate::rate::Pace;
 use crate::record::PairDecoder;
 use crate::shelf::Shelf;
 use crate::store::{BlockStore, StorageLevel, TieredStore};
-use crate::{Error, Receiver, ReceiverConfig, ReceiverKind, Result};
+use crate::{Error, Receiver, ReceiverConfig, ReceiverKind, Result, off_runtime};
 
 /// A receiver that was dropped a moment ago holds its log until it has left the group.
 const LOCK_PATIENCE: Duration = Duration::from_millis(1500);
@@ -147,8 +146,7 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
     pub async fn start(self) -> Result<Receiver<K, V>> {
         let (config, subscription) = (self.config.clone()?, self.subscription.clone());
         config.validate()?;
-        let opening = spawn_blocking(|| self.open()).await;
-        let (engine, trimmed) = opening.map_err(|error| Error::Thread(error.to_string()))??;
+        let (engine, trimmed) = off_runtime(|| self.open()).await??;
         let holds_records = engine.ledger().held_blocks() > 0;
 
         let kind = match config.write_ahead_log {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use kafka08_client::{Cluster, FetchConfig, TopicPartition};
 use kafka08_protocol::Limits;
-use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::audit::Audit;
@@ -15,7 +14,7 @@ use super::probe::Probe;
 use super::sorter::{Entry, Merge};
 use super::{Finding, Tally};
 use crate::log::{self, Summary};
-use crate::{Error, Result};
+use crate::{Result, off_runtime};
 
 /// How many entries of the index are read at a time.
 const STEP_ENTRIES: usize = 16 << 10;
@@ -166,15 +165,13 @@ fn read_logs(
         for lost in summary.skipped.iter().filter(|skipped| skipped.is_loss()) {
             owe(&lost.partition, lost.offsets.start);
         }
-        for chunk in log::unacknowledged(dir, limits)? {
-            let chunk = chunk?;
-            chunk.records().take(1).for_each(|first| owe(&chunk.partition, first.offset));
+        if summary.records > 0 {
+            for chunk in log::unacknowledged(dir, limits)? {
+                let chunk = chunk?;
+                chunk.records().take(1).for_each(|first| owe(&chunk.partition, first.offset));
+            }
         }
         Ok(summary)
     };
     (dirs.into_iter().map(|dir| (dir.clone(), read(&dir))).collect(), owed)
-}
-
-async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    spawn_blocking(work).await.map_err(|error| Error::Thread(error.to_string()))
 }
