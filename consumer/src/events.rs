@@ -15,7 +15,8 @@ pub enum RebalanceEvent {
     Revoked(TopicPartition),
     /// The partition was handed over, after [`Revoked`](Self::Revoked).
     Released(TopicPartition),
-    /// The partition was taken away, with the session or its owner node. Nothing more is committed.
+    /// The partition was taken away, with the session, its owner node or its topic. Nothing more is
+    /// committed.
     Lost(TopicPartition),
 }
 

@@ -8,9 +8,9 @@ use kafka08_protocol::{ApiKey, Codec, ErrorCode, MessageSetBuilder};
 use kafka08_testkit::Fault;
 
 use super::support::{
-    Group, KAFKA_ALONE, MANUAL_COMMIT, admin, assert_mentions, open, produce, take,
+    Group, KAFKA_ALONE, MANUAL_COMMIT, admin, assert_mentions, open, produce, take, zookeeper_proxy,
 };
-use crate::harness::{Cluster, run};
+use crate::harness::{Cluster, run, wait_until};
 use crate::on_both;
 
 on_both!(
@@ -177,6 +177,54 @@ fn deleted_records_stop_the_partition_unless_a_reset_is_allowed() {
         assert_eq!((gap.expected, gap.resumed, gap.cause), (2, 6, GapCause::Deleted));
         assert_eq!(take(&mut stream, 4).await, [6, 7, 8, 9]);
     });
+}
+
+#[test]
+fn an_offset_of_an_earlier_topic_is_refused_with_dual_commit() {
+    run(async || {
+        let cluster = &Cluster::sandbox(1);
+        let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
+        produce(cluster, &topic, 0..1, 5).await;
+        let a = group.join("a", &topic, &[KAFKA]).await;
+        a.wait_for(&topic, 0, 4).await;
+        a.close().await;
+
+        make_anew(cluster, &topic);
+        let error = open(group.config("a", &[KAFKA]), &topic).await.unwrap_err();
+        assert_mentions(&error, &["earlier topic", "group reset"]);
+    });
+}
+
+#[test]
+fn a_topic_made_anew_during_a_cut_gets_no_commit_of_the_earlier_ones_offsets() {
+    run(async || {
+        let cluster = &Cluster::sandbox(1);
+        let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
+        let (proxy, address) = zookeeper_proxy(cluster);
+        produce(cluster, &topic, 0..1, 5).await;
+        let settings = [("zookeeper.connect", &*address), ("auto.commit.interval.ms", "600000")];
+        let (consumer, mut stream) = group.open("a", &topic, &settings).await;
+        take(&mut stream, 2).await;
+        stream.commit().await.unwrap();
+        take(&mut stream, 2).await;
+
+        proxy.refuse();
+        make_anew(cluster, &topic);
+        proxy.heal().unwrap();
+        wait_until("it has left", async || group.members().await.is_empty()).await;
+        assert_mentions(&consumer.close().await.unwrap_err(), &["earlier topic"]);
+        assert_eq!(group.stored(&topic, 0).await.unwrap(), "2");
+        let error = open(group.config("a", &[]), &topic).await.unwrap_err();
+        assert_mentions(&error, &["earlier topic"]);
+    });
+}
+
+/// The new topic is the longer, so that an offset of the earlier one is in range.
+fn make_anew(cluster: &Cluster, topic: &str) {
+    let sandbox = cluster.as_sandbox();
+    sandbox.delete_topic(topic).unwrap();
+    sandbox.create_topic(topic, 1).unwrap();
+    sandbox.append(topic, 0, ["new"; 20]).unwrap();
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::permits::Permits;
 use super::{Identity, Member, Tenure};
 use crate::assignment::{Members, assign};
 use crate::zookeeper::{Kind, Watch};
-use crate::{Error, ResumeToken, Subscription, layout};
+use crate::{Error, RebalanceEvent, ResumeToken, Subscription, layout};
 
 /// What ZooKeeper says of one topic.
 struct TopicView {
@@ -46,6 +46,7 @@ impl Tenure {
         let members: Members =
             subscriptions.iter().map(|(id, of)| (id.clone(), resolve(of, &existing))).collect();
         let topics = self.view_topics(own_topics.into_keys()).await?;
+        self.check_not_made_anew(&topics)?;
         self.share_of(&members, &topics).map(Event::Surveyed)
     }
 
@@ -144,6 +145,22 @@ impl Tenure {
         };
         let partitions = layout::parse_partitions(&path, &node.data)?;
         Ok(Some((name, TopicView { partitions, token })))
+    }
+
+    /// Ends the leases on a topic that has been made anew. Their last commit would make offsets of
+    /// the earlier topic look like the new one's.
+    fn check_not_made_anew(&self, topics: &BTreeMap<String, TopicView>) -> Result<(), Error> {
+        let (holdings, mut outcome) = (&self.member.holdings, Ok(()));
+        for lease in holdings.leases() {
+            if let Some(TopicView { token, .. }) = topics.get(&*lease.partition().topic)
+                && token.topic != lease.token().topic
+                && lease.handed() > 0
+            {
+                holdings.end(lease.partition(), RebalanceEvent::Lost);
+                outcome = outcome.and(Err(token.earlier_topic(lease.partition())));
+            }
+        }
+        outcome
     }
 
     fn share_of(

@@ -41,7 +41,7 @@ impl Stored {
 
     /// Whether the offset would skip records, and was stored before the change `zxid`.
     pub(crate) fn predates(self, zxid: i64) -> bool {
-        self.written < zxid && self.in_zookeeper > self.in_kafka.max(Some(0))
+        self.written < zxid && self.in_zookeeper == self.offset() && self.offset() > Some(0)
     }
 }
 
