@@ -167,6 +167,21 @@ fn a_filter_leaves_out_the_offsets_topic_unless_told_otherwise() {
 }
 
 #[test]
+fn a_filter_sees_the_first_topic_of_a_cluster_that_had_no_node_for_topics() {
+    run(async || {
+        let cluster = &Cluster::sandbox(1);
+        let (group, sandbox) = (Group::new(cluster), cluster.as_sandbox());
+        sandbox.delete_znode("/brokers/topics").unwrap();
+        let everything = Subscription::Filter(TopicFilter::include(".*").unwrap(), 1);
+        let a = group.start(group.config("a", &[]), everything).await;
+
+        sandbox.create_topic("first", 1).unwrap();
+        sandbox.append("first", 0, ["value"]).unwrap();
+        a.wait_for("first", 0, 0).await;
+    });
+}
+
+#[test]
 fn a_deleted_topic_is_released_and_the_others_are_still_read() {
     run(async || {
         let cluster = &Cluster::sandbox(1);

@@ -28,7 +28,7 @@ pub(crate) trait Session: Send + Sync {
     /// A missing node gets a watch too.
     async fn exists(&self, path: &str, watch: Watch) -> Result<Option<Stat>, Error>;
 
-    /// Sorted. A missing node has none, and gets no watch.
+    /// Sorted. A missing node has none, and its watch fires when it is created.
     async fn children(&self, path: &str, watch: Watch) -> Result<Vec<String>, Error>;
 
     async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>, Error>;

@@ -99,13 +99,14 @@ impl GuardedSession {
             Box::pin(async move {
                 // A write that its caller has given up on must not land at some later time.
                 if !reply.is_closed() && !link.liveness.has_ended() {
+                    let began_on = link.ready_generation.load(SeqCst);
                     let outcome = call(client, full_path).await;
-                    let _ = reply.send((outcome, link.is_ready()));
+                    let _ = reply.send((outcome, link.generation.load(SeqCst) != began_on));
                 }
             })
         }));
         let path = path.to_owned();
-        let Ok(Ok((outcome, is_authenticated))) = timeout(self.call_timeout, answer).await else {
+        let Ok(Ok((outcome, was_cut))) = timeout(self.call_timeout, answer).await else {
             return Err(Error::ZooKeeperLost { path });
         };
         match outcome {
@@ -113,13 +114,14 @@ impl GuardedSession {
             Err(ZkError::NoNode) => Ok(Err(Conflict::NoNode)),
             Err(ZkError::NodeExists) => Ok(Err(Conflict::NodeExists)),
             Err(ZkError::BadVersion) => Ok(Err(Conflict::BadVersion)),
-            Err(ZkError::NoAuth) if is_authenticated => {
+            // The crate may have sent it on the next connection, ahead of the credentials.
+            Err(_) if was_cut => Err(Error::ZooKeeperLost { path }),
+            Err(ZkError::NoAuth) => {
                 let reason = "its ACL does not allow it; check zookeeper.digest".to_owned();
                 Err(Error::ZooKeeperRefused { path, reason })
             }
             Err(
-                ZkError::NoAuth
-                | ZkError::ConnectionLoss
+                ZkError::ConnectionLoss
                 | ZkError::OperationTimeout
                 | ZkError::SessionExpired
                 | ZkError::SessionMoved,
@@ -144,13 +146,20 @@ impl Session for GuardedSession {
     }
 
     async fn children(&self, path: &str, watch: Watch) -> Result<Vec<String>, Error> {
-        let watch = watch == Watch::Yes;
+        let is_watched = watch == Watch::Yes;
         let read = move |zk: Arc<ZooKeeper>, path: String| async move {
-            zk.get_children(&path, watch).await
+            zk.get_children(&path, is_watched).await
         };
-        let mut names = self.call(path, read).await?.unwrap_or_default();
-        names.sort();
-        Ok(names)
+        loop {
+            if let Ok(mut names) = self.call(path, read).await? {
+                names.sort();
+                return Ok(names);
+            }
+            // Only `exists` watches a node that is missing.
+            if !is_watched || self.exists(path, watch).await?.is_none() {
+                return Ok(Vec::new());
+            }
+        }
     }
 
     async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>, Error> {

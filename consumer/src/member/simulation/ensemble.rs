@@ -116,8 +116,9 @@ impl Ensemble {
 
     pub(super) fn children(&mut self, session: i64, path: &str, watch: Watch) -> Vec<String> {
         let exists = self.nodes.contains_key(path);
-        if let Some(client) = self.watcher(session, watch).filter(|_| exists) {
-            client.child_watches.insert(path.to_owned());
+        if let Some(client) = self.watcher(session, watch) {
+            let watches = if exists { &mut client.child_watches } else { &mut client.data_watches };
+            watches.insert(path.to_owned());
         }
         let prefix = format!("{path}/");
         let below =
