@@ -91,16 +91,19 @@ pub(crate) fn load_manifest(dir: &Directory) -> Result<Option<Manifest>> {
 
 /// Whether an unlisted segment is what an interrupted release or roll leaves behind.
 pub(crate) fn is_leftover(dir: &Directory, manifest: &Manifest, base: u64) -> Result<bool> {
-    if manifest.sealed {
+    if manifest.sealed || (manifest.first().base..manifest.last().end()).contains(&base) {
         return Ok(false);
     }
-    if base < manifest.last().end() {
-        return Ok(base < manifest.first().base);
+    let mut segment = match Segment::open(dir, manifest.id, base, Access::Read) {
+        // A writer has finished its release since the folder was listed.
+        Err(Error::Damaged { damage: Damage::Missing, .. }) => return Ok(true),
+        segment => segment?,
+    };
+    if segment.check_header()? == Err(Damage::Foreign) {
+        return Ok(false);
     }
     // A roll writes one frame before the manifest lists the segment, and no more.
-    let mut segment = Segment::open(dir, manifest.id, base, Access::Read)?;
-    Ok(segment.check_header()? != Err(Damage::Foreign)
-        && segment.find_frame(segment.first_frame() + 1)?.is_none())
+    Ok(base < manifest.first().base || segment.find_frame(segment.first_frame() + 1)?.is_none())
 }
 
 /// The outcome of reading a whole log.

@@ -307,6 +307,17 @@ fn a_file_of_another_log_is_refused() {
 }
 
 #[test]
+fn a_file_of_another_log_is_not_taken_for_one_that_was_released() {
+    let (sample, other) = (Sample::crashed(), Sample::crashed());
+    let (file, foreign) = segments(&other.disk).swap_remove(0);
+    open(&sample.disk).unwrap().0.release_before(sample.records[3].0).unwrap();
+    sample.disk.put(&file, &foreign);
+    assert_eq!(sample.refusal(), (file, 0, Damage::Unlisted));
+    sample.repairs_losing(0..3);
+    assert!(sample.disk.files().iter().any(|(_, bytes)| *bytes == foreign), "it should be kept");
+}
+
+#[test]
 fn records_that_changed_places_are_refused() {
     let sample = Sample::closed();
     let ((file, first), (_, second)) = (sample.frame(8), sample.frame(9));
