@@ -145,16 +145,19 @@ impl Tcp {
 
             // Whatever was sent before the segment, by either side, and is not held, is lost.
             let (peer, ack) = (&self.streams[1 - side], held.segment.ack);
-            let peer_end = ack.filter(|_| peer.lacks(ack)).map_or(peer.next, |ack| {
-                let acked = peer.next + i64::from(peer.lead(ack));
+            let peer_end = peer.lacked_end(ack).map_or(peer.next, |acked| {
                 peer.held.keys().next().map_or(acked, |held| acked.min(*held))
             });
-            if position > self.streams[side].next {
-                self.streams[side].skip_to(position, |piece| sink(side, piece));
-            } else if peer_end > peer.next {
+            let peer_next = peer.next;
+            let stream = &mut self.streams[side];
+            if position > stream.next {
+                // The part of the hole that is not acknowledged has a longer time to be filled in.
+                let end = stream.lacked_end(stream.acked).map_or(position, |end| end.min(position));
+                stream.skip_to(end, |piece| sink(side, piece));
+            } else if peer_end > peer_next {
                 self.streams[1 - side].skip_to(peer_end, |piece| sink(1 - side, piece));
             } else {
-                self.streams[side].release(|piece| sink(side, piece));
+                stream.release(|piece| sink(side, piece));
             }
         }
     }
@@ -182,7 +185,13 @@ impl Stream {
 
     /// Whether `ack` covers bytes that have not been delivered.
     fn lacks(&self, ack: Option<u32>) -> bool {
-        self.first.is_some() && ack.is_some_and(|ack| self.lead(ack) > 0)
+        self.lacked_end(ack).is_some()
+    }
+
+    /// The position at which those bytes end, if there are any.
+    fn lacked_end(&self, ack: Option<u32>) -> Option<i64> {
+        let lead = self.lead(ack?);
+        (self.first.is_some() && lead > 0).then(|| self.next + i64::from(lead))
     }
 
     fn skip_to(&mut self, position: i64, mut sink: impl FnMut(Piece<'_>)) {

@@ -54,6 +54,11 @@ impl Framer {
         self.is_aligned && !self.buffer.is_empty()
     }
 
+    /// Whether it holds the start of what a search took for a frame, but not the end.
+    pub(super) fn has_unfinished_candidate(&self) -> bool {
+        !self.is_aligned && self.gathering.is_some()
+    }
+
     pub(super) fn push(&mut self, bytes: &[u8]) {
         let passed = self.passing.min(bytes.len() as u64);
         self.passing -= passed;

@@ -12,7 +12,7 @@ use kafka08_protocol::{DecodeError, Limits, Request, Response, frame_len};
 
 use self::framer::{Framer, SIZE_BYTES};
 use self::pending::{Asked, Pending};
-use self::recognize::{ReplyHead, RequestHead, lists_topics};
+use self::recognize::{ReplyHead, RequestHead, lists_topics, passes_for_newer_request};
 use crate::tcp::{Piece, Side};
 use crate::{Error, Exchange, Reply, Skip, Summary};
 
@@ -29,6 +29,8 @@ pub(crate) struct Conversation {
     ends: [SocketAddr; 2],
     limits: Limits,
     framers: [Framer; 2],
+    /// When the bytes that each side sent last were captured.
+    last_times: [Duration; 2],
     /// Known from the handshake or the first request. Until then both sides are searched for one.
     client: Option<Side>,
     is_kafka: bool,
@@ -38,8 +40,17 @@ pub(crate) struct Conversation {
 
 impl Conversation {
     pub(crate) fn new(ends: [SocketAddr; 2], limits: Limits) -> Self {
-        let (framers, pending) = Default::default();
-        Self { ends, limits, framers, client: None, is_kafka: false, pending, missing: 0 }
+        let (framers, last_times, pending) = Default::default();
+        Self {
+            ends,
+            limits,
+            framers,
+            last_times,
+            client: None,
+            is_kafka: false,
+            pending,
+            missing: 0,
+        }
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
@@ -56,13 +67,10 @@ impl Conversation {
             Piece::Data { time, bytes } => {
                 self.framers[side].push(bytes);
                 let buffered = self.framers[side].bytes().len();
-                let is_client = self.client.is_none_or(|client| client == side);
-                let step = if is_client { Self::next_request } else { Self::next_reply };
-                while !self.framers[side].is_waiting() && step(self, side, time, findings).is_some()
-                {
-                }
+                self.last_times[side] = time;
+                self.read_frames(side, findings);
                 // A request waits for its reply, and would pin all the memory that it lies in.
-                match is_client {
+                match self.may_be_client(side) {
                     true => self.framers[side].shrink(buffered),
                     false => self.framers[side].keep_or_shrink(buffered, &mut findings.kept_bytes),
                 }
@@ -102,6 +110,16 @@ impl Conversation {
         }
     }
 
+    fn may_be_client(&self, side: Side) -> bool {
+        self.client.is_none_or(|client| client == side)
+    }
+
+    fn read_frames(&mut self, side: Side, findings: &mut Findings) {
+        let step = if self.may_be_client(side) { Self::next_request } else { Self::next_reply };
+        let time = self.last_times[side];
+        while !self.framers[side].is_waiting() && step(self, side, time, findings).is_some() {}
+    }
+
     /// Deals with what is at the front of the client's stream. `None` if that takes more bytes.
     fn next_request(&mut self, side: Side, time: Duration, findings: &mut Findings) -> Option<()> {
         let (framer, max_len) = (&mut self.framers[side], self.limits.max_frame_bytes);
@@ -110,8 +128,10 @@ impl Conversation {
             let is_request = head.is_plausible() && (self.is_kafka || head.names_a_client()?);
             framer.set_aligned(is_request);
         }
+        let may_be_broker = self.client.is_none();
         let is_start = |bytes: &[u8], starts_segment| {
-            RequestHead::parse(bytes)?.is_likely(starts_segment, max_len)
+            let is_likely = RequestHead::parse(bytes)?.is_likely(starts_segment, max_len)?;
+            Some(is_likely && !(may_be_broker && passes_for_newer_request(bytes)))
         };
         if !framer.is_aligned() && !framer.search(is_start) {
             return None;
@@ -208,6 +228,12 @@ impl Conversation {
 
     /// Drops the frame that a hole of `len` bytes falls into.
     fn break_off(&mut self, side: Side, len: u64, findings: &mut Findings) {
+        let buffered = self.framers[side].bytes().len();
+        // It may have been a false start, with whole frames behind it.
+        while self.framers[side].has_unfinished_candidate() {
+            self.framers[side].discard(1);
+            self.read_frames(side, findings);
+        }
         let framer = &mut self.framers[side];
         if self.is_kafka && framer.is_in_frame() {
             findings.summary.skip(Skip::Incomplete, 1);
@@ -217,7 +243,6 @@ impl Conversation {
                 self.pending.answer(index, None, findings);
             }
         }
-        let buffered = framer.bytes().len();
         framer.miss(len);
         framer.give_back(buffered, &mut findings.kept_bytes);
     }

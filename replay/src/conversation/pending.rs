@@ -7,7 +7,7 @@ use kafka08_protocol::ApiKey;
 use super::Findings;
 use crate::{Exchange, Reply};
 
-/// A broker reads one request at a time, so no more can be in flight than socket buffers hold.
+/// A broker reads one request at a time, so no more can wait behind it than socket buffers hold.
 /// Past either bound, replies are not being captured.
 const MAX_BYTES: usize = 16 << 20;
 const MAX_REQUESTS: usize = 4096;
@@ -41,7 +41,7 @@ impl Pending {
     }
 
     pub(super) fn push(&mut self, asked: Asked, findings: &mut Findings) {
-        while self.bytes > MAX_BYTES || self.queue.len() >= MAX_REQUESTS {
+        while self.bytes_behind_first() > MAX_BYTES || self.queue.len() >= MAX_REQUESTS {
             self.pop(None, findings);
         }
         self.last_ids = [self.last_ids[1], asked.correlation_id];
@@ -76,6 +76,10 @@ impl Pending {
         self.queue = VecDeque::new();
     }
 
+    fn bytes_behind_first(&self) -> usize {
+        self.bytes - self.queue.front().map_or(0, Asked::bytes)
+    }
+
     fn pop_those_without_reply(&mut self, findings: &mut Findings) {
         while self.queue.front().is_some_and(|asked| !asked.expects_reply()) {
             self.pop(None, findings);
@@ -85,6 +89,10 @@ impl Pending {
     fn pop(&mut self, reply: Option<Reply>, findings: &mut Findings) {
         let Some(asked) = self.queue.pop_front() else { return };
         self.bytes -= asked.bytes();
+        // No limit counts the empty places.
+        if self.queue.len() < self.queue.capacity() / 8 {
+            self.queue.shrink_to(self.queue.len() * 2);
+        }
         let is_unanswered = asked.expects_reply() && reply.is_none();
         if let Some(exchange) = asked.exchange {
             findings.summary.exchanges += 1;
@@ -105,5 +113,20 @@ impl Asked {
 
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.exchange.as_ref().map_or(0, |exchange| exchange.frame.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_that_has_emptied_gives_its_memory_back() {
+        let (mut pending, findings) = (Pending::default(), &mut Findings::default());
+        for correlation_id in 0..MAX_REQUESTS as i32 {
+            pending.push(Asked { correlation_id, exchange: None }, findings);
+        }
+        pending.answer(MAX_REQUESTS - 1, None, findings);
+        assert!(pending.is_empty() && pending.queue.capacity() < 8);
     }
 }

@@ -105,6 +105,13 @@ pub(super) fn lists_topics(api: ApiKey) -> bool {
     matches!(api, Produce | Fetch | Offsets | OffsetCommit | OffsetFetch)
 }
 
+/// Whether these bytes start a reply that also reads as a request of a newer Kafka: its id as key
+/// and version, and its first topic as the client's name. No decoding would show that mistake.
+pub(super) fn passes_for_newer_request(bytes: &[u8]) -> bool {
+    RequestHead::parse(bytes).is_some_and(|head| !Request::exists(head.key, head.version))
+        && ReplyHead::parse(bytes).and_then(|head| head.starts_topics()) == Some(true)
+}
+
 #[inline]
 fn is_size(size: [u8; 4], max_len: usize) -> bool {
     usize::try_from(i32::from_be_bytes(size)).is_ok_and(|size| (4..=max_len).contains(&size))

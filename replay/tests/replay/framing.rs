@@ -111,11 +111,28 @@ fn noise_is_not_taken_for_kafka() {
 
 #[test]
 fn a_false_start_hides_no_request() {
-    let mut false_start = fetch_request(1, 0)[..30].to_vec();
-    false_start[3] = 200;
-    let real = [2, 3, 4].map(|id| fetch_request(id, 0)).concat();
-    let packets = said(&[(Side::Client, &[false_start, real].concat())]).split_off(2);
-    assert_eq!(ids(&Outcome::of_packets(packets)), [(2, false), (3, false), (4, false)]);
+    // One ends among the real requests, and the other past the end of the capture.
+    for size in [200_u32, 50_000] {
+        let false_start = [&size.to_be_bytes(), &fetch_request(1, 0)[4..30]].concat();
+        let real = [2, 3, 4].map(|id| fetch_request(id, 0)).concat();
+        let packets = said(&[(Side::Client, &[false_start, real].concat())]).split_off(2);
+        assert_eq!(ids(&Outcome::of_packets(packets)), [(2, false), (3, false), (4, false)]);
+    }
+}
+
+#[test]
+fn a_very_large_request_keeps_its_reply_when_another_follows_it() {
+    let messages = vec![0; 17 << 20].into();
+    let topics = Topic::group([("t", ProducePartition { partition: 0, messages })]);
+    let large = anonymous(1, ProduceRequest { acks: 1, timeout_ms: 1000, topics });
+    let mut replies = BytesMut::new();
+    Response::Produce(<_>::default()).encode(1, &mut replies).unwrap();
+    replies.extend(fetch_reply(2, <_>::default()));
+    let outcome = Outcome::of_packets(said(&[
+        (Side::Client, &[large, fetch_request(2, 0)].concat()),
+        (Side::Broker, &replies),
+    ]));
+    assert_eq!(ids(&outcome), [(1, true), (2, true)]);
 }
 
 #[test]

@@ -85,6 +85,16 @@ fn a_capture_may_start_and_end_at_any_packet() {
 }
 
 #[test]
+fn a_capture_may_start_with_a_reply_whose_id_reads_as_a_newer_request() {
+    for first_id in [1, 5, 31, (3 << 16) + 1] {
+        let mut connection = Connection::new(1000);
+        let fetch = |n: i64| connection.fetch(first_id + n as i32, n, messages(n..n + 1));
+        let outcome = Outcome::of_packets((0..3).flat_map(fetch).skip(1).collect());
+        assert_eq!(outcome.offsets(), [1, 2], "id {first_id}");
+    }
+}
+
+#[test]
 fn a_retransmission_in_other_pieces_overlaps_without_harm() {
     let mut connection = Connection::new(1000);
     let mut packets =
@@ -115,6 +125,19 @@ fn a_hole_that_the_receiver_has_acknowledged_does_not_hold_up_what_follows() {
     damaged.truncate(damaged.len() - 2);
     let outcome = Outcome::of_packets([damaged, session(&mut Connection::new(2000), 1)].concat());
     assert_eq!(outcome.offsets(), offsets_of((1..100).chain([0])));
+}
+
+#[test]
+fn the_unacknowledged_part_of_a_hole_is_still_awaited() {
+    let mut connection = Connection::new(1000);
+    let mut packets = connection.open();
+    let _uncaptured = connection.send(Side::Client, &fetch_request(0, 0));
+    packets.push(connection.packet(Side::Broker, ACK, &[]));
+    let resent = connection.send(Side::Client, &fetch_request(1, 0));
+    packets.extend((2..400).flat_map(|id| connection.send(Side::Client, &fetch_request(id, 0))));
+    packets.extend(resent);
+    let exchanges = Outcome::of_packets(packets).exchanges;
+    assert!(exchanges.iter().map(|exchange| exchange.header.correlation_id).eq(1..400));
 }
 
 #[test]
