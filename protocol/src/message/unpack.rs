@@ -179,28 +179,32 @@ impl Run {
         // Only the set's first wrapper may reach below the offset that was asked for.
         let is_first = self.starts_the_set && self.packed_len == 0;
         let mut lowest = self.wanted.as_ref().filter(|_| !is_first).map_or(i64::MIN, |w| w.start);
-        let mut found = self.found.clone();
+        let (mut found, mut last_inside) = (self.found.clone(), last_offset);
         let mut entries = self.inflated.as_mut().map_or(&[][..], |output| output.tail(at));
         while let Head::Whole(entry) = head(entries) {
             if self.wanted.is_some() && !(lowest..=last_offset).contains(&entry.offset) {
                 return Err(MessageErrorKind::OutOfOrder(entry.offset));
             }
             found.add(entry, at, &self.wanted);
-            lowest = entry.offset.saturating_add(1);
+            (lowest, last_inside) = (entry.offset.saturating_add(1), entry.offset);
             entries = &entries[entry.len()..];
             at += entry.len();
+        }
+        // The wrapper's CRC covers the offsets inside, so it is its own that is damaged.
+        if self.wanted.is_some() && last_inside != last_offset {
+            return Err(MessageErrorKind::OutOfOrder(last_offset));
         }
         self.found = found;
         Ok(())
     }
 }
 
-/// An offset may jump ahead of the expected one, but never behind it, nor past its successor.
+/// An offset may jump ahead of the expected one, but never behind it, nor as far as its successor.
 fn check_jump(expected: i64, offset: i64, following: &[u8]) -> Result<(), MessageErrorKind> {
     // No CRC covers an offset, so even a successor that is cut short is a witness worth having.
     let successor = following.first_chunk().map(|bytes| i64::from_be_bytes(*bytes));
-    let passes_its_successor = successor.is_some_and(|next| (expected..offset).contains(&next));
-    if offset < expected || passes_its_successor {
+    let reaches_its_successor = successor.is_some_and(|next| (expected..=offset).contains(&next));
+    if offset < expected || reaches_its_successor {
         return Err(MessageErrorKind::OutOfOrder(offset));
     }
     Ok(())

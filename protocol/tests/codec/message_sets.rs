@@ -179,6 +179,8 @@ fn offsets_that_do_not_rise_are_refused_in_a_log() {
         (plain([0, 1, 1]), 1),
         (plain([0, 900, 2]), 900),
         ([&plain([0, 900]), &plain([2])[..10]].concat(), 900),
+        ([&plain([0, 1, 3]), &plain([3])[..10]].concat(), 3),
+        (gzip(5, &[0, 1]), 5),
         (gzip(2, &[1, 0, 2]), 0),
         (gzip(2, &[0, 1, 3]), 3),
         ([gzip(1, &[0, 1]), gzip(2, &[1, 2])].concat(), 1),
