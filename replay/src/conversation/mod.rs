@@ -233,6 +233,10 @@ impl Conversation {
         while self.framers[side].has_unfinished_candidate() {
             self.framers[side].discard(1);
             self.read_frames(side, findings);
+            // The replies to such requests have gone by, and later ones could pass for theirs.
+            if self.client == Some(side) && self.pending.reuses_ids() {
+                self.pending.give_up(findings);
+            }
         }
         let framer = &mut self.framers[side];
         if self.is_kafka && framer.is_in_frame() {

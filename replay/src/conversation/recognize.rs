@@ -11,6 +11,8 @@ const VERSIONS: Range<i16> = 0..32;
 /// Anything shorter turns up by chance, as in ZooKeeper's replies.
 const SHORTEST_TELLING_NAME: usize = 3;
 const LONGEST_NAME: usize = 255;
+/// A name of one letter, and a count of partitions.
+const SMALLEST_TOPIC_BYTES: u32 = 7;
 /// The longest client id that a Produce is searched behind when it is not plain text.
 const LONGEST_ODD_ID: i16 = 32;
 
@@ -108,7 +110,11 @@ pub(super) fn lists_topics(api: ApiKey) -> bool {
 /// Whether these bytes start a reply that also reads as a request of a newer Kafka: its id as key
 /// and version, and its first topic as the client's name. No decoding would show that mistake.
 pub(super) fn passes_for_newer_request(bytes: &[u8]) -> bool {
-    RequestHead::parse(bytes).is_some_and(|head| !Request::exists(head.key, head.version))
+    let could_count_topics = |head: &RequestHead<'_>| {
+        head.correlation_id as u32 <= u32::from_be_bytes(head.size) / SMALLEST_TOPIC_BYTES
+    };
+    RequestHead::parse(bytes)
+        .is_some_and(|head| !Request::exists(head.key, head.version) && could_count_topics(&head))
         && ReplyHead::parse(bytes).and_then(|head| head.starts_topics()) == Some(true)
 }
 

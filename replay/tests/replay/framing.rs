@@ -99,6 +99,15 @@ fn a_newer_request_is_passed_over_with_its_reply() {
 }
 
 #[test]
+fn a_newer_follower_is_counted_though_its_requests_start_as_replies_do() {
+    let mut newer = fetch_request(500, 0);
+    newer[7] = 3;
+    newer[23..27].copy_from_slice(&2_i32.to_be_bytes());
+    let outcome = Outcome::of_packets(said(&[(Side::Client, &newer)]).split_off(2));
+    assert_eq!(outcome.skipped(), [(Skip::Newer { key: 1, version: 3 }, 1)]);
+}
+
+#[test]
 fn noise_is_not_taken_for_kafka() {
     let mut random = fastrand::Rng::with_seed(8);
     // Small numbers and many zeros, as binary protocols have them.
