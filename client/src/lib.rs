@@ -23,6 +23,7 @@ mod security;
 pub mod settings;
 mod similar;
 mod status;
+mod streak;
 
 pub use address::{Address, AddressError, AddressMap};
 #[doc(hidden)]
@@ -43,3 +44,5 @@ pub use reader::{PartitionReader, Start};
 pub use security::{SaslMechanism, SecurityConfig, SecurityProtocol};
 pub use settings::{Properties, Secret, Settings};
 pub use status::{Monitor, PartitionStatus, Stall, Status};
+#[doc(hidden)]
+pub use streak::Streak;

@@ -3,7 +3,7 @@ use std::{fmt, thread};
 
 use futures::future::try_join_all;
 use kafka08_client::fetch::Fetcher;
-use kafka08_client::{Cluster, Monitor, TopicPartition};
+use kafka08_client::{Cluster, Monitor, Settings, TopicPartition};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -40,7 +40,7 @@ impl Consumer {
     ///
     /// Cancelling it leaves at most a session with no nodes, which expires.
     pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
-        let config = config.resolved()?;
+        let config = config.capped().resolved()?;
         let (session, hints) = zookeeper::open(&config.zookeeper).await?;
         let (id, stage) = (member_id(&config), Stage::Connected(session, hints));
         Ok(Self { id, config, checkpoints: None, holdings: Arc::default(), stage })

@@ -143,7 +143,8 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
     ///
     /// If the log holds records, it joins in the background: they are delivered even with the
     /// cluster down, and a failure to join comes behind them. It is safe to cancel.
-    pub async fn start(self) -> Result<Receiver<K, V>> {
+    pub async fn start(mut self) -> Result<Receiver<K, V>> {
+        self.config = self.config.map(Settings::capped);
         let (config, subscription) = (self.config.clone()?, self.subscription.clone());
         config.validate()?;
         let (engine, trimmed) = off_runtime(|| self.open()).await??;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use bytes::BytesMut;
 use kafka08::client::{self, Error, FetchConfig, Producer, ProducerConfig, TopicPartition};
 use kafka08::protocol::api::{FetchResponse, FetchedPartition, Topic};
 use kafka08::protocol::{ApiKey, ErrorCode, Response};
@@ -110,6 +109,26 @@ fn records_flow_through_a_move_of_the_leader() {
         let mut flow = Flow::start(&cluster).await;
         cluster.as_sandbox().move_leader(&flow.partition.topic, 0, 1).unwrap();
         flow.finish(&cluster).await;
+    });
+}
+
+#[test]
+fn a_broker_that_comes_back_from_a_long_outage_may_at_first_know_no_topic() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (sandbox, partition) = (cluster.as_sandbox(), new_partition(&cluster).await);
+        let client = connect(&cluster, impatient());
+        let mut reader = reader_on(client, FetchConfig::default(), &partition, 0..2);
+        sandbox.append(&partition.topic, 0, ["0"]).unwrap();
+        assert_eq!(read(&mut reader, 1).await, ["0"]);
+
+        // The pauses between these add up to more than the client's patience.
+        sandbox.intercept(ApiKey::Metadata, 14, Fault::Cut);
+        sandbox.intercept(ApiKey::Metadata, 1, Fault::Body(vec![0; 8]));
+        sandbox.intercept(ApiKey::Fetch, 1, Fault::Cut);
+        wait_until("it has met every fault", async || sandbox.pending_faults() == 0).await;
+        sandbox.append(&partition.topic, 0, ["1"]).unwrap();
+        assert_eq!(read_all(reader).await, ["1"]);
     });
 }
 
@@ -278,8 +297,5 @@ fn a_broker_that_withholds_what_it_claims_to_hold_is_left_for_the_new_leader() {
 fn fetch_reply(about: &TopicPartition, high_watermark: i64, set: Vec<u8>) -> Fault {
     let (partition, error, messages) = (about.partition, ErrorCode::NONE, set.into());
     let part = FetchedPartition { partition, error, high_watermark, messages };
-    let reply = Response::Fetch(FetchResponse { topics: Topic::group([(&*about.topic, part)]) });
-    let mut frame = BytesMut::new();
-    reply.encode(0, &mut frame).unwrap();
-    Fault::Body(frame[8..].to_vec())
+    answer_with(Response::Fetch(FetchResponse { topics: Topic::group([(&*about.topic, part)]) }))
 }

@@ -1,11 +1,11 @@
 //! Offsets that are gone, and messages that cannot be read.
 
-use kafka08::client::{Chunk, Error, FetchConfig, GapCause, OnGap, TopicPartition};
+use kafka08::client::{Chunk, Error, FetchConfig, GapCause, OnGap, Stall, TopicPartition};
 use kafka08::protocol::api::{ProducePartition, ProduceRequest, Topic};
-use kafka08::protocol::{Codec, MessageSetBuilder};
+use kafka08::protocol::{ApiKey, Codec, MessageSetBuilder};
 
 use super::support::*;
-use crate::harness::{Cluster, run};
+use crate::harness::{Cluster, run, wait_until};
 use crate::on_both;
 
 on_both!(
@@ -78,6 +78,22 @@ fn a_corrupt_plain_message_stops_its_partition_unless_skipping_is_on() {
         let log = [plain_set(0..2), two, three, plain_set(4..6)].concat();
         cluster.as_sandbox().append_raw(&partition.topic, 0, &log).unwrap();
         check_corruption_of_2_and_3(&cluster, &partition).await;
+    });
+}
+
+#[test]
+fn gaps_that_nobody_takes_fill_the_queue_as_replies_do() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (sandbox, partition) = (cluster.as_sandbox(), new_partition(&cluster).await);
+        sandbox.drop_offsets_before(&partition.topic, 0, 5).unwrap();
+        let config = FetchConfig::default().on_gap(Some(OnGap::Skip)).queued_chunks(1);
+        let reader = reader(&cluster, config, &partition, 0..i64::MAX);
+        wait_until("it waits for the application", async || {
+            reader.monitor().status().partitions[0].stall == Some(Stall::NotRead)
+        })
+        .await;
+        assert_eq!(requests(&cluster, ApiKey::Fetch), 1);
     });
 }
 

@@ -246,6 +246,37 @@ fn with_acks_0_a_closed_connection_leads_to_the_new_leader() {
 }
 
 #[test]
+fn with_acks_0_a_cancelled_call_lets_no_record_overtake_another() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (sandbox, partition) = (cluster.as_sandbox(), new_partition(&cluster).await);
+        let client = connect(&cluster, quick());
+        let producer = Producer::new(client.clone(), ProducerConfig::default().acks(Acks::None));
+        let producer = producer.unwrap();
+        sandbox.intercept(ApiKey::Produce, 1, Fault::Delay(Duration::from_millis(300)));
+        producer.send(record_for(&partition).value("0")).await.unwrap().await.unwrap();
+        let _ = client.metadata().now_or_never();
+        producer.send(record_for(&partition).value("1")).await.unwrap();
+        producer.flush().await.unwrap();
+        assert_eq!(contents(&cluster, &partition).await, numbers(0..2));
+    });
+}
+
+#[test]
+fn times_may_be_as_long_as_a_duration_holds() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (partition, ever) = (new_partition(&cluster).await, Duration::MAX);
+        let config = ProducerConfig::default().delivery_timeout(ever).metadata_max_age(ever);
+        let client = quick().connect_timeout(ever).socket_timeout(ever);
+        let producer = producer(&cluster, client, config.linger(ever));
+        producer.send(record_for(&partition).value("0")).await.unwrap();
+        producer.flush().await.unwrap();
+        assert_eq!(contents(&cluster, &partition).await, ["0"]);
+    });
+}
+
+#[test]
 #[ignore = "needs real servers"]
 fn killing_the_leader_loses_no_acknowledged_record() {
     run(async || {

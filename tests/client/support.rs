@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use kafka08::client::{
     self, Chunk, ClientConfig, Error, FetchConfig, NewRecord, PartitionReader, Producer,
     ProducerConfig, TopicPartition,
 };
-use kafka08::protocol::{ApiKey, Codec, MessageSetBuilder};
-use kafka08::testkit::Proxy;
+use kafka08::protocol::{ApiKey, Codec, MessageSetBuilder, Response};
+use kafka08::testkit::{Fault, Proxy};
 
 use crate::harness::{Cluster, wait_until};
 
@@ -168,6 +169,13 @@ pub(crate) fn first_deliveries(mut values: Vec<String>) -> Vec<String> {
 /// How many requests of a kind the sandbox has received.
 pub(crate) fn requests(cluster: &Cluster, api: ApiKey) -> usize {
     cluster.as_sandbox().requests().get(&(api as i16, 0)).copied().unwrap_or(0)
+}
+
+/// Makes the sandbox send `reply`, whatever it holds.
+pub(crate) fn answer_with(reply: Response) -> Fault {
+    let mut frame = BytesMut::new();
+    reply.encode(0, &mut frame).unwrap();
+    Fault::Body(frame[8..].to_vec())
 }
 
 /// The bytes of a message set whose values are its offsets.

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection::Connection;
 use crate::hook::{Action, Grant, HookError};
-use crate::{Address, Backoff, ClientConfig, Error, Metadata};
+use crate::{Address, Backoff, ClientConfig, Error, Metadata, Settings, Streak};
 
 /// How long one broker has to answer Metadata before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -32,10 +32,20 @@ struct Shared {
     config: ClientConfig,
     seeds: Mutex<Vec<Address>>,
     advertised: Mutex<BTreeSet<Address>>,
-    connections: Mutex<HashMap<Address, Arc<AsyncMutex<Option<Connection>>>>>,
+    connections: Mutex<HashMap<(Address, Lane), Slot>>,
     latest: AsyncMutex<Option<Lookup>>,
     has_served: AtomicBool,
     predates_0_8_2: Mutex<HashMap<Address, bool>>,
+}
+
+type Slot = Arc<AsyncMutex<Option<Connection>>>;
+
+/// Requests that have no reply keep off the connection for calls, since a call that is cancelled
+/// closes it, with whatever the broker has yet to read.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Lane {
+    Calls,
+    Unanswered,
 }
 
 struct Lookup {
@@ -52,7 +62,7 @@ impl Cluster {
     /// As [`new`](Self::new), from parsed addresses.
     pub fn with_seeds(seeds: Vec<Address>, config: ClientConfig) -> Self {
         Self(Arc::new(Shared {
-            config,
+            config: config.capped(),
             seeds: Mutex::new(seeds),
             advertised: Mutex::default(),
             connections: Mutex::default(),
@@ -84,7 +94,16 @@ impl Cluster {
     ///
     /// Cancelling it closes the connection. The request may still take effect.
     pub async fn call<C: Call>(&self, broker: &Address, request: C) -> Result<C::Reply, Error> {
-        let slot = self.slot(broker);
+        self.call_on(Lane::Calls, broker, request).await
+    }
+
+    async fn call_on<C: Call>(
+        &self,
+        lane: Lane,
+        broker: &Address,
+        request: C,
+    ) -> Result<C::Reply, Error> {
+        let slot = self.slot(broker, lane);
         let mut slot = slot.lock().await;
         let mut connection = self.reuse_or_open(broker, slot.take()).await?;
         let request: Request = request.into();
@@ -142,13 +161,13 @@ impl Cluster {
         })
     }
 
-    /// Whether work that has been failing with `error` since `since` should give up.
+    /// Whether work should give up, now that `error` is the latest of its `streak`.
     ///
     /// A cluster that has served us is waited for without end. One that never has is more likely
     /// misconfigured than down. A topic gets some time too, since brokers learn of it late.
     #[doc(hidden)]
-    pub fn is_lasting(&self, error: &Error, since: Instant) -> bool {
-        let is_overdue = since.elapsed() >= self.config().connect_timeout;
+    pub fn is_lasting(&self, error: &Error, streak: &mut Streak) -> bool {
+        let is_overdue = streak.add(error) >= self.config().connect_timeout;
         match error {
             Error::UnknownTopic { .. } | Error::UnknownPartition { .. } => is_overdue,
             Error::Topic { .. } | Error::Partition { .. } => !error.is_retriable(),
@@ -196,7 +215,7 @@ impl Cluster {
     /// Sends a request that has no reply. A broker refuses such a one by closing the connection,
     /// so that is an error for the next, whose sender then looks for the leader anew.
     pub(crate) async fn tell(&self, broker: &Address, request: Request) -> Result<(), Error> {
-        let slot = self.slot(broker);
+        let slot = self.slot(broker, Lane::Unanswered);
         let mut slot = slot.lock().await;
         if slot.take_if(Connection::is_stale).is_some() {
             let cause = Arc::new(io::Error::other("it closed the connection"));
@@ -243,8 +262,8 @@ impl Cluster {
         }
     }
 
-    fn slot(&self, broker: &Address) -> Arc<AsyncMutex<Option<Connection>>> {
-        self.0.connections.lock().entry(broker.clone()).or_default().clone()
+    fn slot(&self, broker: &Address, lane: Lane) -> Slot {
+        self.0.connections.lock().entry((broker.clone(), lane)).or_default().clone()
     }
 
     /// In the order to pop them: the seeds first, since the user knows those to be reachable.

@@ -14,7 +14,7 @@ use kafka08_protocol::api::{
 use kafka08_protocol::{ApiKey, ErrorCode};
 use tokio::time::timeout;
 
-use super::Cluster;
+use super::{Cluster, Lane};
 use crate::connection::Connection;
 use crate::{Address, Error, Metadata, TopicPartition};
 
@@ -104,9 +104,10 @@ impl Cluster {
         Ok(connection)
     }
 
-    /// Waits until `broker` has read all that was sent on the shared connection, or that fails.
+    /// Waits until `broker` has read all that it was [told](Self::tell), or that fails.
     pub(crate) async fn ping(&self, broker: &Address) {
-        let _ = timeout(self.config().connect_timeout, self.call(broker, NOTHING)).await;
+        let answer = self.call_on(Lane::Unanswered, broker, NOTHING);
+        let _ = timeout(self.config().connect_timeout, answer).await;
     }
 }
 

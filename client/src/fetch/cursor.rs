@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use kafka08_protocol::ErrorCode;
 use kafka08_protocol::api::FetchedPartition;
@@ -12,7 +13,7 @@ use tokio::time::Instant;
 use super::budget::{Budget, Reservation, StreamMemory};
 use super::unpack::{Fetched, Hold};
 use super::{FetchConfig, OnGap, Tracker};
-use crate::{Backoff, Error, Gap, GapCause, TopicPartition};
+use crate::{Backoff, Error, Gap, GapCause, Streak, TopicPartition};
 
 /// The least that is worth asking for.
 const SMALLEST_FETCH: usize = 1 << 10;
@@ -32,7 +33,7 @@ pub(super) struct Cursor {
     pub(super) is_converted: bool,
     /// When it was last put in a request.
     pub(super) last_turn: Instant,
-    pub(super) failing_since: Option<Instant>,
+    pub(super) streak: Option<Streak>,
     pub(super) backoff: Backoff,
     /// What to ask for to get the entry that the last reply cut short.
     next_entry_bytes: usize,
@@ -72,7 +73,7 @@ impl Cursor {
             is_behind: false,
             is_converted: false,
             last_turn: Instant::now(),
-            failing_since: None,
+            streak: None,
             backoff,
             next_entry_bytes: 0,
             memory,
@@ -151,14 +152,27 @@ impl Cursor {
             let (partition, offsets) = (self.partition.clone(), wanted.start..reply.high_watermark);
             return Err(Error::Withheld { partition, offsets });
         }
-        self.failing_since = None;
+        self.streak = None;
         self.tracker.note_answer(self.offsets.start, reply.high_watermark);
         self.is_behind = self.offsets.start < reply.high_watermark;
         Ok(())
     }
 
+    /// Waits for room in the queue, which a gap takes as a reply does.
+    pub(super) async fn queue_slot(&self) -> Reservation {
+        self.tracker.note_not_asking();
+        let slot = self.queued.reserve(1).await;
+        self.tracker.note_asking(Duration::ZERO);
+        slot
+    }
+
     /// Deals with an offset that the leader refused, given the offsets that it holds.
-    pub(super) fn cross_gap(&mut self, held: Range<i64>, policy: OnGap) -> Result<(), Error> {
+    pub(super) fn cross_gap(
+        &mut self,
+        held: Range<i64>,
+        policy: OnGap,
+        queue_slot: Reservation,
+    ) -> Result<(), Error> {
         let expected = self.offsets.start;
         let (cause, nearest) = if expected < held.start {
             (GapCause::Deleted, held.start)
@@ -182,7 +196,8 @@ impl Cursor {
             self.offsets.end = held.end;
         }
         self.offsets.start = resumed.min(self.offsets.end);
-        self.pass_on(Fetched::Gap(Gap { expected, resumed: self.offsets.start, cause }));
+        let gap = Gap { expected, resumed: self.offsets.start, cause };
+        self.pass_on(Fetched::Gap { gap, queue_slot });
         Ok(())
     }
 

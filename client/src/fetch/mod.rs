@@ -37,7 +37,7 @@ use self::budget::{Budget, StreamMemory};
 use self::buffers::Buffers;
 use self::cursor::Cursor;
 use self::unpack::{Queued, Unpack};
-use crate::{Address, Chunk, Cluster, Error};
+use crate::{Address, Chunk, Cluster, Error, Settings};
 
 /// Owns the connections and tasks that fetch. Dropping it stops them.
 pub struct Fetcher {
@@ -82,6 +82,7 @@ struct Shared {
 impl Fetcher {
     /// A fetcher that runs on the current runtime and divides its memory by `stream_count`.
     pub fn new(cluster: Cluster, config: FetchConfig, stream_count: usize) -> Result<Self, Error> {
+        let config = config.capped();
         config.validate(cluster.config())?;
         let stop = CancellationToken::new();
         let shared = Shared {

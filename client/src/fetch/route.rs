@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::cursor::Cursor;
 use super::{Shared, worker};
-use crate::{Address, Error, Stall};
+use crate::{Address, Error, Stall, Streak};
 
 /// A fault that passes sooner than this, as a change of leader does, is not worth a warning.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
@@ -45,12 +45,13 @@ impl Shared {
                 },
                 Some(Error::Partition { code: ErrorCode::OFFSET_OUT_OF_RANGE, .. }) => {
                     let policy = self.config.on_gap.unwrap_or_default();
+                    let queue_slot = cursor.queue_slot().await;
                     let held = self.cluster.try_held_offsets(&cursor.partition).await;
-                    held.and_then(|held| cursor.cross_gap(held, policy)).err()
+                    held.and_then(|held| cursor.cross_gap(held, policy, queue_slot)).err()
                 }
                 Some(Error::Withheld { .. })
                     if !cursor.is_converted
-                        && cursor.failing_since.is_none()
+                        && cursor.streak.is_none()
                         && self.cluster.converts(&cursor.partition).await =>
                 {
                     cursor.is_converted = true;
@@ -66,14 +67,14 @@ impl Shared {
     }
 
     async fn wait_out(&self, cursor: &mut Cursor, error: Error) -> Result<(), Error> {
-        let since = *cursor.failing_since.get_or_insert_with(Instant::now);
+        let streak = cursor.streak.get_or_insert_with(Streak::start);
         // A new leader answers -1 until its high watermark has reached our offset.
         let is_new_leader = matches!(error, Error::Partition { code: ErrorCode::UNKNOWN, .. });
-        if !is_new_leader && self.cluster.is_lasting(&error, since) {
+        if !is_new_leader && self.cluster.is_lasting(&error, streak) {
             return Err(error);
         }
         cursor.tracker.note_fault(Stall::Retrying, &error);
-        if since.elapsed() >= QUIET_PERIOD && self.is_time_to_warn() {
+        if streak.elapsed() >= QUIET_PERIOD && self.is_time_to_warn() {
             tracing::warn!("{} is not being read, and will be retried: {error}", cursor.partition);
         } else {
             tracing::debug!("retrying {}: {error}", cursor.partition);

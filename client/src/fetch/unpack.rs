@@ -19,7 +19,7 @@ const LIKELY_RUN_BYTES: usize = 256 << 10;
 /// What a cursor passes on.
 pub(super) enum Fetched {
     Set { set: MessageSet, wanted: Range<i64>, hold: Hold },
-    Gap(Gap),
+    Gap { gap: Gap, queue_slot: Reservation },
     Failed(Error),
 }
 
@@ -33,7 +33,13 @@ pub(super) struct Hold {
 pub(super) struct Queued<T> {
     pub(super) tag: T,
     pub(super) item: Result<Chunk, Error>,
-    _room: Option<(Arc<Hold>, Reservation)>,
+    _room: Option<Room>,
+}
+
+/// What an item takes until the application has it: a share of its reply's room, and its own.
+struct Room {
+    _reply: Option<Arc<Hold>>,
+    _own: Reservation,
 }
 
 pub(super) struct Unpack<T> {
@@ -53,8 +59,8 @@ impl<T: Clone> Unpack<T> {
         while let Some(fetched) = fetched.recv().await.filter(|_| !self.queue.is_closed()) {
             let outcome = match fetched {
                 Fetched::Set { set, wanted, hold } => self.unpack(set, wanted, hold).await,
-                Fetched::Gap(gap) => {
-                    self.report(gap, None);
+                Fetched::Gap { gap, queue_slot } => {
+                    self.report(gap, Room { _reply: None, _own: queue_slot });
                     Ok(())
                 }
                 Fetched::Failed(error) => Err(error),
@@ -68,6 +74,7 @@ impl<T: Clone> Unpack<T> {
 
     async fn unpack(&self, set: MessageSet, wanted: Range<i64>, hold: Hold) -> Result<(), Error> {
         let hold = Arc::new(hold);
+        let room = |own| Room { _reply: Some(hold.clone()), _own: own };
         let mut expected = wanted.start;
         let mut unpacker = set.unpack(self.limits).within(wanted.clone());
         while !unpacker.is_finished() {
@@ -81,13 +88,13 @@ impl<T: Clone> Unpack<T> {
                     expected = messages.offsets().end;
                     self.tracker.records.increment(messages.len() as u64);
                     let chunk = Chunk::new(self.tracker.partition.clone(), messages);
-                    self.deliver(Ok(chunk), Some((hold.clone(), inflated)));
+                    self.deliver(Ok(chunk), Some(room(inflated)));
                 }
                 Some(Err(cause)) if self.skip_corrupt && cause.kind.is_skippable() => {
                     inflated.resize(size_of::<Queued<T>>());
                     let resumed = cause.offset.saturating_add(1).min(wanted.end);
                     let gap = Gap { expected, resumed, cause: GapCause::Corrupt(cause) };
-                    self.report(gap, Some((hold.clone(), inflated)));
+                    self.report(gap, room(inflated));
                     expected = resumed;
                 }
                 Some(Err(cause)) => {
@@ -102,13 +109,13 @@ impl<T: Clone> Unpack<T> {
         Ok(())
     }
 
-    fn report(&self, gap: Gap, room: Option<(Arc<Hold>, Reservation)>) {
+    fn report(&self, gap: Gap, room: Room) {
         self.tracker.gaps.increment(1);
         tracing::warn!("{}: {gap}", self.tracker.partition);
-        self.deliver(Ok(Chunk::of_gap(self.tracker.partition.clone(), gap)), room);
+        self.deliver(Ok(Chunk::of_gap(self.tracker.partition.clone(), gap)), Some(room));
     }
 
-    fn deliver(&self, item: Result<Chunk, Error>, room: Option<(Arc<Hold>, Reservation)>) {
+    fn deliver(&self, item: Result<Chunk, Error>, room: Option<Room>) {
         let _ = self.queue.send(Queued { tag: self.tag.clone(), item, _room: room });
     }
 }

@@ -26,7 +26,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::courier::Parcel;
 use self::topic::TopicWriter;
 use crate::settings::SettingError;
-use crate::{Address, Cluster, Error};
+use crate::{Address, Cluster, Error, Settings};
 
 /// Writes records in batches, in order within each partition, in bounded memory.
 ///
@@ -100,6 +100,7 @@ impl<'a> NewRecord<'a> {
 impl Producer {
     /// A producer for `cluster`. Nothing is opened until the first record is sent.
     pub fn new(cluster: Cluster, config: ProducerConfig) -> Result<Self, Error> {
+        let config = config.capped();
         if !(1..=i32::MAX as usize).contains(&config.memory_bytes) {
             return Err(SettingError::new("buffer.memory", "must be from 1 byte to 2 GiB").into());
         }

@@ -13,7 +13,7 @@ use super::batch::{Batch, Batches, Part};
 use super::courier::Load;
 use super::topic::TopicWriter;
 use super::{Delivery, NewRecord, ProducerConfig, Shared};
-use crate::{Error, TopicPartition};
+use crate::{Error, Streak, TopicPartition};
 
 pub(super) struct PartitionSender {
     partition: TopicPartition,
@@ -121,7 +121,7 @@ impl PartitionSender {
         deadline: Instant,
         topic: &TopicWriter,
     ) -> Result<Option<i64>, Error> {
-        let (shared, started) = (&topic.shared, Instant::now());
+        let (shared, mut streak) = (&topic.shared, Streak::start());
         let mut backoff = shared.cluster.backoff();
         let mut retries = 0;
         loop {
@@ -137,7 +137,7 @@ impl PartitionSender {
             };
             let failed = Instant::now();
             let is_spent = failed >= deadline || shared.config.max_retries == Some(retries);
-            if is_spent || shared.cluster.is_lasting(&error, started) {
+            if is_spent || shared.cluster.is_lasting(&error, &mut streak) {
                 return Err(error);
             }
             tracing::debug!("retrying a batch for {}: {error}", self.partition);

@@ -46,6 +46,13 @@ pub trait Settings: Default {
         Ok(settings)
     }
 
+    /// Shortens the times that were set in code, such as `Duration::MAX`, as those of properties are.
+    #[doc(hidden)]
+    fn capped(mut self) -> Self {
+        self.visit(&mut |slot| slot.value.into_iter().for_each(Value::cap));
+        self
+    }
+
     /// Every property that is understood.
     fn describe() -> Vec<Description> {
         let mut all = Vec::new();

@@ -16,6 +16,10 @@ pub trait Value: Debug {
 
     /// The text that reads back as this value.
     fn show(&self) -> String;
+
+    /// Lowers it to the most that `read` gives.
+    #[doc(hidden)]
+    fn cap(&mut self) {}
 }
 
 macro_rules! from_str_values {
@@ -86,6 +90,10 @@ impl Value for Duration {
     fn show(&self) -> String {
         self.as_millis().to_string()
     }
+
+    fn cap(&mut self) {
+        *self = LONGEST.min(*self);
+    }
 }
 
 /// Unset when empty, or when a time or a count is negative, as the JVM writes it.
@@ -102,6 +110,10 @@ impl<T: Value + Default> Value for Option<T> {
 
     fn show(&self) -> String {
         self.as_ref().map(T::show).unwrap_or_default()
+    }
+
+    fn cap(&mut self) {
+        self.iter_mut().for_each(T::cap);
     }
 }
 

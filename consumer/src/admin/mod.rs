@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use drain::DrainTarget;
 pub use groups::{GroupDescription, GroupMember, GroupPartition};
-use kafka08_client::{Backoff, Cluster};
+use kafka08_client::{Backoff, Cluster, Settings};
 pub use offset_file::{OffsetFile, OffsetFileError};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -35,6 +35,7 @@ impl Admin {
     ///
     /// Cancelling it leaves at most a session with no nodes, which expires.
     pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
+        let config = config.capped();
         let (session, _) = zookeeper::open(&config.zookeeper).await?;
         let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
         let admin =

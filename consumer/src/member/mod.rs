@@ -20,7 +20,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub(crate) use driver::Driver;
 pub(crate) use holdings::{Holdings, Notice};
-use kafka08_client::{Backoff, TopicPartition};
+use kafka08_client::{Backoff, Streak, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 pub(crate) use world::{RealWorld, World};
@@ -79,13 +79,12 @@ impl Member {
         &self,
         mut step: impl FnMut() -> F,
     ) -> Result<T, Error> {
-        let started = Instant::now();
-        let mut last_warning = started;
+        let (mut streak, mut last_warning) = (Streak::start(), Instant::now());
         let mut backoff = Backoff::new(self.config.client.retry_backoff);
         let mut _shown;
         loop {
             match step().await {
-                Err(error) if !self.world.is_lasting(&error, started) => {
+                Err(error) if !self.world.is_lasting(&error, &mut streak) => {
                     _shown = self.holdings.show_fault(&error);
                     tracing::debug!("{} is retrying: {error}", self.id);
                     if last_warning.elapsed() >= WARNING_INTERVAL {

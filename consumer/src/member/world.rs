@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kafka08_client::hook::{Action, Grant};
-use kafka08_client::{Address, Cluster, TopicPartition};
-use tokio::time::Instant;
+use kafka08_client::{Address, Cluster, Streak, TopicPartition};
 
 use crate::offsets::Coordinator;
 use crate::zookeeper::{self, Hints, Session};
@@ -20,8 +19,8 @@ pub(crate) trait World: Send + Sync {
 
     async fn authorize(&self, action: &Action) -> Result<Grant, Error>;
 
-    /// Whether a step that has been failing with `error` since `since` should end the member.
-    fn is_lasting(&self, error: &Error, since: Instant) -> bool;
+    /// Whether `error`, the latest of a step's `streak`, should end the member.
+    fn is_lasting(&self, error: &Error, streak: &mut Streak) -> bool;
 
     fn set_brokers(&self, brokers: Vec<Address>);
 
@@ -59,9 +58,9 @@ impl World for RealWorld {
         Ok(self.cluster.authorize(action).await?)
     }
 
-    fn is_lasting(&self, error: &Error, since: Instant) -> bool {
+    fn is_lasting(&self, error: &Error, streak: &mut Streak) -> bool {
         match error {
-            Error::Client(error) => self.cluster.is_lasting(error, since),
+            Error::Client(error) => self.cluster.is_lasting(error, streak),
             error => !error.is_retriable(),
         }
     }

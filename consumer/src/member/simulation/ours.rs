@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use kafka08_client::hook::{Action, Grant};
-use kafka08_client::{Address, TopicPartition};
+use kafka08_client::{Address, Streak, TopicPartition};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{GROUP, Peer, Shared, millis, session};
@@ -100,7 +100,7 @@ impl World for SimulatedWorld {
         Ok(Grant::Always)
     }
 
-    fn is_lasting(&self, error: &Error, _: Instant) -> bool {
+    fn is_lasting(&self, error: &Error, _: &mut Streak) -> bool {
         !error.is_retriable()
     }
 
