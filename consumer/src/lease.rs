@@ -88,6 +88,11 @@ impl Lease {
         self.has_reached(Phase::Ended)
     }
 
+    /// Waits until it [has ended](Self::is_ended). It may be cancelled.
+    pub async fn ended(&self) {
+        self.wait_until(Self::is_ended).await;
+    }
+
     /// Declares everything before `next_offset` done. The next commit stores it: an explicit one,
     /// the periodic one, or the one that ends the lease.
     pub fn mark_done(&self, next_offset: i64) {

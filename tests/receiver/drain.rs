@@ -5,11 +5,15 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use kafka08::client::{ProducerConfig, TopicPartition};
-use kafka08::protocol::ApiKey;
+use kafka08::protocol::api::{OffsetsResponse, PartitionOffsets, Topic};
+use kafka08::protocol::{ApiKey, Response};
 use kafka08::receiver::log;
+use kafka08::testkit::Fault;
 
 use super::support::*;
-use crate::client::support::{held, numbers, partition_compacted_to_0_1_5_9, write_with};
+use crate::client::support::{
+    answer_with, held, numbers, partition_compacted_to_0_1_5_9, write_with,
+};
 use crate::harness::{Cluster, Process, Servers, Signal, run, wait_until};
 use crate::on_both;
 use crate::program::support::{Ended, ended, in_shell, on_brokers, on_zookeeper};
@@ -202,22 +206,18 @@ fn a_partition_that_was_cut_back_fails_the_drain() {
 fn an_end_that_moves_back_while_it_waits_is_named() {
     run(async || {
         let cluster = Cluster::sandbox(1);
-        let (scene, sandbox) = (Scene::new(&cluster, 2).await, cluster.as_sandbox());
+        let (scene, sandbox) = (Scene::new(&cluster, 1).await, cluster.as_sandbox());
         let Scene { group, topic, .. } = &scene;
-        for partition in 0..2 {
-            scene.write(partition, 0..10).await;
-            // With no claim there is no fetch, so the only Offsets requests are the drain's own.
-            let owner = format!("/consumers/{group}/owners/{topic}/{partition}");
-            cluster.znodes().set(&owner, "other-0").await;
-        }
-        let drain = Process::spawn(&mut scene.receive("out", "-e"));
-        let asked = || sandbox.requests().get(&(ApiKey::Offsets as i16, 0)).copied();
-        wait_until("it has its starts and ends", async || asked() >= Some(2)).await;
-        sandbox.delete_topic(topic).unwrap();
-        sandbox.create_topic(topic, 2).unwrap();
-        sandbox.append(topic, 1, ["new"; 4]).unwrap();
+        scene.write(0, 0..10).await;
+        // With no claim, the only Offsets requests are the drain's: its start, its end, and later.
+        cluster.znodes().set(&format!("/consumers/{group}/owners/{topic}/0"), "other-0").await;
+        let cut_back = PartitionOffsets { offsets: vec![4], ..<_>::default() };
+        let reply = OffsetsResponse { topics: Topic::group([(&**topic, cut_back)]) };
+        sandbox.intercept(ApiKey::Offsets, 2, Fault::Delay(Duration::ZERO));
+        sandbox.intercept(ApiKey::Offsets, 1, answer_with(Response::Offsets(reply)));
 
-        let notice = format!("{topic}/1 to reach offset 10, but it was cut back to 4;");
+        let drain = Process::spawn(&mut scene.receive("out", "-e"));
+        let notice = format!("{topic}/0 to reach offset 10, but it was cut back to 4;");
         wait_until("the partition is named", async || drain.stderr().contains(&notice)).await;
     });
 }

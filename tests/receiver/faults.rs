@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kafka08::client::TopicPartition;
 use kafka08::client::hook::{Action, Grant, Hook, HookError, async_trait};
-use kafka08::consumer;
+use kafka08::consumer::{self, Admin, ConsumerConfig, OffsetStorage};
+use kafka08::protocol::ApiKey;
 use kafka08::receiver::{Error, Receiver, log};
-use kafka08::testkit::Proxy;
+use kafka08::testkit::{Fault, Proxy};
 use kafka08::wal::SimulatedDisk;
 
 use super::support::*;
@@ -86,6 +88,35 @@ fn the_plain_receiver_stops_in_time_with_zookeeper_down_and_says_what_will_repea
         ack(batches).await;
         let error = stop_in_time(receiver).await.unwrap_err().to_string();
         assert!(error.contains("may be read again"), "{error}");
+    });
+}
+
+#[test]
+fn a_stop_while_the_commit_of_a_truncation_is_unconfirmed_repeats_nothing() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (scene, sandbox) = (Scene::new(&cluster, 1).await, cluster.as_sandbox());
+        let Scene { group, topic, .. } = &scene;
+        let settings =
+            [("offsets.storage", "kafka"), ("dual.commit.enabled", "false"), ("on.gap", "skip")];
+        scene.write(0, 0..4).await;
+        let config = ConsumerConfig::new(cluster.zookeeper(), group);
+        let admin = Admin::connect(config.offset_storage(OffsetStorage::Kafka)).await.unwrap();
+        admin.set_offsets(group, &[(TopicPartition::new(&**topic, 0), 10)].into()).await.unwrap();
+
+        // The commit of 4 is stored but never confirmed, and no later one is stored.
+        sandbox.intercept(ApiKey::OffsetCommit, 1, Fault::LoseReply);
+        sandbox.intercept(ApiKey::OffsetCommit, 10_000, Fault::Cut);
+        let receiver = scene.reliable().properties(settings).start().await.unwrap();
+        let is_stored = async || sandbox.offset_in_kafka(group, topic, 0) == Some(4);
+        wait_until("the truncation is committed", is_stored).await;
+        scene.write(0, 4..7).await;
+        let before = sandbox.pending_faults();
+        wait_until("it has tried again", async || sandbox.pending_faults() < before - 8).await;
+        receiver.stop().await.unwrap();
+
+        sandbox.clear_faults();
+        assert_eq!(drain(scene.reliable().properties(settings)).await, exactly(1, 4..7));
     });
 }
 

@@ -155,10 +155,13 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         self.settled_bytes + self.room().min(2 * self.config.step_bytes())
     }
 
-    /// How far the log has a partition. After a failure it may hold less than the ledger says.
-    pub(crate) fn checkpoint(&self, partition: &TopicPartition) -> Option<Progress> {
-        let logged = self.ledger().progress.get(partition).filter(|_| self.failure.is_none())?;
-        Some(self.unconfirmed.get(partition).map_or_else(|| logged.clone(), progress))
+    /// How far the log has a partition. After a failure there is no telling, since the log may hold
+    /// less than the ledger says.
+    pub(crate) fn checkpoint(&self, partition: &TopicPartition) -> Result<Option<Progress>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let (logged, later) =
+            (self.ledger().progress.get(partition), self.unconfirmed.get(partition));
+        Ok(logged.map(|logged| later.map_or_else(|| logged.clone(), progress)))
     }
 
     pub(crate) fn acknowledge(&mut self, counts: Counts) -> Result<()> {

@@ -47,7 +47,7 @@ pub(crate) struct Status {
 enum Order {
     Receive(Arrival),
     StopReceiving(Option<Error>),
-    Checkpoint(TopicPartition, oneshot::Sender<Option<Progress>>),
+    Checkpoint(TopicPartition, oneshot::Sender<Result<Option<Progress>>>),
     Acknowledge(Counts, oneshot::Sender<Result<()>>),
     Close(oneshot::Sender<Result<()>>),
 }
@@ -95,8 +95,8 @@ impl Remote {
     }
 
     /// Answered behind any block that is being written.
-    pub(crate) async fn progress(&self, partition: TopicPartition) -> Option<Progress> {
-        self.ask(|reply| Order::Checkpoint(partition, reply)).await.ok()?
+    pub(crate) async fn progress(&self, partition: TopicPartition) -> Result<Option<Progress>> {
+        self.ask(|reply| Order::Checkpoint(partition, reply)).await.unwrap_or(Err(Error::Stopped))
     }
 
     pub(crate) async fn acknowledge(&self, counts: Counts) -> Result<()> {

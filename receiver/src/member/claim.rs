@@ -51,6 +51,14 @@ impl Holding {
         self.wait_for(|commits| commits.wanted == commits.confirmed || self.lease.is_ended()).await;
     }
 
+    /// Waits until `offset` is committed and no other commit is under way, or the lease has ended.
+    pub(super) async fn confirmed(&self, offset: i64) {
+        tokio::select! {
+            _ = self.wait_for(|commits| [commits.wanted, commits.confirmed] == [offset; 2]) => {}
+            () = self.lease.ended() => {}
+        }
+    }
+
     async fn wait_for(&self, condition: impl FnMut(&Commits) -> bool) -> Commits {
         // This holds the sender, so the wait cannot fail.
         let _ = self.commits.subscribe().wait_for(condition).await;
@@ -87,7 +95,12 @@ impl Claim for Holding {
 #[async_trait]
 impl Checkpoints for Remote {
     async fn checkpoint(&self, partition: &TopicPartition) -> Option<Checkpoint> {
-        let Progress { token, committed, next, .. } = self.progress(partition.clone()).await?;
+        let Ok(progress) = self.progress(partition.clone()).await else {
+            // With `None`, the claim would commit a start that overrules the log. The member is
+            // about to leave, which cancels it.
+            return std::future::pending().await;
+        };
+        let Progress { token, committed, next, .. } = progress?;
         let Some(token) = ResumeToken::from_bytes(&token) else {
             tracing::warn!("{partition}: the log's position is unreadable, so records may repeat");
             return None;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use futures::stream::{SelectAll, StreamExt};
-use kafka08_client::{Backoff, Chunk, TopicPartition};
+use kafka08_client::{Backoff, Chunk, Gap, GapCause, TopicPartition};
 use kafka08_consumer::{Lease, LeasedChunk, MessageStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -28,6 +28,7 @@ pub(super) struct Intake {
     /// The latest lease of each partition, with the task that commits under it.
     holdings: HashMap<TopicPartition, (Arc<Holding>, AbortOnDropHandle<()>)>,
     backoff: Backoff,
+    has_log: bool,
 }
 
 impl Intake {
@@ -46,6 +47,7 @@ impl Intake {
             estimated_rate,
             holdings: HashMap::new(),
             backoff: Backoff::new(config.consumer.client.retry_backoff),
+            has_log: config.write_ahead_log,
         }
     }
 
@@ -69,7 +71,17 @@ impl Intake {
                 (chunk.messages, rest) = chunk.messages.split_at(count);
                 left_over = Some((Chunk::new(chunk.partition.clone(), rest), lease.clone()));
             }
-            self.send(chunk, lease);
+            match chunk.gap {
+                Some(Gap { expected, resumed, cause: GapCause::Truncated, .. }) if self.has_log => {
+                    // A restart goes by the log only if the stored offset lies between the log's
+                    // last two, so no other commit may be under way while offsets go back.
+                    let holding = self.hold(lease.clone());
+                    holding.confirmed(expected).await;
+                    self.send(chunk, lease);
+                    holding.confirmed(resumed).await;
+                }
+                _ => self.send(chunk, lease),
+            }
             // Afterwards, so that no rebalance waits for a chunk in hand.
             self.byte_limiter.pay(fetched_bytes).await;
         }

@@ -163,7 +163,10 @@ fn an_idle_tick_or_closing_frees_the_last_acknowledged_segment() {
         }
         assert!(size() < 1000, "{}", size());
         let rig = Rig::open(&disk, &config).unwrap();
-        assert_eq!(rig.engine.checkpoint(&TopicPartition::new("t", 0)).unwrap().next, 2000);
+        assert_eq!(
+            rig.engine.checkpoint(&TopicPartition::new("t", 0)).unwrap().unwrap().next,
+            2000
+        );
     }
 }
 
@@ -194,4 +197,14 @@ fn a_block_larger_than_memory_spills_to_a_file_that_has_no_name() {
     rig.receive(&rig.claim(0, 0), 0..3000);
     assert_eq!(records_of(&rig.pass(1000).unwrap()), places(0, 0..3000));
     assert_eq!(std::fs::read_dir(spill).unwrap().count(), 0);
+}
+
+#[test]
+fn after_a_failure_a_logged_partition_is_not_said_to_be_unknown() {
+    let (mut rig, partition) = (reliable(small_budgets()), TopicPartition::new("t", 0));
+    rig.receive(&rig.claim(0, 0), 0..10);
+    rig.pass(1000).unwrap();
+    assert_eq!(rig.engine.checkpoint(&partition).unwrap().unwrap().next, 10);
+    rig.engine.stop_receiving(Some(Error::Stopped));
+    assert!(rig.engine.checkpoint(&partition).is_err());
 }

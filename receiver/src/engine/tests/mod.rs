@@ -119,7 +119,7 @@ impl Rig {
     /// Claims a partition by the consumer's rule, given the offset that the group has stored.
     fn claim(&self, partition: i32, stored: i64) -> Arc<FakeClaim> {
         let partition = TopicPartition::new("t", partition);
-        let checkpoint = self.engine.checkpoint(&partition);
+        let checkpoint = self.engine.checkpoint(&partition).unwrap();
         let start = (checkpoint.filter(|at| (at.committed..=at.next).contains(&stored)))
             .map_or(stored, |at| at.next);
         Arc::new(FakeClaim {
