@@ -66,7 +66,8 @@ impl ResumeToken {
     pub(crate) fn earlier_topic(&self, partition: &TopicPartition) -> Error {
         let origin = format!(
             "an earlier topic of the same name; say where to start in the new one with \
-             `kafka08 group reset {} -t {} --to beginning`",
+             `kafka08 group reset {} -t {} --to beginning`, and with -X offsets.storage=kafka if \
+             the group has that",
             self.group, partition.topic
         );
         Error::ForeignCheckpoint { partition: partition.clone(), origin }

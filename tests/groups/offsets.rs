@@ -191,7 +191,12 @@ fn an_offset_of_an_earlier_topic_is_refused_with_dual_commit() {
 
         make_anew(cluster, &topic);
         let error = open(group.config("a", &[KAFKA]), &topic).await.unwrap_err();
-        assert_mentions(&error, &["earlier topic", "group reset"]);
+        assert_mentions(&error, &["earlier topic", "group reset", "offsets.storage=kafka"]);
+
+        let beginning = [(TopicPartition::new(&*topic, 0), 0)].into();
+        admin(cluster, &[KAFKA]).await.set_offsets(&group.name, &beginning).await.unwrap();
+        let (_a, mut stream) = group.open("a", &topic, &[KAFKA]).await;
+        assert_eq!(take(&mut stream, 1).await, [0]);
     });
 }
 
