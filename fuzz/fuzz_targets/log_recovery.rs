@@ -49,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             assert_eq!(contents(&disk), before);
             match repair_on(fs.clone(), DIR) {
                 Ok(_) => open().unwrap(),
-                Err(Error::UnsupportedVersion { .. } | Error::Io { .. }) => return,
+                Err(Error::UnsupportedVersion { .. }) => return,
                 Err(error) => panic!("{error}"),
             }
         }
@@ -61,7 +61,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for (position, bytes) in &held {
         assert_eq!(&log.reader().read(*position).unwrap(), bytes);
     }
-    let Ok(position) = log.append(&[b"more"]) else { return };
+    let position = log.append(&[b"more"]).unwrap();
     held.push((position, b"more".to_vec()));
     log.close().unwrap();
     assert_eq!(all(&open().unwrap().0), held);

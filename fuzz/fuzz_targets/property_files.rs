@@ -16,7 +16,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             apply::<ProducerConfig>(&properties);
             apply::<ConsumerConfig>(&properties);
         }
-        Err(error) => assert!(error.to_string().starts_with("the.file")),
+        // No one line makes a file binary.
+        Err(error) if data.contains(&0) => assert!(error.to_string().starts_with("the.file: ")),
+        Err(error) => assert!(error.to_string().starts_with("the.file, line "), "{error}"),
     }
     if let Some((key, value)) = String::from_utf8_lossy(data).split_once('=') {
         let line = format!("{}={}\n", escaped(key), escaped(value));
