@@ -1,7 +1,7 @@
 //! Standard output.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, StdoutLock, Write};
 
 use kafka08::client::{Chunk, Record};
 use tokio::task::spawn_blocking;
@@ -76,9 +76,19 @@ impl Output {
 }
 
 fn write(bytes: &[u8]) -> Outcome {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+    write_through(io::stdout().lock(), bytes).map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
         _ => Failure::new(format!("cannot write to standard output: {error}")),
     })
+}
+
+/// `Stdout` reports success when it is not open for writing, and a file does not.
+#[cfg(unix)]
+fn write_through(stdout: StdoutLock<'_>, bytes: &[u8]) -> io::Result<()> {
+    std::fs::File::from(std::os::fd::AsFd::as_fd(&stdout).try_clone_to_owned()?).write_all(bytes)
+}
+
+#[cfg(not(unix))]
+fn write_through(mut stdout: StdoutLock<'_>, bytes: &[u8]) -> io::Result<()> {
+    stdout.write_all(bytes).and_then(|()| stdout.flush())
 }

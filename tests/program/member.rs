@@ -149,6 +149,7 @@ async fn output_that_was_not_written_is_not_committed(cluster: &Cluster) {
     write(cluster, &partition, &["x".repeat(3 << 20)]).await;
     let member = on_zookeeper(cluster, &format!("consume -G {group} -t {} -e", partition.topic));
     ended(in_shell(r#""$@" | head -c 1"#, &member)).await.assert(0, "");
+    ended(in_shell(r#""$@" 1< /dev/null"#, &member)).await.assert(1, "cannot write");
     if cfg!(target_os = "linux") {
         ended(in_shell(r#""$@" > /dev/full"#, &member)).await.assert(1, "No space left");
     }
