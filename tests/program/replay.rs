@@ -162,6 +162,8 @@ fn replay_write_saves_the_matching_connections() {
         assert!(size("some") < size("all"));
 
         ended(replay("all --write ./all")).await.assert(2, "would overwrite all");
+        fs::hard_link(folder.path().join("all"), folder.path().join("link")).unwrap();
+        ended(replay("all --write link")).await.assert(2, "would overwrite all");
         ended(replay("- --write some")).await.assert(2, "reads its input twice");
         ended(replay("all -t other --write none")).await.assert(1, "no connection matches");
     });

@@ -7,54 +7,83 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use kafka08::replay::{CaptureReader, CaptureWriter};
+use same_file::is_same_file;
 
 use super::is_stdin;
 use crate::failure::{Failure, Outcome};
 
 /// Refuses what could not work, before the first pass.
 pub(super) fn check(files: &[PathBuf], target: &Path) -> Outcome {
-    let target = target.canonicalize().ok();
     for file in files {
         if is_stdin(file) || (file.exists() && !file.is_file()) {
             return Err(Failure::usage("--write reads its input twice; save it to a file first"));
         }
-        if target.is_some() && file.canonicalize().ok() == target {
+        if target.is_file() && is_same_file(file, target).unwrap_or(false) {
             return Err(Failure::usage(format!("--write would overwrite {}", file.display())));
         }
     }
     Ok(())
 }
 
-/// Copies the packets of `connections`, each given as its client and its broker.
+/// Copies the packets of `connections`, each given as its client and its broker. The first pass
+/// found so many `packets` in all.
 pub(super) fn write(
     files: &[PathBuf],
+    packets: u64,
     connections: &HashSet<(SocketAddr, SocketAddr)>,
     target: &Path,
 ) -> Outcome {
     if connections.is_empty() {
         return Err(Failure::new("no connection matches, so nothing was written"));
     }
-    let count = copy(files, connections, target)
+    let Counts { read, written } = copy(files, connections, target)
         .map_err(|error| Failure::new(format!("cannot write {}: {error}", target.display())))?;
-    tracing::info!("wrote {count} packets to {}", target.display());
+    if read < packets {
+        return Err(Failure::new(format!(
+            "the input lost packets while it was read, so {} may lack some; copy it first",
+            target.display()
+        )));
+    }
+    tracing::info!("wrote {written} packets to {}", target.display());
     Ok(())
+}
+
+#[derive(Default)]
+struct Counts {
+    read: u64,
+    written: u64,
 }
 
 fn copy(
     files: &[PathBuf],
     connections: &HashSet<(SocketAddr, SocketAddr)>,
     target: &Path,
-) -> io::Result<u64> {
+) -> io::Result<Counts> {
     let is_wanted = |(a, b)| connections.contains(&(a, b)) || connections.contains(&(b, a));
-    let (mut writer, mut count) = (CaptureWriter::new(BufWriter::new(File::create(target)?))?, 0);
+    let mut writer = CaptureWriter::new(BufWriter::new(File::create(target)?))?;
+    let mut counts = Counts::default();
     // The first pass has reported whatever cannot be read.
     for mut reader in files.iter().filter_map(|file| CaptureReader::open(file).ok()) {
         while let Ok(Some(packet)) = reader.next_packet() {
+            counts.read += 1;
             if packet.ends().is_some_and(is_wanted) {
                 writer.write(&packet)?;
-                count += 1;
+                counts.written += 1;
             }
         }
     }
-    writer.finish().map(|_| count)
+    writer.finish().map(|_| counts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_input_that_has_gone_since_the_first_pass_is_an_error() {
+        let (folder, end) = (tempfile::tempdir().unwrap(), SocketAddr::from(([192, 0, 2, 1], 1)));
+        let [gone, target] = ["gone", "target"].map(|name| folder.path().join(name));
+        let failure = write(&[gone], 5, &[(end, end)].into(), &target).unwrap_err();
+        assert!(format!("{failure:?}").contains("lost packets"), "{failure:?}");
+    }
 }

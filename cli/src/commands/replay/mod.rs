@@ -95,7 +95,7 @@ impl Replay {
             return Err(Failure::new("no Kafka 0.8 request could be decoded"));
         }
         if let Some(target) = &self.write {
-            extract::write(&self.files, &connections, target)?;
+            extract::write(&self.files, replay.summary().packets, &connections, target)?;
         }
         salvage.finish()?;
         if self.check {
