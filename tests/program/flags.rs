@@ -95,6 +95,12 @@ fn one_properties_file_serves_every_command_and_flags_override_it() {
         call("metadata -F good -X client.ib=a").await.assert(0, "did you mean client.id?");
         call("produce -t t -F bad").await.assert(2, "bad, line 2: acks");
         call(&format!("metadata -F bad -b {}", sandbox.brokers())).await.text();
+
+        let other = Sandbox::builder().topic("t", 1).start().unwrap();
+        let file = format!("zookeeper.connect={}\ngroup.id=g", other.zookeeper());
+        fs::write(folder.path().join("other"), file).unwrap();
+        let consume = format!("consume -t t -e -F other -b {}", sandbox.brokers());
+        call(&consume).await.assert(2, "give --zookeeper");
     });
 }
 

@@ -51,9 +51,9 @@ impl ClusterFlags {
         let zookeeper = properties.take(&[ZOOKEEPER_KEY]);
         warn_of_unknown_keys(properties.clone())?;
         Ok(Target {
-            // Brokers from a file may be those of another cluster than the flag names.
+            // Servers from a file may be those of another cluster than a flag names.
             brokers: self.brokers.clone().or(brokers.filter(|_| self.zookeeper.is_none())),
-            zookeeper: self.zookeeper.clone().or(zookeeper),
+            zookeeper: self.zookeeper.clone().or(zookeeper.filter(|_| self.brokers.is_none())),
             group: properties.take(&[GROUP_KEY]),
             properties,
             hook,
