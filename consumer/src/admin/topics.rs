@@ -13,7 +13,9 @@ use super::Admin;
 use crate::zookeeper::{Kind, Watch};
 use crate::{Error, layout};
 
-/// A topic's node must fit in ZooKeeper's limit of 1 MiB; this keeps a typo from building it.
+/// ZooKeeper hangs up on a request of 1 MiB.
+const MAX_NODE_BYTES: usize = 1_000_000;
+/// Keeps a typo from building a node far above that.
 const MAX_PARTITIONS: usize = 50_000;
 const LEADER_POLL: Duration = Duration::from_millis(25);
 
@@ -86,10 +88,7 @@ impl Admin {
                  are live brokers, {live}"
             )));
         }
-        let [start, shift] = [(); 2].map(|()| fastrand::usize(..brokers.len()));
-        let placement: BTreeMap<_, _> =
-            (0..*partitions).map(|p| (p, place(&brokers, p, *replicas, start, shift))).collect();
-        let node = json!({ "version": 1, "partitions": placement }).to_string();
+        let node = topic_node(&brokers, *partitions, *replicas)?;
         let config = json!({ "version": 1, "config": config }).to_string();
         self.write_topic(name, node.as_bytes(), config.as_bytes()).await?;
         self.wait_for_leaders(&self.partitions(name).await?).await
@@ -128,6 +127,20 @@ impl Admin {
     }
 }
 
+fn topic_node(brokers: &[i32], partitions: usize, replicas: usize) -> Result<String, Error> {
+    let [start, shift] = [(); 2].map(|()| fastrand::usize(..brokers.len()));
+    let placement: BTreeMap<_, _> =
+        (0..partitions).map(|p| (p, place(brokers, p, replicas, start, shift))).collect();
+    let node = json!({ "version": 1, "partitions": placement }).to_string();
+    if node.len() > MAX_NODE_BYTES {
+        return Err(Error::Invalid(format!(
+            "{partitions} partitions with {replicas} replicas do not fit in a ZooKeeper node; ask \
+             for fewer"
+        )));
+    }
+    Ok(node)
+}
+
 /// The JVM's placement: leaders go round the brokers, and each lap shifts the followers.
 fn place(
     brokers: &[i32],
@@ -155,5 +168,11 @@ mod tests {
             assert_eq!(placed.iter().filter(|replicas| replicas[0] == broker).count(), 4);
             assert_eq!(placed.iter().filter(|replicas| replicas.contains(&broker)).count(), 12);
         }
+    }
+
+    #[test]
+    fn a_placement_that_zookeeper_would_not_take_is_refused() {
+        let node = |replicas| topic_node(&[1001, 1002, 1003], MAX_PARTITIONS, replicas);
+        assert!(node(1).is_ok() && matches!(node(3), Err(Error::Invalid(_))));
     }
 }
