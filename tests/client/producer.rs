@@ -246,7 +246,7 @@ fn with_acks_0_a_closed_connection_leads_to_the_new_leader() {
 }
 
 #[test]
-fn with_acks_0_a_cancelled_call_lets_no_record_overtake_another() {
+fn with_acks_0_a_cancelled_call_or_flush_lets_no_record_overtake_another() {
     run(async || {
         let cluster = Cluster::sandbox(1);
         let (sandbox, partition) = (cluster.as_sandbox(), new_partition(&cluster).await);
@@ -255,7 +255,7 @@ fn with_acks_0_a_cancelled_call_lets_no_record_overtake_another() {
         let producer = producer.unwrap();
         sandbox.intercept(ApiKey::Produce, 1, Fault::Delay(Duration::from_millis(300)));
         producer.send(record_for(&partition).value("0")).await.unwrap().await.unwrap();
-        let _ = client.metadata().now_or_never();
+        let _ = (client.metadata().now_or_never(), producer.flush().now_or_never());
         producer.send(record_for(&partition).value("1")).await.unwrap();
         producer.flush().await.unwrap();
         assert_eq!(contents(&cluster, &partition).await, numbers(0..2));

@@ -1,4 +1,4 @@
-//! What all users of one cluster share: its addresses, its metadata and a connection to each broker.
+//! What all users of one cluster share: its addresses, its metadata and its connections.
 
 mod offsets;
 mod versions;

@@ -21,6 +21,7 @@ use kafka08_protocol::MessageSetBuilder;
 use parking_lot::Mutex;
 pub use partitioner::{Partitioner, java_string_hash};
 use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::courier::Parcel;
@@ -138,7 +139,12 @@ impl Producer {
         if self.shared.config.acks == Acks::None {
             // Kafka 0.9 drops what it has not yet read of a connection that is closed.
             let brokers = Vec::from_iter(self.shared.couriers.lock().keys().cloned());
-            join_all(brokers.iter().map(|broker| self.shared.cluster.ping(broker))).await;
+            // In tasks, since a ping that is cancelled closes the connection.
+            let pings = brokers.into_iter().map(|broker| {
+                let cluster = self.shared.cluster.clone();
+                self.shared.spawn(async move { cluster.ping(&broker).await })
+            });
+            join_all(pings).await;
         }
         self.shared.failure.lock().take().map_or(Ok(()), Err)
     }
@@ -155,8 +161,8 @@ impl Producer {
 }
 
 impl Shared {
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<Option<()>> {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task))
     }
 }
 
