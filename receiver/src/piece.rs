@@ -40,6 +40,11 @@ impl Piece {
         OVERHEAD_BYTES + self.packed.len() as u64 + inflated
     }
 
+    /// Whether it stands for a truncation.
+    pub(crate) fn goes_back(&self) -> bool {
+        self.offsets.end < self.offsets.start
+    }
+
     /// The same without the memory that decompression added.
     pub(crate) fn deflated(&self) -> Self {
         let unpacked = self.unpacked.clone().filter(|_| !self.holds_inflated());

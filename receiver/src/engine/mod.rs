@@ -193,7 +193,9 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
             let is_full = bytes >= self.config.step_bytes().min(self.room());
             let is_awaited = self.clock.take_poll(now)
                 && self.gathered.iter().any(|arrival| arrival.claim.is_revoked());
-            if !(is_due || is_full || is_awaited) {
+            // The intake sends nothing more until a truncation is committed.
+            let is_last = self.gathered.back().is_some_and(|arrival| arrival.piece.goes_back());
+            if !(is_due || is_full || is_awaited || is_last) {
                 break;
             }
             self.clock.end_block();

@@ -1,5 +1,7 @@
 //! When blocks and batches are made, offsets are committed, and fetching pauses.
 
+use kafka08_protocol::Messages;
+
 use super::*;
 
 fn reliable(config: ReceiverConfig) -> Rig {
@@ -32,6 +34,16 @@ fn no_block_is_made_before_its_interval_and_no_batch_before_its_tick() {
     let batches = rig.pass(800).unwrap();
     assert_eq!((batches.len(), batches[0].time), (1, 1000));
     assert_eq!(batches[0].records, places(0, 0..31));
+}
+
+#[test]
+fn a_truncation_is_committed_with_no_wait_for_the_interval() {
+    let mut rig = reliable(ReceiverConfig::default());
+    let claim = rig.claim(0, 10);
+    let back = Messages::none(Range { start: 10, end: 4 });
+    let piece = Piece::new(Chunk::new(claim.partition.clone(), back));
+    rig.engine.receive(Arrival { piece, skipped: None, claim: claim.clone() });
+    assert_eq!((rig.pass(0).unwrap(), claim.stored()), (vec![], 4));
 }
 
 #[test]
