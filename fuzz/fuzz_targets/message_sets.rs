@@ -44,7 +44,15 @@ fn check_run(run: Messages) {
     assert!(held.iter().all(|(offset, ..)| run.offsets().contains(offset)));
     assert_eq!(read(run.packed(), run.offsets()), held);
 
-    let (lent, mut cursor) = (held.len() / 2, run.into_cursor());
+    let lent = held.len() / 2;
+    let (first, rest) = run.clone().split_at(lent);
+    assert_eq!(first.offsets().end, rest.offsets().start);
+    for (part, expected) in [(first, &held[..lent]), (rest, &held[lent..])] {
+        assert_eq!(records(&part), expected);
+        assert_eq!(read(part.packed(), part.offsets()), expected);
+    }
+
+    let mut cursor = run.into_cursor();
     for (offset, ..) in &held[..lent] {
         assert_eq!(cursor.advance().unwrap().offset, *offset);
     }

@@ -8,13 +8,15 @@ use bytes::BytesMut;
 use kafka08_client::{ClientConfig, FetchConfig, ProducerConfig, Settings};
 use kafka08_consumer::ConsumerConfig;
 use kafka08_protocol::api::Topic;
-use kafka08_protocol::{Codec, Limits, MessageSet, MessageSetBuilder, Response};
+use kafka08_protocol::{Codec, Limits, MessageSet, Response};
 use kafka08_replay::{CaptureReader, CaptureWriter, Exchange, Options, Replay};
 
 /// As `-max_len` in `fuzz/run`.
 const MAX_BYTES: usize = 4096;
 /// In a set that `message_sets` is given: the attribute that leaves a wrapper's value as it is.
 const ALREADY_COMPRESSED: u8 = 1 << 6;
+/// The attribute with which a wrapper's time replaces those inside.
+const LOG_APPEND_TIME: u8 = 1 << 3;
 
 fn main() {
     for capture in files("tests/fixtures/captures") {
@@ -34,6 +36,7 @@ fn main() {
         add("zookeeper_data", &[line.rsplit('\t').next().unwrap().as_bytes()]);
     }
     add("zookeeper_data", &[&read("tests/fixtures/groups/exported-offsets.txt")]);
+    seed_rare_sets();
     seed_properties();
     seed_logs();
 }
@@ -114,12 +117,31 @@ fn seed_set(set: &MessageSet) {
         let inner: Vec<_> =
             inner.entries().take(2).flat_map(|inner| inner.bytes).copied().collect();
         add("decompressors", &[&[codec as u8], &codec.compress(&inner)]);
-        let mut builder = MessageSetBuilder::new();
-        builder.push(entry.offset, None, Some(&inner)).unwrap();
-        let mut wrapper = builder.finish(Codec::None).unwrap().as_bytes().to_vec();
-        wrapper[17] = codec as u8;
-        add("message_sets", &[&[0, 0], &wrapper]);
+        add("message_sets", &[&[0, 0], &unmended(entry.offset, codec as u8, None, &inner)]);
     }
+}
+
+/// Format 1 and deep nesting: no 0.8 broker sends these, and mutation does not find them.
+fn seed_rare_sets() {
+    let inner = [0, 1, 4].map(|offset| unmended(offset, 0, Some(10 + offset), b"v")).concat();
+    for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4].map(|codec| codec as u8) {
+        for attributes in [codec, codec | LOG_APPEND_TIME] {
+            add("message_sets", &[&[0, 0], &unmended(104, attributes, Some(99), &inner)]);
+        }
+        let mut nested = inner.clone();
+        for _ in 0..=Limits::default().max_nesting {
+            nested = unmended(4, codec, None, &nested);
+            add("message_sets", &[&[0, 0], &nested]);
+        }
+    }
+}
+
+/// An entry with no key, for `message_sets` to compress and give a CRC. A time makes it format 1.
+fn unmended(offset: i64, attributes: u8, time: Option<i64>, value: &[u8]) -> Vec<u8> {
+    let head = [0, 0, 0, 0, time.is_some().into(), attributes];
+    let time = Vec::from_iter(time.into_iter().flat_map(i64::to_be_bytes));
+    let message = [&head, &*time, &[0xff; 4], &(value.len() as u32).to_be_bytes(), value].concat();
+    [&offset.to_be_bytes()[..], &(message.len() as u32).to_be_bytes(), &message].concat()
 }
 
 fn seed_properties() {
