@@ -350,3 +350,33 @@ impl From<zookeeper_async::Stat> for Stat {
         Self { czxid, mzxid, ctime, version, owner: ephemeral_owner }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kafka08_testkit::{Proxy, Sandbox};
+
+    use super::*;
+
+    /// The race is inside the crate, so the call stages it: a reconnect, and then a refusal.
+    #[tokio::test]
+    async fn a_refusal_counts_only_on_the_connection_that_the_call_began_on() {
+        let sandbox = Sandbox::start().unwrap();
+        let proxy = Arc::new(Proxy::start(sandbox.zookeeper()).unwrap());
+        let config = ZooKeeperConfig::default().session_timeout(Duration::from_secs(30));
+        let addresses = [proxy.address().parse().unwrap()];
+        let (session, _hints) = GuardedSession::start(&addresses, "", &config).unwrap();
+        let refusal = || ZkResult::<()>::Err(ZkError::NoAuth);
+
+        let (link, cutter) = (session.link.clone(), proxy.clone());
+        let overtaken = session.call("/node", move |_, _| async move {
+            let generation = link.generation.load(SeqCst);
+            cutter.cut();
+            link.wait_until(|| link.generation.load(SeqCst) != generation).await;
+            refusal()
+        });
+        assert!(matches!(overtaken.await, Err(Error::ZooKeeperLost { .. })));
+
+        let undisturbed = session.call("/node", move |_, _| async move { refusal() });
+        assert!(matches!(undisturbed.await, Err(Error::ZooKeeperRefused { .. })));
+    }
+}
