@@ -24,6 +24,11 @@ fn anonymous(correlation_id: i32, request: impl Into<Request>) -> BytesMut {
     out
 }
 
+/// Bytes that a search takes for the start of a request of this size.
+fn false_start(size: u32) -> Vec<u8> {
+    [&size.to_be_bytes(), &fetch_request(1, 0)[4..30]].concat()
+}
+
 fn ids(outcome: &Outcome) -> Vec<(i32, bool)> {
     outcome.exchanges.iter().map(|e| (e.header.correlation_id, e.response().is_some())).collect()
 }
@@ -122,11 +127,29 @@ fn noise_is_not_taken_for_kafka() {
 fn a_false_start_hides_no_request() {
     // One ends among the real requests, and the other past the end of the capture.
     for size in [200_u32, 50_000] {
-        let false_start = [&size.to_be_bytes(), &fetch_request(1, 0)[4..30]].concat();
         let real = [2, 3, 4].map(|id| fetch_request(id, 0)).concat();
-        let packets = said(&[(Side::Client, &[false_start, real].concat())]).split_off(2);
+        let packets = said(&[(Side::Client, &[false_start(size), real].concat())]).split_off(2);
         assert_eq!(ids(&Outcome::of_packets(packets)), [(2, false), (3, false), (4, false)]);
     }
+}
+
+#[test]
+fn requests_of_one_id_that_a_false_start_hid_do_not_take_later_replies() {
+    let mut connection = Connection::new(1000);
+    let mut packets = [connection.open(), round(&mut connection, 0)].concat();
+    connection.send(Side::Client, b"lost");
+    packets.extend(connection.send(Side::Client, &false_start(50_000)));
+    packets.extend((1..100).flat_map(|number| round(&mut connection, number)));
+    connection.send(Side::Client, b"lost, which ends the false start");
+    packets.extend((100..200).flat_map(|number| round(&mut connection, number)));
+
+    let outcome = Outcome::of_packets(packets);
+    assert_eq!(outcome.exchanges.len(), 200);
+    for (number, exchange) in (0..).zip(&outcome.exchanges) {
+        let fetched = records(exchange.fetched());
+        assert!(fetched.first().is_none_or(|first| first.offset == number * 40), "{number}");
+    }
+    assert!(outcome.offsets().ends_with(&offsets_of(100..200)));
 }
 
 #[test]
