@@ -17,6 +17,9 @@ use crate::Error;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const READ_BYTES: usize = 128 << 10;
+/// The shortest file header. Two bytes would show gzip, but each later read would then copy to just
+/// past its source's place in a page, which takes six times as long on some AMD processors.
+const PEEK_BYTES: u64 = 24;
 /// Wireshark's own limit on a block. tcpdump captures at most 256 KiB of a packet.
 const MAX_RECORD_BYTES: usize = 16 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
@@ -66,11 +69,12 @@ impl CaptureReader {
 
     /// Starts reading `input`, which errors call `name`.
     pub fn new(name: &str, mut input: impl Read + Send + 'static) -> Result<Self, Error> {
-        let (name, mut magic) = (name.to_owned(), Vec::new());
-        if let Err(cause) = input.by_ref().take(2).read_to_end(&mut magic) {
+        let (name, mut head) = (name.to_owned(), Vec::new());
+        if let Err(cause) = input.by_ref().take(PEEK_BYTES).read_to_end(&mut head) {
             return Err(Error::Io { file: name, cause });
         }
-        let (is_gzipped, input) = (magic == GZIP_MAGIC, io::Cursor::new(magic).chain(input));
+        let is_gzipped = head.starts_with(GZIP_MAGIC);
+        let input = io::Cursor::new(head).chain(input);
         let input: Box<dyn Read + Send> =
             if is_gzipped { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
         let input = BufReader::with_capacity(READ_BYTES, input);
