@@ -13,7 +13,7 @@ pub(crate) use self::report::report_skipped;
 use self::report::{Described, Tally};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{FormatFlags, LimitFlags};
-use crate::output::Output;
+use crate::output::{Output, widen_pipe};
 use crate::salvage::Salvage;
 
 /// Print what was said in a packet capture: by default, the records of its Fetch replies
@@ -66,6 +66,7 @@ impl Replay {
         }
         let is_live = self.files.iter().any(|file| is_stdin(file) || !file.is_file());
         let mut salvage = Salvage::new(options.limits);
+        widen_pipe();
         let mut output = Output::new(self.format.format());
         let (mut tally, mut connections) = (Tally::default(), HashSet::new());
 
