@@ -1,5 +1,5 @@
 //! Times `kafka08 replay` on captures of 100 MB and 1 GB beside tshark, and on replies that ask
-//! for too much. See `docs/replay.md`.
+//! for too much. See `docs/performance.md`.
 
 #[expect(missing_docs, reason = "public so that its unused parts are not dead code")]
 #[path = "../tests/synthetic.rs"]
@@ -21,9 +21,13 @@ const RECORDS_PER_FETCH: usize = 1000;
 /// Each round, in which every connection fetches once, adds about 1.06 MB.
 const ROUNDS: [usize; 2] = [95, 950];
 const RUNS: usize = 5;
+/// The arguments, and how many lines they print for each Fetch.
+const MODES: [(&str, usize); 3] =
+    [("replay --frames", 1), ("replay", RECORDS_PER_FETCH), ("replay -J", RECORDS_PER_FETCH)];
 const TSHARK: &str = "tshark -n -Y kafka -T fields -e kafka.api_key -e kafka.correlation_id \
     -e kafka.topic_name -e kafka.partition_id -e kafka.offset -e kafka.message_value -r";
 
+#[derive(Clone, Copy)]
 struct Run {
     seconds: f64,
     peak_mib: f64,
@@ -42,25 +46,36 @@ fn main() {
         (path, rounds * CONNECTIONS)
     });
 
-    println!("| Program | Capture MB | Printed MB | Seconds | Peak MiB | Times tshark |");
-    println!("|---|---|---|---|---|---|");
-    let tshark = median(&TSHARK.split_whitespace().collect::<Vec<_>>(), &small.0);
-    assert_eq!(tshark.lines, small.1 * 2, "tshark should print each request and each reply");
-    let row = |name: &str, capture: &Path, run: &Run| {
-        let Run { seconds, peak_mib, printed_bytes, .. } = run;
-        let [size, printed] =
-            [capture.metadata().unwrap().len(), *printed_bytes as u64].map(|n| n / 1_000_000);
-        let ratio = (capture == small.0).then(|| format!("{:.0}", tshark.seconds / seconds));
-        let ratio = ratio.unwrap_or_default();
-        println!("| `{name}` | {size} | {printed} | {seconds:.2} | {peak_mib:.0} | {ratio} |");
-    };
-    row("tshark", &small.0, &tshark);
-    for (mode, lines_per_fetch) in [("-J", RECORDS_PER_FETCH), ("--frames", 1)] {
-        for (capture, fetches) in [&small, &large] {
-            let run = median(&[PROGRAM, "replay", mode], capture);
-            assert_eq!(run.lines, fetches * lines_per_fetch);
-            row(&format!("replay {mode}"), capture, &run);
+    // tshark prints a line for each request and one for each reply.
+    let tshark = TSHARK.split_whitespace().collect();
+    let mut jobs = vec![("tshark", tshark, &small, 2)];
+    for (name, lines_per_fetch) in MODES {
+        let command: Vec<_> = [PROGRAM].into_iter().chain(name.split(' ')).collect();
+        jobs.extend([&small, &large].map(|size| (name, command.clone(), size, lines_per_fetch)));
+    }
+    // They take turns, so that a slow spell of the machine does not fall on one alone.
+    let mut runs = vec![Vec::new(); jobs.len()];
+    for _ in 0..RUNS {
+        for ((_, command, (capture, fetches), lines_per_fetch), runs) in jobs.iter().zip(&mut runs)
+        {
+            let run = time(command, capture);
+            assert_eq!(run.lines, fetches * lines_per_fetch, "{command:?}");
+            runs.push(run);
         }
+    }
+
+    println!("| Program | Capture MB | Printed MB | Seconds (range) | Peak MiB | Times tshark |");
+    println!("|---|---|---|---|---|---|");
+    let tshark_seconds = median(&mut runs[0]).seconds;
+    for ((name, _, (capture, _), _), runs) in jobs.iter().zip(&mut runs) {
+        let Run { seconds, peak_mib, printed_bytes, .. } = median(runs);
+        let spread =
+            format!("{seconds:.3} ({:.3} to {:.3})", runs[0].seconds, runs[RUNS - 1].seconds);
+        let [size, printed] =
+            [capture.metadata().unwrap().len(), printed_bytes as u64].map(|n| n / 1_000_000);
+        let ratio = (*capture == small.0).then(|| format!("{:.0}", tshark_seconds / seconds));
+        let ratio = ratio.unwrap_or_default();
+        println!("| `{name}` | {size} | {printed} | {spread} | {peak_mib:.0} | {ratio} |");
     }
 
     println!("\n| Reply, under a cap of 512 MiB | Seconds to refuse | Peak MiB |\n|---|---|---|");
@@ -68,7 +83,8 @@ fn main() {
         let path = folder.path().join("hostile.pcapng");
         write_capture(File::create(&path).unwrap(), answered_with(&reply));
         let script = r#"ulimit -v 524288; "$0" replay "$2" 2>&1 | grep -F "$1""#;
-        let Run { seconds, peak_mib, .. } = median(&["bash", "-c", script, PROGRAM, limit], &path);
+        let mut runs = [(); RUNS].map(|()| time(&["bash", "-c", script, PROGRAM, limit], &path));
+        let Run { seconds, peak_mib, .. } = median(&mut runs);
         println!("| {name} | {seconds:.3} | {peak_mib:.0} |");
         assert!(seconds < 1.0);
     }
@@ -93,10 +109,10 @@ fn traffic(rounds: usize) -> impl Iterator<Item = Vec<u8>> {
     }))
 }
 
-fn median(command: &[&str], capture: &Path) -> Run {
-    let mut runs: Vec<_> = (0..RUNS).map(|_| time(command, capture)).collect();
+/// Leaves `runs` sorted by time.
+fn median(runs: &mut [Run]) -> Run {
     runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    runs.swap_remove(RUNS / 2)
+    runs[runs.len() / 2]
 }
 
 fn time(command: &[&str], capture: &Path) -> Run {
