@@ -5,6 +5,8 @@
 #[path = "../tests/synthetic.rs"]
 pub mod synthetic;
 
+mod spread;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter};
 use std::path::Path;
@@ -13,6 +15,7 @@ use std::time::Instant;
 
 use kafka08_protocol::{Codec, MessageSetBuilder};
 
+use crate::spread::Spread;
 use crate::synthetic::{Connection, answered_with, hostile_replies, write_capture};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_kafka08");
@@ -27,7 +30,15 @@ const MODES: [(&str, usize); 3] =
 const TSHARK: &str = "tshark -n -Y kafka -T fields -e kafka.api_key -e kafka.correlation_id \
     -e kafka.topic_name -e kafka.partition_id -e kafka.offset -e kafka.message_value -r";
 
-#[derive(Clone, Copy)]
+/// A row of the table.
+struct Job<'a> {
+    name: &'a str,
+    command: Vec<&'a str>,
+    capture: &'a Path,
+    lines: usize,
+    runs: Vec<Run>,
+}
+
 struct Run {
     seconds: f64,
     peak_mib: f64,
@@ -47,35 +58,36 @@ fn main() {
     });
 
     // tshark prints a line for each request and one for each reply.
-    let tshark = TSHARK.split_whitespace().collect();
-    let mut jobs = vec![("tshark", tshark, &small, 2)];
+    let (command, lines) = (TSHARK.split_whitespace().collect(), small.1 * 2);
+    let mut jobs = vec![Job { name: "tshark", command, capture: &small.0, lines, runs: vec![] }];
     for (name, lines_per_fetch) in MODES {
-        let command: Vec<_> = [PROGRAM].into_iter().chain(name.split(' ')).collect();
-        jobs.extend([&small, &large].map(|size| (name, command.clone(), size, lines_per_fetch)));
+        for (capture, fetches) in [&small, &large] {
+            let command = [PROGRAM].into_iter().chain(name.split(' ')).collect();
+            let lines = fetches * lines_per_fetch;
+            jobs.push(Job { name, command, capture, lines, runs: vec![] });
+        }
     }
     // They take turns, so that a slow spell of the machine does not fall on one alone.
-    let mut runs = vec![Vec::new(); jobs.len()];
     for _ in 0..RUNS {
-        for ((_, command, (capture, fetches), lines_per_fetch), runs) in jobs.iter().zip(&mut runs)
-        {
-            let run = time(command, capture);
-            assert_eq!(run.lines, fetches * lines_per_fetch, "{command:?}");
-            runs.push(run);
+        for job in &mut jobs {
+            let run = time(&job.command, job.capture);
+            assert_eq!(run.lines, job.lines, "{:?}", job.command);
+            job.runs.push(run);
         }
     }
 
     println!("| Program | Capture MB | Printed MB | Seconds (range) | Peak MiB | Times tshark |");
     println!("|---|---|---|---|---|---|");
-    let tshark_seconds = median(&mut runs[0]).seconds;
-    for ((name, _, (capture, _), _), runs) in jobs.iter().zip(&mut runs) {
-        let Run { seconds, peak_mib, printed_bytes, .. } = median(runs);
-        let spread =
-            format!("{seconds:.3} ({:.3} to {:.3})", runs[0].seconds, runs[RUNS - 1].seconds);
-        let [size, printed] =
-            [capture.metadata().unwrap().len(), printed_bytes as u64].map(|n| n / 1_000_000);
-        let ratio = (*capture == small.0).then(|| format!("{:.0}", tshark_seconds / seconds));
+    let tshark_seconds = Spread::of(jobs[0].runs.iter().map(|run| run.seconds)).median;
+    for Job { name, capture, runs, .. } in &jobs {
+        let Spread { least, median, most } = Spread::of(runs.iter().map(|run| run.seconds));
+        let seconds = format!("{median:.3} ({least:.3} to {most:.3})");
+        let peak_mib = Spread::of(runs.iter().map(|run| run.peak_mib)).median;
+        let [size, printed] = [capture.metadata().unwrap().len(), runs[0].printed_bytes as u64]
+            .map(|n| n / 1_000_000);
+        let ratio = (*capture == small.0).then(|| format!("{:.0}", tshark_seconds / median));
         let ratio = ratio.unwrap_or_default();
-        println!("| `{name}` | {size} | {printed} | {spread} | {peak_mib:.0} | {ratio} |");
+        println!("| `{name}` | {size} | {printed} | {seconds} | {peak_mib:.0} | {ratio} |");
     }
 
     println!("\n| Reply, under a cap of 512 MiB | Seconds to refuse | Peak MiB |\n|---|---|---|");
@@ -83,8 +95,9 @@ fn main() {
         let path = folder.path().join("hostile.pcapng");
         write_capture(File::create(&path).unwrap(), answered_with(&reply));
         let script = r#"ulimit -v 524288; "$0" replay "$2" 2>&1 | grep -F "$1""#;
-        let mut runs = [(); RUNS].map(|()| time(&["bash", "-c", script, PROGRAM, limit], &path));
-        let Run { seconds, peak_mib, .. } = median(&mut runs);
+        let runs = [(); RUNS].map(|()| time(&["bash", "-c", script, PROGRAM, limit], &path));
+        let seconds = Spread::of(runs.iter().map(|run| run.seconds)).median;
+        let peak_mib = Spread::of(runs.iter().map(|run| run.peak_mib)).median;
         println!("| {name} | {seconds:.3} | {peak_mib:.0} |");
         assert!(seconds < 1.0);
     }
@@ -107,12 +120,6 @@ fn traffic(rounds: usize) -> impl Iterator<Item = Vec<u8>> {
         packets.sort_by_key(|(turn, _)| *turn);
         packets.into_iter().map(|(_, packet)| packet)
     }))
-}
-
-/// Leaves `runs` sorted by time.
-fn median(runs: &mut [Run]) -> Run {
-    runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    runs[runs.len() / 2]
 }
 
 fn time(command: &[&str], capture: &Path) -> Run {

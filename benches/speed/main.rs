@@ -10,6 +10,8 @@ mod load;
 mod measure;
 mod programs;
 mod sections;
+#[path = "../spread.rs"]
+mod spread;
 mod wire;
 
 use clap::{Parser, ValueEnum};

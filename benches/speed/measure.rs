@@ -1,4 +1,4 @@
-//! Runs a program, checks that it read everything, and sums up its runs.
+//! Runs a program, and checks that it read everything.
 
 use std::io::Read;
 use std::process::{ChildStdout, Command, Stdio};
@@ -29,21 +29,6 @@ pub(crate) enum Prints {
     /// A line for each record. It is timed from its start to its exit.
     Lines,
     Nothing,
-}
-
-pub(crate) struct Spread {
-    pub(crate) least: f64,
-    pub(crate) median: f64,
-    pub(crate) most: f64,
-}
-
-impl Spread {
-    pub(crate) fn of(figures: impl IntoIterator<Item = f64>) -> Self {
-        let mut figures = Vec::from_iter(figures);
-        figures.sort_by(f64::total_cmp);
-        let last = figures.len() - 1;
-        Self { least: figures[0], median: figures[last / 2], most: figures[last] }
-    }
 }
 
 /// Runs `program` into a pipe, under GNU time.
