@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{interval, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use kafka08_benches::Spread;
 use kafka08_harness::{Cluster, Servers, jvm, wait_until};
 
 const MEMBERS: usize = 4;
@@ -77,13 +78,11 @@ async fn compare(cluster: &Cluster, topic: &str) {
         }
     }
 
-    println!("| Group | Mean ms | Exits | Joins | Least | Median | Most |");
+    println!("| Group | Mean ms | Exits | Joins | Minimum | Median | Maximum |");
     println!("|---|---|---|---|---|---|---|");
     for (group, millis) in [("kafka08", &ours), ("JVM", &theirs)] {
-        let mut sorted = millis.clone();
-        sorted.sort_by(f64::total_cmp);
         let [exits, joins] = [0, 1].map(|first| mean(millis.iter().skip(first).step_by(2)));
-        let (least, median, most) = (sorted[0], sorted[sorted.len() / 2], sorted[sorted.len() - 1]);
+        let Spread { least, median, most } = Spread::of(millis.iter().copied());
         let mean = mean(millis.iter());
         println!(
             "| {group} | {mean:.0} | {exits:.0} | {joins:.0} | {least:.0} | {median:.0} | {most:.0} |"
