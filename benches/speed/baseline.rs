@@ -1,5 +1,5 @@
-//! The baseline for the highest possible rate: a loop that fetches from every partition and
-//! discards the reply.
+//! The simplest possible reader, as a baseline: a loop that fetches from every partition over one
+//! connection and discards the reply.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
