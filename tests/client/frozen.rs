@@ -83,6 +83,23 @@ fn the_new_leader_is_found_while_all_metadata_still_names_the_old_one() {
 }
 
 #[test]
+fn a_new_client_finds_the_leader_while_all_metadata_names_none() {
+    run(async || {
+        let cluster = Cluster::sandbox(3);
+        let partition = TopicPartition::new(cluster.create_topic_with(1, 3, &[]).await, 0);
+        let sandbox = cluster.as_sandbox();
+        sandbox.remove_leader(&partition.topic, 0).unwrap();
+        sandbox.freeze_metadata(1000);
+        sandbox.move_leader(&partition.topic, 0, 1).unwrap();
+        let write_and_read = async {
+            write(&cluster, &partition, &["a"]).await;
+            contents(&cluster, &partition).await
+        };
+        assert_eq!(timeout(BEFORE_ANY_TIMEOUT, write_and_read).await.unwrap(), ["a"]);
+    });
+}
+
+#[test]
 fn a_slow_leader_is_waited_for_and_gets_each_record_once() {
     run(async || {
         let cluster = Cluster::sandbox(3);

@@ -5,10 +5,12 @@
 //!
 //! Their metadata can be late in saying so. A Kafka 0.8 broker that followed the frozen one takes
 //! up its new role at once, but then waits for its own fetch from the frozen one to time out
-//! (`replica.socket.timeout.ms`, 30 s) before it reads the controller's new metadata. So the
+//! (`replica.socket.timeout.ms`, 30 s) before it reads the controller's new metadata. Meanwhile it
+//! names the frozen broker as the leader. If that broker was the controller too, it names no leader,
+//! because a new controller announces the live brokers before it holds any election. So the
 //! replicas are also asked directly, with an Offsets request, which only a leader answers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,33 +92,33 @@ impl Cluster {
         self.0.suspects.lock().insert(broker.clone());
     }
 
-    /// Corrects stale leaders in `metadata`. It checks each partition whose listed leader is a
-    /// suspect broker, and each with no leader if a suspect is not listed as alive. If another
-    /// replica answers as the leader, that replica is written into `metadata`.
+    /// Corrects stale leaders in `metadata`. It checks each partition that has no leader, and each
+    /// whose listed leader is a suspect broker. If another replica answers as the leader, that
+    /// replica is written into `metadata`.
     pub(super) async fn correct_leaders(&self, metadata: &mut MetadataResponse) {
         let suspects = self.0.suspects.lock().clone();
-        for suspect in suspects {
-            let mut brokers = metadata.brokers.iter();
-            let id = brokers.find(|it| Address::of(it).as_ref() == Some(&suspect)).map(|it| it.id);
-            let alive: Vec<_> = metadata.brokers.iter().map(|broker| broker.id).collect();
-            let is_doubted = |partition: &PartitionMetadata| match id {
-                Some(id) => partition.leader == id,
-                None => !alive.contains(&partition.leader),
-            };
-            let successors = self.find_successors(metadata, is_doubted).await;
-            let mut has_doubted = false;
-            for topic in &mut metadata.topics {
-                for doubted in topic.partitions.iter_mut().filter(|it| is_doubted(it)) {
-                    let partition = TopicPartition::new(&*topic.name, doubted.partition);
-                    doubted.leader = successors.get(&partition).copied().unwrap_or(doubted.leader);
-                    has_doubted = true;
-                }
+        let (mut suspected, mut trusted) = (HashMap::new(), HashSet::new());
+        for broker in &metadata.brokers {
+            match Address::of(broker).filter(|address| suspects.contains(address)) {
+                Some(address) => _ = suspected.insert(broker.id, address),
+                None => _ = trusted.insert(broker.id),
             }
-            // No other replica claims to lead the suspect's partitions, so clear the suspicion. It
-            // is raised again if the broker stays unresponsive.
-            if id.is_some() && has_doubted && successors.is_empty() {
-                self.0.suspects.lock().remove(&suspect);
+        }
+        let is_doubted = |partition: &PartitionMetadata| !trusted.contains(&partition.leader);
+        let successors = self.find_successors(metadata, is_doubted).await;
+        let (mut kept, mut replaced) = (HashSet::new(), HashSet::new());
+        for topic in &mut metadata.topics {
+            for doubted in topic.partitions.iter_mut().filter(|it| is_doubted(it)) {
+                match successors.get(&TopicPartition::new(&*topic.name, doubted.partition)) {
+                    Some(&id) => replaced.insert(std::mem::replace(&mut doubted.leader, id)),
+                    None => kept.insert(doubted.leader),
+                };
             }
+        }
+        // No other replica claims to lead these suspects' partitions, so clear the suspicion. It is
+        // raised again if a broker stays unresponsive.
+        for cleared in kept.difference(&replaced).filter_map(|id| suspected.get(id)) {
+            self.0.suspects.lock().remove(cleared);
         }
     }
 
