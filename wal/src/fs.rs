@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::fmt::Debug;
 use std::fs::{self, OpenOptions};
 use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::thread;
 
@@ -57,13 +59,19 @@ pub enum Access {
 /// An exclusive lock, held until it is dropped or its process ends.
 pub type Lock = Box<dyn Debug + Send + Sync>;
 
-/// The operating system's files.
+/// The operating system's files. On Unix, the folder and the files that it creates are for their
+/// owner alone. A new folder's parents follow the umask.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OsFileSystem;
 
 impl FileSystem for OsFileSystem {
     fn create_dir_all(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir_all(dir)
+        // The parents may hold an archive, which others are to read.
+        dir.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut folder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        folder.mode(0o700);
+        folder.recursive(true).create(dir)
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
@@ -72,12 +80,8 @@ impl FileSystem for OsFileSystem {
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
         let (write, create) = (access != Access::Read, access == Access::Create);
-        let file = OpenOptions::new()
-            .read(true)
-            .write(write)
-            .create(create)
-            .truncate(create)
-            .open(path)?;
+        let file =
+            for_owner_only().read(true).write(write).create(create).truncate(create).open(path)?;
         Ok(Box::new(OsFile(file)))
     }
 
@@ -104,10 +108,19 @@ impl FileSystem for OsFileSystem {
     }
 
     fn lock(&self, path: &Path) -> io::Result<Lock> {
-        let file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+        let file = for_owner_only().write(true).create(true).truncate(false).open(path)?;
         file.try_lock()?;
         Ok(Box::new(OsLock(file)))
     }
+}
+
+/// Files get a mode of their own, because the log may be given a folder that exists.
+fn for_owner_only() -> OpenOptions {
+    #[cfg_attr(not(unix), expect(unused_mut))]
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    options.mode(0o600);
+    options
 }
 
 #[derive(Debug)]

@@ -130,3 +130,23 @@ fn another_programs_manifest_is_no_log_and_is_left_alone() {
     std::fs::remove_file(&manifest).unwrap();
     assert!(kafka08_wal::is_log(&dir).unwrap());
 }
+
+#[cfg(unix)]
+#[test]
+fn a_new_log_is_for_its_owner_alone() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    let root = tempdir().unwrap();
+    let (new, existing) = (root.path().join("archive/log"), root.path().join("existing"));
+    fs::create_dir(&existing).unwrap();
+    let from_umask = mode(&existing);
+    for dir in [&new, &existing] {
+        let (mut log, _) = Log::open(dir, Options::default()).unwrap();
+        append(&mut log, b"record");
+        let files = fs::read_dir(dir).unwrap().map(|entry| mode(&entry.unwrap().path()));
+        assert_eq!(Vec::from_iter(files), [0o600; 3]);
+    }
+    assert_eq!(mode(&new), 0o700);
+    assert_eq!([mode(&root.path().join("archive")), mode(&existing)], [from_umask; 2]);
+}
