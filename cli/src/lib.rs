@@ -27,6 +27,7 @@ mod signals;
 mod table;
 mod target;
 mod tolerant_reader;
+mod unread;
 
 use std::process::ExitCode;
 

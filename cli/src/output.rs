@@ -1,7 +1,9 @@
 //! Writes records and text to standard output, and detects when its reader has gone.
 
 use std::fmt::Display;
-use std::io::{self, StdoutLock, Write};
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use kafka08::client::{Chunk, Record};
 use tokio::task::spawn_blocking;
@@ -10,9 +12,12 @@ use tokio_util::sync::CancellationToken;
 use crate::failure::{Failure, Outcome};
 use crate::format::Format;
 use crate::signals::with_grace_period;
+use crate::unread::Channel;
 
 /// Small enough to still be in the processor's cache when the kernel copies it.
 const WRITE_BYTES: usize = 128 << 10;
+/// A pipe takes a write of this length whole or not at all.
+const SHORT_WRITE_BYTES: usize = 4 << 10;
 
 /// Prints records. Nothing is certain to be written until [`flush`](Self::flush) has returned.
 #[derive(Debug)]
@@ -24,16 +29,25 @@ pub(crate) struct Output {
     /// The key of the records that [`chunk`](Self::chunk) prints, if it does not print all.
     only_key: Option<Vec<u8>>,
     printed: usize,
+    meter: Option<Arc<Meter>>,
+}
+
+/// Counts the bytes that an [`Output`] has written, for a task that compares them with what the reader
+/// has taken.
+#[derive(Debug)]
+pub(crate) struct Meter {
+    pub(crate) channel: Channel,
+    written: AtomicU64,
 }
 
 /// Prints and flushes `text`. Unlike `print!`, it does not panic on a closed pipe or a full disk.
 pub(crate) fn print(text: impl Display) -> Outcome {
-    write(text.to_string().as_bytes())
+    write(text.to_string().as_bytes(), None)
 }
 
 /// If standard output is a pipe, enlarges it to hold a whole fetch, so that writer and reader block
-/// less often. A group member must not call this: records in the pipe are already committed, so a
-/// larger pipe would lose more of them if the reader dies.
+/// less often. A group member does not call this: what is in the pipe at a rebalance or a signal
+/// is printed again by the partition's next owner.
 pub(crate) fn widen_pipe() {
     #[cfg(target_os = "linux")]
     let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
@@ -46,20 +60,14 @@ pub(crate) async fn closed() {
     use std::io::IsTerminal;
     use std::time::Duration;
 
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
     const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-    let stdout = io::stdout();
-    if stdout.is_terminal() {
+    if io::stdout().is_terminal() {
         return std::future::pending().await;
     }
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
-        let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
-        if poll(&mut polled, Some(&Timespec::default())).is_ok()
-            && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
-        {
+        if !crate::unread::hangup_events().is_empty() {
             return;
         }
     }
@@ -71,9 +79,47 @@ pub(crate) async fn closed() {
     std::future::pending().await
 }
 
+/// The failure of a command that was stopped while it waited for the reader of its output.
+pub(crate) fn stalled() -> Failure {
+    Failure::new("stopped while the output was not being read, so the output is incomplete")
+}
+
+impl Meter {
+    pub(crate) fn new(channel: Channel) -> Self {
+        Self { channel, written: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn written(&self) -> u64 {
+        self.written.load(Ordering::Acquire)
+    }
+
+    fn write_all(&self, stdout: &mut impl Write, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let is_short = bytes.len() <= SHORT_WRITE_BYTES;
+            let len = if is_short { bytes.len() } else { self.channel.next_write_len() };
+            let (part, rest) = bytes.split_at(len.min(bytes.len()));
+            stdout.write_all(part)?;
+            self.written.fetch_add(part.len() as u64, Ordering::Release);
+            bytes = rest;
+        }
+        Ok(())
+    }
+}
+
 impl Output {
     pub(crate) fn new(format: Format) -> Self {
-        Self { format, buffer: Vec::new(), write_bytes: WRITE_BYTES, only_key: None, printed: 0 }
+        Self {
+            format,
+            buffer: Vec::new(),
+            write_bytes: WRITE_BYTES,
+            only_key: None,
+            printed: 0,
+            meter: None,
+        }
+    }
+
+    pub(crate) fn metered(self, meter: Arc<Meter>) -> Self {
+        Self { meter: Some(meter), ..self }
     }
 
     pub(crate) fn only_key(self, only_key: Option<Vec<u8>>) -> Self {
@@ -104,7 +150,7 @@ impl Output {
     }
 
     pub(crate) fn flush(&mut self) -> Outcome {
-        let written = write(&self.buffer);
+        let written = write(&self.buffer, self.meter.as_deref());
         self.buffer.clear();
         written
     }
@@ -129,16 +175,19 @@ impl Output {
             }
             self.flush().map(|()| self)
         });
-        let stalled = || {
-            Failure::new("stopped while the output was not being read, so the output is incomplete")
-        };
         with_grace_period(stop, printing).await.ok_or_else(stalled)??
     }
 }
 
-fn write(bytes: &[u8]) -> Outcome {
-    write_through(io::stdout().lock(), bytes).map_err(|error| match error.kind() {
+fn write(bytes: &[u8], meter: Option<&Meter>) -> Outcome {
+    let written = with_stdout(|mut stdout| match meter {
+        Some(meter) => meter.write_all(&mut stdout, bytes),
+        None => stdout.write_all(bytes),
+    });
+    written.map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
+        // The reader of a Unix socket has closed it with bytes unread.
+        io::ErrorKind::ConnectionReset if meter.is_some() => Failure::ClosedPipe,
         _ => Failure::new(format!("cannot write to standard output: {error}")),
     })
 }
@@ -146,11 +195,13 @@ fn write(bytes: &[u8]) -> Outcome {
 /// Writes through a `File`, because `Stdout` reports success even if the descriptor is not open for
 /// writing.
 #[cfg(unix)]
-fn write_through(stdout: StdoutLock<'_>, bytes: &[u8]) -> io::Result<()> {
-    std::fs::File::from(std::os::fd::AsFd::as_fd(&stdout).try_clone_to_owned()?).write_all(bytes)
+fn with_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let stdout = io::stdout().lock();
+    write(&mut std::fs::File::from(std::os::fd::AsFd::as_fd(&stdout).try_clone_to_owned()?))
 }
 
 #[cfg(not(unix))]
-fn write_through(mut stdout: StdoutLock<'_>, bytes: &[u8]) -> io::Result<()> {
-    stdout.write_all(bytes).and_then(|()| stdout.flush())
+fn with_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    write(&mut stdout).and_then(|()| stdout.flush())
 }

@@ -9,10 +9,15 @@ use crate::client::support::{new_partition, write};
 use crate::harness::{Cluster, run, wait_for, wait_until};
 
 /// A child whose pipes the test handles itself. It is killed when this is dropped.
-struct Piped(Child);
+pub(super) struct Piped(pub(super) Child);
 
 impl Piped {
-    async fn code(&mut self) -> Option<i32> {
+    pub(super) fn signal(&self, name: &str) {
+        let kill = format!("kill -s {name} {}", self.0.id());
+        assert!(Command::new("bash").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub(super) async fn code(&mut self) -> Option<i32> {
         wait_for("it exits", async || self.0.try_wait().unwrap()).await.code()
     }
 }
@@ -30,16 +35,19 @@ fn an_idle_read_ends_when_the_reader_of_its_output_has_gone() {
         let cluster = Cluster::sandbox(1);
         let partition = new_partition(&cluster).await;
         write(&cluster, &partition, &["a"]).await;
-        for flags in ["", "-G g -X auto.commit.interval.ms=1h"] {
+        for flags in ["", "-G g -X auto.commit.interval.ms=20"] {
             let arguments = format!("consume -t {} {flags}", partition.topic);
             let mut command = on_zookeeper(&cluster, &arguments);
             let mut consume = Piped(command.stdout(Stdio::piped()).spawn().unwrap());
-            consume.0.stdout.take().unwrap().read_exact(&mut [0; 2]).unwrap();
+            let mut reader = consume.0.stdout.take().unwrap();
+            reader.read_exact(&mut [0; 2]).unwrap();
+            let offset = format!("/consumers/g/offsets/{partition}");
+            let is_committed = async || cluster.znodes().get(&offset).await.unwrap() == "1";
+            wait_until("it is idle", async || flags.is_empty() || is_committed().await).await;
+            drop(reader);
             assert_eq!(consume.code().await, Some(0));
         }
-        let znodes = cluster.znodes();
-        assert!(znodes.children("/consumers/g/ids").await.is_empty());
-        assert_eq!(znodes.get(&format!("/consumers/g/offsets/{partition}")).await.unwrap(), "1");
+        assert!(cluster.znodes().children("/consumers/g/ids").await.is_empty());
     });
 }
 
@@ -58,8 +66,7 @@ fn a_signal_ends_a_command_whose_output_and_errors_are_not_read() {
             rustix::io::ioctl_fionread(&unread).unwrap() == capacity as u64
         })
         .await;
-        let kill = format!("kill -s TERM {}", consume.0.id());
-        assert!(Command::new("bash").args(["-c", &kill]).status().unwrap().success());
+        consume.signal("TERM");
         assert_eq!(consume.code().await, Some(1));
     });
 }

@@ -1,24 +1,38 @@
 //! `consume` as a member of a group.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::OptionFuture;
-use futures::stream::select_all;
-use kafka08::consumer::{self, Consumer, ConsumerConfig, LeasedChunk, MessageStream};
+use futures::stream::{SelectAll, select_all};
+use kafka08::client::shutdown;
+use kafka08::consumer::{Consumer, ConsumerConfig, MessageStream};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Consume;
+use super::printed::Printed;
 use crate::failure::{Failure, Outcome};
 use crate::flags::OffsetFlag;
-use crate::output;
+use crate::output::{self, Meter, Output};
 use crate::progress::Progress;
 use crate::signals::with_grace_period;
 use crate::target::Target;
+use crate::unread::Channel;
 
 /// Kafka's default of one minute would repeat a great deal of output after a `kill -9`.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Why a member has stopped printing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Count,
+    Drained,
+    Signal,
+}
 
 impl Consume {
     pub(super) async fn read_as_member(
@@ -40,13 +54,24 @@ impl Consume {
             ));
         }
         let subscription = self.subscription.subscription()?;
+        let meter = Arc::new(Meter::new(Channel::of_stdout()?));
         let connecting = Consumer::connect(member_config(target)?);
         let Some(consumer) = stop.run_until_cancelled(connecting).await else {
             return self.interrupted();
         };
         let mut consumer = consumer?;
+        // The chunks that the reader never takes are dropped only once the member has left.
+        let mut printed = Printed::new(meter.clone(), self.format.format());
         let outcome = match with_grace_period(stop, consumer.subscribe(subscription)).await {
-            Some(Ok(streams)) => self.print_streams(&consumer, streams, stop).await,
+            Some(Ok(streams)) => {
+                let (mut chunks, output) = (select_all(streams), self.output().metered(meter));
+                let printing = async {
+                    let outcome =
+                        self.print(&consumer, &mut chunks, output, &mut printed, stop).await;
+                    self.wait_for_reader(outcome, &mut printed).await
+                };
+                with_grace_period(stop, printing).await.unwrap_or_else(|| Err(output::stalled()))
+            }
             Some(Err(error)) => Err(error.into()),
             None => self.interrupted(),
         };
@@ -56,15 +81,17 @@ impl Consume {
         }
     }
 
-    async fn print_streams(
+    async fn print(
         &self,
         consumer: &Consumer,
-        streams: Vec<MessageStream>,
+        chunks: &mut SelectAll<MessageStream>,
+        mut output: Output,
+        printed: &mut Printed,
         stop: &CancellationToken,
-    ) -> Outcome {
+    ) -> Outcome<End> {
         let drain = OptionFuture::from(self.exit_at_end.then(|| consumer.drain_target()));
         let Some(drain) = stop.run_until_cancelled(drain).await else {
-            return self.interrupted();
+            return Ok(End::Signal);
         };
         let drain = drain.transpose()?;
         let mut drained = pin!(async {
@@ -75,37 +102,52 @@ impl Consume {
         });
         crate::prometheus::health::watch([consumer.monitor()]);
         let _progress = Progress::beside_output(consumer.monitor());
-        let (mut chunks, mut output) = (select_all(streams), self.output());
         let (mut left, mut has_gaps) = (self.count.unwrap_or(usize::MAX), false);
-        let mut output_closed = pin!(output::closed());
-        while left > 0 {
-            let next = tokio::select! {
-                biased;
-                () = stop.cancelled() => return self.interrupted(),
-                drained = &mut drained => { drained?; break }
-                next = chunks.try_next() => next?,
-                () = &mut output_closed => break,
+        let end = loop {
+            if left == 0 {
+                break End::Count;
+            }
+            let next = printed.during(consumer, stop, async {
+                tokio::select! {
+                    biased;
+                    () = stop.cancelled() => Ok(Break(End::Signal)),
+                    drained = &mut drained => Ok(Break(drained.map(|()| End::Drained)?)),
+                    next = chunks.try_next() => Ok(Continue(next?)),
+                }
+            });
+            let leased = match next.await? {
+                Continue(next) => {
+                    next.ok_or_else(|| Failure::new("the consumer has left its group"))?
+                }
+                Break(end) => break end,
             };
-            let LeasedChunk { chunk, lease, .. } =
-                next.ok_or_else(|| Failure::new("the consumer has left its group"))?;
+            let chunk = leased.chunk.clone();
             let count = left.min(chunk.messages.len());
-            let next_offset = chunk.offset_after(count);
             let is_awaited = drain.as_ref().is_some_and(|drain| drain.ends_in(&chunk));
             let is_gap = chunk.gap.is_some();
-            output = output.chunk(chunk, count, stop).await?;
-
-            lease.mark_done(next_offset);
-            if is_awaited || is_gap {
-                match stop.run_until_cancelled(lease.commit(next_offset)).await {
-                    Some(Err(error)) if !is_recoverable(&error) => return Err(error.into()),
-                    _ => {}
-                }
-            }
+            printed.begin(leased, count, is_awaited || is_gap).await?;
+            output = printed.during(consumer, stop, output.chunk(chunk, count, stop)).await?;
+            printed.end();
             (left, has_gaps) = (left - count, has_gaps || is_gap);
-        }
+        };
         match has_gaps && self.exit_at_end {
             true => Err(Failure::new("records were skipped; the warnings above name them")),
-            false => Ok(()),
+            false => Ok(end),
+        }
+    }
+
+    /// Lets the reader take what was printed, so that it is committed and not printed again.
+    async fn wait_for_reader(&self, printing: Outcome<End>, printed: &mut Printed) -> Outcome {
+        match printing {
+            Ok(End::Signal) => {
+                let taken = printed.all_taken(false).await;
+                self.interrupted().and(taken)
+            }
+            Ok(end) => printed.all_taken(end == End::Count).await,
+            Err(failure) => {
+                let _ = timeout(shutdown::PROGRAM_FINISH_OUTPUT, printed.all_taken(false)).await;
+                Err(failure)
+            }
         }
     }
 }
@@ -116,10 +158,4 @@ fn member_config(target: &Target) -> Outcome<ConsumerConfig> {
         config.commit_interval = COMMIT_INTERVAL;
     }
     Ok(config.starting_at_the_beginning())
-}
-
-/// Whether this failed commit can be ignored, because a later commit by this member or by the
-/// partition's next owner will cover it.
-fn is_recoverable(error: &consumer::Error) -> bool {
-    error.is_retriable() || matches!(error, consumer::Error::LeaseEnded { .. })
 }

@@ -1,6 +1,7 @@
 //! `consume`: prints the records of topics.
 
 mod member;
+mod printed;
 mod standalone;
 
 use clap::{Args, value_parser};
@@ -16,8 +17,8 @@ use crate::signals::stop_on_signal;
 
 /// Print the records of topics
 ///
-/// With -G it reads as a member of a group, and commits only what it has flushed. A new group
-/// starts at the beginning.
+/// With -G it reads as a member of a group, and commits only what the reader of its output has
+/// taken. A new group starts at the beginning.
 #[derive(Debug, Args)]
 #[command(after_help = r"Examples:
   kafka08 consume -b kafka1 -t clicks -e -J > clicks.jsonl
