@@ -1,14 +1,14 @@
 //! The table of TCP connections, and the limits on it.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::capture::Segment;
 use crate::conversation::{Conversation, ReplayOutput};
 use crate::tcp::Tcp;
-use crate::{Options, Packet, Skip};
+use crate::{Error, LossCause, Options, Packet, Skip};
 
 /// How long after a TCP reset the packets sent before it may still appear in the capture.
 const RESET_GRACE: Duration = Duration::from_secs(1);
@@ -23,6 +23,8 @@ pub(crate) struct Connections {
     table: HashMap<Ends, Box<Connection>>,
     resets: VecDeque<(Duration, Ends)>,
     buffered_bytes: usize,
+    /// The packets whose connection is not known, and that may be Kafka's.
+    unreadable: BTreeMap<Skip, u64>,
     pub(crate) output: ReplayOutput,
 }
 
@@ -37,7 +39,14 @@ struct Connection {
 impl Connections {
     pub(crate) fn new(options: Options) -> Self {
         let output = ReplayOutput::default();
-        Self { options, table: HashMap::new(), resets: VecDeque::new(), buffered_bytes: 0, output }
+        Self {
+            options,
+            table: HashMap::new(),
+            resets: VecDeque::new(),
+            buffered_bytes: 0,
+            unreadable: BTreeMap::new(),
+            output,
+        }
     }
 
     pub(crate) fn push(&mut self, packet: &Packet<'_>) {
@@ -56,6 +65,9 @@ impl Connections {
         if skipped == Some(Skip::Snapped) {
             summary.snapshot_len = Some(packet.data.len());
         }
+        if let Err(cause @ (Skip::Snapped | Skip::UnknownLink(_))) = segment {
+            *self.unreadable.entry(cause).or_default() += 1;
+        }
         if let Ok(segment) = segment {
             self.end_resets(segment.time);
             self.route(&segment);
@@ -67,6 +79,9 @@ impl Connections {
     pub(crate) fn finish(&mut self) {
         for ends in self.sorted_by(|connection| connection.last_packet) {
             self.remove(&ends);
+        }
+        for (cause, count) in std::mem::take(&mut self.unreadable) {
+            self.output.queue.push_back(Err(Error::UnreadablePackets { count, cause }));
         }
     }
 
@@ -85,6 +100,10 @@ impl Connections {
         let output = &mut self.output;
         self.buffered_bytes -= connection.buffered_bytes();
         if connection.tcp.is_superseded_by(side, segment) {
+            // Either a close and a handshake are missing, or very many bytes are.
+            if !segment.syn && !connection.tcp.has_ended() {
+                connection.conversation.lose(LossCause::Dropped, output);
+            }
             connection.end(output);
             connection.conversation.add_to_summary(&mut output.summary);
             **connection = fresh();
@@ -124,7 +143,7 @@ impl Connections {
             let ended = self.table.values().filter(|found| found.tcp.has_ended()).count();
             // Open connections are kept if evicting the closed ones frees enough space.
             let count = if ended > max_connections / 16 { excess.min(ended) } else { excess };
-            idlest[..count].iter().for_each(|ends| self.remove(ends));
+            idlest[..count].iter().for_each(|ends| self.evict(ends, LossCause::TooManyConnections));
             let dropped = count.saturating_sub(ended) as u64;
             self.output.summary.skip(Skip::TooManyConnections, dropped);
         }
@@ -134,7 +153,7 @@ impl Connections {
                 if self.buffered_bytes <= max_buffered_bytes - max_buffered_bytes / 4 {
                     break;
                 }
-                self.remove(&ends);
+                self.evict(&ends, LossCause::TooMuchBuffered);
                 self.output.summary.skip(Skip::TooMuchBuffered, 1);
             }
         }
@@ -144,6 +163,15 @@ impl Connections {
         let mut all: Vec<_> = self.table.iter().map(|(ends, found)| (key(found), *ends)).collect();
         all.sort_unstable();
         all.into_iter().map(|(_, ends)| ends).collect()
+    }
+
+    fn evict(&mut self, ends: &Ends, cause: LossCause) {
+        if let Some(found) = self.table.get_mut(ends)
+            && (found.conversation.is_in_exchange() || found.tcp.buffered_bytes() > 0)
+        {
+            found.conversation.lose(cause, &mut self.output);
+        }
+        self.remove(ends);
     }
 
     fn remove(&mut self, ends: &Ends) {

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use kafka08_protocol::DecodeError;
 
+use crate::Skip;
+
 /// Something that could not be read. After an error about a file, the rest of that file is skipped.
 /// No error stops the other files from being read.
 #[derive(Debug, thiserror::Error)]
@@ -25,10 +27,48 @@ pub enum Error {
     /// A frame on a Kafka connection is malformed or above the limit.
     #[error("the frame from {from} to {to} at {:.6} is unreadable: {cause}", .time.as_secs_f64())]
     Frame { time: Duration, from: SocketAddr, to: SocketAddr, cause: Box<DecodeError> },
+    /// The capture lacks traffic of a Kafka connection, so exchanges are missing or unanswered. It is
+    /// reported once for each connection, and what is left of the connection is still read.
+    #[error(
+        "the capture lacks traffic between {} and {} after {:.6}: {cause}",
+        .ends[0], .ends[1], .time.as_secs_f64()
+    )]
+    Incomplete { time: Duration, ends: [SocketAddr; 2], cause: LossCause },
+    /// Packets could not be followed as far as their TCP header, and may have been Kafka's. It is
+    /// reported at the end, once for each cause.
+    #[error("the capture has {count} {cause}, which may have held Kafka traffic")]
+    UnreadablePackets { count: u64, cause: Skip },
+    /// A file or folder among a broker's has a name that no broker uses, and may hold records.
+    #[error(
+        "{path} may hold records, but no broker uses such a name there; read it by itself, under \
+         the name of a segment or a partition, and move it away"
+    )]
+    UnknownName { path: String },
     /// A folder is neither a partition's nor a broker's log folder.
     #[error("{folder} holds no segment, and no partition's folder such as clicks-3")]
     NoSegments { folder: String },
     /// A folder holds segments, but its name does not say of which partition.
     #[error("{folder} holds segments, so it must be named TOPIC-PARTITION, such as clicks-3")]
     FolderName { folder: String },
+}
+
+/// Why a capture lacks traffic of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LossCause {
+    /// Bytes were sent, but are in no packet of the capture.
+    #[error("packets were dropped; capture again with a larger buffer, as with `tcpdump -B 65536`")]
+    Dropped,
+    /// Packets were captured without their ends.
+    #[error("the snapshot length cut packets short; capture again with `tcpdump -s 0`")]
+    Snapped,
+    /// One side's bytes were acknowledged, but none of them is in the capture.
+    #[error("only one side's data is there; capture both directions")]
+    OneDirection,
+    /// The connection was evicted with unfinished exchanges.
+    #[error("it was given up for the limit max_connections")]
+    TooManyConnections,
+    /// The connection was evicted with unfinished exchanges.
+    #[error("it was given up for the limit max_buffered_bytes")]
+    TooMuchBuffered,
 }

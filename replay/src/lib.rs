@@ -1,7 +1,8 @@
 //! Kafka 0.8 exchanges and records out of packet captures and broker logs.
 //!
 //! A [`Replay`] reads pcap or pcapng, reassembles TCP, and pairs each request with its reply. It
-//! streams within the bounds of its [`Options`], and opens no socket.
+//! streams within the bounds of its [`Options`], and opens no socket. Kafka traffic that the capture
+//! lacks, other than before its start or after its end, is an [`Error::Incomplete`].
 //!
 //! ```
 //! use kafka08_protocol::Limits;
@@ -16,7 +17,6 @@
 //!         })?;
 //!     }
 //! }
-//! assert!(replay.summary().skipped.is_empty());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -36,7 +36,7 @@ mod tcp;
 
 pub use batch::Batch;
 pub use capture::{CaptureReader, CaptureWriter, Packet};
-pub use error::Error;
+pub use error::{Error, LossCause};
 pub use exchange::{Exchange, Reply};
 pub use log_file::LogFile;
 pub use logs::{Log, Logs};

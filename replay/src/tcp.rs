@@ -35,6 +35,13 @@ pub(crate) enum StreamEvent<'a> {
     },
     /// This many bytes are missing from the capture.
     Missing(u64),
+    /// The snapshot length cut this many bytes off a packet.
+    Snapped(u64),
+    /// Without a handshake: bytes before the first that is delivered were acknowledged during the
+    /// capture. They may have been sent before it began.
+    StartedEarlier,
+    /// At the end: bytes were acknowledged, but the capture has none at all from this side.
+    NeverSeen,
     /// This many bytes arrived that precede the point where reassembly started.
     Early(u64),
 }
@@ -52,6 +59,7 @@ struct Stream {
     next: i64,
     /// The latest acknowledgement from the other side.
     acked: Option<u32>,
+    first_acked: Option<u32>,
     held: BTreeMap<i64, HeldSegment>,
     held_bytes: usize,
     has_ended: bool,
@@ -90,6 +98,7 @@ impl Tcp {
         self.packets += 1;
         let peer = &mut self.streams[1 - side];
         peer.acked = segment.ack.or(peer.acked);
+        peer.first_acked = peer.first_acked.or(segment.ack);
 
         let sequence = segment.sequence.wrapping_add(segment.syn.into());
         let takes_room = segment.has_data() || segment.fin;
@@ -98,6 +107,8 @@ impl Tcp {
             (stream.first, stream.next) = (Some(sequence.into()), sequence.into());
             if segment.syn {
                 sink(side, StreamEvent::Start { is_client: segment.ack.is_none() });
+            } else if stream.first_acked.is_some_and(|acked| stream.lead(acked) < 0) {
+                sink(side, StreamEvent::StartedEarlier);
             }
         }
         if takes_room {
@@ -115,6 +126,19 @@ impl Tcp {
     /// Treats every hole as lost, and delivers all held segments.
     pub(crate) fn flush(&mut self, sink: &mut impl FnMut(Side, StreamEvent<'_>)) {
         self.deliver_due(None, sink);
+        for (side, stream) in self.streams.iter_mut().enumerate() {
+            // Only an acknowledgement shows that a stream's last packets are missing.
+            if let Some(end) = stream.undelivered_end(stream.acked).filter(|_| !stream.has_ended) {
+                stream.skip_to(end, |event| sink(side, event));
+            }
+            // A SYN and a FIN are acknowledged as one byte each.
+            let acked = stream.acked.zip(stream.first_acked.take());
+            if stream.first.is_none()
+                && acked.is_some_and(|(last, first)| last.wrapping_sub(first) as i32 > 2)
+            {
+                sink(side, StreamEvent::NeverSeen);
+            }
+        }
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -241,7 +265,10 @@ impl Stream {
             sink(StreamEvent::Data { time: segment.time, bytes });
             self.next = captured_end;
         }
-        self.skip_to(captured_end + segment.snapped as i64, sink);
+        let sent_end = captured_end + segment.snapped as i64;
+        if sent_end > self.next {
+            sink(StreamEvent::Snapped(sent_end.abs_diff(self.next)));
+        }
         self.next = self.next.max(end_of(position, segment));
         self.has_ended |= segment.fin;
     }

@@ -95,7 +95,10 @@ fn replay_check_finds_that_every_recorded_frame_encodes_back() {
         let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
         let captures: Vec<_> = names.filter(|name| name.contains(".pcap")).collect();
         assert_eq!(captures.len(), 20);
-        for name in captures.iter().filter(|name| *name != "newer-client.pcap") {
+        for name in captures
+            .iter()
+            .filter(|name| !["newer-client.pcap", "short-snaplen.pcap"].contains(&name.as_str()))
+        {
             let ended = ended(program(&format!("replay --check {name}"))).await;
             ended.assert(0, "frames encode back to the same bytes");
         }
@@ -118,23 +121,37 @@ fn replay_check_fails_on_a_frame_that_does_not_encode_back() {
 }
 
 #[test]
-fn replay_says_what_it_skipped_and_fails_only_if_nothing_was_decoded() {
+fn replay_says_what_it_skipped_and_fails_if_the_capture_lacks_records() {
     run(async || {
         let cases = [
             ("mid-stream.pcap", 0, "skipped bytes before the start of the next frame: 552"),
             ("cut-short.pcap", 0, "cut-short.pcap is cut short"),
-            ("short-snaplen.pcap", 0, "the snapshot length cut packets to 200 bytes"),
+            ("short-snaplen.pcap", 1, "the snapshot length cut packets to 200 bytes"),
             ("errors.pcap.gz", 0, "replies with error 10 MessageSizeTooLarge"),
             ("newer-client.pcap", 1, "requests that are not Kafka 0.8 (key 18, version 3): 3"),
             ("group.pcap --port 2181", 1, "no Kafka 0.8 request could be decoded"),
-            ("none.pcap -X limit.buffered.bytes=9000", 0, "raise -X limit.buffered.bytes"),
-            ("group.pcap -X limit.connections=2", 0, "raise -X limit.connections"),
+            ("none.pcap -X limit.buffered.bytes=9000", 1, "raise -X limit.buffered.bytes"),
+            ("group.pcap -X limit.connections=2", 1, "raise -X limit.connections"),
             ("gzip.pcap -X limit.nesting=0", 1, "the limit max_nesting (0)"),
             ("gzip.jsonl", 1, "gzip.jsonl is neither pcap nor pcapng"),
         ];
         for (arguments, code, notice) in cases {
             ended(program(&format!("replay {arguments}"))).await.assert(code, notice);
         }
+    });
+}
+
+#[test]
+fn replay_names_a_dropped_packet_prints_the_rest_and_fails() {
+    run(async || {
+        let mut connection = Connection::new(1000);
+        let mut packets = connection.open();
+        packets.extend((0..3).flat_map(|id| connection.fetch(id, 0, <_>::default())));
+        packets.remove(5);
+        let capture = write_capture(Vec::new(), packets);
+        let ended = ended_with_input(program("replay - --frames"), &capture).await;
+        ended.assert(1, "between 192.0.2.1:1000 and 192.0.2.2:9092");
+        assert_eq!(objects(&ended.stdout).len(), 3);
     });
 }
 

@@ -1,6 +1,7 @@
 //! Finds Kafka's frames in the two streams of a connection, and pairs them.
 
 mod framer;
+mod loss;
 mod pending;
 mod recognize;
 
@@ -11,10 +12,13 @@ use std::time::Duration;
 use kafka08_protocol::{DecodeError, Limits, Request, Response, frame_len};
 
 use self::framer::{Framer, SIZE_BYTES};
+use self::loss::Losses;
 use self::pending::{Pending, PendingRequest};
-use self::recognize::{ReplyHead, RequestHead, lists_topics, passes_for_newer_request};
+use self::recognize::{
+    ReplyHead, RequestHead, lists_topics, passes_for_newer_request, starts_fetch_reply,
+};
 use crate::tcp::{Side, StreamEvent};
-use crate::{Error, Exchange, Reply, Skip, Summary};
+use crate::{Error, Exchange, LossCause, Reply, Skip, Summary};
 
 /// The exchanges, errors and counts that all connections have produced.
 #[derive(Default)]
@@ -36,6 +40,7 @@ pub(crate) struct Conversation {
     is_kafka: bool,
     pending: Pending,
     missing: u64,
+    losses: Losses,
 }
 
 impl Conversation {
@@ -50,6 +55,7 @@ impl Conversation {
             is_kafka: false,
             pending,
             missing: 0,
+            losses: Losses::default(),
         }
     }
 
@@ -65,6 +71,9 @@ impl Conversation {
                 self.framers[side].set_aligned(true);
             }
             StreamEvent::Data { time, bytes } => {
+                let starts_reply =
+                    !self.is_kafka && starts_fetch_reply(bytes, self.limits.max_frame_bytes);
+                self.losses.note_data(side, bytes.len(), starts_reply);
                 self.framers[side].push(bytes);
                 let buffered = self.framers[side].bytes().len();
                 self.last_times[side] = time;
@@ -76,18 +85,28 @@ impl Conversation {
                 }
             }
             StreamEvent::Missing(len) => {
-                self.missing += len;
-                self.drop_incomplete_frame(side, len, output);
-                // With holes on both sides, the next reply may be to a request that was lost.
-                if self.pending.reuses_ids()
-                    && !self.framers[1 - side].is_aligned()
-                    && self.client == Some(side)
-                {
-                    self.pending.yield_all_unanswered(output);
-                }
+                self.losses.note_hole(side, len, self.framers[side].is_in_frame());
+                self.skip_hole(side, len, output);
             }
+            StreamEvent::Snapped(len) => {
+                self.losses.note_snapped(side);
+                self.skip_hole(side, len, output);
+            }
+            StreamEvent::StartedEarlier if self.awaits_records_from(side) => {
+                self.losses.doubt_first_reply();
+            }
+            // Produce requests hold their records themselves, and Fetch replies need their requests.
+            StreamEvent::NeverSeen if !self.is_kafka || self.awaits_records_from(side) => {
+                self.losses.add(LossCause::OneDirection);
+            }
+            StreamEvent::StartedEarlier | StreamEvent::NeverSeen => {}
             StreamEvent::Early(len) => self.framers[side].unframed += len,
         }
+        self.report_loss(output);
+    }
+
+    fn awaits_records_from(&self, side: Side) -> bool {
+        self.client == Some(1 - side) && self.pending.has_fetch()
     }
 
     /// Abandons unfinished frames, and yields the pending requests as unanswered.
@@ -95,7 +114,22 @@ impl Conversation {
         for side in [0, 1] {
             self.drop_incomplete_frame(side, u64::MAX, output);
         }
+        self.losses.note_first_reply(true);
+        self.report_loss(output);
         self.pending.yield_all_unanswered(output);
+    }
+
+    /// Reports that traffic is lost, if the connection is Kafka's.
+    pub(crate) fn lose(&mut self, cause: LossCause, output: &mut ReplayOutput) {
+        self.losses.add(cause);
+        self.report_loss(output);
+    }
+
+    /// Whether giving up the connection now would lose a frame, or the pairing of a reply.
+    pub(crate) fn is_in_exchange(&self) -> bool {
+        let is_in_frame =
+            |framer: &Framer| framer.is_in_frame() || framer.has_unfinished_candidate();
+        !self.pending.is_empty() || self.framers.iter().any(is_in_frame)
     }
 
     /// Counts the connection in the summary. Only at its end is it certain whether it carried Kafka
@@ -213,7 +247,11 @@ impl Conversation {
             }
         };
         let id = ReplyHead::parse(framer.bytes())?.correlation_id;
-        match pending.find(id, !framer.is_aligned()) {
+        let found = pending.find(id, !framer.is_aligned());
+        if let Some((index, _)) = found {
+            self.losses.note_first_reply(index > 0);
+        }
+        match found {
             None => {
                 framer.pass(total);
                 output.summary.skip(Skip::Unpaired, 1);
@@ -231,6 +269,27 @@ impl Conversation {
             }
         }
         Some(())
+    }
+
+    /// Goes on after `len` bytes that the capture lacks.
+    fn skip_hole(&mut self, side: Side, len: u64, output: &mut ReplayOutput) {
+        self.report_loss(output);
+        self.missing += len;
+        self.drop_incomplete_frame(side, len, output);
+        // With holes on both sides, the next reply may be to a request that was lost.
+        if self.pending.reuses_ids()
+            && !self.framers[1 - side].is_aligned()
+            && self.client == Some(side)
+        {
+            self.pending.yield_all_unanswered(output);
+        }
+    }
+
+    fn report_loss(&mut self, output: &mut ReplayOutput) {
+        if let Some(cause) = self.losses.take_due(self.is_kafka) {
+            let time = self.last_times[0].max(self.last_times[1]);
+            output.queue.push_back(Err(Error::Incomplete { time, ends: self.ends, cause }));
+        }
     }
 
     /// Drops the frame that a hole of `len` bytes falls into.

@@ -31,6 +31,10 @@ impl Pending {
         self.queue.is_empty()
     }
 
+    pub(super) fn has_fetch(&self) -> bool {
+        self.queue.iter().any(|pending| pending.api() == Some(ApiKey::Fetch))
+    }
+
     /// Whether this client reuses correlation ids, so that they do not identify its requests.
     pub(super) fn reuses_ids(&self) -> bool {
         self.last_ids[0] == self.last_ids[1]

@@ -109,6 +109,12 @@ pub(super) fn lists_topics(api: ApiKey) -> bool {
     matches!(api, Produce | Fetch | Offsets | OffsetCommit | OffsetFetch)
 }
 
+/// Whether these bytes start as the reply to a Fetch does, judged without its request.
+pub(super) fn starts_fetch_reply(bytes: &[u8], max_len: usize) -> bool {
+    ReplyHead::parse(bytes)
+        .is_some_and(|head| head.has_size_within(max_len) && head.starts_topics() == Some(true))
+}
+
 /// Whether these bytes start a reply that could be misread as a request of a newer Kafka, with its
 /// correlation id as the key and version, and its first topic as the client id. Newer requests are
 /// not decoded, so nothing later would catch that mistake.

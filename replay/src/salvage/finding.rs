@@ -1,6 +1,8 @@
 //! What a [`Salvage`](super::Salvage) reports.
 
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -29,8 +31,23 @@ pub enum Finding<'a> {
     /// A file or folder that is not read, and why. Indexes and checkpoints are reported only if they
     /// were asked for by name.
     LeftOut { path: &'a Path, reason: &'static str },
-    /// A file or folder that no broker makes. It is not read.
+    /// A text file that no broker makes. It is not read. Anything else that no broker makes could hold
+    /// records, and is [`Failed`](Self::Failed).
     Unknown { path: &'a Path },
+}
+
+impl<'a> Finding<'a> {
+    /// The finding for a file or folder whose name no broker uses.
+    pub(super) fn unknown(path: &'a Path) -> Self {
+        // A segment starts with an offset, whose high bytes are zero. The headers of tar and of
+        // compressed files have zeros too, and text has none.
+        let mut head = Vec::new();
+        let read = || File::open(path)?.take(512).read_to_end(&mut head);
+        match path.is_file().then(read) {
+            Some(Ok(_)) if !head.contains(&0) => Self::Unknown { path },
+            _ => Self::Failed(Error::UnknownName { path: path.display().to_string() }),
+        }
+    }
 }
 
 /// Records that cannot be read. Its `Display` names the offsets, the bytes and the cause.

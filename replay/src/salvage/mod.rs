@@ -131,7 +131,7 @@ impl Salvage {
             match folder_name(path).filter(|_| !path.is_file()) {
                 Some(name) => partitions.push((path, name)),
                 None if FileKind::of(path) == FileKind::Bookkeeping => {}
-                None => visit(Finding::Unknown { path })?,
+                None => visit(Finding::unknown(path))?,
             }
         }
         if partitions.is_empty() {

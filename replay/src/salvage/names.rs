@@ -7,7 +7,7 @@ pub(super) const CLEANER_CHECKPOINT: &str = "cleaner-offset-checkpoint";
 pub(super) const END_CHECKPOINTS: [&str; 2] =
     ["recovery-point-offset-checkpoint", "replication-offset-checkpoint"];
 
-const OTHER_FILES: [&str; 8] = [
+const OTHER_FILES: [&str; 9] = [
     ".lock",
     ".kafka_cleanshutdown",
     "meta.properties",
@@ -16,6 +16,7 @@ const OTHER_FILES: [&str; 8] = [
     "partition.metadata",
     "bootstrap.checkpoint",
     "lost+found",
+    ".DS_Store",
 ];
 const OTHER_EXTENSIONS: [&str; 4] = ["index", "timeindex", "txnindex", "snapshot"];
 const INTERNAL_TOPICS: [&str; 3] =

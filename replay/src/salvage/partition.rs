@@ -90,7 +90,7 @@ fn choose_segments<'a, E>(
         match FileKind::of(path) {
             // Such as 0.log beside 00.log.
             FileKind::Segment(base) if segments.contains_key(&base) => {
-                visit(Finding::Unknown { path })?;
+                visit(Finding::unknown(path))?;
             }
             kind @ (FileKind::Segment(base) | FileKind::Swap(base)) => {
                 if let Some((path, _)) = segments.insert(base, (path, kind)) {
@@ -103,7 +103,7 @@ fn choose_segments<'a, E>(
                 visit(Finding::LeftOut { path, reason })?;
             }
             FileKind::Bookkeeping => {}
-            FileKind::Unknown => visit(Finding::Unknown { path })?,
+            FileKind::Unknown => visit(Finding::unknown(path))?,
         }
     }
     for (base, path) in indexes.into_iter().filter(|(base, _)| !obsolete.contains(base)) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kafka08_protocol::{ApiKey, Request, Response};
-use kafka08_replay::{Exchange, Skip};
+use kafka08_replay::{Exchange, Replay, Skip};
 
 use crate::support::{Outcome, expected, fixture, records};
 
@@ -96,7 +96,9 @@ fn a_file_that_ends_inside_a_packet_is_named() {
 
 #[test]
 fn a_short_snapshot_length_invents_no_record_and_is_named() {
-    let outcome = replay("short-snaplen.pcap");
+    let outcome =
+        Outcome::of(Replay::new(<_>::default()).file(fixture("captures/short-snaplen.pcap")));
+    assert!(outcome.errors[0].to_string().contains("the snapshot length"));
     assert_eq!((outcome.fetched(), outcome.summary.snapshot_len), (vec![], Some(200)));
     assert_eq!(outcome.summary.skipped[&Skip::Snapped], 21);
 }

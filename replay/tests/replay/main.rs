@@ -4,6 +4,7 @@ mod files;
 mod fixtures;
 mod framing;
 mod log_files;
+mod losses;
 mod public_data;
 mod reassembly;
 mod salvage;

@@ -21,7 +21,8 @@ use crate::tolerant_reader::TolerantReader;
 /// Decode a packet capture; by default, print the records of its Fetch replies
 ///
 /// Kafka traffic is recognised on any port, and no network connection is made. A summary on
-/// standard error counts what was skipped, and why.
+/// standard error counts what was skipped, and why. The exit code is 1 if the capture lacks
+/// Kafka traffic, as after dropped packets; it may start and end anywhere.
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("mode").args(["produced", "frames", "check", "write"]))]
 #[command(after_help = "\

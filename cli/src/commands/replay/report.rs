@@ -63,7 +63,7 @@ pub(crate) fn report_skipped(summary: &Summary) {
         }
     }
     if let Some(len) = summary.snapshot_len {
-        warn!("the snapshot length cut packets to {len} bytes; capture again with `tcpdump -s 0`");
+        warn!("the snapshot length cut packets to {len} bytes");
     }
     for file in &summary.cut_files {
         warn!("{file} is cut short: it ends inside a packet");
