@@ -7,7 +7,7 @@ use kafka08::protocol::{ApiKey, ErrorCode};
 use kafka08::testkit::{Fault, Matcher};
 
 use super::support::*;
-use crate::client::support::{numbers, write};
+use crate::client::support::{numbers, partition_holding_6_to_9, write};
 use crate::harness::{Cluster, Process, run, wait_until};
 use crate::on_both;
 
@@ -18,6 +18,7 @@ on_both!(
     a_reset_replaces_an_offset_that_is_not_a_number,
     changes_are_refused_while_the_group_has_members,
     an_export_of_kafkas_is_imported_and_exported_unchanged,
+    an_import_takes_only_offsets_that_the_partition_holds,
     an_import_checks_everything_before_it_changes_anything,
 );
 
@@ -175,6 +176,9 @@ async fn changes_are_refused_while_the_group_has_members(cluster: &Cluster) {
 
 async fn an_export_of_kafkas_is_imported_and_exported_unchanged(cluster: &Cluster) {
     let (group, topic) = (cluster.unique("group"), cluster.create_topic(4).await);
+    for partition in 0..4 {
+        write(cluster, &TopicPartition::new(&*topic, partition), &numbers(0..30)).await;
+    }
     let exported = EXPORTED.replace("grouped", &topic).replace("demo", &group);
     let saved_on_windows = format!("\u{feff}{}", exported.replace('\n', "\r\n\r\n"));
     import(cluster, &saved_on_windows, "--dry-run").await.assert(0, "dry run");
@@ -193,9 +197,24 @@ async fn an_import_checks_everything_before_it_changes_anything(cluster: &Cluste
         ("nonsense".to_owned(), "offsets.txt, line 2: "),
         (format!("/consumers/{group}z/offsets/{topic}/2:1"), "there is no partition"),
         (format!("/consumers/{group}z/offsets/{topic}x/0:1"), "has no topic"),
+        (format!("/consumers/{group}z/offsets/{topic}/0:6"), "from 0 to 5"),
     ] {
         import(cluster, &format!("{good}{bad}"), "").await.assert(1, notice);
     }
     import(cluster, "\n", "").await.assert(1, "holds no offsets");
     assert_eq!(cluster.znodes().get(&format!("/consumers/{group}")).await, None);
+}
+
+async fn an_import_takes_only_offsets_that_the_partition_holds(cluster: &Cluster) {
+    let (partition, group) = (partition_holding_6_to_9(cluster).await, cluster.unique("group"));
+    let line = |offset: i64| format!("/consumers/{group}/offsets/{partition}:{offset}");
+    for (offset, flags) in
+        [(99999, ""), (5, ""), (11, "--dry-run"), (11, "--configured-store-only")]
+    {
+        import(cluster, &line(offset), flags).await.assert(1, "from 6 to 10");
+    }
+    assert_eq!(cluster.znodes().get(&format!("/consumers/{group}")).await, None);
+    for offset in [6, 10] {
+        import(cluster, &line(offset), "").await.text();
+    }
 }

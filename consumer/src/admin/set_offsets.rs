@@ -28,7 +28,7 @@ pub struct OffsetPlan {
 
 impl Admin {
     /// With `true`, offsets are read and set only where `offsets.storage` and `dual.commit.enabled` say,
-    /// with no look at the other store. This is for when the brokers cannot be asked.
+    /// with no look at the other store. This is for when the group's coordinator cannot be asked.
     #[must_use]
     pub fn configured_store_only(self, is_only: bool) -> Self {
         Self { looks_in_both_stores: !is_only, ..self }
@@ -54,6 +54,11 @@ impl Admin {
         offsets: &BTreeMap<TopicPartition, i64>,
     ) -> Result<OffsetPlan, Error> {
         self.check_request(group, offsets).await?;
+        self.check_held(offsets).await?;
+        self.choose_stores(group, offsets).await
+    }
+
+    async fn choose_stores(&self, group: &str, offsets: &Offsets) -> Result<OffsetPlan, Error> {
         let mut writes_zookeeper = self.config.stores_in_zookeeper();
         let mut writes_kafka = self.config.stores_in_kafka();
         let partitions = Vec::from_iter(offsets.keys().cloned());
@@ -83,6 +88,9 @@ impl Admin {
 
     /// Stores `offsets` for a group that has no members. A receiver's log then yields to them.
     ///
+    /// Each must lie from its partition's first offset to its end, or the error is
+    /// [`Error::InvalidStart`] and nothing is stored. The partitions' leaders are asked for those.
+    ///
     /// They go to the configured store, and to the other one if the group has offsets there. A
     /// group that has none anywhere also gets them in Kafka, if the cluster has an offsets topic.
     ///
@@ -93,6 +101,28 @@ impl Admin {
         offsets: &BTreeMap<TopicPartition, i64>,
     ) -> Result<(), Error> {
         let plan = self.plan_offsets(group, offsets).await?;
+        self.store_offsets(group, offsets, &plan).await
+    }
+
+    /// As [`set_offsets`](Self::set_offsets), for offsets that reading has reached. The partition need
+    /// no longer hold them: the group's next member then reports the gap.
+    #[doc(hidden)]
+    pub async fn set_reached_offsets(
+        &self,
+        group: &str,
+        offsets: &BTreeMap<TopicPartition, i64>,
+    ) -> Result<(), Error> {
+        self.check_request(group, offsets).await?;
+        let plan = self.choose_stores(group, offsets).await?;
+        self.store_offsets(group, offsets, &plan).await
+    }
+
+    async fn store_offsets(
+        &self,
+        group: &str,
+        offsets: &Offsets,
+        plan: &OffsetPlan,
+    ) -> Result<(), Error> {
         self.retrying(|session| async move {
             // The epoch first: if we stop half way, that can cause repeats but never a skip.
             for topic in topics_of(offsets) {
@@ -132,6 +162,21 @@ impl Admin {
             if let Some(unknown) = given.find(|partition| known.binary_search(partition).is_err()) {
                 let (partition, count) = (unknown.clone(), known.len());
                 return Err(kafka08_client::Error::UnknownPartition { partition, count }.into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_held(&self, offsets: &Offsets) -> Result<(), Error> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        self.refresh_brokers().await?;
+        let partitions = Vec::from_iter(offsets.keys().cloned());
+        for (partition, held) in self.cluster.held_offsets(&partitions).await? {
+            let offset = offsets[&partition];
+            if !(held.start..=held.end).contains(&offset) {
+                return Err(Error::InvalidStart { partition, offset, held });
             }
         }
         Ok(())

@@ -228,7 +228,7 @@ impl Reconciliation {
             .partitions
             .iter()
             .filter_map(|(each, found)| Some((each.clone(), found.new_offset?)));
-        self.admin.set_offsets(&self.group, &moved.collect()).await?;
+        self.admin.set_reached_offsets(&self.group, &moved.collect()).await?;
         // The list comes last: while it is missing, a new plan finds the same divergences again.
         run_blocking(move || {
             self.amend_logs()?;

@@ -97,7 +97,7 @@ impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
         // Of several ranges of one partition, the map keeps the last.
         ends.sort();
         let admin = admin.clone().configured_store_only(true);
-        Ok(admin.set_offsets(group, &ends.into_iter().collect()).await?)
+        Ok(admin.set_reached_offsets(group, &ends.into_iter().collect()).await?)
     }
 }
 

@@ -39,15 +39,8 @@ pub(super) async fn offsets_at(
     let partitions = chosen_partitions(admin.cluster(), topics, numbers).await?;
     let starts = position.starts(admin.cluster(), &partitions).await?;
     let held = admin.cluster().held_offsets(&partitions).await?;
-    let offsets =
-        held.into_iter().map(|(partition, held)| match starts[&partition].resolve(&held) {
-            offset if (held.start..=held.end).contains(&offset) => Ok((partition, offset)),
-            offset => Err(Failure::new(format!(
-                "{partition} can be reset to an offset from {} to {}, but not to {offset}",
-                held.start, held.end
-            ))),
-        });
-    offsets.collect()
+    let resolved = held.iter().map(|(each, held)| (each.clone(), starts[each].resolve(held)));
+    Ok(resolved.collect())
 }
 
 pub(super) fn read(file: &Path) -> Outcome<OffsetFile> {
@@ -69,7 +62,8 @@ pub(super) async fn apply(admin: &Admin, new: &OffsetFile, flags: &ChangeFlags) 
     let admin = &admin.clone().configured_store_only(flags.configured_store_only);
     let mut table = Table::new(["GROUP", "TOPIC", "PARTITION", "FROM", "TO"]);
     for (group, offsets) in &new.0 {
-        let plan = admin.plan_offsets(group, offsets).await.map_err(advise)?;
+        let plan =
+            admin.plan_offsets(group, offsets).await.map_err(|error| advise(group, error))?;
         tracing::info!("the offsets of {group} will be stored in {}", stores(&plan));
         for (each, offset) in offsets {
             let old = or_dash(plan.current.get(each));
@@ -100,8 +94,13 @@ fn stores(plan: &OffsetPlan) -> &'static str {
     }
 }
 
-fn advise(error: Error) -> Failure {
+fn advise(group: &str, error: Error) -> Failure {
     match error {
+        Error::InvalidStart { partition, offset, held, .. } => Failure::new(format!(
+            "{partition} can be reset to an offset from {} to {}, but not to {offset}, which was \
+             asked for the group {group:?}. Nothing was changed",
+            held.start, held.end
+        )),
         Error::OffsetStoreUnknown { .. } => Failure::new(format!(
             "{error}. Nothing was changed. If you know that its members read ZooKeeper, add \
              --configured-store-only"
