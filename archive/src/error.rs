@@ -42,6 +42,18 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// A write-ahead log beside the files holds records that they may lack.
+    #[error(
+        "the log in {} holds {records} records that may be in no file; run its receiver until it \
+         has written them, or name the files to read without the log",
+        dir.display()
+    )]
+    Unacknowledged {
+        /// The log's folder.
+        dir: PathBuf,
+        /// How many unacknowledged records it holds.
+        records: u64,
+    },
     /// The files have two records at one offset, and neither is listed as superseded.
     #[error("{partition}: the files have different records at offset {offset}")]
     Conflict {

@@ -62,7 +62,7 @@ pub(crate) fn is_batch_draft(name: &str) -> bool {
     name.starts_with(".batch-") && name.ends_with(DRAFT_SUFFIX)
 }
 
-/// Whether a file holds records. Its name need not be a batch's, since users may rename files.
+/// Whether a file's name says that it holds records. Under any other name, its contents decide.
 pub(crate) fn is_record_file(name: &str) -> bool {
     is_parquet(name) || Compression::ALL.into_iter().any(|each| name.ends_with(suffix(each)))
 }
@@ -71,9 +71,31 @@ pub(crate) fn is_parquet(name: &str) -> bool {
     name.ends_with(PARQUET_SUFFIX)
 }
 
-/// Hidden files and folders are not read, apart from the two folders in which logs are kept.
-pub(crate) fn is_ignored(name: &str) -> bool {
+/// Whether a file or folder is hidden. The two folders in which logs are kept do not count.
+pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') && !is_log_folder(name)
+}
+
+/// Whether a file is one that a writer has not finished. Its records will be written again.
+pub(crate) fn is_draft(name: &str) -> bool {
+    name.starts_with('.') && name.ends_with(DRAFT_SUFFIX)
+}
+
+/// Whether people or their tools give this name to notes, checksums and markers beside data.
+pub(crate) fn is_companion(name: &str) -> bool {
+    const STEMS: [&str; 6] = ["readme", "license", "notes", "sha256sums", "sha1sums", "md5sums"];
+    const EXTENSIONS: [&str; 7] = ["md", "sha256", "sha1", "md5", "crc", "sig", "asc"];
+    const WHOLE: [&str; 3] = ["_success", "thumbs.db", "desktop.ini"];
+    let name = name.to_ascii_lowercase();
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
+    (STEMS.contains(&stem) && ["", "txt"].contains(&extension))
+        || EXTENSIONS.contains(&extension)
+        || WHOLE.contains(&&*name)
+}
+
+/// Whether a file is the summary of a Parquet data set, which starts as a Parquet file does.
+pub(crate) fn is_parquet_summary(name: &str) -> bool {
+    ["_metadata", "_common_metadata"].contains(&name)
 }
 
 pub(crate) fn is_log_folder(name: &str) -> bool {

@@ -3,6 +3,7 @@
 mod consume;
 mod dump_log;
 mod flags;
+mod folders;
 mod group;
 pub(crate) mod interop;
 mod jvm_settings;
@@ -12,6 +13,7 @@ mod member;
 mod metadata;
 mod mistakes;
 mod produce;
+mod readers;
 mod replay;
 mod small_files;
 mod streams;

@@ -70,7 +70,7 @@ async fn a_bad_file_is_refused_before_anything_is_sent(cluster: &Cluster) {
         ("cut", "cut, line 3: EOF while parsing"),
         ("homeless", "homeless, line 1: there is no \"topic\""),
         ("absent", "cannot read absent"),
-        (".", r#"good, line 1: it needs a "topic", and a "partition""#),
+        (".", r#"cut, line 1: it needs a "topic", and a "partition""#),
     ] {
         let mut produce = on_brokers(cluster, &format!("produce -J good {file}"));
         ended(produce.current_dir(&folder)).await.assert(1, notice);

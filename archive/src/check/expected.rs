@@ -13,8 +13,8 @@ use crate::read::walk::SideFiles;
 
 /// The files of one or more writers, ready to be compared with a cluster.
 ///
-/// A folder stands for the `.jsonl`, `.jsonl.gz` and `.parquet` files in and below it, apart from
-/// hidden ones.
+/// A folder stands for the files of JSON lines and the Parquet files in and below it, whatever they
+/// are called. Any other file that may hold records is an error.
 #[derive(Debug)]
 pub struct Archive {
     pub(super) paths: Vec<PathBuf>,

@@ -16,11 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::location::{open_file, save_file};
+use crate::read::contents::MAX_MANIFEST_BYTES as MAX_BYTES;
 use crate::{Finding, FindingKind, Result};
 
 const VERSION: u32 = 1;
-/// Enough for some 50,000 partitions.
-const MAX_BYTES: u64 = 256 << 20;
 
 /// For each partition of an archive: its offsets, its number of records, its known losses, and a
 /// SHA-256 over its records. It says nothing of files, so they may be moved, merged or converted.

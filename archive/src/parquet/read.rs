@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kafka08_client::settings::abridged;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -15,6 +16,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::pages::{BoundedFile, MAX_FOOTER_BYTES, MAX_PAGE_BYTES, Pages, problem};
 use super::{CREATOR, TOPIC_KEY, VERSION, VERSION_KEY};
+use crate::json_lines::is_annotation;
 use crate::read::lines::{LAST_OFFSET, LocatedRecord};
 use crate::{Error, Result, names};
 
@@ -214,7 +216,26 @@ fn find_columns(footer: &ParquetMetaData) -> Result<[Option<usize>; 5], String> 
             _ => {}
         }
     }
-    Ok(COLUMNS.map(|(name, _)| place(name)))
+    let places = COLUMNS.map(|(name, _)| place(name));
+    for (place, column) in schema.columns().iter().enumerate() {
+        let name = &column.path().parts()[0];
+        if !places.contains(&Some(place)) && !is_annotation(name) && !is_all_null(footer, place) {
+            return Err(format!(
+                "its column {:?} is not read, so what it holds would be lost; a record has a \
+                 \"key\" and a \"payload\"",
+                abridged(name)
+            ));
+        }
+    }
+    Ok(places)
+}
+
+/// Whether the footer shows that a column has no value in any row.
+fn is_all_null(footer: &ParquetMetaData, place: usize) -> bool {
+    footer.row_groups().iter().filter_map(|row_group| row_group.columns().get(place)).all(|chunk| {
+        let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
+        nulls.unwrap_or(0) == chunk.num_values() as u64
+    })
 }
 
 /// The metadata's topic counts first only in a file that this crate wrote. Arrow copies the metadata
@@ -251,4 +272,47 @@ fn guarded<T>(read: impl FnOnce() -> ParquetResult<T>) -> Result<T, String> {
 fn invalid(path: &Path, problem: impl Into<String>) -> Error {
     let cause = Arc::new(io::Error::new(io::ErrorKind::InvalidData, problem.into()));
     Error::Io { action: "read", path: path.to_owned(), cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use parquet::data_type::ByteArrayType;
+    use parquet::data_type::Int64Type;
+    use parquet::file::writer::SerializedFileWriter;
+    use parquet::schema::parser::parse_message_type;
+
+    use super::*;
+
+    /// Opens a file of one record that has a further column.
+    fn open_with(column: &str, is_null: bool) -> Result<ParquetRows> {
+        let schema = format!(
+            "message m {{ required int64 partition; required int64 offset; optional binary topic; \
+             optional binary payload; optional binary {column}; }}"
+        );
+        let (schema, file) = (parse_message_type(&schema).unwrap(), tempfile::tempfile().unwrap());
+        let mut writer = SerializedFileWriter::new(&file, schema.into(), <_>::default()).unwrap();
+        let mut row_group = writer.next_row_group().unwrap();
+        for place in 0..5 {
+            let mut column = row_group.next_column().unwrap().unwrap();
+            let levels = [i16::from(place < 4 || !is_null)];
+            let written = match place {
+                0 | 1 => column.typed::<Int64Type>().write_batch(&[0], None, None),
+                _ => {
+                    column.typed::<ByteArrayType>().write_batch(&["a".into()], Some(&levels), None)
+                }
+            };
+            written.and_then(|_| column.close()).unwrap();
+        }
+        row_group.close().and_then(|_| writer.close()).unwrap();
+        ParquetRows::open("file.parquet".into(), file)
+    }
+
+    #[test]
+    fn a_column_that_holds_data_and_is_not_read_is_named() {
+        for column in ["headers", "record_key", "PAYLOAD"] {
+            let error = open_with(column, false).err().unwrap().to_string();
+            assert!(error.contains(&format!("column {column:?} is not read")), "{error}");
+        }
+        assert!(open_with("headers", true).is_ok() && open_with("date", false).is_ok());
+    }
 }

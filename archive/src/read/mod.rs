@@ -1,5 +1,6 @@
 //! Reading the files back.
 
+pub(crate) mod contents;
 mod in_order;
 pub(crate) mod lines;
 mod overlaps;

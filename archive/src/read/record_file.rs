@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::contents;
 use super::lines::{Lines, LocatedRecord};
+use crate::error::Context;
 use crate::location::open_file;
 #[cfg(feature = "parquet")]
 use crate::parquet::ParquetRows;
@@ -26,17 +28,18 @@ macro_rules! each_format {
 }
 
 impl RecordFile {
-    /// A name that ends in `.parquet` is read as Parquet, and any other as JSON lines.
+    /// A file is read as Parquet if its name or its first bytes say so, and else as JSON lines.
     pub(crate) fn open(path: PathBuf) -> Result<Self> {
-        let file = open_file(&path)?;
-        match names::is_parquet(&path.to_string_lossy()) {
+        let mut file = open_file(&path)?;
+        let has_magic = contents::is_parquet(&mut file).context("read", &path)?;
+        match has_magic || names::is_parquet(&path.to_string_lossy()) {
             false => Lines::open(path, file).map(Self::Lines),
             #[cfg(feature = "parquet")]
             true => Ok(Self::Parquet(Box::new(ParquetRows::open(path, file)?))),
             #[cfg(not(feature = "parquet"))]
             true => {
                 let problem = std::io::Error::other("this build lacks the feature `parquet`");
-                crate::error::Context::context(Err(problem), "read", &path)
+                Err(problem).context("read", &path)
             }
         }
     }

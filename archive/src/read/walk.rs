@@ -1,13 +1,17 @@
 //! Finds the files of records among some paths, and what lies beside them.
+//!
+//! No file that may hold records is passed over: it is read, or it is an error.
 
 use std::fs::{self, DirEntry, ReadDir};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::contents::Contents;
 use crate::error::Context;
+use crate::location::open_file;
 #[cfg(feature = "s3")]
 use crate::s3::Listing;
-use crate::{Result, names};
+use crate::{Error, Result, names};
 
 enum Found {
     File(PathBuf),
@@ -20,11 +24,19 @@ enum Found {
     PartOfLog(PathBuf),
 }
 
+/// What is known of a file from the folders that it is in.
+#[derive(Clone, Copy, Default)]
+struct Surroundings {
+    /// It is hidden, or a folder between it and the path that was given is.
+    is_hidden: bool,
+    is_in_log: bool,
+}
+
 /// Goes through the paths without holding a list of their files.
 pub(crate) struct Walk {
     given: std::vec::IntoIter<PathBuf>,
     /// The folders that are being listed, the innermost last.
-    open: Vec<(PathBuf, ReadDir)>,
+    open: Vec<(PathBuf, ReadDir, Surroundings)>,
     #[cfg(feature = "s3")]
     bucket: Option<Listing>,
 }
@@ -93,9 +105,10 @@ impl Walk {
             if let Some(found) = self.next_object()? {
                 return Ok(Some(found));
             }
-            let found = if let Some((dir, entries)) = self.open.last_mut() {
+            let found = if let Some((dir, entries, around)) = self.open.last_mut() {
+                let around = *around;
                 match entries.next().transpose().context("list", dir)? {
-                    Some(entry) => self.look_at(&entry)?,
+                    Some(entry) => self.look_at(&entry, around)?,
                     None => self.open.pop().and(None),
                 }
             } else {
@@ -118,7 +131,9 @@ impl Walk {
                 if self.bucket.is_some() {
                     return Ok(None);
                 }
-                if !(names::is_record_file(&name) || names::is_superseded_list(&name)) {
+                let has_known_name =
+                    names::is_record_file(&name) || names::is_superseded_list(&name);
+                if !(has_known_name || name.contains('.') && open_file(&path).is_ok()) {
                     let problem = "there is no object under this prefix";
                     return Err(io::Error::new(io::ErrorKind::NotFound, problem))
                         .context("list", &path);
@@ -127,7 +142,7 @@ impl Walk {
             _ => {
                 names::refuse_url("DIR", &path)?;
                 if path.metadata().context("read", &path)?.is_dir() {
-                    return self.enter(path);
+                    return self.enter(path, false);
                 }
             }
         }
@@ -139,44 +154,96 @@ impl Walk {
     #[cfg(feature = "s3")]
     fn next_object(&mut self) -> Result<Option<Found>> {
         while let Some(listing) = &mut self.bucket
-            && let Some((url, key)) = listing.next()?
+            && let Some((url, key, size)) = listing.next()?
         {
             let name = key.rsplit('/').next().unwrap_or_default();
-            return Ok(Some(match key.split('/') {
-                parts if parts.clone().any(names::is_ignored) => continue,
-                parts if parts.clone().any(names::is_log_folder) => Found::PartOfLog(url),
-                _ if names::is_superseded_list(name) => Found::Superseded(url),
-                _ if names::is_record_file(name) => Found::File(url),
-                _ => continue,
-            }));
+            let is_hidden = key.split('/').any(names::is_hidden);
+            if !is_hidden && key.split('/').any(names::is_log_folder) {
+                return Ok(Some(Found::PartOfLog(url)));
+            }
+            // Consoles make an empty object for each folder, which cannot be fetched by its name.
+            if size == 0 && !names::is_record_file(name) && !names::is_superseded_list(name) {
+                continue;
+            }
+            if let Some(found) = classify(url, name, Surroundings { is_hidden, is_in_log: false })?
+            {
+                return Ok(Some(found));
+            }
         }
         Ok(None)
     }
 
-    fn look_at(&mut self, entry: &DirEntry) -> Result<Option<Found>> {
+    fn look_at(&mut self, entry: &DirEntry, around: Surroundings) -> Result<Option<Found>> {
         let (name, path) = (entry.file_name(), entry.path());
         let name = name.to_string_lossy();
-        if names::is_ignored(&name) {
-            return Ok(None);
+        let is_hidden = around.is_hidden || names::is_hidden(&name);
+        let found = match entry.file_type().context("read", &path) {
+            Ok(kind) if kind.is_dir() => self.enter(path, is_hidden),
+            Ok(kind) if kind.is_file() || path.is_file() => {
+                classify(path, &name, Surroundings { is_hidden, ..around })
+            }
+            Ok(_) if is_hidden => Ok(None),
+            Ok(_) if path.is_dir() => {
+                let problem =
+                    "a link to a folder could lead in a circle; name each folder by itself";
+                Err(io::Error::other(problem)).context("follow", &path)
+            }
+            Ok(_) => refuse(&path, "it is not a regular file; move it out of the folder"),
+            Err(error) => Err(error),
+        };
+        match found {
+            // Temporary files and a running log's segments come and go.
+            Err(Error::Io { cause, .. })
+                if cause.kind() == io::ErrorKind::NotFound && (is_hidden || around.is_in_log) =>
+            {
+                Ok(None)
+            }
+            found => found,
         }
-        let kind = entry.file_type().context("read", &path)?;
-        if kind.is_dir() {
-            return self.enter(path);
-        }
-        if kind.is_symlink() && path.is_dir() {
-            let problem = "a link to a folder could lead in a circle; name each folder by itself";
-            return Err(io::Error::other(problem)).context("follow", &path);
-        }
-        if names::is_superseded_list(&name) {
-            return Ok(Some(Found::Superseded(path)));
-        }
-        Ok(names::is_record_file(&name).then_some(Found::File(path)))
     }
 
-    fn enter(&mut self, dir: PathBuf) -> Result<Option<Found>> {
+    fn enter(&mut self, dir: PathBuf, is_hidden: bool) -> Result<Option<Found>> {
         let entries = fs::read_dir(&dir).context("list", &dir)?;
-        self.open.push((dir.clone(), entries));
         let is_log = kafka08_wal::is_log(&dir).map_err(io::Error::other).context("list", &dir)?;
-        Ok(is_log.then_some(Found::Log(dir)))
+        let has_logs_name =
+            dir.file_name().is_some_and(|name| names::is_log_folder(&name.to_string_lossy()));
+        let around = Surroundings { is_hidden, is_in_log: is_log || has_logs_name };
+        self.open.push((dir.clone(), entries, around));
+        Ok((is_log && !is_hidden).then_some(Found::Log(dir)))
     }
+}
+
+/// What a regular file or an object in a folder is, or `None` if it holds no records.
+fn classify(path: PathBuf, name: &str, around: Surroundings) -> Result<Option<Found>> {
+    if names::is_draft(name) || names::is_parquet_summary(name) {
+        return Ok(None);
+    }
+    if !around.is_hidden && names::is_superseded_list(name) {
+        return Ok(Some(Found::Superseded(path)));
+    }
+    if !around.is_hidden && names::is_record_file(name) {
+        return Ok(Some(Found::File(path)));
+    }
+    match Contents::of(open_file(&path)?).context("read", &path)? {
+        Contents::NoRecords => Ok(None),
+        // It may be an unfinished copy, or one that was put aside.
+        Contents::Records if around.is_hidden => refuse(
+            &path,
+            "it holds records, but it or its folder is hidden; rename it to have it read, or move \
+             it out of the folder",
+        ),
+        Contents::Records => Ok(Some(Found::File(path))),
+        Contents::Unknown if around.is_hidden || around.is_in_log || names::is_companion(name) => {
+            Ok(None)
+        }
+        Contents::Unknown => refuse(
+            &path,
+            "it may hold records, but not as Parquet or as the JSON lines of `consume -J`, plain or \
+             gzipped; convert it, or move it out of the folder",
+        ),
+    }
+}
+
+fn refuse<T>(path: &Path, problem: &str) -> Result<T> {
+    Err(io::Error::new(io::ErrorKind::InvalidData, problem)).context("read", path)
 }

@@ -43,7 +43,7 @@ static CLIENTS: Mutex<BTreeMap<String, Client>> = Mutex::new(BTreeMap::new());
 pub(super) struct Client(AmazonS3);
 
 /// Some keys, and the token for those that follow.
-pub(super) type ListPage = (Vec<Key>, Option<String>);
+pub(super) type ListPage = (Vec<(Key, u64)>, Option<String>);
 
 /// Repeats `attempt` after a retriable error, for as long as `policy` and `keep_trying` allow.
 pub(super) fn retry<T>(
@@ -115,10 +115,8 @@ impl Client {
         run(async move {
             let options = PaginatedListOptions { page_token, ..<_>::default() };
             let page = within(REPLY_TIME, store.list_paginated(Some(&prefix), options)).await?;
-            Ok((
-                page.result.objects.into_iter().map(|each| each.location).collect(),
-                page.page_token,
-            ))
+            let objects = page.result.objects.into_iter();
+            Ok((objects.map(|each| (each.location, each.size)).collect(), page.page_token))
         })
     }
 }

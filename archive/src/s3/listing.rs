@@ -14,7 +14,7 @@ use crate::error::Context;
 pub(crate) struct Listing {
     client: Client,
     url: Url,
-    page: std::vec::IntoIter<Key>,
+    page: std::vec::IntoIter<(Key, u64)>,
     next_page: Option<String>,
 }
 
@@ -28,14 +28,14 @@ impl Listing {
         Ok((listing.page.len() > 0 || listing.next_page.is_some()).then_some(listing))
     }
 
-    /// The next object's URL, and its name below the prefix.
-    pub(crate) fn next(&mut self) -> Result<Option<(PathBuf, String)>> {
+    /// The next object's URL, its name below the prefix, and its size.
+    pub(crate) fn next(&mut self) -> Result<Option<(PathBuf, String, u64)>> {
         while self.page.len() == 0 && self.next_page.is_some() {
             self.read_page(READ_TIME)?;
         }
-        Ok(self.page.next().map(|key| {
+        Ok(self.page.next().map(|(key, size)| {
             let name = key.as_ref().strip_prefix(&self.url.prefix()).unwrap_or_default();
-            (self.url.of_key(key.as_ref()), name.to_owned())
+            (self.url.of_key(key.as_ref()), name.to_owned(), size)
         }))
     }
 

@@ -31,7 +31,7 @@ Examples:
   kafka08 verify clicks --manifest clicks.json
   kafka08 verify --zookeeper zk1/kafka -t clicks --to new1 --contents")]
 pub(crate) struct Verify {
-    /// Folders or s3://BUCKET/PREFIX with .jsonl, .jsonl.gz or .parquet files in or below them,
+    /// Folders or s3://BUCKET/PREFIX with files of records in or below them,
     /// single files, and logs' folders
     #[arg(value_name = "DIR", required_unless_present = "target", conflicts_with = "target")]
     paths: Vec<PathBuf>,

@@ -1,4 +1,4 @@
-//! The archive's reader, with a warning about logs that still hold records.
+//! The archive's reader, which also refuses logs that still hold records.
 
 use std::path::PathBuf;
 
@@ -18,13 +18,15 @@ pub struct InOrder(kafka08_archive::InOrder);
 
 impl InOrder {
     /// Reads all the files once, so a line that is not a record is an error before any record is
-    /// given. So are two different records at one offset, unless one is listed as superseded.
+    /// given. So are two different records at one offset, unless one is listed as superseded, and
+    /// a log among the paths that holds unacknowledged records.
     pub fn open(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Self> {
         let files = kafka08_archive::InOrder::open(paths)?;
-        for dir in
-            files.logs().iter().filter(|dir| !log::check(dir).is_ok_and(|log| log.records == 0))
-        {
-            tracing::warn!("the log in {} may hold records that no file has", dir.display());
+        for dir in files.logs() {
+            if let records @ 1.. = log::check(dir)?.records {
+                let dir = dir.clone();
+                return Err(kafka08_archive::Error::Unacknowledged { dir, records }.into());
+            }
         }
         Ok(Self(files))
     }

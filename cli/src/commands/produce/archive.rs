@@ -40,9 +40,7 @@ impl Produce {
         }
         let archive = spawn_blocking(|| InOrder::open(paths)).await?.map_err(nothing_written)?;
         if archive.files().is_empty() {
-            return Err(nothing_written(
-                "there is no .jsonl, .jsonl.gz or .parquet file in the folder",
-            ));
+            return Err(nothing_written("there is no file of records in the folder"));
         }
         if let count @ 1.. = archive.repeats() {
             tracing::info!("leaving out {count} lines that repeat a topic, partition and offset");

@@ -6,17 +6,20 @@
 //!
 //! A key or value that is not UTF-8 appears as `key_base64` or `payload_base64` in its place.
 
+mod fields;
+
 use std::borrow::Cow;
-use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
-use std::marker::PhantomData;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::bufread::MultiGzDecoder;
 use kafka08_client::Record;
-use serde::de::{self, IntoDeserializer, Unexpected, Visitor};
-use serde::{Deserialize, Deserializer};
+use kafka08_client::settings::abridged;
 use thiserror::Error;
+
+#[cfg(feature = "parquet")]
+pub(crate) use self::fields::is_annotation;
+use self::fields::{Fields, Integer, Text};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// No text starts with this control character.
@@ -63,8 +66,9 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
     out.extend_from_slice(b"}\n");
 }
 
-/// Reads one line, as [`write()`] or `kcat -J` wrote it. A byte-order mark, a line ending and
-/// unknown fields are ignored.
+/// Reads one line, as [`write()`] or `kcat -J` wrote it. A byte-order mark and a line ending are
+/// ignored, and so are kcat's `ts`, `tstype` and `broker`. Any other field is an error unless it is
+/// null or empty, since it may hold a part of the record.
 pub fn read(line: &[u8]) -> Result<Line<'_>, LineError> {
     let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end();
     check_start(line)?;
@@ -72,6 +76,13 @@ pub fn read(line: &[u8]) -> Result<Line<'_>, LineError> {
         serde_json::from_slice(line).map_err(|error| LineError(format!("{error}; {EXPECTED}")))?;
     if fields.payload.is_none() && fields.payload_base64.is_none() {
         return Err(LineError(r#"there is no "payload"; write a null one as null"#.into()));
+    }
+    if let Some(name) = &fields.unread {
+        return Err(LineError(format!(
+            "the field {:?} is not read, so what it holds would be lost; a record has a \"key\" and \
+             a \"payload\", or those with \"_base64\"",
+            abridged(name)
+        )));
     }
     if fields.topic.as_ref().is_some_and(|Text(topic)| topic.len() > MAX_TOPIC_BYTES) {
         return Err(LineError(format!(r#"the "topic" is longer than {MAX_TOPIC_BYTES} bytes"#)));
@@ -107,60 +118,6 @@ pub fn uncompressed(input: impl Read + Send + 'static) -> io::Result<Box<dyn Rea
         Some(&GZIP_FIRST_BYTE) => Box::new(MultiGzDecoder::new(input)),
         _ => Box::new(input),
     })
-}
-
-#[derive(Deserialize)]
-#[serde(bound(deserialize = "'de: 'a"))]
-struct Fields<'a> {
-    topic: Option<Text<'a>>,
-    partition: Option<Integer<i32>>,
-    offset: Option<Integer<i64>>,
-    key: Option<Text<'a>>,
-    key_base64: Option<Text<'a>>,
-    #[serde(default, deserialize_with = "present")]
-    payload: Option<Option<Text<'a>>>,
-    payload_base64: Option<Text<'a>>,
-}
-
-/// Serde borrows a `Cow` only where it is a field by itself.
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// Serde's own integers copy a string that stands in their place into the error, however long.
-struct Integer<T>(T);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Integer<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(IntegerVisitor(PhantomData)).map(Self)
-    }
-}
-
-struct IntegerVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for IntegerVisitor<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an integer")
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
-        T::deserialize(number.into_deserializer())
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
-        T::deserialize(number.into_deserializer())
-    }
-
-    fn visit_str<E: de::Error>(self, _: &str) -> Result<T, E> {
-        Err(E::invalid_type(Unexpected::Other("string"), &self))
-    }
-}
-
-/// Tells a null field from a missing one.
-fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(from).map(Some)
 }
 
 fn either<'a>(
@@ -290,8 +247,11 @@ mod tests {
     }
 
     #[test]
-    fn a_byte_order_mark_a_carriage_return_and_unknown_fields_are_ignored() {
-        let line = read("\u{feff}{\"ts\":-1, \"payload\":null}\r\n".as_bytes()).unwrap();
+    fn a_byte_order_mark_a_carriage_return_and_fields_without_data_are_ignored() {
+        let line = read(
+            "\u{feff}{\"ts\":-1, \"headers\":[], \"x\":null, \"payload\":null}\r\n".as_bytes(),
+        )
+        .unwrap();
         assert_eq!((line.topic, line.key, line.value), (None, None, None));
     }
 
@@ -312,6 +272,8 @@ mod tests {
             (b"{\"payload\":\"caf\xe9\"}", "invalid unicode"),
             (b"{\"payload\":null}\r{\"payload\":null}", "ended by LF"),
             (br#"{"value":"a"}"#, r#"no "payload""#),
+            (br#"{"payload":null,"value":"a"}"#, r#"the field "value" is not read"#),
+            (br#"{"key":null,"key":"a","payload":null}"#, "duplicate field `key`"),
             (br#"{"payload":1}"#, "expected a string at line 1 column 12"),
             (br#"{"payload":"a"} {"payload":"b"}"#, "trailing characters"),
             (br#"{"payload":"a","payload_base64":"YQ=="}"#, "not both"),

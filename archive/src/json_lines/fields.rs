@@ -1,0 +1,166 @@
+//! The fields of a line, as serde reads them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{self, IgnoredAny, IntoDeserializer, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+
+#[derive(Default)]
+pub(super) struct Fields<'a> {
+    pub(super) topic: Option<Text<'a>>,
+    pub(super) partition: Option<Integer<i32>>,
+    pub(super) offset: Option<Integer<i64>>,
+    pub(super) key: Option<Text<'a>>,
+    pub(super) key_base64: Option<Text<'a>>,
+    /// A null one differs from a missing one.
+    pub(super) payload: Option<Option<Text<'a>>>,
+    pub(super) payload_base64: Option<Text<'a>>,
+    /// The name of the first other field that holds anything.
+    pub(super) unread: Option<Cow<'a, str>>,
+}
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a record")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        let mut seen = 0_u8;
+        while let Some(Text(name)) = map.next_key()? {
+            macro_rules! read {
+                ($bit:literal, $field:ident = $value:expr) => {{
+                    if seen & 1 << $bit != 0 {
+                        return Err(de::Error::duplicate_field(stringify!($field)));
+                    }
+                    seen |= 1 << $bit;
+                    self.$field = $value;
+                }};
+            }
+            match &*name {
+                "topic" => read!(0, topic = map.next_value()?),
+                "partition" => read!(1, partition = map.next_value()?),
+                "offset" => read!(2, offset = map.next_value()?),
+                "key" => read!(3, key = map.next_value()?),
+                "key_base64" => read!(4, key_base64 = map.next_value()?),
+                "payload" => read!(5, payload = Some(map.next_value()?)),
+                "payload_base64" => read!(6, payload_base64 = map.next_value()?),
+                other => {
+                    let IsEmpty(is_empty) = map.next_value()?;
+                    if !is_empty && !is_annotation(other) {
+                        self.unread.get_or_insert(name);
+                    }
+                }
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// Whether kcat or a query engine adds a field or a column of this name to say when and where the
+/// record was read.
+pub(crate) fn is_annotation(name: &str) -> bool {
+    ["ts", "tstype", "broker", "date", "filename", "__index_level_0__"].contains(&name)
+}
+
+/// Whether a value is null, `""`, `[]` or `{}`.
+struct IsEmpty(bool);
+
+impl<'de> Deserialize<'de> for IsEmpty {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Self(false))
+    }
+}
+
+impl<'de> Visitor<'de> for IsEmpty {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(Self(true))
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(Self(false))
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(Self(false))
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(Self(false))
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(Self(false))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(text.is_empty()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        let is_empty = items.next_element::<IgnoredAny>()?.is_none();
+        if !is_empty {
+            IgnoredAny.visit_seq(items)?;
+        }
+        Ok(Self(is_empty))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
+        let is_empty = entries.next_entry::<IgnoredAny, IgnoredAny>()?.is_none();
+        if !is_empty {
+            IgnoredAny.visit_map(entries)?;
+        }
+        Ok(Self(is_empty))
+    }
+}
+
+/// Serde borrows a `Cow` only where it is a field by itself.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct Text<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
+
+/// Serde's own integers copy a string that stands in their place into the error, however long.
+pub(super) struct Integer<T>(pub(super) T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Integer<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(IntegerVisitor(PhantomData)).map(Self)
+    }
+}
+
+struct IntegerVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for IntegerVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an integer")
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        T::deserialize(number.into_deserializer())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+        T::deserialize(number.into_deserializer())
+    }
+
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<T, E> {
+        Err(E::invalid_type(Unexpected::Other("string"), &self))
+    }
+}
