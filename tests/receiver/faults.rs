@@ -102,7 +102,10 @@ fn a_stop_while_the_commit_of_a_truncation_is_unconfirmed_repeats_nothing() {
         scene.write(0, 0..4).await;
         let config = ConsumerConfig::new(cluster.zookeeper(), group);
         let admin = Admin::connect(config.offset_storage(OffsetStorage::Kafka)).await.unwrap();
-        admin.set_offsets(group, &[(TopicPartition::new(&**topic, 0), 10)].into()).await.unwrap();
+        admin
+            .set_reached_offsets(group, &[(TopicPartition::new(&**topic, 0), 10)].into())
+            .await
+            .unwrap();
 
         // The commit of 4 is stored but never confirmed, and no later one is stored.
         sandbox.intercept(ApiKey::OffsetCommit, 1, Fault::LoseReply);

@@ -1,14 +1,18 @@
 //! Captures that others recorded.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use kafka08_replay::{Exchange, Skip};
+use kafka08_replay::{Exchange, Replay, Skip};
 
 use crate::support::Outcome;
 
-fn replay(name: &str) -> Outcome {
+fn path(name: &str) -> PathBuf {
     let folder = std::env::var_os("KAFKA08_PUBLIC_DATA").expect("KAFKA08_PUBLIC_DATA is not set");
-    Outcome::of_file(Path::new(&folder).join(name))
+    Path::new(&folder).join(name)
+}
+
+fn replay(name: &str) -> Outcome {
+    Outcome::of_file(path(name))
 }
 
 #[test]
@@ -54,7 +58,10 @@ fn wiresharks_fetch_holds_seven_messages() {
 #[test]
 #[ignore = "needs KAFKA08_PUBLIC_DATA"]
 fn a_capture_of_a_later_kafka_gives_nothing_but_counts() {
-    let Outcome { exchanges, summary, .. } = replay("ndpi/kafka.pcapng");
+    let outcome = Outcome::of(Replay::new(<_>::default()).file(path("ndpi/kafka.pcapng")));
+    assert!(outcome.only_error().contains("between 172.16.17.101:49280 and"));
+    let Outcome { exchanges, summary, .. } = outcome;
+    assert_eq!(summary.skipped[&Skip::Missing], 44);
     assert_eq!((exchanges.len(), summary.packets, summary.connections), (0, 41, 9));
     let newer = summary.skipped.iter().filter(|(cause, _)| matches!(cause, Skip::Newer { .. }));
     assert_eq!(newer.map(|(_, count)| count).sum::<u64>(), 14);
