@@ -338,10 +338,18 @@ pub(crate) fn describe_divergence(offset: i64) -> String {
     )
 }
 
+/// A message that only exceeds a limit may be sound, so the way past it is to read it.
 fn describe_way_past(error: &MessageError) -> &'static str {
-    if error.kind.is_skippable() {
-        "to read past it, set skip.corrupt.messages=true"
-    } else {
-        "read from another replica, or from a later offset"
+    use kafka08_protocol::{DecompressError, MessageErrorKind};
+    match &error.kind {
+        MessageErrorKind::Decompress(_, DecompressError::TooLarge(_)) => {
+            "to read it, raise limit.decompressed.bytes"
+        }
+        MessageErrorKind::TooDeep(_) => "to read it, raise limit.nesting",
+        kind if kind.is_skippable() => {
+            "another replica may have it intact; to read past it and go without its records, set \
+             skip.corrupt.messages=true"
+        }
+        _ => "read from another replica, or from a later offset",
     }
 }

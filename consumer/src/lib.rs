@@ -38,7 +38,7 @@ mod zookeeper;
 
 pub use admin::{
     Admin, DrainLoss, DrainLossCause, DrainTarget, FoundOffsets, GroupDescription, GroupMember,
-    GroupPartition, GroupProblem, NewTopic, OffsetFile, OffsetFileError, OffsetPlan,
+    GroupPartition, GroupProblem, NewTopic, NodeStat, OffsetFile, OffsetFileError, OffsetPlan,
     PartitionReplicas, TopicDescription,
 };
 pub use assignment::Strategy;

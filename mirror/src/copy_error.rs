@@ -6,6 +6,7 @@ use kafka08_client::TopicPartition;
 use kafka08_protocol::EncodeError;
 use thiserror::Error;
 
+use crate::STATE_TOPIC;
 use crate::target::TargetError;
 
 /// What can go wrong in copying records to a target.
@@ -21,10 +22,65 @@ pub enum CopyError {
     /// Going on would lose, repeat or misplace records of the partition.
     #[error("{0}: {1}")]
     Refused(TopicPartition, Refusal),
+    /// The target's topic is recorded as the copy of another cluster's.
+    #[error(
+        "topic {topic:?} on the target is a copy of another cluster, whose ZooKeeper was \
+         {zookeeper:?}; one topic cannot hold the copies of two, so leave it out, or give it \
+         another target"
+    )]
+    #[non_exhaustive]
+    OtherSource {
+        /// The topic.
+        topic: String,
+        /// The `zookeeper.connect` with which it was first mirrored.
+        zookeeper: String,
+    },
+    /// The source's topic was deleted and created again after the target's copy was begun.
+    #[error(
+        "topic {topic:?} was recreated on the source, and the target has the copy of an earlier \
+         topic of the same name, whose records may exist nowhere else; leave the topic out, or give \
+         it another target"
+    )]
+    #[non_exhaustive]
+    Recreated {
+        /// The topic.
+        topic: String,
+    },
+    /// The topic was deleted or created on one of the clusters while it was being looked at.
+    #[error("topic {topic:?} was deleted or recreated while it was being checked; run this again")]
+    #[non_exhaustive]
+    Replaced {
+        /// The topic.
+        topic: String,
+    },
+    /// The target does not show a topic, or an entry about it, that was just written.
+    #[error("the target does not list topic {topic:?} with all its partitions and its origin yet")]
+    #[non_exhaustive]
+    Unlisted {
+        /// The topic.
+        topic: String,
+    },
+    /// The source has a topic with the name of the [`STATE_TOPIC`].
+    #[error(
+        "topic {STATE_TOPIC:?} describes the cluster that it is in, and is never copied; leave it out"
+    )]
+    StateTopic,
+    /// A record of the [`STATE_TOPIC`] cannot be read.
+    #[error(
+        "the record {key:?} of the target's topic {STATE_TOPIC:?} cannot be interpreted: {problem}"
+    )]
+    #[non_exhaustive]
+    BadState {
+        /// The record's key.
+        key: String,
+        /// What is wrong with its value.
+        problem: String,
+    },
     /// The topic has different numbers of partitions on the two sides.
     #[error(
         "topic {topic:?} needs {needed} partitions on the target, and has {found}; records keep \
-         their partitions, so give it that many, or delete it there and let it be created"
+         their partitions, so {}",
+        if .found < .needed { "give it that many" } else { "leave it out, or give it another target" }
     )]
     #[non_exhaustive]
     PartitionCount {
@@ -60,8 +116,9 @@ pub enum Refusal {
     /// The target partition holds records that no mirror or load put there.
     #[error(
         "another producer has written to this partition on the target, at or before offset \
-         {offset}; a copy needs the partition to itself, so stop that producer and delete the topic \
-         on the target, or leave the topic out"
+         {offset}; a copy needs the partition to itself, so leave the topic out; if its producers \
+         have moved to the target, any record that has reached the source since is only there, so \
+         keep the source or save that record"
     )]
     #[non_exhaustive]
     OtherWriter {
@@ -71,8 +128,8 @@ pub enum Refusal {
     /// The target appended a batch behind records that the writer had not seen.
     #[error(
         "the target put a batch at offset {found} and not at {expected}, so another producer has \
-         written to this partition, or the batch was written twice; stop that producer and delete \
-         the topic on the target"
+         written to this partition, or the batch was written twice; no more can be copied into it, so \
+         keep the source, and verify the target to see what it lacks"
     )]
     #[non_exhaustive]
     Misplaced {
@@ -84,7 +141,7 @@ pub enum Refusal {
     /// The target partition has had records, all of which are deleted, and nothing says whose they were.
     #[error(
         "the target has had {end} records in this partition and has deleted them all, so it cannot \
-         say how far a copy had got; delete the topic on the target"
+         say how far a copy had got; leave the topic out, or give it another target"
     )]
     #[non_exhaustive]
     Emptied {
@@ -95,7 +152,7 @@ pub enum Refusal {
     #[error(
         "the target has deleted all records of this partition; by its end the copy had reached \
          offset {expected}, but the group's offset is {committed}; if no other producer has written \
-         to it, reset the group to offset {expected}, and otherwise delete the topic on the target"
+         to it, reset the group to offset {expected}, and otherwise leave the topic out"
     )]
     #[non_exhaustive]
     Unaccounted {
@@ -138,10 +195,80 @@ pub enum Refusal {
         /// Their offsets.
         offsets: Range<i64>,
     },
+    /// The target has lost records that it had, and the source has deleted them since.
+    #[error(
+        "the target has lost records that it had, as when a replica that lacks them becomes leader, \
+         and the source has deleted offsets {} to {} since; restore that replica or load them from \
+         files, or, to go on, set on.gap=skip",
+        .offsets.start, .offsets.end - 1
+    )]
+    #[non_exhaustive]
+    LostOnTarget {
+        /// The source's offsets that neither cluster has.
+        offsets: Range<i64>,
+    },
+    /// A partition that had reached its end was deleted or truncated on the target before the run ended.
+    #[error(
+        "the target has lost records from offset {offset} on since they were copied: its partition \
+         was truncated, or its topic deleted; run this again to copy them again"
+    )]
+    #[non_exhaustive]
+    LostSinceCopied {
+        /// The source's offset from which the target lacks them.
+        offset: i64,
+    },
+    /// The target has deleted copies of records that the source still has.
+    #[error(
+        "the target has deleted its copies of offsets {} to {}, which the source still has; keep \
+         the source while they are needed, and check the topic's retention on the target and the \
+         clocks of the mirror's machines",
+        .offsets.start, .offsets.end - 1
+    )]
+    #[non_exhaustive]
+    Expired {
+        /// From the first such record to the last.
+        offsets: Range<i64>,
+    },
+    /// The source deleted records that it had at the start of a drain, before the copy that the
+    /// target has now was begun.
+    #[error(
+        "the source deleted offsets {} to {} during this run, and the target's copy begins behind \
+         them; another run checks what the source has now",
+        .offsets.start, .offsets.end - 1
+    )]
+    #[non_exhaustive]
+    BegunLate {
+        /// Their offsets.
+        offsets: Range<i64>,
+    },
+    /// The target has copies that no mirror is known to have made from this topic, and they differ.
+    #[error(
+        "the target's copy of offset {offset} is not the source's record: the target has a copy of \
+         another cluster or of an earlier topic of the same name, or the source was truncated; leave \
+         the topic out, or give it another target"
+    )]
+    #[non_exhaustive]
+    Differs {
+        /// The source's offset.
+        offset: i64,
+    },
+    /// The broker keeps rejecting the sequence number that belongs to the partition's end.
+    #[error(
+        "the target keeps rejecting a batch at offset {end} with error 45 \
+         OUT_OF_ORDER_SEQUENCE_NUMBER, though the partition ends there: another producer has written \
+         to it, or its followers do not catch up; keep the source, and verify the target to see what \
+         it lacks"
+    )]
+    #[non_exhaustive]
+    OutOfSequence {
+        /// The target partition's end.
+        end: i64,
+    },
     /// A load has written later records to the target, and left these out.
     #[error(
         "the target has later records, but lacks some or all of offsets {} to {}, which a load left \
-         out; delete the topic on the target to copy it again, or, to go on, set on.gap=skip",
+         out; they cannot be added in order, so keep the files and the source; to go on, set \
+         on.gap=skip",
         .offsets.start, .offsets.end - 1
     )]
     #[non_exhaustive]
@@ -152,8 +279,9 @@ pub enum Refusal {
     /// The source no longer has the last records that the target got from it.
     #[error(
         "the source was truncated under what is mirrored: it no longer has the record that the \
-         target got from offset {}, and its new records up to there would be missed; delete the \
-         topic on the target to mirror it again, or, to go on, set on.gap=skip",
+         target got from offset {}, and its new records up to there would be missed; the target \
+         has the only copy of the lost ones; save the new ones first, and then, to go on, set \
+         on.gap=skip",
         .offsets.end - 1
     )]
     #[non_exhaustive]
@@ -176,8 +304,8 @@ pub enum Refusal {
     /// Offsets were to be kept, and the next record would get another.
     #[error(
         "offsets cannot be kept: the source's offset {source_offset} would become {target_offset}, \
-         because the source has a gap or the partition was copied without keeping them; delete the \
-         topic on the target, or go on without keeping offsets"
+         because the source has a gap or the partition was copied without keeping them; go on \
+         without keeping offsets"
     )]
     #[non_exhaustive]
     OffsetsDiffer {
@@ -199,8 +327,8 @@ pub enum Refusal {
     /// A load has a record from before the target's last one, and the target lacks it or has another.
     #[error(
         "the target has records from later offsets, but not this one from offset {offset}, and \
-         cannot take it in order any more; delete the topic on the target, and load all the files \
-         of one cluster together"
+         cannot take it in order any more; keep the files, and load all those of one cluster \
+         together into a target that lacks the topic"
     )]
     #[non_exhaustive]
     NotOnTarget {
@@ -230,6 +358,16 @@ pub enum Refusal {
     /// The target lost records of a load after it had acknowledged them.
     #[error("the target has lost records that it had acknowledged; load the files again")]
     TargetTruncated,
+    /// The target partition is empty, though an earlier load began it with records that this one lacks.
+    #[error(
+        "the partition is empty on the target, though a load began it at offset {first}, before \
+         these files' first record; load the earlier files together with these"
+    )]
+    #[non_exhaustive]
+    EarlierLoadLost {
+        /// The source's offset of that load's first record.
+        first: i64,
+    },
 }
 
 impl From<kafka08_client::Error> for CopyError {
@@ -255,6 +393,7 @@ impl CopyError {
             )) => true,
             Self::Source(error) => error.is_retriable(),
             Self::Target(error) => error.is_retriable(),
+            Self::Replaced { .. } | Self::Unlisted { .. } => true,
             _ => false,
         }
     }

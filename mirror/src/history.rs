@@ -7,21 +7,26 @@ use kafka08_client::TopicPartition;
 use kafka08_consumer::Admin;
 use serde::{Deserialize, Serialize};
 
-use crate::target::Target;
+use crate::state::StateTopic;
+use crate::target::{Target, TopicId};
 use crate::{CopyError, Refusal};
 
-const VERSION: u32 = 1;
+/// Version 1 had neither `topic_id` nor `loads_checked_to`.
+const VERSION: u32 = 2;
 /// Keeps the node far below ZooKeeper's limit of 1 MiB.
 pub(crate) const MAX_SKIPS: usize = 5000;
 /// From this many ranges on, a rejected record widens the latest range of its cause.
 const MAX_EXACT_REJECTIONS: usize = 100;
 
 /// The skips and the padding of one partition on one target cluster. It is stored in the source's
-/// ZooKeeper, and forgotten when the topic is deleted on the target and mirrored again.
+/// ZooKeeper, and ends when the topic is deleted on the target.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct History {
     pub(crate) version: u32,
+    /// The target's topic that it is about, unless that was not known when it was written.
+    #[serde(default)]
+    pub(crate) topic_id: Option<TopicId>,
     /// The group that mirrored it last.
     pub group: String,
     /// The source's offset at which mirroring began.
@@ -35,6 +40,9 @@ pub struct History {
     /// The records that the target lacks, in the order in which they were skipped.
     pub skipped: Vec<Skip>,
     pub(crate) anchor: Anchor,
+    /// The loads that began below this offset of the target have been compared with the source.
+    #[serde(default)]
+    pub(crate) loads_checked_to: i64,
 }
 
 /// An offset of the source, and the target's end when the copy had reached it. It moves only when
@@ -96,7 +104,7 @@ pub(crate) struct StoredHistory {
 
 impl History {
     /// The history of `partition` on `target`, from the ZooKeeper of `source`. It is `None` if no
-    /// mirror has claimed the partition for that cluster.
+    /// mirror has claimed the partition for the topic that the target has now.
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn read(
@@ -104,12 +112,14 @@ impl History {
         target: &Target,
         partition: &TopicPartition,
     ) -> Result<Option<Self>, CopyError> {
-        Ok(HistoryStore::open(source, target).await?.read(partition).await?.history)
+        let stored = HistoryStore::open(source, target).await?.read(partition).await?;
+        Ok(StateTopic::new(target.clone()).read(&partition.topic).await?.history(&stored))
     }
 
     pub(crate) fn new(group: &str, first_offset: i64) -> Self {
         Self {
             version: VERSION,
+            topic_id: None,
             group: group.to_owned(),
             first_offset,
             padded_to: None,
@@ -117,6 +127,7 @@ impl History {
             truncated: None,
             skipped: Vec::new(),
             anchor: Anchor { source: first_offset, target: 0 },
+            loads_checked_to: 0,
         }
     }
 
@@ -137,7 +148,7 @@ impl History {
         let bad = Refusal::BadHistory;
         let history: Self = serde_json::from_slice(json).map_err(|error| bad(error.to_string()))?;
         let mut ranges = history.skipped.iter().map(|skip| &skip.offsets).chain(&history.truncated);
-        if history.version != VERSION {
+        if !(1..=VERSION).contains(&history.version) {
             Err(bad(format!("it has version {}, which a later release wrote", history.version)))
         } else if ranges.any(|range| range.start < 0 || range.is_empty())
             || history.first_offset.min(history.padded_to.unwrap_or(0)) < 0
@@ -145,7 +156,7 @@ impl History {
         {
             Err(bad("it has an offset that is negative or out of order".to_owned()))
         } else {
-            Ok(history)
+            Ok(Self { version: VERSION, ..history })
         }
     }
 
@@ -167,6 +178,11 @@ impl History {
         if !offsets.is_empty() {
             self.truncated.get_or_insert(offsets);
         }
+    }
+
+    /// Whether the target may have records that the source has lost and replaced.
+    pub(crate) fn has_truncation(&self) -> bool {
+        self.truncated.is_some() || self.skipped.iter().any(|it| it.cause == SkipCause::Truncated)
     }
 
     /// Whether `offset` lies in a range that was skipped for `cause`.
@@ -280,24 +296,10 @@ impl HistoryStore {
             .await?)
     }
 
-    /// Stores that the source lost `offsets` before they were copied.
-    pub(crate) async fn add_loss(
-        &self,
-        of: &TopicPartition,
-        group: &str,
-        offsets: Range<i64>,
-    ) -> Result<(), CopyError> {
-        loop {
-            let StoredHistory { history: stored, version } = self.read(of).await?;
-            let mut history = stored.clone().unwrap_or_else(|| History::new(group, offsets.start));
-            let added = history.skip(offsets.clone(), SkipCause::Lost);
-            added.map_err(|refusal| CopyError::Refused(of.clone(), refusal))?;
-            if stored.as_ref() == Some(&history)
-                || self.write(of, &history, version).await?.is_some()
-            {
-                return Ok(());
-            }
-        }
+    /// The ZooKeeper transaction that last wrote the partition's history.
+    pub(crate) async fn written_at(&self, of: &TopicPartition) -> Result<Option<i64>, CopyError> {
+        let number = of.partition.to_string();
+        Ok(self.admin.node_stat(&self.path(&of.topic, &number)).await?.map(|stat| stat.mzxid))
     }
 
     /// The partitions that have a history, also those that the source no longer has.
@@ -327,8 +329,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_stored_form_is_read_and_written() {
-        let json = include_str!("../fixtures/history-v1.json").trim_end();
+    fn each_stored_form_is_read_and_the_latest_is_written() {
+        let first = include_str!("../fixtures/history-v1.json");
+        let json = include_str!("../fixtures/history-v2.json").trim_end();
         let mut history = History::new("to-new", 100);
         history.is_written = true;
         history.skip(120..200, SkipCause::Deleted).unwrap();
@@ -336,6 +339,9 @@ mod tests {
         history.truncated = Some(290..300);
         history.note_position(210, 29);
         history.note_position(300, 119);
+        assert_eq!(History::from_json(first.as_bytes()), Ok(history.clone()));
+        history.topic_id = Some(TopicId(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef));
+        history.loads_checked_to = 1;
         assert_eq!(History::from_json(json.as_bytes()), Ok(history.clone()));
         assert_eq!(history.to_json(), json.as_bytes());
     }
@@ -344,7 +350,7 @@ mod tests {
     fn a_damaged_or_later_node_is_refused() {
         let json = include_str!("../fixtures/history-v1.json");
         for bad in
-            ["", &json.replace("\"version\":1", "\"version\":2"), &json.replace("120", "999")]
+            ["", &json.replace("\"version\":1", "\"version\":3"), &json.replace("120", "999")]
         {
             assert!(matches!(History::from_json(bad.as_bytes()), Err(Refusal::BadHistory(_))));
         }

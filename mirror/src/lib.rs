@@ -4,14 +4,20 @@
 //! records from one to the other, and a [`Loader`] writes records that were saved from the source.
 //! A [`Verifier`] compares the two, and a [`Migrator`] moves consumer groups.
 
+mod clusters;
 mod copy;
 mod copy_error;
+mod ends;
 mod header;
 mod history;
 mod load;
 mod migrate;
 mod mirror;
+mod origin;
+mod search;
+mod shared_lookup;
 mod source_records;
+mod state;
 // Many tools skip every folder named `target`, taking it for Cargo's output.
 #[path = "target_cluster/mod.rs"]
 pub mod target;
@@ -27,5 +33,6 @@ pub use migrate::{MigrateError, Migration, Migrator, Obstacle, Position};
 pub use mirror::{
     Copied, CopyReport, Mirror, MirrorConfig, PaddingCost, PartitionPlan, Plan, TopicPlan,
 };
+pub use state::STATE_TOPIC;
 pub use topics::TopicChange;
 pub use verify::{Finding, FindingKind, Tally, Verification, Verifier};

@@ -8,6 +8,8 @@ use kafka08_client::{
 };
 use tokio::time::timeout;
 
+use crate::History;
+
 /// To get further ahead than this many offsets, reading starts anew rather than going on.
 const FAR_AHEAD: i64 = 100_000;
 
@@ -34,6 +36,34 @@ pub(crate) trait SourceRecords {
 
     /// The partition's first offset. It rises if retention overtakes the reading.
     fn first_held(&self) -> i64;
+
+    /// The first offsets that `skip.corrupt.messages` made it pass over.
+    fn unreadable(&self) -> Option<Range<i64>> {
+        None
+    }
+}
+
+/// A partition's records without those in the ranges that its history lists as skipped.
+pub(crate) struct Unskipped<'a, S>(pub(crate) S, pub(crate) Option<&'a History>);
+
+impl<S: SourceRecords> SourceRecords for Unskipped<'_, S> {
+    async fn keyed_from(&mut self, mut offset: i64) -> Result<Option<(Fingerprint, Key)>, Error> {
+        let Self(source, history) = self;
+        loop {
+            // A corrupt message is not even read.
+            offset = history.map_or(offset, |it| it.after_skips(offset.max(source.first_held())));
+            match source.keyed_from(offset).await? {
+                Some((record, _)) if history.is_some_and(|it| it.lists(record.offset())) => {
+                    offset = record.offset() + 1;
+                }
+                found => return Ok(found),
+            }
+        }
+    }
+
+    fn first_held(&self) -> i64 {
+        self.0.first_held()
+    }
 }
 
 /// Fetches nothing until a record is asked for, and then holds a few chunks.
@@ -46,8 +76,7 @@ pub(crate) struct FetchedRecords {
     ahead: VecDeque<(Fingerprint, Key)>,
     /// The offset after the last chunk.
     read_to: i64,
-    /// The first offsets that `skip.corrupt.messages` made it pass over.
-    pub(crate) unreadable: Option<Range<i64>>,
+    unreadable: Option<Range<i64>>,
 }
 
 impl FetchedRecords {
@@ -126,6 +155,10 @@ impl SourceRecords for FetchedRecords {
 
     fn first_held(&self) -> i64 {
         self.held.start
+    }
+
+    fn unreadable(&self) -> Option<Range<i64>> {
+        self.unreadable.clone()
     }
 }
 

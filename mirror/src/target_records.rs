@@ -8,6 +8,11 @@ use crate::header::source_offset;
 use crate::source_records::key_hash;
 use crate::target::{Resource, Target, TargetError};
 
+/// The size of each fetch when many records are read.
+pub(crate) const FETCH_BYTES: usize = 1 << 20;
+/// The size of each fetch when one record is looked for. A larger batch is still read whole.
+pub(crate) const SEARCH_BYTES: usize = 64 << 10;
+
 /// A record of the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TargetRecord {

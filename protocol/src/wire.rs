@@ -268,7 +268,16 @@ pub(crate) fn parse_array<'a, T>(
     min_size: usize,
     parse_item: impl Fn(&'a [u8]) -> Parsed<'a, T>,
 ) -> Parsed<'a, Vec<T>> {
-    let (mut rest, count) = count::<i32>(frame, input, min_size)?;
+    let (rest, count) = count::<i32>(frame, input, min_size)?;
+    parse_items(rest, count, parse_item)
+}
+
+/// Reads `count` items.
+pub(crate) fn parse_items<'a, T>(
+    mut rest: &'a [u8],
+    count: usize,
+    parse_item: impl Fn(&'a [u8]) -> Parsed<'a, T>,
+) -> Parsed<'a, Vec<T>> {
     // An item can be far larger in memory than on the wire. So even for a count that fits the
     // frame, no more memory is reserved in advance than the frame has bytes left.
     let mut items = Vec::with_capacity(count.min(rest.len() / size_of::<T>()));

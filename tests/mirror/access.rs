@@ -1,5 +1,7 @@
 //! Logins, certificates and ACLs on the target, and the commands that cannot write to it.
 
+use kafka08::mirror::STATE_TOPIC;
+
 use super::support::{Scene, from_sandbox};
 use crate::harness::kafka4::{PASSWORD, tls_file};
 use crate::harness::{Kafka4, run, wait_for};
@@ -66,14 +68,20 @@ fn each_missing_acl_is_named_until_the_command_works() {
             scene.write(partition, 0..4).await;
             scene.commit(&group, partition, 2).await;
         }
+        let on = |kind, name: &str, operations: &[&'static str]| {
+            Vec::from_iter(operations.iter().map(|it| (*it, kind, name.to_owned())))
+        };
         let on_topic = ["Describe", "Create", "Write", "Read", "DescribeConfigs"];
+        let on_state = ["Describe", "Write", "Read"];
         let needs = [
-            ("topic", &scene.topic, &on_topic[..]),
-            ("topic", &scene.topic, &[]),
-            ("group", &group, &["Describe", "Read"]),
+            [on("topic", &scene.topic, &on_topic), on("topic", STATE_TOPIC, &on_state)].concat(),
+            Vec::new(),
+            on("group", &group, &["Describe", "Read"]),
         ];
-        for (command, (kind, name, operations)) in scene.commands(&group).iter().zip(needs) {
-            let mut left = operations.to_vec();
+        // Whether the user needs `Create` on the state topic must not depend on the other tests.
+        let other = Scene::of(scene.source, scene.target, scene.source.create_topic(1).await);
+        other.drain("").await.assert(0, "");
+        for (command, mut left) in scene.commands(&group).iter().zip(needs) {
             let mut granted = None;
             loop {
                 // The broker applies an ACL a moment after it has acknowledged it.
@@ -85,12 +93,13 @@ fn each_missing_acl_is_named_until_the_command_works() {
                 if left.is_empty() {
                     break ended.assert(0, "");
                 }
-                let words = |it: &str| format!("the operation {it} on {kind} {name:?}");
+                let words =
+                    |(it, kind, name): &(_, _, _)| format!("the operation {it} on {kind} {name:?}");
                 let named = left.iter().position(|it| ended.stderr.contains(&words(it)));
-                let operation = left.remove(named.unwrap_or_else(|| panic!("{left:?}: {ended:?}")));
-                assert_one_error(&ended, &words(operation));
-                scene.java().allow("bob", &operation.replace("eC", "e_C"), kind, name).await;
-                granted = Some(words(operation));
+                let acl = left.remove(named.unwrap_or_else(|| panic!("{left:?}: {ended:?}")));
+                assert_one_error(&ended, &words(&acl));
+                scene.java().allow("bob", &acl.0.replace("eC", "e_C"), acl.1, &acl.2).await;
+                granted = Some(words(&acl));
             }
         }
         assert_eq!(scene.read_as(&group).await.len(), 6);

@@ -152,6 +152,7 @@ fn it_goes_on_after_the_target_has_deleted_all_records_if_the_group_agrees() {
         scene.source.as_sandbox().drop_offsets_before(&scene.topic, 0, 5).unwrap();
         scene.drain("").await.assert(0, "copied 10 records");
         scene.java().delete_records(&scene.topic, 0, 10).await;
+        scene.source.as_sandbox().drop_offsets_before(&scene.topic, 0, 15).unwrap();
         scene.write(0, 15..20).await;
 
         let (znodes, offset) = (scene.source.znodes(), scene.group_node("offsets", 0));

@@ -25,7 +25,7 @@ impl Scene<'_> {
         self.source.znodes().set(&node, &offset.to_string()).await;
     }
 
-    async fn on_target(&self, group: &str) -> Vec<i64> {
+    pub(super) async fn on_target(&self, group: &str) -> Vec<i64> {
         self.java().offsets(group).await.into_values().collect()
     }
 
@@ -177,13 +177,17 @@ fn a_group_that_is_ahead_or_active_is_refused_and_none_is_moved_backwards() {
             .znodes()
             .set(&member, r#"{"version":1,"subscription":{},"pattern":"static"}"#)
             .await;
-        ended(scene.migrate(group)).await.assert(0, "still has members on the source (1)");
+        ended(scene.migrate(group)).await.assert(1, "still has members on the source (1)");
+        assert_eq!(scene.on_target(group).await, [0; 0]);
+        scene.source.znodes().delete(&member).await;
+        ended(scene.migrate(group)).await.assert(0, "");
         assert_eq!(scene.on_target(group).await, [2, 12]);
         scene.commit(group, 0, 6).await;
         scene.commit(group, 1, 4).await;
-        ended(scene.migrate(group)).await.assert(0, "at offset 12 on the target, past 4");
-        assert_eq!(scene.on_target(group).await, [3, 12]);
+        ended(scene.migrate(group)).await.assert(1, "at offset 12 on the target, past 4");
+        assert_eq!(scene.on_target(group).await, [2, 12]);
 
+        scene.commit(group, 1, 12).await;
         scene.commit(group, 0, 8).await;
         for protocol in ["classic", "consumer"] {
             scene.java().join_with(group, topic, protocol).await;
@@ -192,7 +196,7 @@ fn a_group_that_is_ahead_or_active_is_refused_and_none_is_moved_backwards() {
                 .assert(1, "active on the target");
             scene.java().leave(group).await;
         }
-        assert_eq!(scene.on_target(group).await, [3, 12]);
+        assert_eq!(scene.on_target(group).await, [2, 12]);
         ended(scene.migrate(group)).await.assert(0, "");
         let unread = [(0, 8), (0, 9), (1, 12), (1, 13), (1, 14)];
         assert_eq!(scene.read_as(group).await, unread);
@@ -237,8 +241,8 @@ fn a_copy_of_another_cluster_is_refused() {
         let other = Scene::of(&other, scene.target, scene.topic.clone());
         other.write_keys("abcde").await;
         other.commit(&other.group, 0, 3).await;
-        ended(other.migrate(&other.group)).await.assert(1, "offset 2 is not the source's record");
-        ended(other.verify("")).await.assert(1, "not a complete copy");
+        ended(other.migrate(&other.group)).await.assert(1, "is a copy of another cluster");
+        ended(other.verify("")).await.assert(1, "is a copy of another cluster");
     });
 }
 

@@ -23,6 +23,7 @@ pub use find_offsets::FoundOffsets;
 pub use group_problem::GroupProblem;
 pub use groups::{GroupDescription, GroupMember, GroupPartition};
 use kafka08_client::{Cluster, Settings};
+pub use nodes::NodeStat;
 pub use offset_file::{OffsetFile, OffsetFileError};
 pub use set_offsets::OffsetPlan;
 use tokio::sync::Mutex;

@@ -4,7 +4,34 @@ use super::Admin;
 use crate::zookeeper::{Kind, Watch};
 use crate::{Error, layout};
 
+/// When a node was created and last written. ZooKeeper numbers its transactions in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeStat {
+    /// The transaction that created it.
+    pub czxid: i64,
+    /// The time of that, in milliseconds since the epoch.
+    pub ctime: i64,
+    /// The transaction that wrote it last.
+    pub mzxid: i64,
+}
+
 impl Admin {
+    /// The setting `zookeeper.connect`.
+    pub fn zookeeper_connect(&self) -> &str {
+        &self.config.zookeeper.connect
+    }
+
+    /// When the node whose path below the chroot has the parts `names` was created and written, if
+    /// it exists.
+    ///
+    /// It only reads, so it is safe to cancel.
+    pub async fn node_stat(&self, names: &[&str]) -> Result<Option<NodeStat>, Error> {
+        let path = &path_of(names)?;
+        let stat = self.retrying(|session| async move { session.exists(path, Watch::No).await });
+        Ok(stat.await?.map(|it| NodeStat { czxid: it.czxid, ctime: it.ctime, mzxid: it.mzxid }))
+    }
+
     /// The data and the version of the node whose path below the chroot has the parts `names`, if
     /// it exists.
     ///

@@ -1,16 +1,98 @@
-//! Finding the records that a load has left out below the target's last copy.
+//! Finding the records that a load has left out or changed below the target's last copy.
 
 use std::ops::Range;
 
-use kafka08_client::Error;
+use kafka08_client::{Error, Fingerprint, TopicPartition};
 
-use crate::History;
+use super::tail::{Last, Tail};
+use crate::clusters::Clusters;
 use crate::history::Anchor;
 use crate::source_records::SourceRecords;
-use crate::target_records::TargetRecord;
+use crate::state::TopicState;
+use crate::target_records::{FETCH_BYTES, TargetRecord};
+use crate::{CopyError, History, Refusal, SkipCause};
 
-/// Follows the headers of a target partition, and reads the source only where they have a gap.
-pub(crate) struct HoleSearch<'a, S> {
+/// A target partition, some of whose copies a load may have written. A load can leave records out,
+/// and its files can be another cluster's.
+pub(super) struct Loaded<'a> {
+    pub(super) partition: &'a TopicPartition,
+    pub(super) state: &'a TopicState,
+    /// The history as it is stored.
+    pub(super) known: Option<&'a History>,
+    pub(super) tail: Tail,
+}
+
+impl Loaded<'_> {
+    /// Compares the copies for which the stored history does not vouch, and updates `history`.
+    pub(super) async fn check(
+        &self,
+        clusters: &impl Clusters,
+        history: &mut History,
+        skips_gaps: bool,
+    ) -> Result<Result<(), Refusal>, CopyError> {
+        let Self { partition, known, tail: Tail { end, last }, .. } = *self;
+        let (Last::Copy(last) | Last::EarlierCopy(last)) = last else { return Ok(Ok(())) };
+        let loads = self.state.loads(partition).map(|load| load.target_offset);
+        let unchecked =
+            Vec::from_iter(loads.filter(|it| (history.loads_checked_to..end).contains(it)));
+        let follows_history = known.and_then(|it| it.next_at(end)) == Some(last.offset() + 1);
+        let first_load = unchecked.iter().copied().min();
+        if follows_history && first_load.is_none() {
+            return Ok(Ok(()));
+        }
+        let on_target = clusters.target_offsets(partition).await?;
+        let held = clusters.source_offsets(partition).await?;
+        let from = known.and_then(|known| match first_load {
+            Some(target) if follows_history && target >= known.anchor.target => {
+                Some(Anchor { source: known.next_at(target)?, target })
+            }
+            // The owner may have moved the anchor past `end` since that was seen.
+            _ if known.anchor.target <= first_load.unwrap_or(on_target.end) => Some(known.anchor),
+            // The target has lost records since the anchor was stored.
+            _ => (on_target.start == 0)
+                .then_some(Anchor { source: known.first_offset.min(held.start), target: 0 }),
+        });
+        let is_compacted = clusters.is_source_compacted(&partition.topic).await?;
+        let (listed, source) = (history.clone(), clusters.source_records(partition, held));
+        let mut search = HoleSearch::new(source, is_compacted, &listed, from);
+        let mut unread = on_target.start.max(from.map_or(0, |it| it.target))..end;
+        while !unread.is_empty() {
+            let stretch = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
+            for record in stretch.records {
+                let mut passed = Ok(());
+                if let Some(offsets) = search.hole_before(record).await? {
+                    passed = match skips_gaps {
+                        true => history.skip(offsets, SkipCause::NotLoaded),
+                        false => Err(Refusal::NotLoaded { offsets }),
+                    };
+                }
+                if let Some(copy) = record.copy
+                    && passed.is_ok()
+                    && !history.has_truncation()
+                    && search.differs(copy).await?
+                {
+                    passed = match skips_gaps {
+                        true => {
+                            history.skip(copy.offset()..last.offset() + 1, SkipCause::Truncated)
+                        }
+                        false => Err(Refusal::Differs { offset: copy.offset() }),
+                    };
+                }
+                if passed.is_err() {
+                    return Ok(passed);
+                }
+            }
+            unread.start = stretch.offsets.end;
+        }
+        if let Some(latest) = unchecked.into_iter().max() {
+            history.loads_checked_to = latest + 1;
+        }
+        Ok(Ok(()))
+    }
+}
+
+/// Follows the headers of a target partition, and the source's records with them.
+struct HoleSearch<'a, S> {
     source: S,
     is_source_compacted: bool,
     history: &'a History,
@@ -22,7 +104,7 @@ pub(crate) struct HoleSearch<'a, S> {
 
 impl<'a, S: SourceRecords> HoleSearch<'a, S> {
     /// Starts at `from`, or else at the start of both partitions.
-    pub(crate) fn new(
+    fn new(
         source: S,
         is_source_compacted: bool,
         history: &'a History,
@@ -34,10 +116,7 @@ impl<'a, S: SourceRecords> HoleSearch<'a, S> {
 
     /// Takes the target's next record, and returns the source's offsets before it that were neither
     /// copied nor stored as skipped. Each offset that the target has emptied explains one record.
-    pub(crate) async fn hole_before(
-        &mut self,
-        record: TargetRecord,
-    ) -> Result<Option<Range<i64>>, Error> {
+    async fn hole_before(&mut self, record: TargetRecord) -> Result<Option<Range<i64>>, Error> {
         let Some(end) = record.copy.map(|copy| copy.offset()) else { return Ok(None) };
         let emptied = record.offset.abs_diff(self.target_next);
         self.target_next = record.offset + 1;
@@ -63,15 +142,19 @@ impl<'a, S: SourceRecords> HoleSearch<'a, S> {
         }
         Ok(first.filter(|_| count > emptied).map(|first| first..end))
     }
+
+    /// Whether the source has another record at the offset of `copy`, which is the latest one taken.
+    async fn differs(&mut self, copy: Fingerprint) -> Result<bool, Error> {
+        let found = self.source.first_from(copy.offset()).await?;
+        Ok(found.is_some_and(|record| record.offset() == copy.offset() && record != copy))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
-    use kafka08_client::Fingerprint;
 
     use super::*;
-    use crate::SkipCause;
     use crate::source_records::ListedRecords;
 
     /// `target` has the headers, and -1 for an emptied offset. The source's offset 7 is skipped.

@@ -8,14 +8,16 @@
 //! |---|---|
 //! | `tail` | Who wrote the target partition's last record |
 //! | `resume` | Where to go on, what to pad, and which losses stand in the way |
-//! | `holes` | Which records a load has left out below that place |
+//! | `holes` | Which records a load has left out or changed below that place |
 //! | `batch` | Which records make the next batch, and which the topic does not take |
 //! | `writer` | When a batch may be sent, and what its reply proves |
+//! | `goal` | Whether a partition is on the target up to an offset, at the end of a drain |
 //! | `partition` | The order of those steps, for as long as a member owns the partition |
 //!
-//! They reach both clusters only through the traits here, so `simulation` runs the same code.
+//! They reach both clusters only through the traits here and `Clusters`, so `simulation` runs the same code.
 
 pub(crate) mod batch;
+pub(crate) mod goal;
 pub(crate) mod holes;
 pub(crate) mod memory;
 pub(crate) mod partition;
@@ -27,24 +29,29 @@ pub(crate) mod tail;
 pub(crate) mod writer;
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
+use kafka08_client::TopicPartition;
 use kafka08_protocol::newer::RecordBatch;
 use tokio::time::Instant;
 
 use self::batch::TopicRules;
 use self::tail::Tail;
-use crate::history::{Anchor, StoredHistory};
-use crate::target::TargetError;
-use crate::{CopyError, History, Refusal};
+use crate::target::{TargetError, TopicId};
+use crate::{CopyError, Refusal};
 
 /// One partition of the target.
 #[async_trait]
 pub(crate) trait TargetPartition: Send + Sync {
     fn partition(&self) -> &TopicPartition;
+
+    /// The id that its topic had at most `max_age` ago, if the topic existed.
+    async fn topic_id(&self, max_age: Duration) -> Result<Option<TopicId>, CopyError>;
+
+    /// For how long a quota forbids the next append.
+    fn write_delay(&self) -> Option<Duration>;
 
     /// The high watermark.
     async fn end(&self) -> Result<i64, CopyError>;
@@ -58,34 +65,10 @@ pub(crate) trait TargetPartition: Send + Sync {
     async fn delete_before(&self, offset: i64) -> Result<(), CopyError>;
 }
 
-/// One partition of the source, with what its ZooKeeper holds about it.
-#[async_trait]
-pub(crate) trait SourcePartition: Send + Sync {
-    /// Makes the topic ready on the target, and says what it takes.
-    async fn prepare_topic(&self) -> Result<TopicRules, CopyError>;
-
-    async fn held_offsets(&self) -> Result<Range<i64>, CopyError>;
-
-    async fn check(&self, record: Fingerprint) -> Result<FingerprintCheck, CopyError>;
-
-    /// The first `limit` ranges of records that `history` does not list and that the target lacks,
-    /// between `from` and the target's offset `end`.
-    async fn holes(
-        &self,
-        history: &History,
-        from: Option<Anchor>,
-        end: i64,
-        limit: usize,
-    ) -> Result<Vec<Range<i64>>, CopyError>;
-
-    async fn read_history(&self) -> Result<StoredHistory, CopyError>;
-
-    /// Returns the new version, or `None` if the stored history no longer had `version`.
-    async fn write_history(
-        &self,
-        history: &History,
-        version: Option<i32>,
-    ) -> Result<Option<i32>, CopyError>;
+/// Creates and adjusts the target's topics.
+pub(crate) trait TargetTopics {
+    /// Makes sure that the target has `partition`, and says what its topic takes.
+    async fn prepare(&self, partition: &TopicPartition) -> Result<TopicRules, CopyError>;
 }
 
 /// The broker's answer to an append.
@@ -98,6 +81,10 @@ pub(crate) enum Reply {
     PerhapsRepeated,
     /// Nothing was appended, because the batch is too large.
     TooLarge(TargetError),
+    /// Nothing was appended, because the sequence number does not follow the producer's last.
+    OutOfSequence,
+    /// Nothing was sent, because a quota forbids it for now.
+    Throttled,
 }
 
 /// Says whether a partition is certainly still this member's.
@@ -116,7 +103,52 @@ pub(crate) struct Permit {
 pub(crate) enum Interruption {
     /// What it knew is out of date, for this reason. It starts over from what the target holds.
     Outdated(String),
+    /// The broker rejected the sequence number of a batch for this offset.
+    OutOfSequence(i64),
     Failed(CopyError),
+}
+
+/// Decides whether to start over after an [`Interruption`].
+#[derive(Debug)]
+pub(crate) struct Restarts {
+    /// For how long a batch may be out of sequence. It is so while an earlier writer's batch waits
+    /// for the followers, which a broker gives up on well within this time.
+    patience: Duration,
+    /// The offset at which batches are being rejected, since when, and how many.
+    rejected: Option<(i64, Instant, u32)>,
+}
+
+impl Restarts {
+    const MIN_REJECTIONS: u32 = 5;
+
+    pub(crate) fn new(socket_timeout: Duration) -> Self {
+        Self { patience: socket_timeout.saturating_mul(2), rejected: None }
+    }
+
+    /// `interruption` itself if starting over may help, and otherwise the error that ends the copy.
+    pub(crate) fn allow(
+        &mut self,
+        partition: &TopicPartition,
+        interruption: Interruption,
+    ) -> Result<Interruption, CopyError> {
+        let earlier = self.rejected.take();
+        match interruption {
+            Interruption::Failed(error) if !error.is_retriable() => return Err(error),
+            Interruption::OutOfSequence(end) => {
+                let (_, since, count) =
+                    earlier.filter(|(at, ..)| *at == end).unwrap_or((end, Instant::now(), 0));
+                if count >= Self::MIN_REJECTIONS && since.elapsed() > self.patience {
+                    return Err(CopyError::Refused(
+                        partition.clone(),
+                        Refusal::OutOfSequence { end },
+                    ));
+                }
+                self.rejected = Some((end, since, count + 1));
+            }
+            _ => {}
+        }
+        Ok(interruption)
+    }
 }
 
 impl Permit {
@@ -133,14 +165,6 @@ impl Interruption {
     pub(crate) fn refused(partition: &TopicPartition, refusal: Refusal) -> Self {
         Self::Failed(CopyError::Refused(partition.clone(), refusal))
     }
-
-    /// Itself if starting over may help, and otherwise the error that ends the copy.
-    pub(crate) fn unless_fatal(self) -> Result<Self, CopyError> {
-        match self {
-            Self::Failed(error) if !error.is_retriable() => Err(error),
-            retriable => Ok(retriable),
-        }
-    }
 }
 
 impl<E: Into<CopyError>> From<E> for Interruption {
@@ -153,6 +177,9 @@ impl fmt::Display for Interruption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Outdated(reason) => f.write_str(reason),
+            Self::OutOfSequence(end) => {
+                write!(f, "the target does not take a batch at offset {end}")
+            }
             Self::Failed(error) => error.fmt(f),
         }
     }

@@ -16,8 +16,10 @@ use super::memory::{Held, Memory, Turns};
 use super::resume::{Found, GroupPosition, Policy, Resume, find};
 use super::tail::Last;
 use super::writer::Writer;
-use super::{Interruption, IsOwner, SourcePartition, TargetPartition};
+use super::{Interruption, IsOwner, Restarts, TargetPartition, TargetTopics};
+use crate::clusters::Clusters;
 use crate::history::StoredHistory;
+use crate::origin::Origins;
 use crate::{CopyError, History, PaddingCost, Refusal, SkipCause};
 
 /// A partition whose append takes longer gives up the records that it has read ahead, so that a
@@ -68,12 +70,16 @@ pub(crate) struct Shared {
     pub(crate) codec: Codec,
     pub(crate) batch_bytes: usize,
     pub(crate) retries: RetryPolicy,
+    /// The target's `socket.timeout.ms`.
+    pub(crate) socket_timeout: Duration,
+    pub(crate) origins: Origins,
     pub(crate) memory: Memory,
     pub(crate) turns: Turns,
 }
 
-pub(crate) struct PartitionCopy<'a> {
-    source: &'a dyn SourcePartition,
+pub(crate) struct PartitionCopy<'a, C, T> {
+    clusters: &'a C,
+    topics: &'a T,
     target: &'a dyn TargetPartition,
     claim: &'a dyn Claim,
     shared: &'a Shared,
@@ -95,9 +101,10 @@ struct Reading {
     failure: Option<ReadFailure>,
 }
 
-impl<'a> PartitionCopy<'a> {
+impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     pub(crate) fn new(
-        source: &'a dyn SourcePartition,
+        clusters: &'a C,
+        topics: &'a T,
         target: &'a dyn TargetPartition,
         claim: &'a dyn Claim,
         shared: &'a Shared,
@@ -105,17 +112,28 @@ impl<'a> PartitionCopy<'a> {
         let (mut retry, stored) = (shared.retries.start(), StoredHistory::default());
         // Time counts from the first failure, which may come long after the claim.
         retry.reset();
-        Self { source, target, claim, shared, retry, stored, truncated: None, skips_logged: 0 }
+        Self {
+            clusters,
+            topics,
+            target,
+            claim,
+            shared,
+            retry,
+            stored,
+            truncated: None,
+            skips_logged: 0,
+        }
     }
 
     /// Copies until an error is fatal. It is safe to cancel at any point, as the process may be
     /// killed at any point.
     pub(crate) async fn run(mut self) -> CopyError {
         let work = format!("mirror {}", self.target.partition());
+        let mut restarts = Restarts::new(self.shared.socket_timeout);
         loop {
             let Err(interruption) = self.resume_and_follow().await;
             self.claim.suspend();
-            let interruption = match interruption.unless_fatal() {
+            let interruption = match restarts.allow(self.target.partition(), interruption) {
                 Ok(retriable) => retriable,
                 Err(error) => return error,
             };
@@ -131,17 +149,18 @@ impl<'a> PartitionCopy<'a> {
     }
 
     async fn resume_and_follow(&mut self) -> Result<Infallible, Interruption> {
-        let Shared { policy, codec, batch_bytes, memory, turns, .. } = self.shared;
+        let Shared { policy, codec, batch_bytes, memory, turns, origins, .. } = self.shared;
+        let partition = self.target.partition();
         if let Some(offsets) = self.truncated.clone() {
-            self.stored = self.source.read_history().await?;
+            self.stored = self.clusters.read_history(partition).await?;
             if let Some(mut history) = self.stored.history.clone() {
                 history.note_truncation(offsets);
                 self.store(&history).await?;
             }
             self.truncated = None;
         }
-        let rules = self.source.prepare_topic().await?;
-        let found = find(self.source, Some(self.target), policy, self.claim.group_position());
+        let (pair, rules) = origins.claim(self.clusters, self.topics, partition).await?;
+        let found = find(self.clusters, &pair, partition, policy, self.claim.group_position());
         let found = turns.take(found).await?;
         let Found { resume, refusal, held, stored } = found.map_err(|it| self.refused(it))?;
         let Resume { end, next, last, pads, mut history } = resume;
@@ -150,7 +169,8 @@ impl<'a> PartitionCopy<'a> {
         refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
 
         let cutter = Cutter::new(rules, *codec, *batch_bytes);
-        let mut writer = Writer::new(self.target, memory, self.claim.is_owner(), cutter, end);
+        let (is_owner, id) = (self.claim.is_owner(), pair.target.id());
+        let mut writer = Writer::new(self.target, memory, is_owner, cutter, id, end);
         if pads {
             self.pad(&mut writer, next).await?;
             history.is_written = true;
@@ -173,12 +193,13 @@ impl<'a> PartitionCopy<'a> {
         while writer.end() < goal {
             let padding = format!("padded to offset {} of {goal}", writer.end());
             self.claim.report_stall(Some(Stall::Target(padding)));
+            writer.wait_for_quota(|delay| self.report_throttle(delay)).await;
             self.shared.memory.room().await;
             writer.append(writer.cutter.padding(goal - writer.end())?, Last::Padding).await?;
             self.retry.reset();
         }
         self.target.delete_before(goal).await?;
-        if self.source.held_offsets().await?.start > goal {
+        if self.clusters.source_offsets(partition).await?.start > goal {
             return Err(Interruption::outdated("the source's first offset moved during padding"));
         }
         Ok(())
@@ -194,9 +215,14 @@ impl<'a> PartitionCopy<'a> {
     ) -> Result<Infallible, Interruption> {
         let policy = &self.shared.policy;
         self.claim.report_stall(None);
+        let mut is_throttled = false;
         loop {
             reading.take_arrived(&mut history).map_err(|it| self.refused(it))?;
             reading.queue.remove_before(next);
+            let is_waiting = !reading.queue.is_empty() && self.target.write_delay().is_some();
+            if std::mem::replace(&mut is_throttled, is_waiting) && !is_waiting {
+                self.claim.report_stall(None);
+            }
             if reading.queue.is_empty() {
                 next = next.max(reading.read_to);
                 history.note_position(next, writer.end());
@@ -213,6 +239,11 @@ impl<'a> PartitionCopy<'a> {
                 continue;
             }
 
+            if is_waiting {
+                // What is already copied must not wait to be stored.
+                self.store(&history).await?;
+                writer.wait_for_quota(|delay| self.report_throttle(delay)).await;
+            }
             let kept_offset = policy.keeps_offsets.then_some(writer.end());
             let skips = |offset: i64, cause| {
                 history.has_skipped(offset, cause)
@@ -255,7 +286,8 @@ impl<'a> PartitionCopy<'a> {
             if !self.claim.is_owner()() {
                 return Err(Interruption::outdated("the partition may be another member's"));
             }
-            let version = self.source.write_history(history, self.stored.version).await?;
+            let (partition, version) = (self.target.partition(), self.stored.version);
+            let version = self.clusters.write_history(partition, history, version).await?;
             if version.is_none() {
                 return Err(Interruption::outdated("its history in ZooKeeper has changed"));
             }
@@ -277,6 +309,11 @@ impl<'a> PartitionCopy<'a> {
             ReadFailure::Other(error) => return error.into(),
         };
         Interruption::outdated("the source no longer has the offset that was being read")
+    }
+
+    fn report_throttle(&self, delay: Duration) {
+        let throttled = format!("its quota throttles this client for {:.1} s", delay.as_secs_f64());
+        self.claim.report_stall(Some(Stall::Target(throttled)));
     }
 
     fn refused(&self, refusal: Refusal) -> Interruption {

@@ -3,11 +3,13 @@
 
 use std::ops::Range;
 
-use kafka08_client::{Fingerprint, FingerprintCheck};
+use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
 
+use super::holes::Loaded;
 use super::tail::{Last, Tail};
-use super::{SourcePartition, TargetPartition};
-use crate::history::{Anchor, MAX_SKIPS, StoredHistory};
+use crate::clusters::Clusters;
+use crate::history::{Anchor, StoredHistory};
+use crate::origin::TopicPair;
 use crate::{CopyError, History, Refusal, SkipCause};
 
 /// The choices of the mirror's user.
@@ -51,28 +53,35 @@ pub(crate) struct Found {
     pub(crate) stored: StoredHistory,
 }
 
-/// Looks at both sides, and changes nothing. `target` is `None` if the partition is yet to be made.
+/// Looks at both sides of a partition of `pair`, and changes nothing.
 pub(crate) async fn find(
-    source: &dyn SourcePartition,
-    target: Option<&dyn TargetPartition>,
+    clusters: &impl Clusters,
+    pair: &TopicPair,
+    partition: &TopicPartition,
     policy: &Policy,
     group: GroupPosition,
 ) -> Result<Result<Found, Refusal>, CopyError> {
     // Another member may be copying meanwhile. In this order, a record that is below `held` and not
     // in the tail was really missed, and padding in the tail is always explained by the history.
-    let held = source.held_offsets().await?;
-    let tail = match target {
-        Some(target) => target.tail().await?,
-        None => Tail { end: 0, last: Last::Nothing },
+    let held = clusters.source_offsets(partition).await?;
+    let tail = match pair.target.has(partition) {
+        true => Tail::of(clusters.target_end(partition).await?),
+        false => Ok(Tail { end: 0, last: Last::Nothing }),
     };
-    let stored = source.read_history().await?;
-    let mut resume = match Resume::after(tail, stored.history.clone(), group, held.start, policy) {
-        Ok(resume) => resume,
+    let stored = clusters.read_history(partition).await?;
+    let state = pair.confirm(clusters).await?.target;
+    let known = state.history(&stored);
+    let first_owed = state.first_loaded(partition).map_or(held.start, |it| it.min(held.start));
+    let after = |tail| Ok((tail, Resume::after(tail, known.clone(), group, first_owed, policy)?));
+    let (tail, mut resume) = match tail.and_then(after) {
+        Ok(found) => found,
         Err(refusal) => return Ok(Err(refusal)),
     };
+    resume.history.topic_id = state.id();
+    resume.history.loads_checked_to = resume.history.loads_checked_to.min(tail.end);
     if let Some(record) = resume.record_to_check(&held) {
         let offset = record.offset();
-        match source.check(record).await? {
+        match clusters.check_record(partition, record).await? {
             FingerprintCheck::PastTheEnd { end } => {
                 resume.history.note_truncation(end..resume.next)
             }
@@ -82,32 +91,27 @@ pub(crate) async fn find(
             _ => {}
         }
     }
-    // Copies that do not follow from the history may be a load's, which can leave records out.
-    if let (Some(target), Last::Copy(last) | Last::EarlierCopy(last)) = (target, tail.last) {
-        let known = stored.history.as_ref();
-        let mut from = known.map(|history| history.anchor);
-        // An anchor past the end is left from a deleted topic, unless the owner has just moved it.
-        if let Some(anchor) = from
-            && anchor.target > tail.end
-            && anchor.target > target.end().await?
-        {
-            from = None;
-        }
-        if known.and_then(|history| history.next_at(tail.end)) != Some(last.offset() + 1) {
-            let limit = if policy.skips_gaps { MAX_SKIPS + 1 } else { 1 };
-            for offsets in source.holes(&resume.history, from, tail.end, limit).await? {
-                let passed = match policy.skips_gaps {
-                    true => resume.history.skip(offsets, SkipCause::NotLoaded),
-                    false => Err(Refusal::NotLoaded { offsets }),
-                };
-                // The history must not be stored, since it would then vouch for these copies.
-                if let Err(refusal) = passed {
-                    return Ok(Err(refusal));
-                }
-            }
-        }
+    let loaded = Loaded { partition, state: &state, known: known.as_ref(), tail };
+    let checked = loaded.check(clusters, &mut resume.history, policy.skips_gaps).await?;
+    // A topic that was recreated meanwhile would look truncated.
+    if checked.is_err() || resume.history.has_truncation() {
+        pair.confirm(clusters).await?;
     }
-    let refusal = resume.pass_losses(held.start, policy).err();
+    // The history must not be stored, since it would then vouch for these copies.
+    if let Err(refusal) = checked {
+        return Ok(Err(refusal));
+    }
+    let had_more = match &known {
+        Some(known) => (known.is_written && tail.end == 0) || known.anchor.target > tail.end,
+        None => false,
+    };
+    let had_more = had_more || (tail.end == 0 && first_owed < held.start);
+    let refusal = resume.pass_losses(held.start, policy).err().map(|refusal| match refusal {
+        Refusal::Deleted { offsets } if had_more && !resume.pads => {
+            Refusal::LostOnTarget { offsets }
+        }
+        other => other,
+    });
     Ok(Ok(Found { resume, refusal, held, stored }))
 }
 
@@ -123,7 +127,7 @@ fn agreed(history: &History, end: i64, group: GroupPosition) -> Result<i64, Refu
 }
 
 impl Resume {
-    /// `first_held` is the first offset that the source has.
+    /// `stored` is about this very topic. An empty partition is owed every record from `first_held`.
     fn after(
         Tail { end, last }: Tail,
         stored: Option<History>,
@@ -140,18 +144,17 @@ impl Resume {
                         stored.as_ref().and_then(|stored| agreed(stored, end, group).ok());
                     next = next.max(reached.unwrap_or(0));
                 }
-                let history = stored.unwrap_or_else(|| History::new(name, next));
+                let history = stored.unwrap_or_else(|| History::new(name, (next - end).max(0)));
                 (next, Some(record), History { is_written: true, ..history })
             }
             (_, stored) if end == 0 => {
-                // A history that is written is that of a topic which the target has deleted. Any
-                // other says what is owed, whichever group began it and with whichever flags.
-                let unwritten = stored.filter(|stored| !stored.is_written);
-                let mut history = unwritten.unwrap_or_else(|| History::new(name, first_held));
-                // The source's topic may be a new one.
+                // The history says what is owed, whichever group began it and with whichever flags.
+                // If it is written, the partition has lost its whole log, and is owed all that again.
+                let mut history = stored.unwrap_or_else(|| History::new(name, first_held));
                 history.first_offset = history.first_offset.min(first_held);
                 history.padded_to = keeps_offsets.then_some(history.first_offset);
                 if *keeps_offsets && first_held > 0 {
+                    history.is_written = false;
                     return Ok(Self::padding(end, name, history));
                 }
                 (history.first_offset, None, history)

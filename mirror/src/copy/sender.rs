@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use kafka08_client::hook::{Action, Grant};
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 use super::tail::Tail;
 use super::{Interruption, Permit, Reply, TargetPartition};
 use crate::CopyError;
-use crate::target::{Appended, Target, TargetError};
+use crate::target::{Appended, Target, TargetError, TopicId};
 
 /// A broker serves one request of a connection at a time, and answers a Produce only once its
 /// followers have the records. So several connections are needed to keep it busy.
@@ -129,6 +130,15 @@ impl TargetPartition for RealTargetPartition {
         &self.partition
     }
 
+    async fn topic_id(&self, max_age: Duration) -> Result<Option<TopicId>, CopyError> {
+        let since = Instant::now().checked_sub(max_age).unwrap_or_else(Instant::now);
+        Ok(self.sender.target.topic(&self.partition.topic, since).await?.map(|topic| topic.id))
+    }
+
+    fn write_delay(&self) -> Option<Duration> {
+        self.sender.target.write_delay(&self.partition)
+    }
+
     async fn end(&self) -> Result<i64, CopyError> {
         Ok(self.sender.target.end_offset(&self.partition).await?)
     }
@@ -149,12 +159,13 @@ impl TargetPartition for RealTargetPartition {
             // answered with a time only on a topic with message.timestamp.type=LogAppendTime.
             Ok(Appended { log_append_time: Some(_), .. }) => Ok(Reply::PerhapsRepeated),
             Ok(Appended { base_offset, .. }) => Ok(Reply::Appended(base_offset)),
+            Err(TargetError::Throttled) => Ok(Reply::Throttled),
             Err(error) => match error.code() {
                 Some(ErrorCode::MESSAGE_SIZE_TOO_LARGE | ErrorCode::MESSAGE_SET_SIZE_TOO_LARGE) => {
                     Ok(Reply::TooLarge(error))
                 }
                 Some(codes::OUT_OF_ORDER_SEQUENCE_NUMBER | codes::DUPLICATE_SEQUENCE_NUMBER) => {
-                    Err(Interruption::outdated(error))
+                    Ok(Reply::OutOfSequence)
                 }
                 _ => Err(error.into()),
             },

@@ -3,25 +3,26 @@
 //! A broker takes an idempotent producer's batch only if its sequence number follows that of the
 //! producer's last batch. All writers share one producer id and use the offset as the sequence
 //! number, so a batch is appended where its writer believes the partition to end, or not at all.
-//! That leaves three holes:
+//! That leaves four holes:
 //!
 //! | The broker | So the writer |
 //! |---|---|
 //! | Takes any batch if it has no state for the producer: before the first write, and after `producer.id.expiration.ms` without one | Sends only within [`MAX_AGE`] of seeing the end, and never repeats a request. Whatever was appended since then has made the state anew |
 //! | Acknowledges a batch whose sequence numbers it has seen, without comparing the records, which can differ if the source was compacted meanwhile | Reads the last record back after such a reply, and has one batch in flight, so that none can follow another writer's unchecked |
 //! | Ignores other producers | Looks at the end again after a pause, and checks the offset in every reply |
+//! | Finds the topic by its name, which another source's copy may have taken since | Looks at the topic's id whenever it looks at the end |
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use kafka08_protocol::Codec;
 use kafka08_protocol::newer::{RecordBatch, RecordBatchBuilder};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::batch::Cutter;
 use super::memory::Memory;
 use super::tail::{Last, Tail, sequence_at};
 use super::{Interruption, IsOwner, Permit, Reply, TargetPartition};
-use crate::target::Target;
+use crate::target::{Target, TopicId};
 use crate::{CopyError, Refusal};
 
 /// How long after the partition's end was seen a batch may be sent for it.
@@ -30,6 +31,9 @@ const MAX_AGE: Duration = Duration::from_secs(10);
 const MIN_PRODUCER_EXPIRY: Duration = Duration::from_secs(60);
 /// After a pause of this length, the end is looked at again before the next batch.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
+/// For this long, the partitions of a topic share one look at its id. No other source can have
+/// written as many records to a new topic of that name by then, unless there are none.
+const MAX_ID_AGE: Duration = Duration::from_secs(1);
 
 /// Appends to one partition. After an [`Interruption`] it must not be used again.
 pub(crate) struct Writer<'a> {
@@ -37,21 +41,23 @@ pub(crate) struct Writer<'a> {
     memory: &'a Memory,
     is_owner: IsOwner,
     pub(crate) cutter: Cutter,
+    topic_id: Option<TopicId>,
     end: i64,
     /// When the request that last showed the end was made, and when it was answered.
     seen: Option<(Instant, Instant)>,
 }
 
 impl<'a> Writer<'a> {
-    /// A writer for a partition that was found to have `end`.
+    /// A writer for a partition that was found to have `end`, in the topic with `topic_id`.
     pub(crate) fn new(
         target: &'a dyn TargetPartition,
         memory: &'a Memory,
         is_owner: IsOwner,
         cutter: Cutter,
+        topic_id: Option<TopicId>,
         end: i64,
     ) -> Self {
-        Self { target, memory, is_owner, cutter, end, seen: None }
+        Self { target, memory, is_owner, cutter, topic_id, end, seen: None }
     }
 
     pub(crate) fn end(&self) -> i64 {
@@ -59,7 +65,8 @@ impl<'a> Writer<'a> {
     }
 
     /// Appends `records`, of which `last` describes the last, and returns the size that was sent.
-    /// `None` means that the topic takes less than was thought: the cutter now knows, so cut again.
+    /// `None` means that nothing was appended, because of a quota, or because the topic takes less
+    /// than the cutter thought until now: [wait for the quota](Self::wait_for_quota), and cut again.
     pub(crate) async fn append(
         &mut self,
         records: RecordBatchBuilder,
@@ -79,6 +86,8 @@ impl<'a> Writer<'a> {
             }
             Reply::PerhapsRepeated if self.target.tail().await? == (Tail { end, last }) => {}
             Reply::PerhapsRepeated => return Err(moved()),
+            Reply::OutOfSequence => return Err(Interruption::OutOfSequence(self.end)),
+            Reply::Throttled => return Ok(None),
             Reply::TooLarge(error) => {
                 let Cutter { rules, batch_bytes, .. } = &mut self.cutter;
                 if count > 1 {
@@ -97,7 +106,24 @@ impl<'a> Writer<'a> {
 
     /// Fails unless the partition still ends where this writer left it.
     pub(crate) async fn check_end(&self) -> Result<(), Interruption> {
-        if self.target.end().await? == self.end { Ok(()) } else { Err(moved()) }
+        let max_age = if self.end == 0 { Duration::ZERO } else { MAX_ID_AGE };
+        let same_topic = async {
+            match self.target.topic_id(max_age).await? == self.topic_id {
+                true => Ok(()),
+                false => Err(Interruption::outdated("the topic was deleted on the target")),
+            }
+        };
+        let same_end =
+            async { if self.target.end().await? == self.end { Ok(()) } else { Err(moved()) } };
+        tokio::try_join!(same_topic, same_end).map(drop)
+    }
+
+    /// Waits for as long as a quota forbids the next append. `on_wait` is called if there is a wait.
+    pub(crate) async fn wait_for_quota(&self, mut on_wait: impl FnMut(Duration)) {
+        while let Some(delay) = self.target.write_delay() {
+            on_wait(delay);
+            sleep(delay).await;
+        }
     }
 
     async fn permit(&mut self) -> Result<Permit, Interruption> {

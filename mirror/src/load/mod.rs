@@ -3,9 +3,10 @@
 mod partition;
 mod present;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use futures::{StreamExt, stream};
 use kafka08_client::TopicPartition;
 use kafka08_protocol::{Codec, Limits, MessageSetBuilder, Messages};
 use tokio::sync::mpsc;
@@ -17,7 +18,8 @@ use crate::copy::memory::{Held, Memory, Turns};
 use crate::copy::sender::Sender;
 use crate::copy::writer::check_producer_expiry;
 use crate::mirror::{BATCH_BYTES, MEMORY_BYTES};
-use crate::target::{NewTopic, Target};
+use crate::state::{Entry, Fact, STATE_TOPIC, StateTopic};
+use crate::target::{NewTopic, Target, TargetMetadata, TopicId};
 use crate::topics::rules_of;
 use crate::{CopyError, CopyReport, Refusal};
 
@@ -25,6 +27,7 @@ use crate::{CopyError, CopyReport, Refusal};
 const RUN_BYTES: usize = 256 << 10;
 /// When the unfinished runs of all partitions take this much, all are passed on.
 const UNFINISHED_BYTES: usize = 8 << 20;
+const LOOKS_AT_ONCE: usize = 8;
 
 /// How to load.
 #[derive(Clone, Debug, Default)]
@@ -53,7 +56,7 @@ pub struct Loader {
     inputs: HashMap<TopicPartition, Input>,
     unfinished_bytes: usize,
     memory: Memory,
-    tasks: JoinSet<CopyReport>,
+    tasks: JoinSet<PartitionLoad>,
     report: CopyReport,
 }
 
@@ -76,11 +79,20 @@ impl Loader {
         config: LoadConfig,
         partitions: &[TopicPartition],
     ) -> Result<Self, CopyError> {
+        let names = BTreeSet::from_iter(partitions.iter().map(|partition| &*partition.topic));
+        if names.contains(STATE_TOPIC) {
+            return Err(CopyError::StateTopic);
+        }
+        let (names, state) = (Vec::from_iter(names), StateTopic::new(target.clone()));
+        let earlier = target.metadata(&names).await?;
+        state.check_writable().await?;
         let cutters = prepare_topics(&target, &config, partitions).await?;
+        let ids = identify_topics(&target, &state, &names, &earlier).await?;
         check_producer_expiry(&target).await;
         let memory = Memory::new(MEMORY_BYTES);
         let shared = Arc::new(Shared {
             sender: Sender::new(target),
+            state,
             memory: memory.clone(),
             turns: Turns::new(),
             skips_rejected: config.skip_rejected,
@@ -89,8 +101,10 @@ impl Loader {
         let (mut inputs, mut tasks) = (HashMap::new(), JoinSet::new());
         for partition in partitions {
             let (task, inbox) = mpsc::unbounded_channel();
-            let cutter = cutters[&*partition.topic];
-            tasks.spawn(PartitionLoad::new(shared.clone(), partition.clone(), cutter, inbox).run());
+            let (id, cutter) = (ids[&*partition.topic], cutters[&*partition.topic]);
+            tasks.spawn(
+                PartitionLoad::new(shared.clone(), partition.clone(), id, cutter, inbox).run(),
+            );
             let run = MessageSetBuilder::new();
             inputs.insert(
                 partition.clone(),
@@ -154,16 +168,18 @@ impl Loader {
                 );
             }
         }
-        let mut report = self.report;
+        let (mut report, mut finishing) = (self.report, Vec::new());
         while let Some(ended) = self.tasks.join_next().await {
             match ended {
-                Ok(CopyReport { copied, skipped, errors, .. }) => {
-                    report.copied.extend(copied);
-                    report.skipped.extend(skipped);
-                    errors.into_iter().for_each(|error| report.add_error(error));
-                }
+                Ok(load) => finishing.push(load.finish()),
                 Err(panic) => report.add_error(panic.into()),
             }
+        }
+        let mut finished = stream::iter(finishing).buffered(LOOKS_AT_ONCE);
+        while let Some(CopyReport { copied, skipped, errors, .. }) = finished.next().await {
+            report.copied.extend(copied);
+            report.skipped.extend(skipped);
+            errors.into_iter().for_each(|error| report.add_error(error));
         }
         report.skipped.sort_by(|(a, _), (b, _)| a.cmp(b));
         CopyReport { has_reached_the_end: true, ..report }
@@ -186,6 +202,28 @@ impl Input {
         }
         Ok(set.len())
     }
+}
+
+/// The ids of the topics called `names`. Those that `earlier` lacks are recorded as created.
+async fn identify_topics<'a>(
+    target: &Target,
+    state: &StateTopic,
+    names: &[&'a str],
+    earlier: &TargetMetadata,
+) -> Result<BTreeMap<&'a str, TopicId>, CopyError> {
+    let config = target.config();
+    let (retries, mut ids) =
+        (config.retry_policy().time_limit(config.connect_timeout), BTreeMap::new());
+    for &name in names {
+        let unlisted = || CopyError::Unlisted { topic: name.to_owned() };
+        let look_up = || async { state.read(name).await?.id().ok_or_else(unlisted) };
+        let id = retries.run("find the topics", CopyError::is_retriable, look_up).await?;
+        if !earlier.topics.contains_key(name) {
+            state.append(name, &Entry::new(id, Fact::Created)).await?;
+        }
+        ids.insert(name, id);
+    }
+    Ok(ids)
 }
 
 async fn prepare_topics<'a>(

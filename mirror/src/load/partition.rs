@@ -2,6 +2,7 @@
 //! the target is seen to have them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka08_client::retry::RetryState;
 use kafka08_client::{Fingerprint, TopicPartition};
@@ -14,20 +15,24 @@ use crate::copy::memory::{Held, Memory, Turns};
 use crate::copy::sender::Sender;
 use crate::copy::tail::{Last, Tail};
 use crate::copy::writer::Writer;
-use crate::copy::{Interruption, TargetPartition};
+use crate::copy::{Interruption, Restarts, TargetPartition};
 use crate::history::add_skip;
+use crate::state::{Entry, Fact, LoadStart, StateTopic};
+use crate::target::TopicId;
 use crate::{CopyError, CopyReport, Refusal, Skip};
 
 /// What all partitions of a load share.
 #[derive(Debug)]
 pub(super) struct Shared {
     pub(super) sender: Sender,
+    pub(super) state: StateTopic,
     pub(super) memory: Memory,
     pub(super) turns: Turns,
     pub(super) skips_rejected: bool,
     pub(super) accepts_removed: bool,
 }
 
+#[derive(Debug)]
 pub(super) struct PartitionLoad {
     shared: Arc<Shared>,
     partition: TopicPartition,
@@ -36,6 +41,10 @@ pub(super) struct PartitionLoad {
     queue: Queue,
     retry: RetryState,
     present: PresentRecords,
+    /// The id of the topic that is being loaded.
+    topic_id: TopicId,
+    /// Whether the target knows where this load began to append.
+    is_recorded: bool,
     /// The furthest end that the target has shown.
     end: i64,
     /// How many records the target had already, and how many it may have had and removed.
@@ -51,6 +60,7 @@ impl PartitionLoad {
     pub(super) fn new(
         shared: Arc<Shared>,
         partition: TopicPartition,
+        topic_id: TopicId,
         cutter: Cutter,
         inbox: mpsc::UnboundedReceiver<(Messages, Held)>,
     ) -> Self {
@@ -62,6 +72,8 @@ impl PartitionLoad {
             inbox,
             queue: Queue::default(),
             present: PresentRecords::default(),
+            topic_id,
+            is_recorded: false,
             end: 0,
             found: 0,
             removed: 0,
@@ -71,10 +83,12 @@ impl PartitionLoad {
         }
     }
 
-    pub(super) async fn run(mut self) -> CopyReport {
+    /// Returns once the target has all records, or an error has stopped the partition.
+    pub(super) async fn run(mut self) -> Self {
         let work = format!("load {}", self.partition);
+        let mut restarts = Restarts::new(self.shared.sender.target().config().socket_timeout);
         while let Err(interruption) = self.resume_and_write().await {
-            match interruption.unless_fatal() {
+            match restarts.allow(&self.partition, interruption) {
                 Ok(retriable) => self.retry.log_failure(&work, &retriable),
                 Err(error) => {
                     self.report.add_error(error);
@@ -82,6 +96,21 @@ impl PartitionLoad {
                 }
             }
             self.retry.pause().await;
+        }
+        // Whoever feeds the partition must not wait for it any more.
+        self.inbox.close();
+        while self.inbox.try_recv().is_ok() {}
+        (self.queue, self.present) = Default::default();
+        self
+    }
+
+    /// Looks at the partition's end once more, since loading the others may have taken long.
+    pub(super) async fn finish(mut self) -> CopyReport {
+        if self.report.errors.is_empty() {
+            let work = format!("check that {} is still on the target", self.partition);
+            let retries = self.shared.sender.target().config().retry_policy();
+            let checked = retries.run(&work, CopyError::is_retriable, || self.check_end()).await;
+            checked.unwrap_or_else(|error| self.report.add_error(error));
         }
         let Self { shared, partition, found, removed, skipped, mut report, .. } = self;
         if found > 0 {
@@ -100,7 +129,36 @@ impl PartitionLoad {
         report
     }
 
+    /// Fails if the target has lost records that it was seen to have.
+    async fn check_end(&self) -> Result<(), CopyError> {
+        let target = self.shared.sender.partition(self.partition.clone());
+        let is_same_topic = target.topic_id(Duration::ZERO).await? == Some(self.topic_id);
+        match is_same_topic && (self.end == 0 || target.end().await? >= self.end) {
+            true => Ok(()),
+            false => Err(CopyError::Refused(self.partition.clone(), Refusal::TargetTruncated)),
+        }
+    }
+
+    /// Tells the target where this load begins, before its first append. A mirror then knows which
+    /// copies to compare with its source, and what an emptied partition has lost.
+    async fn record_start(&mut self, source_offset: i64) -> Result<(), Interruption> {
+        let Self { shared, partition, end, .. } = &*self;
+        if *end == 0
+            && let Some(first) = shared.state.read(&partition.topic).await?.first_loaded(partition)
+            && first < source_offset
+        {
+            return Err(self.refused(Refusal::EarlierLoadLost { first }));
+        }
+        let start =
+            LoadStart { partition: partition.partition, source_offset, target_offset: *end };
+        let entry = Entry::new(self.topic_id, Fact::Load(start));
+        shared.turns.take(shared.state.append(&partition.topic, &entry)).await?;
+        self.is_recorded = true;
+        Ok(())
+    }
+
     async fn resume_and_write(&mut self) -> Result<(), Interruption> {
+        self.check_end().await?;
         let shared = self.shared.clone();
         let target = shared.sender.partition(self.partition.clone());
         let Tail { end, last } = shared.turns.take(target.tail()).await?;
@@ -112,12 +170,20 @@ impl PartitionLoad {
             Last::Padding => return Err(self.refused(Refusal::OtherWriter { offset: end - 1 })),
         };
         self.end = end;
-        let mut writer = Writer::new(&target, &shared.memory, Arc::new(|| true), self.cutter, end);
+        let mut writer = Writer::new(
+            &target,
+            &shared.memory,
+            Arc::new(|| true),
+            self.cutter,
+            Some(self.topic_id),
+            end,
+        );
         while self.take_arrived().await {
             if !std::mem::replace(&mut self.has_begun, true) && end > 0 {
                 self.warn_of_gap(next);
             }
             self.compare_before(next).await?;
+            writer.wait_for_quota(|_| {}).await;
             let skipped = &mut self.skipped;
             let cut = writer.cutter.cut(&self.queue, next, None, |offset, cause| {
                 if shared.skips_rejected {
@@ -127,6 +193,9 @@ impl PartitionLoad {
             })?;
             cut.refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
             if let Some((first, last)) = cut.span {
+                if !self.is_recorded {
+                    self.record_start(first).await?;
+                }
                 let records = cut.records.record_count();
                 let sent = writer.append(cut.records, Last::Copy(last)).await?;
                 (self.cutter, self.end) = (writer.cutter, writer.end());

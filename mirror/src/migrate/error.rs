@@ -3,8 +3,8 @@ use std::ops::Range;
 use kafka08_client::TopicPartition;
 use thiserror::Error;
 
-use crate::CopyError;
 use crate::target::TargetError;
+use crate::{CopyError, Skip};
 
 /// Why a group is not migrated.
 #[derive(Clone, Debug, Error)]
@@ -23,6 +23,16 @@ pub enum MigrateError {
         /// How many.
         members: usize,
     },
+    /// The group has members on the source, and what they read from now on would be read again.
+    #[error("it still has members on the source ({members}); stop them first, so that they commit")]
+    #[non_exhaustive]
+    ActiveOnSource {
+        /// How many.
+        members: usize,
+    },
+    /// The group has committed on the source since its positions were found.
+    #[error("its offsets on the source have changed meanwhile; stop all that commits for it first")]
+    Moved,
     /// In these partitions the group would miss or repeat records.
     #[error("{}", list(.0))]
     Refused(Vec<(TopicPartition, Obstacle)>),
@@ -72,7 +82,9 @@ pub enum Obstacle {
         offsets: Range<i64>,
     },
     /// The target has later records, but never had one that the group has yet to read.
-    #[error("offset {offset} was never copied, though later ones were; the group would miss it")]
+    #[error(
+        "offset {offset} was never copied, or its copy is gone, though the target has later ones; the group would miss it"
+    )]
     #[non_exhaustive]
     NotCopied {
         /// The first such record.
@@ -100,6 +112,63 @@ pub enum Obstacle {
         /// The offset in the copy's header.
         offset: i64,
     },
+    /// The target has a second copy of a record, or one out of order, where the group has yet to read.
+    #[error(
+        "the target repeats a record at its offset {target_offset}, or has it out of order; the \
+         group would read it twice"
+    )]
+    #[non_exhaustive]
+    Repeated {
+        /// The target's offset of the first such copy.
+        target_offset: i64,
+    },
+    /// The group has not read records that neither cluster has.
+    #[error("the group has not read offsets {} to {}, which neither cluster has", .offsets.start, .offsets.end - 1)]
+    #[non_exhaustive]
+    Gone {
+        /// Their offsets.
+        offsets: Range<i64>,
+    },
+    /// The group has not read records that the mirror has skipped. The source may still have them.
+    #[error("the group would miss records, since the mirror {0}")]
+    Skipped(Skip),
+    /// The group has different offsets in ZooKeeper and in Kafka, and either may be the stale one.
+    #[error(
+        "the group's offset is {in_zookeeper} in ZooKeeper and {in_kafka} in Kafka; read only the \
+         store that its members use"
+    )]
+    #[non_exhaustive]
+    StoresDiffer {
+        /// Its offset in ZooKeeper.
+        in_zookeeper: i64,
+        /// Its offset in Kafka.
+        in_kafka: i64,
+    },
+    /// The group is further on the target than on the source. It has been moved and has read on, or
+    /// a trial run has committed there.
+    #[error(
+        "the group is at offset {committed} on the target, past {translated}, and is left there; if \
+         it has moved already, nothing is left to do, and if a trial run committed that, set it to \
+         {translated} there, or it misses the records between"
+    )]
+    #[non_exhaustive]
+    AheadOnTarget {
+        /// Its offset on the target.
+        committed: i64,
+        /// The target's offset that belongs to its offset in the source.
+        translated: i64,
+    },
+    /// One of the clusters has lost records since the group's position was found.
+    #[error("records were deleted or truncated while they were being checked; run this again")]
+    Changed,
+}
+
+impl Obstacle {
+    /// Whether it is about records that the group can never get on the target, so that
+    /// [`Migrator::accept_gaps`](super::Migrator::accept_gaps) passes it.
+    pub fn is_gap(&self) -> bool {
+        matches!(self, Self::Gone { .. } | Self::Skipped(_))
+    }
 }
 
 fn list(obstacles: &[(TopicPartition, Obstacle)]) -> String {

@@ -1,29 +1,26 @@
 //! Giving a group of the source its position on the target.
 
 mod error;
-mod search;
+pub(crate) mod partition;
+mod source_group;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kafka08_client::{FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
+use kafka08_client::{FetchConfig, TopicPartition};
 use kafka08_consumer::{Admin, GroupDescription};
 
 pub use self::error::{MigrateError, Obstacle};
-use self::search::find_place;
-use self::translate::Facts;
+use self::partition::{Translation, translate};
+use self::source_group::SourceGroup;
 use crate::CopyError;
-use crate::history::HistoryStore;
-use crate::source_records::FetchedRecords;
+use crate::clusters::{Clusters, RealClusters};
+use crate::origin::{Origins, TopicPair};
 use crate::target::Target;
-use crate::target_records::read_stretch;
-use crate::topics::rules_of;
 
-const PARTITIONS_AT_ONCE: usize = 8;
-/// The size of each fetch in a search. A larger batch is still read whole.
-const SEARCH_BYTES: usize = 64 << 10;
+/// With the size of a fetch, this bounds the memory.
+const PARTITIONS_AT_ONCE: usize = 4;
 
 /// Moves groups to a target that a [`Mirror`](crate::Mirror) or a [`Loader`](crate::Loader) writes.
 ///
@@ -41,11 +38,10 @@ const SEARCH_BYTES: usize = 64 << 10;
 /// ```
 #[derive(Debug)]
 pub struct Migrator {
-    source: Admin,
-    target: Target,
-    histories: HistoryStore,
+    clusters: RealClusters,
+    origins: Origins,
     topics: BTreeSet<String>,
-    fetch: FetchConfig,
+    accepts_gaps: bool,
 }
 
 /// A group's exact positions on the target.
@@ -54,10 +50,16 @@ pub struct Migrator {
 pub struct Migration {
     /// The group.
     pub group: String,
-    /// Every partition in which it has an offset.
+    /// Every partition of the topics in which it has an offset.
     pub positions: BTreeMap<TopicPartition, Position>,
-    /// What its operator should know, such as that it still has members on the source.
+    /// What its operator should know, such as the gaps that were accepted.
     pub warnings: Vec<String>,
+    /// The group's offsets in the source, and the metadata of those that have any.
+    offsets: BTreeMap<TopicPartition, i64>,
+    metadata: BTreeMap<TopicPartition, String>,
+    /// What was seen of the clusters, which must still hold at the commit.
+    pairs: BTreeMap<String, TopicPair>,
+    translations: BTreeMap<TopicPartition, Translation>,
 }
 
 /// A group's next offset to read in one partition.
@@ -75,8 +77,10 @@ pub struct Position {
 impl Migrator {
     /// Checks that the target answers. It changes nothing, so it is safe to cancel.
     pub async fn connect(source: Admin, target: Target) -> Result<Self, MigrateError> {
-        let histories = HistoryStore::open(&source, &target).await?;
-        Ok(Self { source, target, histories, topics: BTreeSet::new(), fetch: <_>::default() })
+        let clusters = RealClusters::open(source, target, FetchConfig::default()).await?;
+        // Whether a gap concerns a group depends on where that group is.
+        let origins = Origins::new(true);
+        Ok(Self { clusters, origins, topics: BTreeSet::new(), accepts_gaps: false })
     }
 
     /// Migrates only the offsets in these topics. With none, it migrates all.
@@ -87,17 +91,25 @@ impl Migrator {
 
     /// Sets how the source's records are fetched. A corrupt message is never skipped.
     #[must_use]
-    pub fn fetch(self, fetch: FetchConfig) -> Self {
-        Self { fetch: fetch.skip_corrupt(false), ..self }
+    pub fn fetch(mut self, fetch: FetchConfig) -> Self {
+        self.clusters.fetch = fetch.skip_corrupt(false);
+        self
+    }
+
+    /// Whether to move a group although it has not read records that neither cluster has, or that
+    /// the mirror has skipped. Each such gap is then a warning.
+    #[must_use]
+    pub fn accept_gaps(self, accepts_gaps: bool) -> Self {
+        Self { accepts_gaps, ..self }
     }
 
     /// The source's groups that have an offset in the chosen topics, without the mirrors' own.
     /// It only reads, so it is safe to cancel.
     pub async fn groups(&self) -> Result<Vec<String>, MigrateError> {
         let mut groups = Vec::new();
-        for group in self.source.all_groups().await? {
+        for group in self.clusters.source.all_groups().await? {
             // A group that cannot be read is kept, so that its plan gives the error.
-            let is_left_out = match self.source.group_offsets(&group).await {
+            let is_left_out = match self.clusters.source.group_offsets(&group).await {
                 Ok(offsets) => {
                     self.is_mirror(&group, &offsets).await? || self.chosen(offsets).is_empty()
                 }
@@ -108,77 +120,117 @@ impl Migrator {
         Ok(groups)
     }
 
-    /// Finds the group's positions, from its offsets in ZooKeeper and in Kafka. It fails unless
-    /// every one of them is exact. It only reads, so it is safe to cancel.
+    /// Finds the group's positions, from its offsets in ZooKeeper and in Kafka, and compares every
+    /// record that it has yet to read on the target with the source's. It fails unless the group is
+    /// stopped, and would read each of them once. It only reads, so it is safe to cancel.
     pub async fn plan(&self, group: &str) -> Result<Migration, MigrateError> {
-        let mut described = self.source.describe_group(group).await?;
+        let (described, offsets) = self.describe_stopped(group).await?;
+        let mut migration = Migration::new(group, offsets);
+        let mut obstacles = Vec::new();
+        let stored = &described.stored;
+        for partition in stored.conflicts().filter(|it| migration.offsets.contains_key(it)) {
+            let (in_zookeeper, in_kafka) =
+                (stored.in_zookeeper[partition], stored.in_kafka[partition]);
+            obstacles.push((partition.clone(), Obstacle::StoresDiffer { in_zookeeper, in_kafka }));
+        }
+        let mut partitions = Vec::new();
+        for topic in BTreeSet::from_iter(migration.offsets.keys().map(|it| it.topic.to_string())) {
+            let pair = self.origins.check(&self.clusters, &topic).await?;
+            for partition in self.clusters.source.partitions(&topic).await? {
+                match pair.target.has(&partition) {
+                    true => partitions.push(partition),
+                    false => obstacles.push((partition, Obstacle::NotOnTarget)),
+                }
+            }
+            migration.pairs.insert(topic, pair);
+        }
+        let committed = self.clusters.target.group_offsets(group, &partitions).await?;
+        // Without an offset on the source, any that the group has on the target stands.
+        partitions.retain(|it| migration.offsets.contains_key(it) || !committed.contains_key(it));
+        let lookups = Vec::from_iter(partitions.iter().map(|it| {
+            let offset = migration.offsets.get(it).copied();
+            translate(&self.clusters, &migration.pairs[&*it.topic], it, offset)
+        }));
+        let found: Vec<_> =
+            stream::iter(lookups).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
+        for (partition, translation) in partitions.into_iter().zip(found) {
+            let committed = committed.get(&partition).copied();
+            let in_the_way = match translation {
+                Ok(found) => migration.add(&partition, found, committed, self.accepts_gaps),
+                Err(obstacle) => vec![obstacle],
+            };
+            obstacles.extend(in_the_way.into_iter().map(|it| (partition.clone(), it)));
+        }
+        refuse(obstacles)?;
+        let in_kafka = self.chosen(described.stored.in_kafka);
+        if !in_kafka.is_empty() {
+            migration.metadata = self.on_source(group).metadata(&in_kafka).await?;
+        }
+        self.look_last(&migration).await?;
+        Ok(migration)
+    }
+
+    /// Commits the positions, each with the metadata that it had in the source. It first checks that
+    /// the group is still stopped where it was, and that the target still has the records. No group
+    /// is moved backwards. If it fails or is cancelled, some may be committed; call it again.
+    pub async fn commit(&self, migration: &Migration) -> Result<(), MigrateError> {
+        let Migration { group, positions, metadata, .. } = migration;
+        if self.describe_stopped(group).await?.1 != migration.offsets {
+            return Err(MigrateError::Moved);
+        }
+        self.look_last(migration).await?;
+        let partitions = Vec::from_iter(positions.keys().cloned());
+        let committed = self.clusters.target.group_offsets(group, &partitions).await?;
+        let (mut offsets, mut obstacles) = (BTreeMap::new(), Vec::new());
+        // An equal offset is committed again, so that the target keeps it for longer.
+        for (partition, position) in positions {
+            let now = Position { committed: committed.get(partition).copied(), ..*position };
+            obstacles.extend(now.obstacle().map(|obstacle| (partition.clone(), obstacle)));
+            let metadata = metadata.get(partition).cloned().unwrap_or_default();
+            offsets.insert(partition.clone(), (position.translated, metadata));
+        }
+        refuse(obstacles)?;
+        Ok(self.clusters.target.commit_offsets(group, &offsets).await?)
+    }
+
+    /// A group that has members on neither cluster, with its offsets in the chosen topics.
+    async fn describe_stopped(
+        &self,
+        group: &str,
+    ) -> Result<(GroupDescription, BTreeMap<TopicPartition, i64>), MigrateError> {
+        let mut described = self.clusters.source.describe_group(group).await?;
         described.kafka_error.take().map_or(Ok(()), Err)?;
         let offsets = self.chosen(described.stored.merged());
         if offsets.is_empty() {
             return Err(MigrateError::NoOffsets);
         }
-        self.check_inactive(group).await?;
-        let partitions = Vec::from_iter(offsets.keys().cloned());
-        let topics = BTreeSet::from_iter(partitions.iter().map(|it| &*it.topic));
-        let on_target = self.target.metadata(&Vec::from_iter(topics)).await?.topics;
-        let is_on_target = |it: &TopicPartition| {
-            on_target
-                .get(&*it.topic)
-                .is_some_and(|on| (it.partition as usize) < on.partition_count())
-        };
-        let (partitions, absent): (Vec<_>, Vec<_>) = partitions.into_iter().partition(is_on_target);
-        let mut obstacles =
-            BTreeMap::from_iter(absent.into_iter().map(|it| (it, Obstacle::NotOnTarget)));
-
-        let held = self.source.cluster().held_offsets(&partitions).await?;
-        let mut compacted = BTreeSet::new();
-        for topic in BTreeSet::from_iter(partitions.iter().map(|it| it.topic.to_string())) {
-            if rules_of(&self.source.describe_topic(&topic).await?.config).is_compacted {
-                compacted.insert(topic);
-            }
+        let mut members = described.members.len();
+        if !described.stored.in_kafka.is_empty() && self.clusters.is_source_from_0_10().await? {
+            members += self.on_source(group).member_count().await?;
         }
-        let lookups = Vec::from_iter(
-            held.iter().map(|(it, held)| self.look_up(it, offsets[it], held, &compacted)),
-        );
-        let found: Vec<_> =
-            stream::iter(lookups).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
-        let committed = self.target.group_offsets(group, &partitions).await?;
-        let mut migration = Migration::new(group, &described, &offsets);
-        let mut copies = Vec::new();
-        for ((partition, held), (facts, translated)) in held.iter().zip(found) {
-            let nearest = facts.place.before.or(facts.place.after).and_then(|record| record.copy);
-            copies.extend(nearest.map(|copy| (partition.clone(), copy)));
-            match translated {
-                Ok(translated) => {
-                    let (source, committed) = (facts.offset, committed.get(partition).copied());
-                    let position = Position { source, translated, committed };
-                    migration.add(partition, position, &facts, held.start);
-                }
-                Err(obstacle) => drop(obstacles.insert(partition.clone(), obstacle)),
-            }
-        }
-        obstacles.extend(self.differences(copies).await?);
-        match obstacles.is_empty() {
-            true => Ok(migration),
-            false => Err(MigrateError::Refused(Vec::from_iter(obstacles))),
+        match (members, self.clusters.target.group_member_count(group).await?) {
+            (0, 0) => Ok((described, offsets)),
+            (members, 0) => Err(MigrateError::ActiveOnSource { members }),
+            (_, members) => Err(MigrateError::Active { members }),
         }
     }
 
-    /// Commits each position that is ahead of what the group has on the target now, so no group is
-    /// moved backwards. If it fails or is cancelled, some may be committed; call it again.
-    pub async fn commit(&self, migration: &Migration) -> Result<(), MigrateError> {
-        let Migration { group, positions, .. } = migration;
-        self.check_inactive(group).await?;
-        let partitions = Vec::from_iter(positions.keys().cloned());
-        let committed = self.target.group_offsets(group, &partitions).await?;
-        let offsets = positions.iter().map(|(partition, it)| (partition.clone(), it.translated));
-        // An equal offset is committed again, so that the target keeps it for longer.
-        let offsets =
-            BTreeMap::from_iter(offsets.filter(|(it, new)| committed.get(it) <= Some(new)));
-        if !offsets.is_empty() {
-            self.target.commit_offsets(group, &offsets).await?;
+    /// Fails if the target has lost any of what was read for `migration`.
+    async fn look_last(&self, migration: &Migration) -> Result<(), MigrateError> {
+        let mut obstacles = Vec::new();
+        for (partition, translation) in &migration.translations {
+            if !translation.still_holds(&self.clusters, partition).await? {
+                obstacles.push((partition.clone(), Obstacle::Changed));
+            }
         }
-        Ok(())
+        for pair in migration.pairs.values() {
+            pair.confirm(&self.clusters).await?;
+        }
+        refuse(obstacles)
+    }
+
+    fn on_source<'a>(&'a self, name: &'a str) -> SourceGroup<'a> {
+        SourceGroup { cluster: self.clusters.source.cluster(), name }
     }
 
     fn chosen(&self, mut offsets: BTreeMap<TopicPartition, i64>) -> BTreeMap<TopicPartition, i64> {
@@ -192,102 +244,63 @@ impl Migrator {
         offsets: &BTreeMap<TopicPartition, i64>,
     ) -> Result<bool, CopyError> {
         let Some(partition) = offsets.keys().next() else { return Ok(false) };
-        Ok(self.histories.read(partition).await?.history.is_some_and(|it| it.group == group))
-    }
-
-    async fn check_inactive(&self, group: &str) -> Result<(), MigrateError> {
-        match self.target.group_member_count(group).await? {
-            0 => Ok(()),
-            members => Err(MigrateError::Active { members }),
-        }
-    }
-
-    async fn look_up(
-        &self,
-        partition: &TopicPartition,
-        offset: i64,
-        held: &Range<i64>,
-        compacted: &BTreeSet<String>,
-    ) -> Result<(Facts, Result<i64, Obstacle>), CopyError> {
-        let history = self.histories.read(partition).await?.history;
-        let on_target = self.target.held_offsets(partition).await?;
-        let read = |offsets| read_stretch(&self.target, partition, offsets, SEARCH_BYTES);
-        let place = find_place(on_target.clone(), offset, read).await?;
-        let is_source_compacted = compacted.contains(&*partition.topic);
-        let facts =
-            Facts { offset, source_end: held.end, is_source_compacted, on_target, place, history };
-        let mut source =
-            FetchedRecords::new(self.source.cluster(), &self.fetch, partition, held.clone());
-        let translated = facts.translate(&mut source).await?;
-        Ok((facts, translated))
-    }
-
-    /// The partitions in which a copy is not of the record that the source has now.
-    async fn differences(
-        &self,
-        copies: Vec<(TopicPartition, Fingerprint)>,
-    ) -> Result<Vec<(TopicPartition, Obstacle)>, CopyError> {
-        let checks = self.source.cluster().check_fingerprints(copies.clone()).await?;
-        let differing = copies.into_iter().filter(|(partition, _)| {
-            !matches!(checks[partition], FingerprintCheck::Same | FingerprintCheck::Removed)
-        });
-        Ok(differing.map(|(it, copy)| (it, Obstacle::Differs { offset: copy.offset() })).collect())
+        let stored = self.clusters.read_history(partition).await?;
+        Ok(stored.history.is_some_and(|it| it.group == group))
     }
 }
 
+fn refuse(mut obstacles: Vec<(TopicPartition, Obstacle)>) -> Result<(), MigrateError> {
+    obstacles.sort_by(|(a, _), (b, _)| a.cmp(b));
+    if obstacles.is_empty() { Ok(()) } else { Err(MigrateError::Refused(obstacles)) }
+}
+
 impl Migration {
-    /// A migration with no positions yet, and the warnings that follow from the source alone.
-    fn new(group: &str, found: &GroupDescription, offsets: &BTreeMap<TopicPartition, i64>) -> Self {
-        let mut warnings = Vec::new();
-        if let count @ 1.. = found.members.len() {
-            warnings.push(format!(
-                "it still has members on the source ({count}), and what they read from now on \
-                 would be read again; stop them and migrate it again"
-            ));
+    fn new(group: &str, offsets: BTreeMap<TopicPartition, i64>) -> Self {
+        let (positions, warnings, metadata, pairs, translations) = Default::default();
+        Self {
+            group: group.to_owned(),
+            positions,
+            warnings,
+            offsets,
+            metadata,
+            pairs,
+            translations,
         }
-        for partition in found.stored.conflicts().filter(|it| offsets.contains_key(it)) {
-            let (a, b) = (found.stored.in_zookeeper[partition], found.stored.in_kafka[partition]);
-            warnings.push(format!(
-                "{partition}: its offset is {a} in ZooKeeper and {b} in Kafka; the larger is taken"
-            ));
-        }
-        let topics = BTreeSet::from_iter(offsets.keys().map(|it| &it.topic));
-        for unset in found.partitions.iter().filter(|it| it.offset.is_none()) {
-            if topics.contains(&unset.partition.topic) {
-                warnings.push(format!(
-                    "{}: it has no offset, so its auto.offset.reset decides where it starts",
-                    unset.partition
-                ));
-            }
-        }
-        Self { group: group.to_owned(), positions: BTreeMap::new(), warnings }
     }
 
-    fn add(&mut self, partition: &TopicPartition, at: Position, facts: &Facts, first_held: i64) {
-        let mut warn = |warning| self.warnings.push(format!("{partition}: {warning}"));
-        let first_copy = facts.place.after.and_then(|record| record.copy);
-        let gone = at.source..first_copy.map_or(first_held, |copy| copy.offset().min(first_held));
-        if !gone.is_empty() {
-            let (first, last) = (gone.start, gone.end - 1);
-            warn(format!("it has not read offsets {first} to {last}, which neither cluster has"));
+    /// Adds a partition's position, and returns what stands in its way.
+    fn add(
+        &mut self,
+        partition: &TopicPartition,
+        mut translation: Translation,
+        committed: Option<i64>,
+        accepts_gaps: bool,
+    ) -> Vec<Obstacle> {
+        let Translation { source, target: translated, .. } = translation;
+        if !self.offsets.contains_key(partition) {
+            let start = "it has no offset, so it starts at the source's first record";
+            self.warnings.push(format!("{partition}: {start}"));
         }
-        let skips = facts.history.iter().flat_map(|history| &history.skipped);
-        for skip in skips.filter(|skip| skip.offsets.end > at.source) {
-            warn(format!("it will miss records, since the mirror {skip}"));
+        let mut obstacles = std::mem::take(&mut translation.gaps);
+        if accepts_gaps {
+            self.warnings.extend(obstacles.drain(..).map(|gap| format!("{partition}: {gap}")));
         }
-        if let Some(committed) = at.committed.filter(|committed| *committed > at.translated) {
-            warn(format!(
-                "it is at offset {committed} on the target, past {}, and is left there",
-                at.translated
-            ));
-        }
-        self.positions.insert(partition.clone(), at);
+        let position = Position { source, translated, committed };
+        obstacles.extend(position.obstacle());
+        self.positions.insert(partition.clone(), position);
+        self.translations.insert(partition.clone(), translation);
+        obstacles
     }
 }
 
 impl Position {
     /// The group's offset on the target after the migration.
     pub fn outcome(&self) -> i64 {
-        self.committed.map_or(self.translated, |committed| committed.max(self.translated))
+        self.translated
+    }
+
+    fn obstacle(&self) -> Option<Obstacle> {
+        let committed = self.committed.filter(|committed| *committed > self.translated)?;
+        Some(Obstacle::AheadOnTarget { committed, translated: self.translated })
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use kafka08_client::Error;
 
 use super::Obstacle;
-use super::search::Place;
 use crate::History;
+use crate::search::Place;
 use crate::source_records::SourceRecords;
 
 /// What is known of one partition, for one group.

@@ -2,22 +2,28 @@
 //!
 //! The group's offsets prove nothing here: they may be left from another target, or from a topic
 //! that has been deleted there. So a partition counts only once this member has seen the target
-//! acknowledge its end, or has found that end on the target.
+//! acknowledge its end, or has found that end on the target. It must also pass a
+//! [last look](crate::copy::goal).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{ResumeToken, Subscription};
 use tokio::time::{Instant, sleep};
 
 use super::Context;
 use super::board::Progress;
+use crate::clusters::Clusters;
 use crate::copy::batch::Cutter;
+use crate::copy::goal::Owed;
 use crate::copy::resume::Found;
+use crate::state::SourceTopic;
 use crate::{CopyError, History, Refusal, Skip, SkipCause};
 
+const LOOKS_AT_ONCE: usize = 8;
 const POLL: Duration = Duration::from_millis(10);
 /// How often the clusters are asked about a partition that is another member's, or does not advance.
 const INSPECTION_INTERVAL: Duration = Duration::from_millis(500);
@@ -31,22 +37,27 @@ struct Goal {
 }
 
 /// Waits until each partition has reached its present end or is stopped by an error, which goes to
-/// the board. Returns what has ever been skipped.
+/// the board. Then it looks at each once more. Returns what has ever been skipped.
 pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>, CopyError> {
     let retries = context.shared.retries;
-    let goals =
+    let (goals, topics) =
         retries.run("learn where the source ends", is_outage, || find_goals(context)).await?;
-    let mut partitions = BTreeSet::new();
+    let (mut partitions, mut reached) = (BTreeSet::new(), Vec::new());
     for mut goal in goals {
         match wait_for(context, &mut goal).await {
-            Ok(()) => {}
-            Err(CopyError::Refused(partition, Refusal::Lost { offsets })) => {
-                context.note_loss(partition, offsets).await;
-            }
-            Err(error) => context.board.add_error(error),
+            Ok(true) => reached.extend(goal.held.map(|offsets| Owed {
+                partition: goal.partition.clone(),
+                topic: topics.get(&*goal.partition.topic).cloned(),
+                offsets,
+            })),
+            Ok(false) => {}
+            Err(error) => report(context, error).await,
         }
         partitions.insert(goal.partition);
     }
+    let looks = Vec::from_iter(reached.iter().map(|owed| look_last(context, owed)));
+    stream::iter(looks).buffer_unordered(LOOKS_AT_ONCE).collect::<()>().await;
+
     // What a topic lacks still counts once the source has deleted it.
     let is_subscribed = |topic: &str| match &context.subscription {
         Subscription::Filter(filter, _) => {
@@ -55,20 +66,45 @@ pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>
         Subscription::Topics(topics) => topics.contains_key(topic),
         _ => false,
     };
-    let list = || context.histories.partitions(is_subscribed);
+    let list = || context.clusters.histories.partitions(is_subscribed);
     partitions.extend(retries.run("list what was mirrored", is_outage, list).await?);
-    let mut skipped = Vec::new();
+    let (mut skipped, may_pass) = (Vec::new(), CopyError::is_retriable);
     for partition in partitions {
-        let read = || context.histories.read(&partition);
-        match retries.run("read what was skipped", is_outage, read).await {
-            Ok(stored) => {
-                let skips = stored.history.into_iter().flat_map(|history| history.skipped);
-                skipped.extend(skips.map(|skip| (partition.clone(), skip)));
-            }
+        match retries.run("read what was skipped", may_pass, || skips(context, &partition)).await {
+            Ok(skips) => skipped.extend(skips.into_iter().map(|skip| (partition.clone(), skip))),
             Err(error) => context.board.add_error(error),
         }
     }
     Ok(skipped)
+}
+
+async fn report(context: &Context, error: CopyError) {
+    match error {
+        CopyError::Refused(partition, Refusal::Lost { offsets }) => {
+            context.note_loss(partition, offsets).await;
+        }
+        error => context.board.add_error(error),
+    }
+}
+
+async fn look_last(context: &Context, owed: &Owed) {
+    let Context { clusters, shared, .. } = context;
+    let confirm = || async {
+        owed.confirm(clusters, &shared.policy, context.group_position(&owed.partition).await?).await
+    };
+    let work = format!("check that {} is still on the target", owed.partition);
+    if let Err(error) = shared.retries.run(&work, CopyError::is_retriable, confirm).await {
+        report(context, error).await;
+    }
+}
+
+async fn skips(context: &Context, partition: &TopicPartition) -> Result<Vec<Skip>, CopyError> {
+    let stored = context.clusters.read_history(partition).await?;
+    if stored.history.as_ref().is_none_or(|history| history.skipped.is_empty()) {
+        return Ok(Vec::new());
+    }
+    let history = context.clusters.topic_state(&partition.topic).await?.history(&stored);
+    Ok(history.map_or_else(Vec::new, |history| history.skipped))
 }
 
 /// A topic that ZooKeeper lacks is not going to come back.
@@ -76,12 +112,16 @@ fn is_outage(error: &CopyError) -> bool {
     matches!(error, CopyError::Source(error) if error.is_retriable())
 }
 
-async fn find_goals(context: &Context) -> Result<Vec<Goal>, CopyError> {
+/// Also returns which incarnation each topic is.
+async fn find_goals(
+    context: &Context,
+) -> Result<(Vec<Goal>, BTreeMap<String, SourceTopic>), CopyError> {
     let (admin, group) = (&context.admin, &context.shared.policy.group);
     let ends = admin.drain_target(group, &context.subscription).await?;
     let known = BTreeMap::from_iter(ends.held().map(|(of, token, held)| (of, (token, held))));
-    let mut goals = Vec::new();
+    let (mut goals, mut topics) = (Vec::new(), BTreeMap::new());
     for (topic, partitions) in context.source_topics().await? {
+        topics.extend(context.clusters.source_topic(&topic).await?.map(|it| (topic.clone(), it)));
         for partition in partitions {
             if !known.contains_key(&partition)
                 && let Some(token) = admin.resume_token(group, &topic).await?
@@ -95,10 +135,11 @@ async fn find_goals(context: &Context) -> Result<Vec<Goal>, CopyError> {
         token: token.clone(),
         held: Some(held),
     });
-    Ok(led.chain(goals).collect())
+    Ok((led.chain(goals).collect(), topics))
 }
 
-async fn wait_for(context: &Context, goal: &mut Goal) -> Result<(), CopyError> {
+/// Returns false if it gives up, because the run has failed in another partition.
+async fn wait_for(context: &Context, goal: &mut Goal) -> Result<bool, CopyError> {
     let work = format!("find out how far {} is mirrored", goal.partition);
     let mut retry = context.shared.retries.start();
     let (mut seen, mut inspection) = (None, None);
@@ -113,7 +154,7 @@ async fn wait_for(context: &Context, goal: &mut Goal) -> Result<(), CopyError> {
                 let deleted = || deleted_offsets(context, goal, 0);
                 let deleted = context.shared.retries.run(&work, is_outage, deleted).await?;
                 let lost = deleted.filter(|offsets| !offsets.is_empty());
-                return lost.map_or(Ok(()), |offsets| Err(goal.lost(offsets)));
+                return lost.map_or(Ok(true), |offsets| Err(goal.lost(offsets)));
             }
             Some(Progress::Reached(next)) if seen.replace(*next) != Some(*next) => {
                 inspection = None
@@ -134,10 +175,10 @@ async fn wait_for(context: &Context, goal: &mut Goal) -> Result<(), CopyError> {
         if due <= Instant::now() {
             // This run has failed whatever the others do, and they may be waiting for it in turn.
             if progress.is_none() && !is_claimed_soon() && context.board.has_stopped_partition() {
-                return Ok(());
+                return Ok(false);
             }
             match is_on_target(context, goal, seen.unwrap_or(0)).await {
-                Ok(true) => return Ok(()),
+                Ok(true) => return Ok(true),
                 Ok(false) => retry.reset(),
                 Err(error) if error.is_retriable() => retry.log_failure(&work, &error),
                 Err(error) => return Err(error),
@@ -165,18 +206,14 @@ async fn is_on_target(context: &Context, goal: &mut Goal, reached: i64) -> Resul
         return if offsets.is_empty() { Ok(true) } else { Err(goal.lost(offsets)) };
     }
     let partition = &goal.partition;
-    let rules = context.topics.prepare(partition).await?;
-    let Found { resume, refusal, held, stored } = context.inspect(partition, true).await?;
+    let (pair, rules) = context.shared.origins.claim(&context.clusters, context, partition).await?;
+    let found = context.inspect(&pair, partition).await?;
+    found.check(&context.clusters, partition).await?;
+    let Found { resume, held, stored, .. } = found;
     let end = goal.held.get_or_insert(held.clone()).end;
-    if let Some(refusal) = refusal {
-        // An owner that has caught up may never look at its last record again.
-        if stored.history.as_ref().is_some_and(|it| it.truncated != resume.history.truncated) {
-            context.histories.write(partition, &resume.history, stored.version).await?;
-        }
-        return Err(CopyError::Refused(partition.clone(), refusal));
-    }
     // The owner must first claim the partition, and store what it skips.
-    if resume.pads || stored.history.is_none_or(|stored| stored.skipped != resume.history.skipped) {
+    let known = pair.target.history(&stored);
+    if resume.pads || known.is_none_or(|known| known.skipped != resume.history.skipped) {
         return Ok(false);
     }
     if resume.next < end && held.end < end && resume.next >= held.end {

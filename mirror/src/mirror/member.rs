@@ -18,7 +18,6 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::board::Progress;
-use super::source::RealSourcePartition;
 use super::{Context, CopyReport, drain, plan};
 use crate::CopyError;
 use crate::copy::IsOwner;
@@ -75,7 +74,7 @@ pub(super) async fn run(
         let dispatcher = dispatcher.insert(Dispatcher::new(context.clone(), streams));
         let end = async {
             match is_drain {
-                true => drain::run(&context).await.map(Some),
+                true => Box::pin(drain::run(&context)).await.map(Some),
                 false => Ok(all_partitions_stopped(&context).await),
             }
         };
@@ -114,7 +113,7 @@ async fn join<'a>(
     slot: &'a mut Option<Consumer>,
 ) -> Result<(&'a Consumer, VecDeque<SeekingStream>), CopyError> {
     if context.config.keep_offsets {
-        plan::log_padding(context).await;
+        Box::pin(plan::log_padding(context)).await;
     }
     let consumer = slot.insert(Consumer::connect(context.config.member_config()).await?);
     context.board.watch(consumer.monitor());
@@ -296,12 +295,11 @@ impl Pace {
 impl RealClaim {
     async fn copy(self) {
         let (context, partition) = (&*self.context, self.lease.partition());
-        let source = RealSourcePartition { context, partition };
         let target = context.sender.partition(partition.clone());
         tokio::select! {
             biased;
             () = self.lease.ended() => self.suspend(),
-            error = PartitionCopy::new(&source, &target, &self, &context.shared).run() => {
+            error = PartitionCopy::new(&context.clusters, context, &target, &self, &context.shared).run() => {
                 self.report_stall(Some(Stall::Failed(error.to_string())));
                 context.board.add_error(error.clone());
                 context.board.set(&self.lease, Progress::Stopped(error));

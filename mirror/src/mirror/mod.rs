@@ -18,12 +18,13 @@ use kafka08_protocol::Codec;
 
 use self::board::Board;
 pub use self::plan::{PaddingCost, PartitionPlan, Plan, TopicPlan};
+use crate::clusters::RealClusters;
 use crate::copy::memory::{Memory, Turns};
 use crate::copy::partition::Shared;
 use crate::copy::resume::Policy;
 use crate::copy::sender::Sender;
 use crate::copy::writer::check_producer_expiry;
-use crate::history::HistoryStore;
+use crate::origin::Origins;
 use crate::target::Target;
 use crate::topics::Topics;
 use crate::{CopyError, Skip};
@@ -109,7 +110,7 @@ struct Context {
     subscription: Subscription,
     admin: Admin,
     sender: Sender,
-    histories: HistoryStore,
+    clusters: RealClusters,
     topics: Topics,
     shared: Shared,
     board: Board,
@@ -174,10 +175,13 @@ impl Mirror {
     ) -> Result<Self, CopyError> {
         let policy = config.policy()?;
         let admin = Admin::connect(config.member_config()).await?;
-        let histories = HistoryStore::open(&admin, &target).await?;
+        let fetch = config.member_config().fetch;
+        let clusters = RealClusters::open(admin.clone(), target.clone(), fetch).await?;
         check_producer_expiry(&target).await;
         let context = Context {
             shared: Shared {
+                origins: Origins::new(policy.skips_gaps),
+                socket_timeout: target.config().socket_timeout,
                 policy,
                 codec: config.codec,
                 batch_bytes: BATCH_BYTES,
@@ -185,16 +189,16 @@ impl Mirror {
                 memory: Memory::new(MEMORY_BYTES),
                 turns: Turns::new(),
             },
-            topics: Topics::new(admin.clone(), target.clone(), histories.clone(), &config),
+            topics: Topics::new(admin.clone(), target.clone(), clusters.histories.clone(), &config),
             sender: Sender::new(target),
             board: Board::default(),
             config,
             subscription,
             admin,
-            histories,
+            clusters,
         };
         context.source_topics().await?;
-        if context.source_has_timestamps().await? {
+        if context.clusters.is_source_from_0_10().await? {
             tracing::warn!(
                 "the source is Kafka 0.10 or later, and its records' timestamps and headers are \
                  not carried over: each copy gets the time at which it is mirrored"

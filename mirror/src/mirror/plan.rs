@@ -11,6 +11,8 @@ use super::Context;
 use super::member::Pace;
 use crate::copy::batch::Cutter;
 use crate::copy::resume::{Found, Resume};
+use crate::ends::expired_copies;
+use crate::origin::TopicPair;
 use crate::topics::TopicSetup;
 use crate::{CopyError, History, Refusal, Skip, SkipCause, TopicChange};
 
@@ -131,6 +133,7 @@ pub(super) async fn log_padding(context: &Context) {
 /// The plan as far as it is known without reading the records.
 async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Scan>), CopyError> {
     let (mut plan, mut scans) = (Plan::default(), BTreeMap::new());
+    let mut has_checked_state = false;
     for (name, mut partitions) in context.source_topics().await? {
         let (partition_count, change) = (partitions.len(), TopicChange::None);
         let (warnings, obstacles) = (Vec::new(), Vec::new());
@@ -142,28 +145,34 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             partitions: Vec::new(),
             obstacles,
         };
-        let TopicSetup { change, rules, warnings, obstacles, on_target, .. } =
-            match context.topics.inspect(&topic.name).await {
-                Ok(setup) => setup,
-                Err(error) if error.is_retriable() => return Err(error),
-                Err(error) => {
-                    topic.obstacles.push(error);
-                    plan.topics.push(topic);
-                    continue;
-                }
-            };
+        let inspect = async {
+            let pair = context.shared.origins.check(&context.clusters, &topic.name).await?;
+            Ok::<_, CopyError>((pair, context.topics.inspect(&topic.name).await?))
+        };
+        let (pair, TopicSetup { change, rules, warnings, obstacles, .. }) = match inspect.await {
+            Ok(setup) => setup,
+            Err(error) if error.is_retriable() => return Err(error),
+            Err(error) => {
+                topic.obstacles.push(error);
+                plan.topics.push(topic);
+                continue;
+            }
+        };
         (topic.change, topic.warnings, topic.obstacles) = (change, warnings, obstacles);
         let checked = context.topics.apply(&topic.name, partition_count, &topic.change, true).await;
         topic.obstacles.extend(checked.err().map(CopyError::from));
+        if pair.target.origin.is_none() && !std::mem::replace(&mut has_checked_state, true) {
+            topic.obstacles.extend(context.clusters.state.check_writable().await.err());
+        }
         let is_refused = |error: &CopyError| matches!(error, CopyError::Compacted { .. });
         if topic.obstacles.iter().any(is_refused) {
             partitions.clear();
         }
 
         let cutter = Cutter::new(rules, context.shared.codec, context.shared.batch_bytes);
+        let pair = &pair;
         let lookups = partitions.into_iter().map(|partition| async move {
-            let is_on_target = (partition.partition as usize) < on_target;
-            (context.inspect(&partition, is_on_target).await, partition)
+            (inspect_both_ends(context, pair, &partition).await, partition)
         });
         let mut lookups = stream::iter(lookups).buffered(LOOKUPS_AT_ONCE);
         while let Some((found, partition)) = lookups.next().await {
@@ -194,6 +203,21 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
         plan.topics.push(topic);
     }
     Ok((plan, scans))
+}
+
+/// Also refuses a partition whose start the target has deleted, as the end of a drain does.
+async fn inspect_both_ends(
+    context: &Context,
+    pair: &TopicPair,
+    partition: &TopicPartition,
+) -> Result<Found, CopyError> {
+    let mut found = context.inspect(pair, partition).await?;
+    let Resume { end, next, history, .. } = &found.resume;
+    if found.refusal.is_none() && *end > 0 {
+        let expired = expired_copies(&context.clusters, partition, Some(history), *next).await?;
+        found.refusal = expired.map(|offsets| Refusal::Expired { offsets });
+    }
+    Ok(found)
 }
 
 impl Scan {

@@ -2,30 +2,17 @@
 
 use std::ops::Range;
 
-use async_trait::async_trait;
-use kafka08_client::{Fingerprint, FingerprintCheck, PartitionReader, TopicPartition};
+use kafka08_client::{PartitionReader, TopicPartition};
 use kafka08_consumer::Subscription;
-use serde::Deserialize;
 
 use super::Context;
+use super::board::Progress;
+use crate::clusters::Clusters;
+use crate::copy::TargetTopics;
 use crate::copy::batch::TopicRules;
-use crate::copy::holes::HoleSearch;
 use crate::copy::resume::{Found, GroupPosition, find};
-use crate::copy::{SourcePartition, TargetPartition};
-use crate::history::{Anchor, StoredHistory};
-use crate::source_records::FetchedRecords;
-use crate::target_records::read_stretch;
-use crate::topics::rules_of;
-use crate::{CopyError, History, Refusal};
-
-/// Brokers register with this version from the release that gave records a timestamp, 0.10.0.
-const FIRST_REGISTRATION_WITH_TIMESTAMPS: i64 = 3;
-const FETCH_BYTES: usize = 1 << 20;
-
-pub(super) struct RealSourcePartition<'a> {
-    pub(super) context: &'a Context,
-    pub(super) partition: &'a TopicPartition,
-}
+use crate::origin::TopicPair;
+use crate::{CopyError, History, Refusal, SkipCause};
 
 impl Context {
     /// The subscribed topics that the source has now, each with its partitions.
@@ -49,38 +36,27 @@ impl Context {
         Ok(topics)
     }
 
-    /// Reads that from ZooKeeper, since asking an older broker for its versions makes it log an error.
-    pub(super) async fn source_has_timestamps(&self) -> Result<bool, CopyError> {
-        #[derive(Deserialize)]
-        struct Registration {
-            version: i64,
-        }
-        for broker in self.admin.cluster().metadata().await?.brokers() {
-            let node = self.admin.read_node(&["brokers", "ids", &broker.id.to_string()]).await?;
-            let found = node.and_then(|(json, _)| serde_json::from_slice(&json).ok());
-            if found.is_some_and(|Registration { version }| {
-                version >= FIRST_REGISTRATION_WITH_TIMESTAMPS
-            }) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Where a member that claimed `partition` now would go on. It changes nothing.
-    pub(super) async fn inspect(
+    /// How far the group has mirrored `partition`, as this member knows or else as is committed.
+    pub(super) async fn group_position(
         &self,
         partition: &TopicPartition,
-        is_on_target: bool,
+    ) -> Result<GroupPosition, CopyError> {
+        if let Some(Progress::Reached(next)) = self.board.progress(partition) {
+            return Ok(GroupPosition { next, last: None });
+        }
+        let group = &self.shared.policy.group;
+        let mut stored = self.admin.stored_offsets(group, std::slice::from_ref(partition)).await?;
+        Ok(GroupPosition { next: stored.remove(partition).unwrap_or(0), last: None })
+    }
+
+    /// Where a member that claimed `partition` of `pair` now would go on. It changes nothing.
+    pub(super) async fn inspect(
+        &self,
+        pair: &TopicPair,
+        partition: &TopicPartition,
     ) -> Result<Found, CopyError> {
-        let policy = &self.shared.policy;
-        let stored = self.admin.stored_offsets(&policy.group, std::slice::from_ref(partition));
-        let group =
-            GroupPosition { next: stored.await?.remove(partition).unwrap_or(0), last: None };
-        let source = RealSourcePartition { context: self, partition };
-        let target = self.sender.partition(partition.clone());
-        let target = is_on_target.then_some(&target as &dyn TargetPartition);
-        let found = find(&source, target, policy, group).await?;
+        let group = self.group_position(partition).await?;
+        let found = find(&self.clusters, pair, partition, &self.shared.policy, group).await?;
         found.map_err(|refusal| CopyError::Refused(partition.clone(), refusal))
     }
 
@@ -92,11 +68,27 @@ impl Context {
         if self.board.errors().iter().any(|known| known.to_string() == lost.to_string()) {
             return;
         }
-        let stored = self.histories.add_loss(&partition, &self.shared.policy.group, offsets).await;
-        if let Err(error) = stored {
+        if let Err(error) = self.store_loss(&partition, offsets).await {
             tracing::error!("{partition}: later runs will not know of its loss: {error}");
         }
         self.board.add_error(lost);
+    }
+
+    async fn store_loss(&self, of: &TopicPartition, offsets: Range<i64>) -> Result<(), CopyError> {
+        loop {
+            let stored = self.clusters.read_history(of).await?;
+            let state = self.clusters.topic_state(&of.topic).await?;
+            let new = || History::new(&self.shared.policy.group, offsets.start);
+            let mut history = state.history(&stored).unwrap_or_else(new);
+            history.topic_id = state.id();
+            let added = history.skip(offsets.clone(), SkipCause::Lost);
+            added.map_err(|refusal| CopyError::Refused(of.clone(), refusal))?;
+            if stored.history.as_ref() == Some(&history)
+                || self.clusters.write_history(of, &history, stored.version).await?.is_some()
+            {
+                return Ok(());
+            }
+        }
     }
 
     pub(super) fn reader(
@@ -108,56 +100,8 @@ impl Context {
     }
 }
 
-#[async_trait]
-impl SourcePartition for RealSourcePartition<'_> {
-    async fn prepare_topic(&self) -> Result<TopicRules, CopyError> {
-        self.context.topics.prepare(self.partition).await
-    }
-
-    async fn held_offsets(&self) -> Result<Range<i64>, CopyError> {
-        Ok(self.context.admin.cluster().try_held_offsets(self.partition).await?)
-    }
-
-    async fn check(&self, record: Fingerprint) -> Result<FingerprintCheck, CopyError> {
-        Ok(self.context.admin.cluster().check_fingerprint(self.partition, record).await?)
-    }
-
-    async fn holes(
-        &self,
-        history: &History,
-        from: Option<Anchor>,
-        end: i64,
-        limit: usize,
-    ) -> Result<Vec<Range<i64>>, CopyError> {
-        let Self { context, partition } = *self;
-        let (target, fetch) = (context.sender.target(), context.config.member_config().fetch);
-        let topic = context.admin.describe_topic(&partition.topic).await?;
-        let held = self.held_offsets().await?;
-        let source = FetchedRecords::new(context.admin.cluster(), &fetch, partition, held);
-        let mut search =
-            HoleSearch::new(source, rules_of(&topic.config).is_compacted, history, from);
-        let start = target.held_offsets(partition).await?.start;
-        let (mut unread, mut holes) = (start.max(from.map_or(0, |it| it.target))..end, Vec::new());
-        while !unread.is_empty() && holes.len() < limit {
-            let stretch = read_stretch(target, partition, unread.clone(), FETCH_BYTES).await?;
-            for record in stretch.records {
-                holes.extend(search.hole_before(record).await?);
-            }
-            unread.start = stretch.offsets.end;
-        }
-        holes.truncate(limit);
-        Ok(holes)
-    }
-
-    async fn read_history(&self) -> Result<StoredHistory, CopyError> {
-        self.context.histories.read(self.partition).await
-    }
-
-    async fn write_history(
-        &self,
-        history: &History,
-        version: Option<i32>,
-    ) -> Result<Option<i32>, CopyError> {
-        self.context.histories.write(self.partition, history, version).await
+impl TargetTopics for Context {
+    async fn prepare(&self, partition: &TopicPartition) -> Result<TopicRules, CopyError> {
+        Box::pin(self.topics.prepare(partition)).await
     }
 }

@@ -10,9 +10,10 @@ use kafka08_client::{Address, ClientConfig, Error, NegotiatedConnection};
 use kafka08_protocol::newer::api::VersionedCall;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::TargetError;
+use super::quota::Throttles;
 
 /// How many requests other than Produce a broker is sent at once, each on its own connection.
 const CALLS_PER_BROKER: usize = 4;
@@ -30,8 +31,10 @@ pub(super) struct Connections {
 }
 
 struct Pool {
-    idle: Mutex<Vec<NegotiatedConnection>>,
+    /// Each with the time from which the broker reads it again.
+    idle: Mutex<Vec<(NegotiatedConnection, Instant)>>,
     turns: Semaphore,
+    throttles: Throttles,
 }
 
 impl Connections {
@@ -44,19 +47,31 @@ impl Connections {
         *self.advertised.lock() = brokers;
     }
 
-    /// Waits for a turn, and sends one request with no retry.
+    /// Waits for a turn and for any quota, and sends one request with no retry.
     pub(super) async fn call<C: VersionedCall + Sync>(
         &self,
         broker: &Address,
         request: &C,
     ) -> Result<C::Reply, TargetError> {
         let (pool, after) = (self.pool(broker), self.config.socket_timeout);
-        let turn = timeout(after, pool.turns.acquire()).await;
-        let _turn = turn.map_err(|_| Error::Timeout { broker: broker.clone(), after })?;
-        self.call_if(broker, request, || true).await
+        loop {
+            pool.throttles.wait(C::KEY).await;
+            let turn = timeout(after, pool.turns.acquire()).await;
+            let _turn = turn.map_err(|_| Error::Timeout { broker: broker.clone(), after })?;
+            match self.call_if(broker, request, || true).await {
+                Err(TargetError::Throttled) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
-    /// Sends one request at once, if `may_send` still says so when a connection is ready.
+    /// For how long a quota of `broker` forbids such requests.
+    pub(super) fn throttled_for<C: VersionedCall>(&self, broker: &Address) -> Option<Duration> {
+        self.pool(broker).throttles.remaining(C::KEY)
+    }
+
+    /// Sends one request at once, if no quota forbids that, and `may_send` still says so when a
+    /// connection is ready.
     pub(super) async fn call_if<C: VersionedCall + Sync>(
         &self,
         broker: &Address,
@@ -64,6 +79,9 @@ impl Connections {
         may_send: impl Fn() -> bool,
     ) -> Result<C::Reply, TargetError> {
         let pool = self.pool(broker);
+        if pool.throttles.remaining(C::KEY).is_some() {
+            return Err(TargetError::Throttled);
+        }
         let mut connection = match pool.take() {
             Some(connection) => connection,
             None => NegotiatedConnection::open(broker, &self.config).await?,
@@ -73,7 +91,16 @@ impl Connections {
             true => connection.call(request).await?.ok_or_else(unsupported),
             false => Err(TargetError::NotSent),
         };
-        pool.idle.lock().push(connection);
+        let millis = reply.as_ref().map_or(0, C::throttle_time_ms);
+        let delay = Duration::from_millis(millis.try_into().unwrap_or(0));
+        if !delay.is_zero() && pool.throttles.note(C::KEY, delay) {
+            tracing::warn!(
+                "a quota on the target throttles this client's {} requests to broker {broker}, so \
+                 this takes longer",
+                C::NAME
+            );
+        }
+        pool.idle.lock().push((connection, Instant::now() + delay));
         reply
     }
 
@@ -114,14 +141,24 @@ impl Connections {
     }
 
     fn pool(&self, broker: &Address) -> Arc<Pool> {
-        let new = || Pool { idle: Mutex::default(), turns: Semaphore::new(CALLS_PER_BROKER) };
+        let new = || Pool {
+            idle: Mutex::default(),
+            turns: Semaphore::new(CALLS_PER_BROKER),
+            throttles: Throttles::default(),
+        };
         self.pools.lock().entry(broker.clone()).or_insert_with(|| Arc::new(new())).clone()
     }
 }
 
 impl Pool {
     fn take(&self) -> Option<NegotiatedConnection> {
-        let mut idle = self.idle.lock();
-        std::iter::from_fn(|| idle.pop()).find_map(|mut it| it.is_reusable().then_some(it))
+        let (mut idle, now) = (self.idle.lock(), Instant::now());
+        loop {
+            let index = idle.iter().rposition(|(_, read_from)| *read_from <= now)?;
+            let (mut connection, _) = idle.remove(index);
+            if connection.is_reusable() {
+                return Some(connection);
+            }
+        }
     }
 }

@@ -1,8 +1,8 @@
 use std::fmt;
 
 use kafka08_client::{Address, TopicPartition};
-use kafka08_protocol::ErrorCode;
-use kafka08_protocol::newer::{BatchError, codes};
+use kafka08_protocol::newer::{BatchError, BatchErrorKind, codes};
+use kafka08_protocol::{DecompressError, ErrorCode};
 use thiserror::Error;
 
 /// What can go wrong between this client and a current cluster.
@@ -15,7 +15,7 @@ pub enum TargetError {
     /// A broker serves none of the versions of a request that this client can send.
     #[error(
         "the target: broker {broker} serves no version of {request} that this client sends; a \
-         target must be Kafka 2.1 or later"
+         target must be Kafka 2.8 or later"
     )]
     #[non_exhaustive]
     Unsupported {
@@ -24,6 +24,42 @@ pub enum TargetError {
         /// Kafka's name for the request.
         request: &'static str,
     },
+    /// The cluster gives its topics no ids, so a recreated topic cannot be told from an emptied one.
+    #[error(
+        "the target gives topic {topic:?} no id; a target must be Kafka 2.8 or later, with an \
+         inter.broker.protocol.version of at least 2.8"
+    )]
+    #[non_exhaustive]
+    NoTopicId {
+        /// The topic.
+        topic: String,
+    },
+    /// A broker takes no batch from a producer that it has forgotten, unless its sequence starts anew.
+    #[error(
+        "the target: {partition}: error 59 UNKNOWN_PRODUCER_ID: the broker has forgotten the \
+         mirror's producer and does not let it go on at its sequence number, as Apache Kafka 2.8 \
+         and later do; no more can be copied into this partition on such a broker"
+    )]
+    #[non_exhaustive]
+    ProducerForgotten {
+        /// The partition.
+        partition: TopicPartition,
+    },
+    /// A quota has kept every fetch empty for a long time.
+    #[error(
+        "the target: {partition}: its read quota throttles every fetch of the batch at offset \
+         {offset}; raise this client's consumer_byte_rate to a tenth of a batch's size or more"
+    )]
+    #[non_exhaustive]
+    ReadQuota {
+        /// The partition.
+        partition: TopicPartition,
+        /// The offset that was to be read.
+        offset: i64,
+    },
+    /// A Produce request was not sent, because the delay that a quota demands is not over.
+    #[error("a quota on the target throttles this client")]
+    Throttled,
     /// The cluster's ACLs do not allow a request.
     #[error(
         "the target denies this user the operation {operation:?} on {resource}; add an ACL that \
@@ -47,7 +83,7 @@ pub enum TargetError {
         /// The broker's words, if it sent any.
         message: Option<String>,
     },
-    /// A reply left out what was asked for, as it does when a quota delays the client.
+    /// A reply left out what was asked for.
     #[error("the target: {resource}: the broker's reply leaves out what was asked for")]
     #[non_exhaustive]
     Incomplete {
@@ -55,7 +91,7 @@ pub enum TargetError {
         resource: Resource,
     },
     /// A record batch is damaged, or exceeds a [`Limits`](kafka08_protocol::Limits) value.
-    #[error("the target: {partition}: {cause}")]
+    #[error("the target: {partition}: {cause}{}", describe_limit(.cause))]
     #[non_exhaustive]
     Corrupt {
         /// The partition.
@@ -134,8 +170,14 @@ impl TargetError {
                             | codes::THROTTLING_QUOTA_EXCEEDED
                     )
             }
-            Self::Incomplete { .. } | Self::NotSent => true,
-            Self::Unsupported { .. } | Self::Denied { .. } | Self::Corrupt { .. } => false,
+            Self::Incomplete { .. } | Self::NotSent | Self::Throttled | Self::ReadQuota { .. } => {
+                true
+            }
+            Self::Unsupported { .. }
+            | Self::NoTopicId { .. }
+            | Self::ProducerForgotten { .. }
+            | Self::Denied { .. }
+            | Self::Corrupt { .. } => false,
         }
     }
 
@@ -163,6 +205,9 @@ impl Resource {
             (ErrorCode::TOPIC_AUTHORIZATION_FAILED, Self::Topic(_))
             | (ErrorCode::GROUP_AUTHORIZATION_FAILED, Self::Group(_)) => {
                 TargetError::Denied { operation, resource: self.clone() }
+            }
+            (codes::UNKNOWN_PRODUCER_ID, Self::Partition(partition)) => {
+                TargetError::ProducerForgotten { partition: partition.clone() }
             }
             _ => TargetError::Broker { resource: self.clone(), code, message },
         })
@@ -199,6 +244,15 @@ fn describe_client_error(error: &kafka08_client::Error) -> String {
              with address.map in the target's settings"
         ),
         other => other.to_string(),
+    }
+}
+
+fn describe_limit(error: &BatchError) -> &'static str {
+    match error.kind {
+        BatchErrorKind::Decompress(DecompressError::TooLarge(_)) => {
+            "; to read it, raise limit.decompressed.bytes in the target's settings"
+        }
+        _ => "",
     }
 }
 

@@ -67,19 +67,19 @@ impl Target {
         .await
     }
 
-    /// Stores offsets for a group. The broker refuses that while the group has members. After an
+    /// Stores offsets for a group, each with its metadata. The broker refuses that while the group has members. After an
     /// error, some of the offsets may be stored.
     pub async fn commit_offsets(
         &self,
         group: &str,
-        offsets: &BTreeMap<TopicPartition, i64>,
+        offsets: &BTreeMap<TopicPartition, (i64, String)>,
     ) -> Result<(), TargetError> {
         for partition in offsets.keys() {
             let (group, topic) = (group.to_owned(), partition.topic.to_string());
             self.check_access(Action::SetOffsets { group, topic }).await?;
         }
-        let topics = by_topic(offsets.iter().map(|(to, &offset)| {
-            let metadata = Some(String::new());
+        let topics = by_topic(offsets.iter().map(|(to, (offset, metadata))| {
+            let (offset, metadata) = (*offset, Some(metadata.clone()));
             (to, CommitPartition { partition: to.partition, offset, leader_epoch: -1, metadata })
         }));
         let request = &OffsetCommitRequest {

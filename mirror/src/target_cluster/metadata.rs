@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use kafka08_client::{Address, TopicPartition};
 use kafka08_protocol::ErrorCode;
-use kafka08_protocol::newer::api::{MetadataRequest, MetadataResponse};
+use kafka08_protocol::newer::api::{MetadataRequest, MetadataResponse, WantedTopic};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Operation, Resource, Target, TargetError};
@@ -26,10 +27,23 @@ pub struct TargetMetadata {
 /// One topic of the target.
 #[derive(Clone, Debug)]
 pub struct TopicInfo {
+    id: TopicId,
     /// By partition. `None` if it has no leader now.
     leaders: BTreeMap<i32, Option<Address>>,
     /// A bit for each operation that is allowed. It is not positive if the broker does not say.
     operations: i32,
+}
+
+/// Tells a topic from every other that has had its name. It is stored as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct TopicId(pub(crate) u128);
+
+/// Which topic has a name on the target now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TargetTopic {
+    pub(crate) id: TopicId,
+    pub(crate) partitions: usize,
 }
 
 /// The leaders that are known, for as long as no request to one of them fails.
@@ -46,6 +60,19 @@ impl Target {
         self.retrying(|| self.try_metadata(topics)).await
     }
 
+    /// The topic called `name`, as a request that was made after `since` found it.
+    pub(crate) async fn topic(
+        &self,
+        name: &str,
+        since: Instant,
+    ) -> Result<Option<TargetTopic>, TargetError> {
+        let lookup = async {
+            let found = self.metadata(&[name]).await?.topics.remove(name);
+            Ok(found.map(|it| TargetTopic { id: it.id, partitions: it.partition_count() }))
+        };
+        self.0.topics.get(name, since, lookup).await
+    }
+
     /// The partition's leader. It is remembered until a request about the topic fails.
     pub async fn leader(&self, partition: &TopicPartition) -> Result<Address, TargetError> {
         self.retrying(|| self.try_leader(partition)).await
@@ -56,7 +83,9 @@ impl Target {
         topics: &[&str],
     ) -> Result<TargetMetadata, TargetError> {
         let request = MetadataRequest {
-            topics: Some(topics.iter().map(|&topic| topic.to_owned()).collect()),
+            topics: Some(
+                topics.iter().map(|&name| WantedTopic { id: 0, name: name.to_owned() }).collect(),
+            ),
             allow_auto_topic_creation: false,
             include_cluster_operations: false,
             include_topic_operations: true,
@@ -127,9 +156,13 @@ impl TargetMetadata {
             let topic = listed.get(name).ok_or_else(|| resource.left_out())?;
             if topic.error != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
                 resource.check(Operation::Describe, topic.error, None)?;
-                let leaders = topic.partitions.iter();
+                if topic.id == 0 {
+                    return Err(TargetError::NoTopicId { topic: name.to_owned() });
+                }
+                let (id, leaders) = (TopicId(topic.id), topic.partitions.iter());
                 let leaders = leaders.map(|it| (it.partition, brokers.get(&it.leader).cloned()));
-                let info = TopicInfo { leaders: leaders.collect(), operations: topic.operations };
+                let info =
+                    TopicInfo { id, leaders: leaders.collect(), operations: topic.operations };
                 topics.insert(name.to_owned(), info);
             }
         }
@@ -137,13 +170,32 @@ impl TargetMetadata {
     }
 }
 
+impl From<TopicId> for String {
+    fn from(id: TopicId) -> Self {
+        format!("{:032x}", id.0)
+    }
+}
+
+impl TryFrom<String> for TopicId {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(digits: String) -> Result<Self, Self::Error> {
+        u128::from_str_radix(&digits, 16).map(Self)
+    }
+}
+
 impl TopicInfo {
+    /// Its id.
+    pub fn id(&self) -> TopicId {
+        self.id
+    }
+
     /// How many partitions it has.
     pub fn partition_count(&self) -> usize {
         self.leaders.len()
     }
 
-    /// Whether the ACLs allow this client `operation` on the topic. Brokers say so from Kafka 2.3.
+    /// Whether the ACLs allow this client `operation` on the topic. `None` if the broker does not say.
     pub fn allows(&self, operation: Operation) -> Option<bool> {
         (self.operations > 0).then_some(self.operations & (1 << operation as i32) != 0)
     }
@@ -154,7 +206,7 @@ impl Leaders {
         self.topics.lock().remove(topic);
     }
 
-    fn get(&self, partition: &TopicPartition) -> Option<Address> {
+    pub(super) fn get(&self, partition: &TopicPartition) -> Option<Address> {
         self.topics.lock().get(&*partition.topic)?.leaders.get(&partition.partition)?.clone()
     }
 }

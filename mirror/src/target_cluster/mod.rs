@@ -1,4 +1,4 @@
-//! The client for the current cluster, from Kafka 2.1.
+//! The client for the current cluster, from Kafka 2.8.
 //!
 //! It makes the few requests that a mirror and its checks need, and is not a general client. Its
 //! connections are opened as those to the source are: through the hook, with the TLS and SASL
@@ -10,27 +10,34 @@ mod error;
 mod groups;
 mod metadata;
 mod produce;
+mod quota;
 mod read;
 mod topics;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use kafka08_client::hook::{Action, Grant};
 use kafka08_client::{Address, ClientConfig, Cluster};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use self::connections::Connections;
 pub use self::error::{Operation, Resource, TargetError};
 use self::metadata::Leaders;
-pub use self::metadata::{TargetMetadata, TopicInfo};
+pub(crate) use self::metadata::TargetTopic;
+pub use self::metadata::{TargetMetadata, TopicId, TopicInfo};
 pub use self::produce::Appended;
 pub use self::read::{Fetched, LastRecord, PartitionEnd};
 pub use self::topics::NewTopic;
+use crate::shared_lookup::SharedLookup;
 
 /// A handle on a current cluster. Clones share connections, and what is known of leaders.
 ///
 /// Unless it says otherwise, a method retries for `connect.timeout.ms` and then returns its last
-/// error, which may still be [retriable](TargetError::is_retriable). Every method is safe to cancel:
+/// error, which may still be [retriable](TargetError::is_retriable). It also waits for as long
+/// as a quota of the cluster demands, which is no error. Every method is safe to cancel:
 /// that closes the connection in use, and a change that was already sent may still take effect.
 #[derive(Clone)]
 pub struct Target(Arc<Shared>);
@@ -40,6 +47,9 @@ struct Shared {
     cluster: Cluster,
     connections: Connections,
     leaders: Leaders,
+    /// When each broker last answered a fetch that no quota had emptied.
+    fetch_served: Mutex<HashMap<Address, Instant>>,
+    topics: SharedLookup<Result<Option<TargetTopic>, TargetError>>,
 }
 
 impl Target {
@@ -48,7 +58,8 @@ impl Target {
         let seeds = Address::parse_brokers(brokers).map_err(kafka08_client::Error::from)?;
         let cluster = Cluster::with_seeds(seeds.clone(), config);
         let connections = Connections::new(seeds, cluster.config().clone());
-        Ok(Self(Arc::new(Shared { cluster, connections, leaders: Leaders::default() })))
+        let (leaders, fetch_served, topics) = Default::default();
+        Ok(Self(Arc::new(Shared { cluster, connections, leaders, fetch_served, topics })))
     }
 
     /// The settings in force.
@@ -72,7 +83,10 @@ impl Target {
     ) -> Result<T, TargetError> {
         let policy = self.config().retry_policy().time_limit(self.config().connect_timeout);
         // The same offset stays out of range. The caller must look up the partition's offsets.
-        let may_pass = |error: &TargetError| error.is_retriable() && !error.is_out_of_range();
+        let may_pass = |error: &TargetError| {
+            let has_waited = matches!(error, TargetError::ReadQuota { .. });
+            error.is_retriable() && !error.is_out_of_range() && !has_waited
+        };
         policy.run("reach the target", may_pass, attempt).await
     }
 

@@ -1,5 +1,7 @@
 //! Appending and deleting records.
 
+use std::time::Duration;
+
 use kafka08_client::{Address, TopicPartition};
 use kafka08_protocol::newer::RecordBatch;
 use kafka08_protocol::newer::api::{
@@ -27,6 +29,7 @@ impl Target {
     ///
     /// It is never retried, and after an error a batch may have been appended or not. `may_send` is
     /// asked when a connection is ready; if it says no, the outcome is [`TargetError::NotSent`].
+    /// While [a quota delays the client](Self::write_delay), it is [`TargetError::Throttled`].
     /// Each call in progress has a connection of its own, so the caller must limit their number.
     pub async fn produce(
         &self,
@@ -43,9 +46,17 @@ impl Target {
         let outcome = |(partition, _): &(TopicPartition, _)| {
             let outcome =
                 reply.as_ref().map_err(Clone::clone).and_then(|it| appended(it, partition));
-            outcome.inspect_err(|_| self.0.leaders.forget(&partition.topic))
+            if outcome.as_ref().is_err_and(|error| !matches!(error, TargetError::Throttled)) {
+                self.0.leaders.forget(&partition.topic);
+            }
+            outcome
         };
         batches.iter().map(outcome).collect()
+    }
+
+    /// For how long a quota of the partition's leader forbids the next [`produce`](Self::produce).
+    pub fn write_delay(&self, partition: &TopicPartition) -> Option<Duration> {
+        self.0.connections.throttled_for::<ProduceRequest>(&self.0.leaders.get(partition)?)
     }
 
     /// Deletes the records below the offset `before`, and returns the partition's first offset.

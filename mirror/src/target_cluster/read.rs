@@ -9,11 +9,12 @@ use kafka08_client::{Address, TopicPartition};
 use kafka08_protocol::Limits;
 use kafka08_protocol::api::CLIENT_REPLICA_ID;
 use kafka08_protocol::newer::api::{
-    FetchPartition, FetchRequest, ListOffsetsPartition, ListOffsetsRequest,
+    FetchPartition, FetchRequest, FetchResponse, ListOffsetsPartition, ListOffsetsRequest,
 };
 use kafka08_protocol::newer::{
     BatchRecord, ProducerSequence, StoredBatch, batch_headers, read_batches,
 };
+use tokio::time::Instant;
 
 use super::by_topic::{by_topic, item_for};
 use super::{Operation, Resource, Target, TargetError};
@@ -24,6 +25,10 @@ const EARLIEST: i64 = -2;
 const ANY_EPOCH: i32 = -1;
 /// The size of each fetch in the search for a partition's last record.
 const SEARCH_BYTES: usize = 256 << 10;
+/// A fetch is given up once a quota has refused it this many times, and has let no other through for
+/// this long. Brokers measure a client's rate over 11 s by default.
+const THROTTLED_FETCHES: u32 = 6;
+const QUOTA_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What one fetch read from a partition.
 #[derive(Clone, Debug)]
@@ -90,27 +95,9 @@ impl Target {
     ) -> Result<Fetched, TargetError> {
         self.check_access(Action::ReadWithoutGroup { topic: partition.topic.to_string() }).await?;
         let max_bytes = max_bytes.try_into().unwrap_or(i32::MAX);
-        let item = FetchPartition {
-            partition: partition.partition,
-            current_leader_epoch: ANY_EPOCH,
-            offset,
-            log_start_offset: -1,
-            max_bytes,
-        };
-        let request = &FetchRequest {
-            replica_id: CLIENT_REPLICA_ID,
-            max_bytes,
-            session_epoch: -1,
-            topics: by_topic([(partition, item)]),
-            ..FetchRequest::default()
-        };
         self.with_leader(partition, |leader| async move {
             let resource = Resource::Partition(partition.clone());
-            let reply = self.0.connections.call(&leader, request).await?;
-            let throttle = Duration::from_millis(reply.throttle_time_ms.try_into().unwrap_or(0));
-            if !throttle.is_zero() {
-                tokio::time::sleep(throttle.min(self.config().socket_timeout)).await;
-            }
+            let reply = self.fetch_within_quota(&leader, partition, offset, max_bytes).await?;
             resource.check(Operation::Read, reply.error, None)?;
             let fetched = item_for(partition, &reply.topics, |it| it.partition)?;
             resource.check(Operation::Read, fetched.error, None)?;
@@ -123,6 +110,46 @@ impl Target {
             Ok(Fetched { partition: partition.clone(), log, limits })
         })
         .await
+    }
+
+    /// A broker answers a fetch that would exceed the quota with no records, and with a delay. It
+    /// does so for ever if a single batch is more than the quota allows in about ten seconds.
+    async fn fetch_within_quota(
+        &self,
+        leader: &Address,
+        partition: &TopicPartition,
+        offset: i64,
+        mut max_bytes: i32,
+    ) -> Result<FetchResponse, TargetError> {
+        let (asked, mut refusals) = (Instant::now(), 0);
+        loop {
+            let item = FetchPartition {
+                partition: partition.partition,
+                current_leader_epoch: ANY_EPOCH,
+                offset,
+                log_start_offset: -1,
+                max_bytes,
+            };
+            let request = FetchRequest {
+                replica_id: CLIENT_REPLICA_ID,
+                max_bytes,
+                session_epoch: -1,
+                topics: by_topic([(partition, item)]),
+                ..FetchRequest::default()
+            };
+            let reply = self.0.connections.call(leader, &request).await?;
+            let mut served = self.0.fetch_served.lock();
+            if reply.throttle_time_ms <= 0 || !reply.topics.is_empty() {
+                served.insert(leader.clone(), Instant::now());
+                return Ok(reply);
+            }
+            // While other fetches get through, this one only has to wait for its turn.
+            let starved_since = served.get(leader).map_or(asked, |served| asked.max(*served));
+            (refusals, max_bytes) = (refusals + 1, (max_bytes / 2).max(1));
+            if refusals >= THROTTLED_FETCHES && starved_since.elapsed() > QUOTA_PATIENCE {
+                return Err(TargetError::ReadQuota { partition: partition.clone(), offset });
+            }
+        }
     }
 
     /// The partition's offsets, and the last record below its high watermark.

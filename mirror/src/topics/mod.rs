@@ -47,8 +47,6 @@ pub enum TopicChange {
 #[derive(Debug)]
 pub(crate) struct TopicSetup {
     pub(crate) partitions: usize,
-    /// How many of them the target has.
-    pub(crate) on_target: usize,
     pub(crate) change: TopicChange,
     /// What it takes once the change is made.
     pub(crate) rules: TopicRules,
@@ -203,15 +201,7 @@ impl Topics {
         if self.keeps_offsets && (is_compacted(&source.config) || is_compacted(&config)) {
             obstacles.push(CopyError::Compacted { topic: topic.to_owned() });
         }
-        let on_target = metadata.topics.get(topic).map_or(0, TopicInfo::partition_count);
-        Ok(TopicSetup {
-            partitions,
-            on_target,
-            change,
-            rules: rules_of(&config),
-            warnings,
-            obstacles,
-        })
+        Ok(TopicSetup { partitions, change, rules: rules_of(&config), warnings, obstacles })
     }
 
     /// `None` if the numbers differ and must not be made equal. Only a topic that has been mirrored

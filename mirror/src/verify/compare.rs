@@ -3,30 +3,57 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use kafka08_client::{Error, Fingerprint};
+use kafka08_client::{Error, Fingerprint, TopicPartition};
 
 use super::{FindingKind, Tally};
+use crate::CopyError;
+use crate::clusters::Clusters;
 use crate::source_records::{Key, SourceRecords};
-use crate::target_records::TargetRecord;
+use crate::target_records::{FETCH_BYTES, TargetRecord};
+
+/// The keys that are awaited at once. This many fit into a hash table of 17 MiB.
+const MAX_AWAITED_KEYS: usize = 900_000;
 
 /// What is known of a partition before its records are read.
 #[derive(Clone, Debug)]
-pub(super) struct Bounds {
+pub(crate) struct Bounds {
     /// The source's offset from which the target should have every record, if that is known.
-    pub(super) first_copied: Option<i64>,
+    pub(crate) first_copied: Option<i64>,
     /// The target must have every record below this offset of the source.
-    pub(super) required_end: i64,
+    pub(crate) required_end: i64,
     /// The source's end, seen after the target's, so that no true copy is from past it.
-    pub(super) source_end: i64,
-    pub(super) on_target: Range<i64>,
-    pub(super) is_source_compacted: bool,
-    pub(super) is_target_compacted: bool,
-    pub(super) compares_contents: bool,
+    pub(crate) source_end: i64,
+    pub(crate) on_target: Range<i64>,
+    pub(crate) is_source_compacted: bool,
+    pub(crate) is_target_compacted: bool,
+    pub(crate) compares_contents: bool,
     /// Bounds the memory for keys whose later record is yet to be seen.
-    pub(super) max_awaited_keys: usize,
+    pub(crate) max_awaited_keys: usize,
 }
 
-pub(super) struct Comparison<S, R> {
+impl Bounds {
+    /// For comparing contents, where the start of the copy is not known.
+    pub(crate) fn new(
+        on_target: Range<i64>,
+        required_end: i64,
+        source_end: i64,
+        is_compacted: bool,
+    ) -> Self {
+        Self {
+            first_copied: None,
+            required_end,
+            source_end,
+            on_target,
+            is_source_compacted: is_compacted,
+            // Only compaction empties offsets, and it explains no more records than it has emptied.
+            is_target_compacted: is_compacted,
+            compares_contents: true,
+            max_awaited_keys: MAX_AWAITED_KEYS,
+        }
+    }
+}
+
+pub(crate) struct Comparison<S, R> {
     bounds: Bounds,
     source: S,
     report: R,
@@ -50,7 +77,7 @@ pub(super) struct Comparison<S, R> {
 }
 
 impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
-    pub(super) fn new(bounds: Bounds, source: S, report: R) -> Self {
+    pub(crate) fn new(bounds: Bounds, source: S, report: R) -> Self {
         let offsets = source.first_held()..bounds.required_end.max(source.first_held());
         let tally = Tally { offsets, ..Tally::default() };
         let (next, target_next) = (bounds.first_copied, bounds.on_target.start);
@@ -69,8 +96,37 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
         }
     }
 
+    /// Reads the target's offsets that the bounds name, and [finishes](Self::finish).
+    pub(crate) async fn run(
+        mut self,
+        clusters: &impl Clusters,
+        partition: &TopicPartition,
+    ) -> Result<(Tally, S), CopyError> {
+        let mut unread = self.bounds.on_target.clone();
+        while !unread.is_empty() {
+            match clusters.read_target(partition, unread.clone(), FETCH_BYTES).await {
+                Ok(stretch) => {
+                    for record in stretch.records {
+                        self.add(record).await?;
+                    }
+                    unread.start = stretch.offsets.end;
+                }
+                Err(CopyError::Target(error)) if error.is_out_of_range() => {
+                    let start = clusters.target_offsets(partition).await?.start;
+                    if start <= unread.start {
+                        return Err(error.into());
+                    }
+                    unread.start = start;
+                    self.skip_deleted(start);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.finish().await?)
+    }
+
     /// Takes the target's next record.
-    pub(super) async fn add(&mut self, record: TargetRecord) -> Result<(), Error> {
+    async fn add(&mut self, record: TargetRecord) -> Result<(), Error> {
         self.emptied += record.offset.abs_diff(self.target_next);
         self.target_next = record.offset + 1;
         let place = record.offset..self.target_next;
@@ -88,12 +144,12 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
     }
 
     /// Goes on at the target's offset `first_held`, after its retention has overtaken the reading.
-    pub(super) fn skip_deleted(&mut self, first_held: i64) {
+    fn skip_deleted(&mut self, first_held: i64) {
         (self.target_next, self.next) = (first_held, self.next.filter(|_| self.tally.records > 0));
     }
 
     /// Checks what follows the target's last record.
-    pub(super) async fn finish(mut self) -> Result<(Tally, S), Error> {
+    pub(crate) async fn finish(mut self) -> Result<(Tally, S), Error> {
         if let Some(last) = self.last {
             self.compare(last).await?;
         }

@@ -34,7 +34,9 @@ pub enum FindingKind {
     Repeated(Range<i64>),
     /// The records at these offsets of the target are copies from past the source's end.
     PastEnd(Range<i64>),
-    /// The mirror has seen the source lose these offsets after it had copied them.
+    /// The target had records at these offsets of its own when it was read, and has lost them since.
+    Cut(Range<i64>),
+    /// The source has lost these offsets after they were copied.
     Truncated(Range<i64>),
     /// These offsets of the source are corrupt, and were not checked.
     Unreadable(Range<i64>),
@@ -82,6 +84,7 @@ impl fmt::Display for Finding {
             Added(offsets) => ("added", "target", offsets, "written by another producer"),
             Repeated(offsets) => ("added", "target", offsets, "copied twice or out of order"),
             PastEnd(offsets) => ("added", "target", offsets, "copied from past the source's end"),
+            Cut(offsets) => ("missing", "target", offsets, "truncated while this was running"),
             Truncated(offsets) => {
                 ("changed", "source", offsets, "truncated after they were copied")
             }

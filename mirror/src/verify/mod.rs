@@ -1,30 +1,28 @@
 //! Proving that the target has a copy of every record of the source, and nothing else.
 
-mod compare;
+pub(crate) mod compare;
 mod finding;
+pub(crate) mod partition;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use kafka08_client::{FetchConfig, TopicPartition};
 use kafka08_consumer::{Admin, TopicFilter};
 use parking_lot::Mutex;
 
-use self::compare::{Bounds, Comparison};
 pub use self::finding::{Finding, FindingKind};
-use crate::history::HistoryStore;
-use crate::source_records::FetchedRecords;
-use crate::target::{Target, TargetError, TopicInfo};
-use crate::target_records::read_stretch;
+use self::partition::{Job, losses};
+use crate::CopyError;
+use crate::clusters::{Clusters, RealClusters};
+use crate::origin::TopicPair;
+use crate::target::Target;
 use crate::topics::rules_of;
-use crate::{CopyError, History};
 
 /// With the size of a fetch, this bounds the memory.
 const PARTITIONS_AT_ONCE: usize = 4;
-const FETCH_BYTES: usize = 1 << 20;
-/// So many fit into a table of 17 MiB.
-const MAX_AWAITED_KEYS: usize = 900_000;
 
 /// Compares topics of the source with their copies on the target. Producers and a mirror may be
 /// running: it checks all that the source had at the start, and waits for a mirror that is behind
@@ -85,15 +83,6 @@ pub struct Tally {
     pub added: u64,
 }
 
-/// A partition that both clusters have.
-struct Job {
-    partition: TopicPartition,
-    /// The source's offsets at the start.
-    held: Range<i64>,
-    is_source_compacted: bool,
-    is_target_compacted: bool,
-}
-
 impl Verifier {
     /// A verifier of `topics`, which the source must have.
     pub fn new(
@@ -135,24 +124,32 @@ impl Verifier {
             *count += 1;
             on_finding(Finding { partition: partition.clone(), kind });
         };
-        let histories = HistoryStore::open(&self.source, &self.target).await?;
+        let (source, target, fetch) =
+            (self.source.clone(), self.target.clone(), self.fetch.clone());
+        let clusters = &RealClusters::open(source, target, fetch).await?;
         let (mut verification, mut jobs) = (Verification::default(), Vec::new());
         for topic in &self.topics {
-            match self.jobs_of(topic, &report).await {
+            match self.jobs_of(clusters, topic, &report).await {
                 Ok(of_topic) => jobs.extend(of_topic),
                 Err(error) => verification.add_error(error),
             }
         }
         if let Some(filter) = &self.deleted_topics {
             let is_deleted = |it: &str| !self.topics.contains(it) && filter.allows(it, false);
-            for partition in histories.partitions(is_deleted).await? {
-                let history = histories.read(&partition).await?.history;
+            for partition in clusters.histories.partitions(is_deleted).await? {
+                let stored = clusters.read_history(&partition).await?;
+                let history = clusters.topic_state(&partition.topic).await?.history(&stored);
                 losses(history).for_each(|kind| report(&partition, kind));
             }
         }
         self.wait_for_mirror(&jobs).await;
-        let checks = Vec::from_iter(jobs.iter().map(|job| self.check(job, &histories, &report)));
-        let outcomes: Vec<_> = stream::iter(checks).buffered(PARTITIONS_AT_ONCE).collect().await;
+        let checks = Vec::from_iter(jobs.iter().map(|job| job.compare(clusters, &report)));
+        let compared: Vec<_> = stream::iter(checks).buffered(PARTITIONS_AT_ONCE).collect().await;
+        let report = &report;
+        let looks = Vec::from_iter(jobs.iter().zip(compared).map(|(job, compared)| async move {
+            job.look_last(clusters, compared?, report).await
+        }));
+        let outcomes: Vec<_> = stream::iter(looks).buffered(PARTITIONS_AT_ONCE).collect().await;
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
             match outcome {
                 Ok(tally) => drop(verification.partitions.insert(job.partition, tally)),
@@ -165,12 +162,13 @@ impl Verifier {
 
     async fn jobs_of(
         &self,
+        clusters: &RealClusters,
         topic: &str,
         report: &impl Fn(&TopicPartition, FindingKind),
     ) -> Result<Vec<Job>, CopyError> {
-        let on_target = self.target.metadata(&[topic]).await?.topics;
-        let on_target = on_target.get(topic).map_or(0, TopicInfo::partition_count);
         let source = self.source.describe_topic(topic).await?;
+        let pair = Arc::new(TopicPair::read_with_histories(clusters, topic).await?);
+        let on_target = pair.target.topic.map_or(0, |topic| topic.partitions);
         let (mut shared, on_source) = (Vec::new(), source.partitions.len());
         for number in 0..on_source.max(on_target) {
             let partition = TopicPartition::new(topic, number as i32);
@@ -183,12 +181,18 @@ impl Verifier {
         if shared.is_empty() {
             return Ok(Vec::new());
         }
-        let is_source_compacted = rules_of(&source.config).is_compacted;
+        let is_source_compacted = clusters.is_source_compacted(topic).await?;
         let is_target_compacted =
             is_source_compacted && rules_of(&self.target.topic_config(topic).await?).is_compacted;
         let held = self.source.cluster().held_offsets(&shared).await?.into_iter();
-        let job =
-            |(partition, held)| Job { partition, held, is_source_compacted, is_target_compacted };
+        let job = |(partition, held)| Job {
+            partition,
+            pair: pair.clone(),
+            held,
+            is_source_compacted,
+            is_target_compacted,
+            compares_contents: self.compares_contents,
+        };
         Ok(held.map(job).collect())
     }
 
@@ -226,82 +230,6 @@ impl Verifier {
         let copied_to = found.last.map_or(Some(0), |last| Some(last.source_offset? + 1))?;
         (!job.held.is_empty() && copied_to < job.held.end).then_some(found.held.end)
     }
-
-    async fn check(
-        &self,
-        job: &Job,
-        histories: &HistoryStore,
-        report: &impl Fn(&TopicPartition, FindingKind),
-    ) -> Result<Tally, CopyError> {
-        let (partition, cluster) = (&job.partition, self.source.cluster());
-        let mut unread = self.target.held_offsets(partition).await?;
-        let history = histories.read(partition).await?.history;
-        let held = cluster.held_offsets(std::slice::from_ref(partition)).await?[partition].clone();
-        if held.end < job.held.end {
-            let (partition, offset) = (partition.clone(), job.held.end);
-            return Err(kafka08_client::Error::OffsetOutOfRange { partition, offset, held }.into());
-        }
-        // With a new topic on the target, the history may be that of a deleted one.
-        let history = history.filter(|history| unread.end > 0 || !history.is_written);
-        let first_copied = history.as_ref().and_then(|history| match unread.start {
-            0 => Some(history.first_offset),
-            start if history.is_written => history.next_at(start),
-            _ => history.padded_to,
-        });
-        losses(history).for_each(|kind| report(partition, kind));
-        let bounds = Bounds {
-            first_copied,
-            required_end: job.held.end,
-            source_end: held.end,
-            on_target: unread.clone(),
-            is_source_compacted: job.is_source_compacted,
-            is_target_compacted: job.is_target_compacted,
-            compares_contents: self.compares_contents,
-            max_awaited_keys: MAX_AWAITED_KEYS,
-        };
-        let source = FetchedRecords::new(cluster, &self.fetch, partition, held);
-        let mut comparison = Comparison::new(bounds, source, |kind| report(partition, kind));
-        while !unread.is_empty() {
-            match read_stretch(&self.target, partition, unread.clone(), FETCH_BYTES).await {
-                Ok(stretch) => {
-                    for record in stretch.records {
-                        comparison.add(record).await?;
-                    }
-                    unread.start = stretch.offsets.end;
-                }
-                Err(error) => {
-                    unread.start = self.start_after(error, partition, unread.start).await?;
-                    comparison.skip_deleted(unread.start);
-                }
-            }
-        }
-        let (tally, source) = comparison.finish().await?;
-        source.unreadable.into_iter().for_each(|it| report(partition, FindingKind::Unreadable(it)));
-        Ok(tally)
-    }
-
-    /// The target partition's new first offset, if `error` came from retention passing `offset`.
-    async fn start_after(
-        &self,
-        error: TargetError,
-        partition: &TopicPartition,
-        offset: i64,
-    ) -> Result<i64, TargetError> {
-        if !error.is_out_of_range() {
-            return Err(error);
-        }
-        Some(self.target.held_offsets(partition).await?.start)
-            .filter(|it| *it > offset)
-            .ok_or(error)
-    }
-}
-
-/// What a mirror has stored of the records that the target lacks.
-fn losses(history: Option<History>) -> impl Iterator<Item = FindingKind> {
-    history.into_iter().flat_map(|History { truncated, skipped, .. }| {
-        let skipped = skipped.into_iter().map(FindingKind::Skipped);
-        truncated.map(FindingKind::Truncated).into_iter().chain(skipped)
-    })
 }
 
 impl Verification {

@@ -16,6 +16,8 @@ pub const OUT_OF_ORDER_SEQUENCE_NUMBER: ErrorCode = ErrorCode(45);
 pub const DUPLICATE_SEQUENCE_NUMBER: ErrorCode = ErrorCode(46);
 /// The leader's disk failed.
 pub const KAFKA_STORAGE_ERROR: ErrorCode = ErrorCode(56);
+/// The partition has no state for the producer, and the batch's sequence number is not 0.
+pub const UNKNOWN_PRODUCER_ID: ErrorCode = ErrorCode(59);
 /// There is no such group, or it has another protocol.
 pub const GROUP_ID_NOT_FOUND: ErrorCode = ErrorCode(69);
 /// The leader does not advertise the listener that the client uses, perhaps not yet.

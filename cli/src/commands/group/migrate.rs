@@ -1,9 +1,10 @@
 //! `group migrate`: gives groups their positions on a current cluster.
 
 use clap::Args;
+use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::ConsumerConfig;
-use kafka08::mirror::{MigrateError, Migration, Migrator};
+use kafka08::mirror::{MigrateError, Migration, Migrator, Obstacle};
 
 use super::StoreFlag;
 use crate::failure::{Failure, Outcome};
@@ -30,6 +31,9 @@ pub(super) struct Migrate {
     /// Check and show the positions, but do not commit them
     #[arg(long)]
     dry_run: bool,
+    /// What to do with a group that has not read records which are gone, or which the mirror skipped
+    #[arg(long, value_parser = ["stop", "skip"])]
+    on_gap: Option<String>,
     #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
@@ -45,8 +49,10 @@ impl Migrate {
                 admin.partitions(topic).await?;
             }
             let admin = self.store.apply_to(admin);
-            let migrator =
-                Migrator::connect(admin, target).await?.topics(&self.topics).fetch(fetch);
+            let in_properties = fetch.on_gap == Some(OnGap::Skip);
+            let accepts_gaps = self.on_gap.as_ref().map_or(in_properties, |it| it == "skip");
+            let migrator = Migrator::connect(admin, target).await?.topics(&self.topics);
+            let migrator = migrator.fetch(fetch).accept_gaps(accepts_gaps);
             let groups = if self.all { migrator.groups().await? } else { self.groups.clone() };
             if groups.is_empty() {
                 return Err(Failure::new("no group of the source has offsets to migrate"));
@@ -72,7 +78,7 @@ impl Migrate {
                     }
                 }
                 Err(error) => {
-                    let reasons = error.to_string().replace('\n', "\n  ");
+                    let reasons = describe(&error).replace('\n', "\n  ");
                     failures.push(format!("group {group:?} is not migrated:\n  {reasons}"));
                 }
             }
@@ -91,4 +97,18 @@ impl Migrate {
         }
         Ok(migration)
     }
+}
+
+/// The error, and the flags that deal with it.
+fn describe(error: &MigrateError) -> String {
+    let mut text = error.to_string();
+    let MigrateError::Refused(obstacles) = error else { return text };
+    if obstacles.iter().any(|(_, obstacle)| obstacle.is_gap()) {
+        text += "\nlet it read on the source what is still there; --on-gap skip moves it without the rest";
+    }
+    if obstacles.iter().any(|(_, obstacle)| matches!(obstacle, Obstacle::StoresDiffer { .. })) {
+        text += "\n--configured-store-only reads only ZooKeeper, and -X offsets.storage=kafka \
+                 -X dual.commit.enabled=false only Kafka";
+    }
+    text
 }

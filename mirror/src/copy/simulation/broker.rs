@@ -1,15 +1,19 @@
 //! A target partition's leader, with Kafka's rules for idempotent producers.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
+use kafka08_client::Fingerprint;
 use kafka08_protocol::Limits;
 use kafka08_protocol::newer::{ProducerSequence, RecordBatch, read_batches};
 use tokio::time::Instant;
 
 use crate::header::source_offset;
-use crate::target::{LastRecord, PartitionEnd};
+use crate::source_records::key_hash;
+use crate::target::{LastRecord, PartitionEnd, TopicId};
+use crate::target_records::{Stretch, TargetRecord};
 
 /// `producer.id.expiration.ms`.
 pub(super) const PRODUCER_EXPIRY: Duration = Duration::from_secs(60);
@@ -17,7 +21,11 @@ pub(super) const PRODUCER_EXPIRY: Duration = Duration::from_secs(60);
 const REMEMBERED_BATCHES: usize = 5;
 
 pub(super) struct Broker {
+    pub(super) id: TopicId,
+    /// With the records that retention and compaction have removed, but not those that were lost.
     log: Vec<Stored>,
+    /// The source's offset of the first copy that it ever had.
+    pub(super) first_copied: Option<i64>,
     start: usize,
     /// How many records a client has deleted. The others before `start` have expired.
     deleted: usize,
@@ -37,6 +45,7 @@ pub(super) struct Stored {
     pub(super) key: Option<Bytes>,
     pub(super) value: Option<Bytes>,
     producer: Option<ProducerSequence>,
+    is_compacted: bool,
 }
 
 struct Batch {
@@ -52,9 +61,17 @@ pub(super) enum Answer {
     TooLarge,
 }
 
+impl Stored {
+    pub(super) fn is_anothers(&self) -> bool {
+        self.producer.is_none()
+    }
+}
+
 impl Broker {
-    pub(super) fn new(max_batch_bytes: usize, stamps_appends: bool) -> Self {
+    pub(super) fn new(id: TopicId, max_batch_bytes: usize, stamps_appends: bool) -> Self {
         Self {
+            id,
+            first_copied: None,
             log: Vec::new(),
             start: 0,
             deleted: 0,
@@ -94,19 +111,26 @@ impl Broker {
             key: record.key.map(Bytes::copy_from_slice),
             value: record.value.map(Bytes::copy_from_slice),
             producer: Some(first.advanced(index)),
+            is_compacted: false,
         }));
         self.batches.push(Batch { first, offset, count, at: Instant::now() });
         Answer::Written { offset, end: offset + count, has_time: self.stamps_appends }
     }
 
-    pub(super) fn append_as_another(&mut self) {
-        let value = Some(Bytes::from_static(b"another's"));
-        self.log.push(Stored { source_offset: None, key: None, value, producer: None });
+    /// With `repeats`, the other producer writes the last copy again, with its header.
+    pub(super) fn append_as_another(&mut self, repeats: bool) {
+        let (source_offset, key, value) = match self.log.last().filter(|_| repeats) {
+            Some(last) => (last.source_offset, last.key.clone(), last.value.clone()),
+            None => (None, None, Some(Bytes::from_static(b"another's"))),
+        };
+        self.log.push(Stored { source_offset, key, value, producer: None, is_compacted: false });
         self.replicate(self.log.len());
     }
 
     pub(super) fn replicate(&mut self, end: usize) {
         self.high_watermark = self.high_watermark.max(end);
+        let first = self.log[..self.high_watermark].iter().find_map(|it| it.source_offset);
+        self.first_copied = self.first_copied.or(first);
     }
 
     /// The new leader lacks whatever had not been replicated.
@@ -117,18 +141,67 @@ impl Broker {
         self.first_remembered = self.first_remembered.min(self.batches.len());
     }
 
-    pub(super) fn delete_before(&mut self, offset: i64) {
-        assert!(offset as usize <= self.high_watermark);
-        self.deleted = self.deleted.max(offset as usize);
-        self.start = self.start.max(self.deleted);
+    /// A replica that has only the records before `end` becomes the leader. With 0, it is empty.
+    pub(super) fn lose_from(&mut self, end: i64) {
+        self.high_watermark = self.high_watermark.min(end as usize);
+        self.start = self.start.min(self.high_watermark);
+        self.deleted = self.deleted.min(self.start);
+        // Replicas hold whole batches.
+        if let Some(cut) = self.batches.iter().find(|it| it.offset + it.count > self.high_watermark)
+        {
+            return match cut.offset < self.high_watermark {
+                true => self.lose_from(cut.offset as i64),
+                false => self.fail_over(),
+            };
+        }
+        self.fail_over();
     }
 
-    pub(super) fn expire_all(&mut self) {
-        self.start = self.high_watermark;
+    /// Returns false if `offset` is past the end.
+    pub(super) fn delete_before(&mut self, offset: i64) -> bool {
+        let is_in_range = offset as usize <= self.high_watermark;
+        if is_in_range {
+            self.deleted = self.deleted.max(offset as usize);
+            self.start = self.start.max(self.deleted);
+        }
+        is_in_range
+    }
+
+    pub(super) fn expire_before(&mut self, offset: i64) {
+        self.start = self.high_watermark.min(offset.max(0) as usize).max(self.start);
+    }
+
+    /// Removes the records before `offset` whose keys have later ones.
+    pub(super) fn compact_before(&mut self, offset: i64) {
+        let log = &mut self.log[..self.high_watermark];
+        for index in 0..log.len().min(offset.max(0) as usize) {
+            log[index].is_compacted = log[index + 1..].iter().any(|it| it.key == log[index].key);
+        }
+    }
+
+    pub(super) fn held(&self) -> Range<i64> {
+        self.start as i64..self.high_watermark as i64
+    }
+
+    /// What a consumer that starts now sees, with the offsets.
+    pub(super) fn visible(&self) -> impl DoubleEndedIterator<Item = (i64, &Stored)> {
+        self.ever_visible().filter(|(at, record)| *at >= self.start as i64 && !record.is_compacted)
+    }
+
+    /// `None` if `offsets` start out of range.
+    pub(super) fn read(&self, offsets: Range<i64>) -> Option<Stretch> {
+        self.held().contains(&offsets.start).then_some(())?;
+        let offsets = offsets.start..offsets.end.min(self.held().end);
+        let records = self.visible().filter(|(at, _)| offsets.contains(at));
+        let records = records.map(|(offset, Stored { source_offset, key, value, .. })| {
+            let copy = |at| Fingerprint::of_parts(at, key.as_deref(), value.as_deref());
+            TargetRecord { offset, copy: source_offset.map(copy), key: key_hash(key.as_deref()) }
+        });
+        Some(Stretch { records: records.collect(), offsets })
     }
 
     pub(super) fn end(&self) -> PartitionEnd {
-        let last = self.ever_visible().next_back().filter(|(at, _)| *at >= self.start as i64);
+        let last = self.visible().next_back();
         let last = last.map(|(offset, record)| LastRecord {
             offset,
             source_offset: record.source_offset,
@@ -137,7 +210,7 @@ impl Broker {
             producer: record.producer,
             timestamp: 0,
         });
-        PartitionEnd { held: self.start as i64..self.high_watermark as i64, last }
+        PartitionEnd { held: self.held(), last }
     }
 
     /// What a consumer that keeps up sees, with the offsets.
@@ -146,7 +219,7 @@ impl Broker {
     }
 
     pub(super) fn batches_behind_another(&self) -> usize {
-        let other = self.log.iter().position(|record| record.producer.is_none());
+        let other = self.log.iter().position(Stored::is_anothers);
         self.batches.iter().filter(|batch| other.is_some_and(|other| batch.offset > other)).count()
     }
 }

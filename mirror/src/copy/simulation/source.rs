@@ -11,39 +11,97 @@ use kafka08_protocol::{Codec, Limits, MessageSetBuilder};
 use crate::History;
 use crate::copy::partition::ReadFailure;
 use crate::history::StoredHistory;
+use crate::state::{Creation, SourceTopic};
 
-type Record = (Option<Bytes>, Bytes);
+pub(super) type Record = (Option<Bytes>, Bytes);
 
 pub(super) struct Source {
+    pub(super) topic: SourceTopic,
     /// With the records that retention has deleted, but not those that were compacted or truncated.
     log: BTreeMap<i64, Record>,
     ever: Vec<(i64, Record)>,
     first_offset: i64,
+    /// Whether half of its records are the same as every other source's.
+    has_heartbeats: bool,
     pub(super) held: Range<i64>,
     pub(super) stored: StoredHistory,
+    /// ZooKeeper's latest transaction, and the one that wrote the history.
+    zxid: i64,
+    pub(super) history_zxid: Option<i64>,
     pub(super) group_offset: i64,
 }
 
 impl Source {
-    pub(super) fn starting_at(offset: i64) -> Self {
-        let (log, ever, stored) = Default::default();
-        Self { log, ever, first_offset: offset, held: offset..offset, stored, group_offset: offset }
+    pub(super) fn new(cluster: i64, first_offset: i64, has_heartbeats: bool) -> Self {
+        // Two clusters that were set up alike differ only in their times.
+        let created = |czxid| Creation { czxid, ctime: cluster };
+        let topic = SourceTopic {
+            zookeeper: format!("zk{cluster}"),
+            cluster: created(1),
+            topic: "t".to_owned(),
+            incarnation: created(2),
+        };
+        Self {
+            topic,
+            log: BTreeMap::new(),
+            ever: Vec::new(),
+            first_offset,
+            has_heartbeats,
+            held: first_offset..first_offset,
+            stored: StoredHistory::default(),
+            zxid: 2,
+            history_zxid: None,
+            group_offset: first_offset,
+        }
     }
 
     pub(super) fn produce(&mut self, rng: &mut Rng, may_be_rejected: bool) {
-        let key = (!may_be_rejected || rng.u8(..10) > 0).then_some(Bytes::from_static(b"k"));
+        let key = (!may_be_rejected || rng.u8(..10) > 0).then(|| Bytes::from(vec![rng.u8(..6)]));
         let width = if may_be_rejected && rng.u8(..10) == 0 { rng.usize(100..500) } else { 4 };
-        let record = (key, Bytes::from(format!("{:width$}", self.ever.len())));
+        let record = match self.has_heartbeats && rng.bool() {
+            true => (Some(Bytes::from_static(b"heartbeat")), Bytes::new()),
+            false => {
+                let (name, number) = (self.topic.cluster.ctime, self.ever.len());
+                (key, Bytes::from(format!("{name}{number:width$}")))
+            }
+        };
         self.log.insert(self.held.end, record.clone());
         self.ever.push((self.held.end, record));
         self.held.end += 1;
     }
 
-    /// Removes some of the latest records, but never the last.
+    /// Removes some of the latest records whose keys have later ones.
     pub(super) fn compact(&mut self, rng: &mut Rng) {
-        for _ in 0..4 {
-            self.log.remove(&(self.held.end - rng.i64(2..25)));
+        for _ in 0..8 {
+            let offset = self.held.end - rng.i64(2..25);
+            if self.is_superseded(offset) {
+                self.log.remove(&offset);
+            }
         }
+    }
+
+    pub(super) fn is_superseded(&self, offset: i64) -> bool {
+        let Some((key, _)) = self.log.get(&offset) else { return false };
+        self.log.range(offset + 1..).any(|(_, (later, _))| later == key)
+    }
+
+    /// Deletes the topic, creates it again, and writes about as much to it as it had.
+    pub(super) fn recreate(&mut self, rng: &mut Rng) {
+        let count = self.held.end - self.first_offset + rng.i64(-3..10);
+        self.zxid += 1;
+        self.topic.incarnation.czxid = self.zxid;
+        (self.log, self.held) = (BTreeMap::new(), self.first_offset..self.first_offset);
+        (0..count).for_each(|_| self.produce(rng, false));
+    }
+
+    /// Returns the new version, or `None` if the history no longer had `version`.
+    pub(super) fn write_history(&mut self, history: History, version: Option<i32>) -> Option<i32> {
+        (self.stored.version == version).then_some(())?;
+        let version = Some(version.map_or(0, |it| it + 1));
+        self.zxid += 1;
+        self.stored = StoredHistory { history: Some(history), version };
+        self.history_zxid = Some(self.zxid);
+        version
     }
 
     pub(super) fn expire(&mut self, rng: &mut Rng) {
@@ -114,8 +172,9 @@ impl Source {
         self.ever.iter().any(is_it)
     }
 
-    /// The offsets and values that the target must have, unless they are reported as skipped.
-    pub(super) fn owed(&self) -> impl Iterator<Item = (i64, &Bytes)> {
-        self.log.iter().map(|(offset, (_, value))| (*offset, value))
+    /// The records at `offsets`, also those that retention has deleted.
+    pub(super) fn records(&self, offsets: Range<i64>) -> impl Iterator<Item = (i64, &Record)> {
+        let offsets = offsets.start..offsets.end.max(offsets.start);
+        self.log.range(offsets).map(|(offset, record)| (*offset, record))
     }
 }

@@ -1,20 +1,15 @@
-//! The one request here that exists only in the flexible encoding, whose lengths are varints and
-//! whose structures end in tagged fields.
+//! Counting the members of a group that uses the rebalance protocol of Kafka 4.
 
 use std::ops::RangeInclusive;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::VersionedCall;
+use super::flexible::{NO_TAGGED_FIELDS, put_bytes, put_len, skip_tagged_fields, take_len};
 use super::versioned::put_request;
 use crate::error::wire_len;
-use crate::newer::varint::{put_unsigned, take_unsigned};
 use crate::wire::{Parsed, Wire, decode_all_with, decode_prefix, fail, within};
 use crate::{DecodeError, DecodeErrorKind, EncodeError, ErrorCode, RequestHeader};
-
-const NO_TAGGED_FIELDS: u8 = 0;
-/// The length of a flexible array or string is sent plus one, so that 0 can mean null.
-const ONE_ITEM: u8 = 2;
 
 /// Asks about one group that uses the rebalance protocol of Kafka 4, `group.protocol=consumer`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +21,8 @@ pub struct ConsumerGroupDescribeRequest {
 /// The start of the answer to a [`ConsumerGroupDescribeRequest`]. The members are only counted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConsumerGroupDescribeResponse {
+    /// For how long a quota delays this client.
+    pub throttle_time_ms: i32,
     /// The outcome. A group of another protocol is not found.
     pub error: ErrorCode,
     /// How many members the group has.
@@ -44,11 +41,11 @@ impl VersionedCall for ConsumerGroupDescribeRequest {
         header: &RequestHeader,
         out: &mut BytesMut,
     ) -> Result<(), EncodeError> {
-        let len: i16 = wire_len("a string", self.group.len())?;
+        let _: i16 = wire_len("a string", self.group.len())?;
         put_request(Self::KEY, version, header, out, |out| {
-            out.put_slice(&[NO_TAGGED_FIELDS, ONE_ITEM]);
-            put_unsigned(out, len as u64 + 1);
-            out.put_slice(self.group.as_bytes());
+            out.put_u8(NO_TAGGED_FIELDS);
+            put_len(out, Some(1));
+            put_bytes(out, Some(self.group.as_bytes()));
             let include_operations = false;
             include_operations.put(out)?;
             out.put_u8(NO_TAGGED_FIELDS);
@@ -61,11 +58,15 @@ impl VersionedCall for ConsumerGroupDescribeRequest {
         let parsed = parse_start(frame, body).map(|(_, reply)| (&[][..], reply));
         Ok((correlation_id, decode_all_with("ConsumerGroupDescribeResponse", frame, parsed)?))
     }
+
+    fn throttle_time_ms(reply: &Self::Reply) -> i32 {
+        reply.throttle_time_ms
+    }
 }
 
 fn parse_start<'a>(frame: &Bytes, input: &'a [u8]) -> Parsed<'a, ConsumerGroupDescribeResponse> {
     let (input, ()) = within(skip_tagged_fields(input), ".tagged_fields")?;
-    let (groups, _) = within(i32::parse(frame, input), ".throttle_time_ms")?;
+    let (groups, throttle_time_ms) = within(i32::parse(frame, input), ".throttle_time_ms")?;
     let (input, 1) = within(compact_len(groups), ".groups")? else {
         return within(fail(groups, DecodeErrorKind::Truncated), ".groups");
     };
@@ -77,17 +78,7 @@ fn parse_start<'a>(frame: &Bytes, input: &'a [u8]) -> Parsed<'a, ConsumerGroupDe
     let (input, _) = within(i32::parse(frame, input), ".assignment_epoch")?;
     let (input, ()) = within(skip_string(input), ".assignor")?;
     let (input, member_count) = within(compact_len(input), ".members")?;
-    Ok((input, ConsumerGroupDescribeResponse { error, member_count }))
-}
-
-fn skip_tagged_fields(input: &[u8]) -> Parsed<'_, ()> {
-    let (mut input, count) = bounded_number(input, 0)?;
-    for _ in 0..count {
-        let (after_tag, _) = number(input)?;
-        let (value, len) = bounded_number(after_tag, 0)?;
-        input = &value[len..];
-    }
-    Ok((input, ()))
+    Ok((input, ConsumerGroupDescribeResponse { throttle_time_ms, error, member_count }))
 }
 
 fn skip_string(input: &[u8]) -> Parsed<'_, ()> {
@@ -96,22 +87,5 @@ fn skip_string(input: &[u8]) -> Parsed<'_, ()> {
 
 /// The length of a string or an array. Null counts as empty.
 fn compact_len(input: &[u8]) -> Parsed<'_, usize> {
-    bounded_number(input, 1)
-}
-
-/// A number that was sent plus `bias`, and that is no more than the bytes after it.
-fn bounded_number(input: &[u8], bias: u64) -> Parsed<'_, usize> {
-    let (rest, sent) = number(input)?;
-    match usize::try_from(sent.saturating_sub(bias)).unwrap_or(usize::MAX) {
-        claimed if claimed <= rest.len() => Ok((rest, claimed)),
-        claimed => fail(input, DecodeErrorKind::Overrun { claimed, left: rest.len() }),
-    }
-}
-
-fn number(input: &[u8]) -> Parsed<'_, u64> {
-    let mut rest = input;
-    match take_unsigned(&mut rest) {
-        Some(number) => Ok((rest, number)),
-        None => fail(input, DecodeErrorKind::Truncated),
-    }
+    take_len(input).map(|(rest, len)| (rest, len.unwrap_or(0)))
 }

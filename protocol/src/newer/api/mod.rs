@@ -5,6 +5,7 @@
 
 mod configs;
 mod consumer_group;
+mod flexible;
 mod groups;
 mod partitions;
 mod topics;

@@ -4,22 +4,30 @@ use super::versioned::{versioned_calls, versioned_structures};
 use crate::ErrorCode;
 
 versioned_calls! {
-    3 "Metadata" [4..=8] MetadataRequest -> MetadataResponse;
+    3 "Metadata" [10..=11, flexible 9] MetadataRequest -> MetadataResponse;
     19 "CreateTopics" [2..=4] CreateTopicsRequest -> CreateTopicsResponse;
     37 "CreatePartitions" [0..=1] CreatePartitionsRequest -> CreatePartitionsResponse;
 }
 
 versioned_structures! {
-    /// Asks for brokers, partitions and leaders.
+    /// Asks for brokers, partitions and leaders. Version 10 is the first with topics' ids.
     pub struct MetadataRequest {
         /// Null means all topics, and empty means none.
-        topics: Option<Vec<String>>,
+        topics: Option<Vec<WantedTopic>>,
         /// Whether the broker may create a topic that is named and unknown.
         allow_auto_topic_creation: bool,
         /// Whether to list what this client may do to the cluster.
-        include_cluster_operations: bool [8..],
+        include_cluster_operations: bool [..=10],
         /// Whether to list what this client may do to each topic.
-        include_topic_operations: bool [8..],
+        include_topic_operations: bool,
+    }
+
+    /// One topic to ask about.
+    pub struct WantedTopic {
+        /// 0, since brokers find a topic by its id only from version 12.
+        id: u128,
+        /// The topic.
+        name: String,
     }
 
     /// Answers a [`MetadataRequest`].
@@ -35,7 +43,7 @@ versioned_structures! {
         /// The topics.
         topics: Vec<TopicMetadata>,
         /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
-        cluster_operations: i32 [8..],
+        cluster_operations: i32 [..=10],
     }
 
     /// A broker, at the address that it advertises.
@@ -56,12 +64,14 @@ versioned_structures! {
         error: ErrorCode,
         /// The topic.
         name: String,
+        /// Tells it from a deleted topic of the same name. It is 0 if the cluster gives no ids.
+        id: u128,
         /// Whether it is one of Kafka's own.
         is_internal: bool,
         /// Its partitions, in any order.
         partitions: Vec<PartitionMetadata>,
         /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
-        operations: i32 [8..],
+        operations: i32,
     }
 
     /// Where one partition lives.
@@ -73,13 +83,13 @@ versioned_structures! {
         /// The leader's broker id, or -1.
         leader: i32,
         /// Rises with every election.
-        leader_epoch: i32 [7..],
+        leader_epoch: i32,
         /// The assigned replicas.
         replicas: Vec<i32>,
         /// The replicas that are in sync.
         isr: Vec<i32>,
         /// The replicas that are down.
-        offline_replicas: Vec<i32> [5..],
+        offline_replicas: Vec<i32>,
     }
 
     /// Creates topics.

@@ -122,8 +122,8 @@ proptest! {
                 .with_group_id(group.clone().convert(version))
                 .with_members(vec![Member::default(); member_count]);
             let reply = kafka::ConsumerGroupDescribeResponse::default().with_groups(vec![described]);
-            let frame = as_kafka_writes(reply, version);
-            let expected = Ok((7, ConsumerGroupDescribeResponse { error, member_count }));
+            let frame = as_kafka_writes(reply.with_throttle_time_ms(5), version);
+            let expected = Ok((7, ConsumerGroupDescribeResponse { throttle_time_ms: 5, error, member_count }));
             assert_eq!(ConsumerGroupDescribeRequest::decode_reply(version, &frame), expected);
 
             // A later broker may add tagged fields to the header.
@@ -149,5 +149,7 @@ fn the_newest_version_that_both_sides_have_is_chosen() {
 #[test]
 fn a_count_beyond_the_frame_is_refused_before_anything_is_reserved() {
     let frame = Bytes::from([&[0; 8][..], &i32::MAX.to_be_bytes(), &[0; 40]].concat());
-    assert_eq!(MetadataRequest::decode_reply(8, &frame).unwrap_err().position, 8);
+    assert_eq!(CreateTopicsRequest::decode_reply(4, &frame).unwrap_err().position, 8);
+    let flexible = Bytes::from([&[0; 9][..], &[0xff, 0xff, 0xff, 0x7f], &[0; 40]].concat());
+    assert_eq!(MetadataRequest::decode_reply(10, &flexible).unwrap_err().position, 9);
 }

@@ -16,6 +16,7 @@ pub(super) trait Convert<T> {
 
 leaves! {
     i8 => any::<i8>(),
+    u128 => any::<u128>(),
     Bytes => proptest::collection::vec(any::<u8>(), 0..20).prop_map(Bytes::from),
 }
 
@@ -50,7 +51,9 @@ values! {
     kafka::GroupId => String: |it| it.to_string(),
     kafka::TopicName => String: |it| it.to_string(),
     kafka::TransactionalId => String: |it| it.to_string(),
-    kafka::metadata_request::MetadataRequestTopic => String: |it| it.name.unwrap().to_string(),
+    kafka::metadata_request::MetadataRequestTopic => WantedTopic: |it| {
+        WantedTopic { id: it.topic_id.as_u128(), name: it.name.unwrap().to_string() }
+    },
     kafka::create_partitions_request::CreatePartitionsAssignment => Vec<i32>: |it| it.broker_ids.convert(0),
     Bytes => Option<Bytes>: Some,
     ErrorCode => i16: |it| it.0,
@@ -204,13 +207,9 @@ fields! { responses
 
     MetadataResponse = kafka::MetadataResponse {
         throttle_time_ms throttle_time_ms, brokers brokers, cluster_id cluster_id,
-        controller controller_id, topics topics, cluster_operations cluster_authorized_operations [8..]
+        controller controller_id, topics topics, cluster_operations cluster_authorized_operations [..=10]
     }
     BrokerMetadata = kafka::metadata_response::MetadataResponseBroker { id node_id, host host, port port, rack rack }
-    TopicMetadata = kafka::metadata_response::MetadataResponseTopic {
-        error error_code, name name, is_internal is_internal, partitions partitions,
-        operations topic_authorized_operations [8..]
-    }
     PartitionMetadata = kafka::metadata_response::MetadataResponsePartition {
         error error_code, partition partition_index, leader leader_id, leader_epoch leader_epoch,
         replicas replica_nodes, isr isr_nodes, offline_replicas offline_replicas
@@ -260,7 +259,21 @@ fields! { responses
     }
 }
 
+/// Its id has a type that `kafka-protocol` does not export.
+impl Convert<kafka::metadata_response::MetadataResponseTopic> for TopicMetadata {
+    fn convert(self, version: i16) -> kafka::metadata_response::MetadataResponseTopic {
+        kafka::metadata_response::MetadataResponseTopic::default()
+            .with_error_code(self.error.0)
+            .with_name(self.name.convert(version))
+            .with_topic_id(format!("{:032x}", self.id).parse().unwrap())
+            .with_is_internal(self.is_internal)
+            .with_partitions(self.partitions.convert(version))
+            .with_topic_authorized_operations(self.operations)
+    }
+}
+
 structures! {
+    WantedTopic: id name;
     ProduceRequest: transactional_id acks timeout_ms topics;
     ProducePartition: partition batch;
     FetchRequest: replica_id max_wait_ms min_bytes max_bytes read_committed session_id session_epoch topics forgotten;
@@ -295,7 +308,7 @@ structures! {
     DeletedRecords: partition low_watermark error;
     MetadataResponse: throttle_time_ms brokers cluster_id controller topics cluster_operations;
     BrokerMetadata: id host port rack;
-    TopicMetadata: error name is_internal partitions operations;
+    TopicMetadata: error name id is_internal partitions operations;
     PartitionMetadata: error partition leader leader_epoch replicas isr offline_replicas;
     CreateTopicsResponse: throttle_time_ms topics;
     TopicOutcome: name error message;

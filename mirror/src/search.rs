@@ -2,27 +2,26 @@
 
 use std::ops::Range;
 
-use crate::target::TargetError;
 use crate::target_records::{Stretch, TargetRecord};
 
 /// The two records between which a source's offset belongs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Place {
+pub(crate) struct Place {
     /// The last copy of a record from below the offset.
-    pub(super) before: Option<TargetRecord>,
+    pub(crate) before: Option<TargetRecord>,
     /// The record after that: a copy from the offset or a later one, or another producer's.
-    pub(super) after: Option<TargetRecord>,
+    pub(crate) after: Option<TargetRecord>,
 }
 
 /// Searches the target's offsets `unread` for the source's offset `wanted`. The headers of copies
 /// rise, and other producers' records come after all copies.
 ///
 /// `read` gives a stretch from the start of the offsets that it is asked for.
-pub(super) async fn find_place<F: Future<Output = Result<Stretch, TargetError>>>(
+pub(crate) async fn find_place<E, F: Future<Output = Result<Stretch, E>>>(
     mut unread: Range<i64>,
     wanted: i64,
     read: impl Fn(Range<i64>) -> F,
-) -> Result<Place, TargetError> {
+) -> Result<Place, E> {
     let (mut place, mut guesses) = (Place::default(), false);
     let is_before = |record: &TargetRecord| record.copy.is_some_and(|it| it.offset() < wanted);
     while !unread.is_empty() {
@@ -77,7 +76,7 @@ mod tests {
             reads.set(reads.get() + 1);
             let offsets = asked.start..asked.end.min(asked.start + stretch);
             let records = log.iter().filter(|it| offsets.contains(&it.offset)).copied().collect();
-            ready(Ok(Stretch { offsets, records }))
+            ready(Ok::<_, ()>(Stretch { offsets, records }))
         };
         (find_place(0..end, wanted, read).now_or_never().unwrap().unwrap(), reads.get())
     }

@@ -1,0 +1,151 @@
+//! Whether a topic with no recorded origin is a copy of this source's. A load may have written it,
+//! or release 0.1.0, so only its records and the source's histories can tell.
+
+use std::ops::Range;
+
+use kafka08_client::{FingerprintCheck, TopicPartition};
+
+use super::TopicPair;
+use crate::clusters::Clusters;
+use crate::copy::tail::{Last, Tail};
+use crate::search::find_place;
+use crate::source_records::{SourceRecords, Unskipped};
+use crate::target_records::{FETCH_BYTES, SEARCH_BYTES};
+use crate::{CopyError, History, Refusal};
+
+/// Of a partition that this source's mirror has written, only this many offsets at each end are
+/// compared, so that an upgrade does not hold up a large mirror.
+const SAMPLE: i64 = 10_000;
+
+/// What the partitions of one topic have shown so far. A record that differs ends the search.
+#[derive(Default)]
+struct Evidence {
+    has_equal_record: bool,
+    has_history: bool,
+    /// The source has a record that the target should have, and lacks.
+    lacking: Option<CopyError>,
+    /// A partition has had records, none of which can be compared, and a mirror could not go on in it.
+    unproven: Option<CopyError>,
+}
+
+/// Fails if the topic is not this source's copy. It also fails if nothing shows that it is and a
+/// mirror could not go on in it, since recording this source would then lock out the right one.
+pub(super) async fn check(
+    clusters: &impl Clusters,
+    pair: &TopicPair,
+    skips_gaps: bool,
+) -> Result<(), CopyError> {
+    check_histories(clusters, pair).await?;
+    let mut evidence = Evidence::default();
+    for partition in partitions(pair) {
+        evidence.gather(clusters, pair, &partition, skips_gaps).await?;
+    }
+    let Evidence { has_equal_record, has_history, lacking, unproven } = evidence;
+    let doubt = lacking.or(unproven.filter(|_| !has_history));
+    doubt.filter(|_| !has_equal_record).map_or(Ok(()), Err)
+}
+
+/// Fails if a partition's records were copied before the source's topic was created.
+pub(super) async fn check_histories(
+    clusters: &impl Clusters,
+    pair: &TopicPair,
+) -> Result<(), CopyError> {
+    for partition in partitions(pair) {
+        let written_at = clusters.history_written_at(&partition).await?;
+        if written_at.is_some_and(|zxid| zxid < pair.source.incarnation.czxid)
+            && let Some(history) = pair.target.history(&clusters.read_history(&partition).await?)
+            && history.is_written
+            && clusters.target_offsets(&partition).await?.end > 0
+        {
+            return Err(CopyError::Recreated { topic: pair.source.topic.clone() });
+        }
+    }
+    Ok(())
+}
+
+fn partitions(pair: &TopicPair) -> Vec<TopicPartition> {
+    let numbers = 0..pair.target.topic.map_or(0, |topic| topic.partitions as i32);
+    numbers.map(|number| TopicPartition::new(&*pair.source.topic, number)).collect()
+}
+
+impl Evidence {
+    async fn gather(
+        &mut self,
+        clusters: &impl Clusters,
+        pair: &TopicPair,
+        partition: &TopicPartition,
+        skips_gaps: bool,
+    ) -> Result<(), CopyError> {
+        let refused = |refusal| CopyError::Refused(partition.clone(), refusal);
+        let found = clusters.target_end(partition).await?;
+        let on_target = found.held.clone();
+        // Another producer's record stops its own partition.
+        let Some(tail) = Tail::of(found).ok().filter(|tail| tail.end > 0) else { return Ok(()) };
+        let history = pair.target.history(&clusters.read_history(partition).await?);
+        // Release 0.1.0 stored a history with a truncation when it refused another source's copy.
+        let is_ours = history.as_ref().is_some_and(|it| it.truncated.is_none());
+        self.has_history |= is_ours;
+        let (Last::Copy(last) | Last::EarlierCopy(last)) = tail.last else {
+            self.unproven.get_or_insert(refused(Refusal::Emptied { end: tail.end }));
+            return Ok(());
+        };
+        if is_ours && history.as_ref().is_some_and(History::has_truncation) {
+            return Ok(());
+        }
+        if let FingerprintCheck::Different | FingerprintCheck::PastTheEnd { .. } =
+            clusters.check_record(partition, last).await?
+        {
+            // The partition's owner goes on to store this as a truncation.
+            let is_accepted = skips_gaps && history.is_some();
+            let differs = refused(Refusal::Differs { offset: last.offset() });
+            return if is_accepted { Ok(()) } else { Err(differs) };
+        }
+        let held = clusters.source_offsets(partition).await?;
+        if held.start > last.offset() + 1 && !skips_gaps {
+            let offsets = last.offset() + 1..held.start;
+            self.unproven.get_or_insert(refused(Refusal::Deleted { offsets }));
+        }
+        let read = |offsets| clusters.read_target(partition, offsets, SEARCH_BYTES);
+        let Some(first) = find_place(on_target, held.start, read).await?.after else {
+            return Ok(());
+        };
+        let head_end =
+            if is_ours { tail.end.min(first.offset.saturating_add(SAMPLE)) } else { tail.end };
+        for offsets in [first.offset..head_end, head_end.max(tail.end - SAMPLE)..tail.end] {
+            let source = clusters.source_records(partition, held.clone());
+            self.compare(clusters, partition, offsets, Unskipped(source, history.as_ref())).await?;
+        }
+        Ok(())
+    }
+
+    /// Compares the copies at the target's offsets `unread`.
+    async fn compare(
+        &mut self,
+        clusters: &impl Clusters,
+        partition: &TopicPartition,
+        mut unread: Range<i64>,
+        mut source: impl SourceRecords,
+    ) -> Result<(), CopyError> {
+        let differs = |offset| CopyError::Refused(partition.clone(), Refusal::Differs { offset });
+        let mut next = None;
+        while !unread.is_empty() {
+            let stretch = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
+            for copy in stretch.records.iter().filter_map(|record| record.copy) {
+                let offset = copy.offset();
+                let from = next.replace(offset + 1).unwrap_or(offset);
+                if let Some(passed) = source.first_from(from).await?
+                    && passed.offset() < offset
+                {
+                    self.lacking.get_or_insert_with(|| differs(passed.offset()));
+                }
+                match source.first_from(offset).await?.filter(|it| it.offset() == offset) {
+                    Some(record) if record == copy => self.has_equal_record = true,
+                    Some(_) => return Err(differs(offset)),
+                    None => {}
+                }
+            }
+            unread.start = stretch.offsets.end;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! Reading and appending to the state topic.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use kafka08_client::TopicPartition;
+use kafka08_client::hook::Action;
+use kafka08_protocol::Codec;
+use kafka08_protocol::newer::{BatchRecord, RecordBatchBuilder};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::{Entry, TopicState};
+use crate::CopyError;
+use crate::target::{NewTopic, Operation, Resource, Target, TargetError, TopicId};
+
+/// The topic on the target in which mirrors and loads record whose copy each other topic is.
+pub const STATE_TOPIC: &str = "__kafka08_mirror";
+const REPLICAS: usize = 3;
+const FETCH_BYTES: usize = 256 << 10;
+
+/// A handle on the state topic. Clones share what has been read of it.
+#[derive(Clone, Debug)]
+pub(crate) struct StateTopic {
+    target: Target,
+    /// Only the first partition is used, so that all entries have one order.
+    partition: TopicPartition,
+    log: Arc<Mutex<Log>>,
+}
+
+/// The records that have been read, as compaction would leave them.
+#[derive(Debug, Default)]
+struct Log {
+    id: Option<TopicId>,
+    next: i64,
+    /// When the latest attempt to read to the end began, and how it went.
+    updated: Option<(Instant, Result<(), TargetError>)>,
+    /// For each topic, the keys in the order of the log, each with its entry or what is wrong with it.
+    topics: HashMap<String, Vec<(String, Result<Entry, String>)>>,
+}
+
+impl StateTopic {
+    pub(crate) fn new(target: Target) -> Self {
+        Self { target, partition: TopicPartition::new(STATE_TOPIC, 0), log: Arc::default() }
+    }
+
+    /// The topic called `name` as it is now.
+    pub(crate) async fn read(&self, name: &str) -> Result<TopicState, CopyError> {
+        let asked = Instant::now();
+        let Some(topic) = self.target.topic(name, asked).await? else {
+            return Ok(TopicState::default());
+        };
+        let mut log = self.log.lock().await;
+        if log.updated.as_ref().is_none_or(|(began, _)| *began <= asked) {
+            let began = Instant::now();
+            log.updated = Some((began, self.read_to_end(&mut log, began).await));
+        }
+        log.updated.clone().map_or(Ok(()), |(_, outcome)| outcome)?;
+        let entries = log.topics.get(name).into_iter().flatten().map(|(key, entry)| {
+            entry.clone().map_err(|problem| CopyError::BadState { key: key.clone(), problem })
+        });
+        Ok(TopicState::new(topic, entries.collect::<Result<_, _>>()?))
+    }
+
+    /// Appends an entry about `topic`, and first creates the state topic if there is none. After an
+    /// error the entry may have been appended or not.
+    pub(crate) async fn append(&self, topic: &str, entry: &Entry) -> Result<(), CopyError> {
+        let config = self.target.config();
+        let policy = config.retry_policy().time_limit(config.connect_timeout);
+        let attempt = || self.try_append(topic, entry);
+        policy.run("write to the target's state topic", CopyError::is_retriable, attempt).await
+    }
+
+    /// Fails if the target would not let this client append. It changes nothing.
+    pub(crate) async fn check_writable(&self) -> Result<(), CopyError> {
+        let Some(found) = self.target.metadata(&[STATE_TOPIC]).await?.topics.remove(STATE_TOPIC)
+        else {
+            return Ok(self.create(true).await?);
+        };
+        let mut needed = [Operation::Read, Operation::Write].into_iter();
+        match needed.find(|operation| found.allows(*operation) == Some(false)) {
+            Some(denied) => Err(TargetError::denied_on_topic(denied, STATE_TOPIC).into()),
+            None => Ok(()),
+        }
+    }
+
+    async fn try_append(&self, topic: &str, entry: &Entry) -> Result<(), CopyError> {
+        if self.target.topic(STATE_TOPIC, Instant::now()).await?.is_none() {
+            self.create(false).await?;
+        }
+        self.target.authorize(&Action::Write { topic: STATE_TOPIC.to_owned() }).await?;
+        let (key, mut records) = (entry.key(topic, fastrand::u64(..)), RecordBatchBuilder::new());
+        records.push(Some(key.as_bytes()), Some(&entry.to_json()), &[])?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let batches = [(self.partition.clone(), records.finish(Codec::None, now as i64, None)?)];
+        loop {
+            let leader = self.target.leader(&self.partition).await?;
+            match self.target.produce(&leader, &batches, || true).await.remove(0) {
+                Err(TargetError::Throttled) => {
+                    sleep(self.target.write_delay(&self.partition).unwrap_or_default()).await;
+                }
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+    }
+
+    async fn create(&self, only_checks: bool) -> Result<(), TargetError> {
+        let mut new = NewTopic::new(STATE_TOPIC, 1);
+        let brokers = self.target.metadata(&[]).await?.brokers.len();
+        new.replication_factor = (brokers >= REPLICAS).then_some(REPLICAS as i16);
+        new.config.insert("cleanup.policy".to_owned(), "compact".to_owned());
+        self.target.create_topic(&new, only_checks).await.map(drop)
+    }
+
+    async fn read_to_end(&self, log: &mut Log, since: Instant) -> Result<(), TargetError> {
+        let id = self.target.topic(STATE_TOPIC, since).await?.map(|topic| topic.id);
+        let held = match id {
+            Some(_) => self.target.held_offsets(&self.partition).await?,
+            None => 0..0,
+        };
+        if log.id != id || held.end < log.next {
+            *log = Log { id, ..Log::default() };
+        }
+        log.next = log.next.max(held.start);
+        while log.next < held.end {
+            let from = log.next;
+            for batch in self.target.fetch(&self.partition, from, FETCH_BYTES).await?.batches() {
+                let batch = batch?;
+                for record in batch.records().filter(|it| !batch.is_control && it.offset >= from) {
+                    log.apply(&record);
+                }
+                log.next = log.next.max(batch.offsets.end);
+            }
+            if log.next == from {
+                let resource = Resource::Partition(self.partition.clone());
+                return Err(TargetError::Incomplete { resource });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Log {
+    fn apply(&mut self, record: &BatchRecord<'_>) {
+        let Some(key) = record.key.and_then(|key| str::from_utf8(key).ok()) else { return };
+        let Some(topic) = Entry::topic_in(key) else { return };
+        let entries = self.topics.entry(topic.to_owned()).or_default();
+        entries.retain(|(earlier, _)| earlier != key);
+        entries.extend(record.value.map(|json| (key.to_owned(), Entry::from_json(json))));
+    }
+}
