@@ -33,8 +33,15 @@ fn every_default_reads_back() {
             let (default, shown) = (format!("{value:?}"), value.show());
             // Start from another value, so that a `read` which does nothing is noticed.
             let others = ["1", "2", "true", "false", "a:1=b:2", "skip", "smallest", "roundrobin"];
-            let mut others =
-                others.into_iter().chain(["kafka", "private", "ssl", "bytes", "DISK_ONLY"]);
+            let mut others = others.into_iter().chain([
+                "kafka",
+                "private",
+                "ssl",
+                "bytes",
+                "DISK_ONLY",
+                "sync",
+                "read_committed",
+            ]);
             let has_changed =
                 others.any(|text| value.read(text).is_ok() && format!("{value:?}") != default);
             let has_one_value = matches!(&*shown, "plain" | "pid");
@@ -71,7 +78,5 @@ fn tables() -> String {
             }
         }
     }
-    format!(
-        "{tables}\n## Accepted with a warning, and without effect\n\n| Property | Why |\n|---|---|\n{unused}"
-    )
+    format!("{tables}\n## Known, and without effect\n\n| Property | Why |\n|---|---|\n{unused}")
 }

@@ -15,11 +15,9 @@ pub(crate) const BROKER_KEYS: [&str; 2] = ["metadata.broker.list", "bootstrap.se
 pub(crate) const ZOOKEEPER_KEY: &str = "zookeeper.connect";
 pub(crate) const GROUP_KEY: &str = "group.id";
 
-/// Warns only of keys that no command knows, so that one file can serve them all.
-pub(crate) fn warn_of_unknown_keys(mut properties: Properties) -> Outcome {
-    let known = keys::<AllSettings>();
-    properties.retain(|key| !known.contains(key));
-    Ok(AllSettings::default().apply(&properties)?)
+/// Warns of, or refuses, only keys that no command knows, so that one file can serve them all.
+pub(crate) fn report_unknown_keys(properties: &Properties) -> Outcome {
+    Ok(AllSettings::report_unknown(properties)?)
 }
 
 /// The answer to `-X list`.

@@ -28,8 +28,8 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
 }
 
 /// A blocking [`Producer`](crate::Producer). Records are written in the background, between calls
-/// too. Dropping it abandons what is not yet written, so [`flush`](Self::flush) first. Clones share
-/// their batches and connections.
+/// too. Clones share their batches and connections. Dropping the last one waits for the queued
+/// records, but only [`close`](Self::close) can return a failure.
 #[derive(Clone, Debug)]
 pub struct Producer(crate::Producer);
 
@@ -40,6 +40,7 @@ impl Producer {
     }
 
     /// Queues `record`, waiting while the memory is full. [`block_on`] waits for its delivery.
+    /// If an earlier record has failed unseen, it returns [`Error::EarlierRecord`] and queues nothing.
     pub fn send(&self, record: NewRecord<'_>) -> Result<Delivery, Error> {
         block_on(self.0.send(record))
     }
@@ -48,5 +49,15 @@ impl Producer {
     /// failure since the last flush.
     pub fn flush(&self) -> Result<(), Error> {
         block_on(self.0.flush())
+    }
+
+    /// Flushes and drops this clone, as [`Producer::close`](crate::Producer::close) does.
+    pub fn close(self) -> Result<(), Error> {
+        block_on(self.0.close())
+    }
+
+    /// Stops the producer and all of its clones, and gives up what is not yet acknowledged.
+    pub fn abort(self) {
+        self.0.abort();
     }
 }

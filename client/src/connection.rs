@@ -72,7 +72,9 @@ impl Connection {
         };
         let mut stream: Box<dyn Transport> =
             Box::new(config.hook.panic.guard(link.stream, broker.clone()));
-        if config.security.needs_encryption() && !link.is_encrypted {
+        if config.security.needs_encryption() && link.is_encrypted {
+            config.security.tls.check_for_hooks_encryption()?;
+        } else if config.security.needs_encryption() {
             let handshake = timeout(after / 2, tls::encrypt(stream, &dial, &config.security.tls));
             let encrypted = handshake.await;
             config.hook.panic.check()?;

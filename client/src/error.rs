@@ -9,7 +9,7 @@ use thiserror::Error;
 
 use crate::hook::Action;
 use crate::settings::SettingError;
-use crate::{Address, AddressError, TopicPartition};
+use crate::{Address, AddressError, FailedRecord, TopicPartition};
 
 /// What can go wrong between this client and the brokers.
 #[derive(Clone, Debug, Error)]
@@ -237,9 +237,17 @@ pub enum Error {
         /// Which message, and what is wrong with it.
         cause: MessageError,
     },
-    /// The producer was dropped before the record was acknowledged or had failed.
-    #[error("the producer was dropped before the record was acknowledged; call flush first")]
+    /// The producer was [aborted](crate::Producer::abort) before the record was acknowledged or had
+    /// failed.
+    #[error("the producer was aborted before the record was acknowledged")]
     ProducerDropped,
+    /// A record that was queued earlier has failed, and nobody looked at its delivery. A `send` that
+    /// returns this has queued nothing. It is never retriable, whatever its cause.
+    #[error("an earlier record failed: {0}")]
+    EarlierRecord(Box<FailedRecord>),
+    /// The operating system did not grant the producer its thread or its runtime.
+    #[error("cannot start the producer's thread: {0}")]
+    Thread(Arc<io::Error>),
     /// The hook panicked. The client fails closed: this is never retried.
     #[error("the hook panicked while {during}: {message}")]
     #[non_exhaustive]
@@ -282,6 +290,7 @@ impl Error {
         match self {
             Self::ConnectionDenied { .. } | Self::Denied { .. } => true,
             Self::Topic { code, .. } | Self::Partition { code, .. } => code.is_denied(),
+            Self::EarlierRecord(record) => record.cause.is_denied(),
             _ => false,
         }
     }

@@ -28,8 +28,8 @@ use tokio::time::Instant;
 use crate::hook_panic::HookPanic;
 use crate::{Address, ClientConfig};
 
-/// Opens every broker connection, and is asked before a topic is read by a group or written. It can
-/// [opt in](Self::authorizes_every_access) to being asked about every other access too.
+/// Opens every broker connection, and is asked before every [`Action`]: reading, writing, looking
+/// up and administering.
 ///
 /// An `Arc` of any hook is a hook, and so is a `Box<dyn Hook>`.
 ///
@@ -49,13 +49,6 @@ pub trait Hook: Send + Sync + 'static {
         let _ = action;
         Ok(Grant::Always)
     }
-
-    /// Whether [`authorize`](Self::authorize) is also asked about reads with no group and about
-    /// administration. By default it is asked only about [`Action::Read`] and [`Action::Write`].
-    /// This is called once, when the hook is put into a configuration.
-    fn authorizes_every_access(&self) -> bool {
-        false
-    }
 }
 
 macro_rules! forward_hook {
@@ -68,10 +61,6 @@ macro_rules! forward_hook {
 
             async fn authorize(&self, action: &Action) -> Result<Grant, HookError> {
                 (**self).authorize(action).await
-            }
-
-            fn authorizes_every_access(&self) -> bool {
-                (**self).authorizes_every_access()
             }
         }
     };
@@ -101,8 +90,7 @@ pub struct Link {
     pub(crate) is_encrypted: bool,
 }
 
-/// What a client is about to do. Only a hook that has [opted in](Hook::authorizes_every_access) is
-/// asked about more than `Read` and `Write`.
+/// What a client is about to do. Later releases may add actions, so deny those that you do not know.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Action {
@@ -126,7 +114,8 @@ pub enum Action {
     },
     /// List the cluster's topics.
     ListTopics,
-    /// Read a topic's settings and the placement of its replicas.
+    /// Read a topic's settings, partitions, replicas or offsets. If a lookup of partitions or offsets
+    /// is denied, the hook is asked about `ReadWithoutGroup`, which includes it.
     DescribeTopic {
         /// The topic.
         topic: String,
@@ -150,6 +139,20 @@ pub enum Action {
         /// The topic.
         topic: String,
     },
+    /// Read a ZooKeeper node, or list its children, by its path.
+    ReadNode {
+        /// The path below the chroot.
+        path: String,
+    },
+    /// Write a ZooKeeper node by its path.
+    WriteNode {
+        /// The path below the chroot.
+        path: String,
+    },
+    /// Read the brokers' own settings.
+    DescribeBrokers,
+    /// Send one of the requests with which brokers control each other.
+    ControlBrokers,
 }
 
 /// For how long an [`Action`] is allowed.
@@ -180,8 +183,8 @@ pub enum HookError {
 pub struct SharedHook {
     hook: Arc<dyn Hook>,
     pub(crate) panic: HookPanic,
-    /// Whether [`Cluster::check_access`](crate::Cluster::check_access) asks it.
-    pub(crate) checks_access: bool,
+    /// If set, [`Cluster::check_access`](crate::Cluster::check_access) does not ask it.
+    pub(crate) is_for_group_member: bool,
 }
 
 pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -250,11 +253,12 @@ impl Grant {
 }
 
 impl SharedHook {
-    /// The same hook as if it had not [opted in](Hook::authorizes_every_access). A group member uses
-    /// this for its own fetches and for its drain, which its [`Action::Read`] covers.
+    /// The same hook, for a group member. The member asks about [`Action::Read`] itself, and that
+    /// covers its lookups, fetches, commits and drain.
+    #[doc(hidden)]
     #[must_use]
     pub fn for_group_member(self) -> Self {
-        Self { checks_access: false, ..self }
+        Self { is_for_group_member: true, ..self }
     }
 
     /// [`Hook::connect`]. The outer error is a panic, in this call or an earlier one.
@@ -278,8 +282,7 @@ impl SharedHook {
 
 impl<H: Hook> From<H> for SharedHook {
     fn from(hook: H) -> Self {
-        let checks_access = hook.authorizes_every_access();
-        Self { hook: Arc::new(hook), panic: HookPanic::default(), checks_access }
+        Self { hook: Arc::new(hook), panic: HookPanic::default(), is_for_group_member: false }
     }
 }
 
@@ -305,6 +308,10 @@ impl fmt::Display for Action {
             Self::SetOffsets { group, topic } => {
                 write!(f, "set the offsets of group {group:?} in topic {topic:?}")
             }
+            Self::ReadNode { path } => write!(f, "read the ZooKeeper node {path:?}"),
+            Self::WriteNode { path } => write!(f, "write the ZooKeeper node {path:?}"),
+            Self::DescribeBrokers => f.write_str("describe the brokers"),
+            Self::ControlBrokers => f.write_str("control the brokers"),
         }
     }
 }

@@ -32,17 +32,19 @@ pub use chunk::{Chunk, Gap, GapCause, Record};
 pub use cluster::{Cluster, FingerprintCheck};
 pub use config::ClientConfig;
 #[cfg(feature = "record-batches")]
+#[doc(hidden)]
 pub use connection::negotiated::NegotiatedConnection;
 pub use error::Error;
 #[doc(inline)]
-pub use fetch::{FetchConfig, OnGap};
+pub use fetch::{FetchConfig, IsolationLevel, OnGap};
 pub use fingerprint::Fingerprint;
 pub use hook::Hook;
 pub use kafka08_settings::{named_values, settings};
 pub use metadata::Metadata;
 pub use partition::{ParsePartitionError, TopicPartition};
 pub use producer::{
-    Acks, Delivered, Delivery, NewRecord, Partitioner, Producer, ProducerConfig, java_string_hash,
+    Acks, Delivered, Delivery, FailedRecord, NewRecord, Partitioner, Producer, ProducerConfig,
+    ProducerType, java_string_hash,
 };
 pub use reader::{PartitionReader, Start};
 pub use retry::RetryPolicy;

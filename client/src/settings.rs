@@ -1,11 +1,41 @@
 //! Typed settings that can also be filled from Kafka's and Spark's own property names.
 //!
-//! These are the items of the crate `kafka08-settings`.
+//! Most of these are the items of the crate `kafka08-settings`.
 
+use kafka08_settings::is_misspelling;
 pub use kafka08_settings::{
     Description, Field, Properties, Secret, SettingError, Settings, Value, abridged, read_at_most,
     similar_names,
 };
+
+/// Spark, Kafka Connect, Spring and container images put one of these words before a client's keys.
+const PREFIX_WORDS: [&str; 5] = ["kafka", "consumer", "producer", "admin", "properties"];
+
+/// Refuses an `unknown` key that looks meant for one of the `safeguards`, which would stay off if the
+/// key were passed over. `all` has the known keys too.
+///
+/// A misspelt key passes if the right one has the same value. A key with another program's prefix,
+/// as in `consumer.security.protocol`, passes if the right one is set at all.
+pub fn refuse_misspelt(
+    unknown: &Properties,
+    all: &Properties,
+    safeguards: &[&str],
+) -> Result<(), SettingError> {
+    for (name, value) in unknown.iter() {
+        let lowercase = name.to_lowercase();
+        let unprefixed =
+            PREFIX_WORDS.iter().filter_map(|word| Some(lowercase.rsplit_once(word)?.1));
+        let is_meant = |key: &&&str| match all.get(key) {
+            Some(given) => !given.eq_ignore_ascii_case(value) && is_misspelling(name, key),
+            None => unprefixed.clone().chain([name]).any(|name| is_misspelling(name, key)),
+        };
+        if let Some(key) = safeguards.iter().find(is_meant) {
+            let problem = format!("there is no such setting; correct it to {key}, or remove it");
+            return Err(unknown.error(name, problem));
+        }
+    }
+    Ok(())
+}
 
 #[cfg(test)]
 mod tests {

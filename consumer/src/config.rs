@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use kafka08_client::settings::{Properties, SettingError, Value};
+use kafka08_client::settings::{Properties, SettingError, Value, refuse_misspelt};
 use kafka08_client::{ClientConfig, FetchConfig, OnGap, Secret, named_values, settings, shutdown};
 
 use crate::Strategy;
@@ -51,8 +51,26 @@ settings! {
         "rebalance.max.retries" | "rebalance.backoff.ms" | "zookeeper.sync.time.ms",
         /// A commit is retried as retry.backoff.ms says, for offsets.channel.socket.timeout.ms.
         "offsets.commit.max.retries" | "offsets.channel.backoff.ms",
+        /// auto.commit.enable decides when a record is done. While that is true, false here is an error.
+        "enable.auto.offset.store",
     }
     adjusted_by { adjust_consumer }
+    checked_by { check_consumer }
+    unknown_checked_by { check_unknown_for_consumer }
+}
+
+fn check_consumer(config: &ConsumerConfig, properties: &Properties) -> Result<(), SettingError> {
+    let key = "enable.auto.offset.store";
+    if config.auto_commit && properties.flag(key)? == Some(false) {
+        let problem =
+            "to commit only what the application has marked, set enable.auto.commit=false";
+        return Err(properties.error(key, problem));
+    }
+    Ok(())
+}
+
+fn check_unknown_for_consumer(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
+    refuse_misspelt(unknown, all, &["auto.commit.enable", "enable.auto.commit"])
 }
 
 fn adjust_consumer(properties: &mut Properties) {
@@ -91,10 +109,44 @@ settings! {
         /// ${env:NAME}.
         "zookeeper.digest" digest: Option<Secret> = None,
         /// Who may use the nodes that are created for a group: anyone (open), the digest's user
-        /// (private), or that user and, for reading, anyone (readable).
-        "zookeeper.acl" acl: NodeAcl = NodeAcl::Open,
+        /// (private), or that user and, for reading, anyone (readable). With auto and a digest, a
+        /// new group is readable, and nodes in an existing group get their parent's ACL.
+        "zookeeper.acl" acl: NodeAcl = NodeAcl::Auto,
+    }
+    without_effect {
+        /// Connections to ZooKeeper have no TLS, so true is an error.
+        "zookeeper.ssl.client.enable",
+        /// zookeeper.digest and zookeeper.acl guard the nodes. If they do not, true is an error.
+        "zookeeper.set.acl",
     }
     adjusted_by { adjust_zookeeper }
+    checked_by { check_zookeeper }
+    unknown_checked_by { check_unknown_for_zookeeper }
+}
+
+fn check_zookeeper(config: &ZooKeeperConfig, properties: &Properties) -> Result<(), SettingError> {
+    let is_guarded = config.digest.is_some() && config.acl != NodeAcl::Open;
+    for (key, is_met, problem) in [
+        (
+            "zookeeper.ssl.client.enable",
+            false,
+            "this client has no TLS for ZooKeeper; use a tunnel",
+        ),
+        (
+            "zookeeper.set.acl",
+            is_guarded,
+            "needs zookeeper.digest, and a zookeeper.acl that is not open",
+        ),
+    ] {
+        if !is_met && properties.flag(key)? == Some(true) {
+            return Err(properties.error(key, problem));
+        }
+    }
+    Ok(())
+}
+
+fn check_unknown_for_zookeeper(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
+    refuse_misspelt(unknown, all, &["zookeeper.digest", "zookeeper.acl"])
 }
 
 /// A shorter session would leave too little time to notice a silent server and move to another.
@@ -143,9 +195,13 @@ pub enum NodeAcl {
     Readable,
     /// Only the user of `zookeeper.digest`.
     Private,
+    /// With no digest, [`Open`](Self::Open). With one, a group that this client creates is
+    /// [`Readable`](Self::Readable), and a node in a group gets the ACL of its parent. So a group that
+    /// JVM members created stays open to them.
+    Auto,
 }
 
-named_values!(NodeAcl { Open = "open", Readable = "readable", Private = "private" });
+named_values!(NodeAcl { Auto = "auto", Open = "open", Readable = "readable", Private = "private" });
 
 impl ConsumerConfig {
     /// The defaults, for the group `group_id` at the ZooKeeper `HOST:PORT,.../CHROOT`.
@@ -174,6 +230,7 @@ impl ConsumerConfig {
         if self.commit_interval.is_zero() {
             return Err(SettingError::new("auto.commit.interval.ms", "must be at least 1"));
         }
+        self.client.security.validate()?;
         self.fetch.validate(&self.client)?;
         self.client.client_id.get_or_insert_with(|| self.group_id.clone());
         self.fetch.on_gap = self.fetch.on_gap.or(self.offset_reset.map(|reset| match reset {
@@ -197,10 +254,10 @@ impl ZooKeeperConfig {
     pub(crate) fn credentials(&self) -> Result<Option<String>, SettingError> {
         let problem = match self.digest.as_ref().map(Secret::reveal) {
             Some(Ok(digest)) if digest.contains(':') => return Ok(Some(digest)),
-            None if self.acl == NodeAcl::Open => return Ok(None),
+            None if matches!(self.acl, NodeAcl::Open | NodeAcl::Auto) => return Ok(None),
             Some(Ok(_)) => "must have the form USER:PASSWORD".to_owned(),
             Some(Err(error)) => error.to_string(),
-            None => "must be set unless zookeeper.acl is open".to_owned(),
+            None => "must be set if zookeeper.acl is readable or private".to_owned(),
         };
         Err(SettingError::new("zookeeper.digest", problem))
     }

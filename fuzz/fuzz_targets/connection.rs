@@ -73,7 +73,7 @@ async fn read(cluster: Cluster, choice: u8) -> Result<(), Error> {
 }
 
 async fn write(cluster: Cluster) -> Result<(), Error> {
-    let producer = Producer::new(cluster, ProducerConfig::default())?;
+    let producer = Producer::on_current_runtime(cluster, ProducerConfig::default())?;
     let mut deliveries = Vec::new();
     for key in ["a", "b", "c"] {
         deliveries.push(producer.send(NewRecord::to(TOPIC).key(key).value("v")).await?);

@@ -14,6 +14,7 @@ const SMALLEST_BUDGET: u64 = 64 << 10;
 const LARGEST_SEGMENT: u64 = 64 << 20;
 /// A budget holds at least this many blocks, segments or fetches.
 const PARTS: u64 = 8;
+const SPARKS_LOG_CLASS: &str = "org.apache.spark.streaming.util.FileBasedWriteAheadLog";
 
 settings! {
     /// How to receive.
@@ -42,6 +43,10 @@ settings! {
         "spark.streaming.receiver.writeAheadLog.enable" write_ahead_log: bool = false,
         /// The log's folder. It must be local, and outlive the process.
         "spark.streaming.checkpoint.directory" log_directory: Option<PathBuf> = None,
+        /// Spark's choice of another log. With the log on, any class but Spark's own is an error.
+        "spark.streaming.receiver.writeAheadLog.class" | "spark.streaming.driver.writeAheadLog.class" log_class: Option<String> = None,
+        /// Nothing on disk is encrypted, so true is an error with a log or with blocks that spill.
+        "spark.io.encryption.enabled" encrypts_disk: bool = false,
         /// The most records to take in a second. 0 or less is no limit.
         "spark.streaming.receiver.maxRate" max_rate: f64 = 0.0,
         /// The most bytes to fetch in a second, counted as the brokers store them. 0 is no limit.
@@ -71,11 +76,9 @@ settings! {
         /// A slow store only pauses fetching.
         "spark.streaming.receiver.blockStoreTimeout",
         /// There is one log, which rolls by size, syncs in groups and stops at its first failure.
-        "spark.streaming.receiver.writeAheadLog.class"
-            | "spark.streaming.receiver.writeAheadLog.rollingIntervalSecs"
+        "spark.streaming.receiver.writeAheadLog.rollingIntervalSecs"
             | "spark.streaming.receiver.writeAheadLog.maxFailures"
             | "spark.streaming.receiver.writeAheadLog.closeFileAfterWrite"
-            | "spark.streaming.driver.writeAheadLog.class"
             | "spark.streaming.driver.writeAheadLog.rollingIntervalSecs"
             | "spark.streaming.driver.writeAheadLog.maxFailures"
             | "spark.streaming.driver.writeAheadLog.closeFileAfterWrite"
@@ -131,6 +134,17 @@ impl ReceiverConfig {
         }
         require(self.pid_min_rate > 0.0, &pid("minRate"), "must be above 0")?;
         require(!self.max_rate.is_nan(), "spark.streaming.receiver.maxRate", "must be a number")?;
+        let is_sparks_log = self.log_class.as_deref().is_none_or(|class| class == SPARKS_LOG_CLASS);
+        require(
+            is_sparks_log || !self.write_ahead_log,
+            "spark.streaming.receiver.writeAheadLog.class",
+            "a class cannot run here, and the log is a local folder; remove this and the driver's class",
+        )?;
+        require(
+            !(self.encrypts_disk && (self.write_ahead_log || self.storage_level.uses_disk())),
+            "spark.io.encryption.enabled",
+            "the log and spilled blocks are not encrypted; put them on an encrypted volume and remove this",
+        )?;
         refuse_url("spark.local.dir", &self.spill_folder())?;
         self.log_folder().map(drop)
     }

@@ -30,7 +30,7 @@ mod value;
 pub use file::{abridged, read_at_most};
 pub use properties::Properties;
 pub use secret::Secret;
-pub use similar::similar_names;
+pub use similar::{is_misspelling, similar_names};
 use thiserror::Error;
 pub use value::Value;
 
@@ -44,24 +44,44 @@ pub trait Settings: Default {
     /// warning. [`apply`](Self::apply) calls it first. In [`settings!`], `adjusted_by` names it.
     fn adjust_properties(_properties: &mut Properties) {}
 
-    /// Applies `properties`, in order. A key that is unknown, or has no effect here, causes
-    /// a warning through `tracing`.
+    /// Refuses an `unknown` key that must not be passed over, such as a misspelling of one that turns
+    /// a safeguard on. `all` has the known keys too. In [`settings!`], `unknown_checked_by` names it.
+    fn check_unknown(_unknown: &Properties, _all: &Properties) -> Result<(), SettingError> {
+        Ok(())
+    }
+
+    /// Refuses `properties` that ask for something that these settings do not give.
+    /// [`apply`](Self::apply) calls it last. In [`settings!`], `checked_by` names it.
+    fn check_applied(&mut self, _properties: &Properties) -> Result<(), SettingError> {
+        Ok(())
+    }
+
+    /// Applies `properties`, in order. A key that is unknown, or has no effect here, causes a warning
+    /// through `tracing`. It is an error if it asks for a safeguard that would be missing.
     fn apply(&mut self, properties: &Properties) -> Result<(), SettingError> {
+        Self::report_unknown(properties)?;
         let mut properties = properties.clone();
         Self::adjust_properties(&mut properties);
         for property in properties.entries() {
             let key = property.key.as_str();
-            let mut outcome = None;
+            let mut outcome = Ok(());
             self.visit(&mut |field| {
                 if field.keys.contains(&key) {
-                    outcome = Some(field.fill(key, property.value.trim()));
+                    outcome = field.fill(key, property.value.trim());
                 }
             });
-            match outcome {
-                Some(outcome) => outcome.map_err(|problem| property.error(problem))?,
-                None => warn_unknown(key, &Self::describe()),
-            }
+            outcome.map_err(|problem| property.error(problem))?;
         }
+        self.check_applied(&properties)
+    }
+
+    /// The part of [`apply`](Self::apply) that refuses the unknown keys, or warns of them.
+    fn report_unknown(properties: &Properties) -> Result<(), SettingError> {
+        let known = Vec::from_iter(Self::describe().iter().flat_map(|it| it.keys).copied());
+        let mut unknown = properties.clone();
+        unknown.retain(|key| !known.contains(&key));
+        Self::check_unknown(&unknown, properties)?;
+        unknown.iter().for_each(|(key, _)| warn_unknown(key, &known));
         Ok(())
     }
 
@@ -145,9 +165,8 @@ impl Field<'_> {
     }
 }
 
-fn warn_unknown(key: &str, known: &[Description]) {
-    match similar_names(key, known.iter().flat_map(|description| description.keys).copied()).first()
-    {
+fn warn_unknown(key: &str, known: &[&str]) {
+    match similar_names(key, known.iter().copied()).first() {
         Some(nearest) => tracing::warn!("unknown setting {key:?}; did you mean {nearest}?"),
         None => tracing::warn!("unknown setting {:?}", abridged(key)),
     }
@@ -164,11 +183,21 @@ impl<A: Settings, B: Settings> Settings for (A, B) {
         A::adjust_properties(properties);
         B::adjust_properties(properties);
     }
+
+    fn check_unknown(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
+        A::check_unknown(unknown, all)?;
+        B::check_unknown(unknown, all)
+    }
+
+    fn check_applied(&mut self, properties: &Properties) -> Result<(), SettingError> {
+        self.0.check_applied(properties)?;
+        self.1.check_applied(properties)
+    }
 }
 
 /// Declares a configuration: its settings with their property names and defaults, the
-/// configurations nested in it, the JVM's properties that have no effect on it, and the function
-/// that adjusts values which it cannot use.
+/// configurations nested in it, the JVM's properties that have no effect on it, and the functions
+/// that adjust values which it cannot use and refuse what it cannot honour.
 #[macro_export]
 macro_rules! settings {
     (
@@ -179,6 +208,8 @@ macro_rules! settings {
         $(nested { $($(#[$part_doc:meta])* $part:ident: $part_type:ty,)* })?
         $(without_effect { $($(#[doc = $reason:literal])* $($unused:literal)|+,)* })?
         $(adjusted_by { $adjust:path })?
+        $(checked_by { $check:path })?
+        $(unknown_checked_by { $check_unknown:path })?
     ) => {
         $(#[$doc])*
         #[derive(Clone, Debug)]
@@ -226,6 +257,24 @@ macro_rules! settings {
             fn adjust_properties(_properties: &mut $crate::Properties) {
                 $($adjust(_properties);)?
                 $($(<$part_type as $crate::Settings>::adjust_properties(_properties);)*)?
+            }
+
+            fn check_unknown(
+                _unknown: &$crate::Properties,
+                _all: &$crate::Properties,
+            ) -> ::std::result::Result<(), $crate::SettingError> {
+                $($check_unknown(_unknown, _all)?;)?
+                $($(<$part_type as $crate::Settings>::check_unknown(_unknown, _all)?;)*)?
+                Ok(())
+            }
+
+            fn check_applied(
+                &mut self,
+                _properties: &$crate::Properties,
+            ) -> ::std::result::Result<(), $crate::SettingError> {
+                $($($crate::Settings::check_applied(&mut self.$part, _properties)?;)*)?
+                $($check(self, _properties)?;)?
+                Ok(())
             }
         }
     };

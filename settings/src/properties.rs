@@ -129,6 +129,25 @@ impl Properties {
         self.adjust_number(keys, reason, |number| (number < least).then_some(least));
     }
 
+    /// Each key with its value, in order, including those that a later one overrides.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|property| (property.key.as_str(), property.value.trim()))
+    }
+
+    /// An error about `key`, which names the file and line of the value in force.
+    pub fn error(&self, key: &str, problem: impl Into<String>) -> SettingError {
+        let property = self.0.iter().rfind(|property| property.key == key);
+        let origin = property.and_then(|property| property.origin.clone());
+        SettingError { origin, ..SettingError::new(abridged(key), problem) }
+    }
+
+    /// The value in force for `key` as a boolean, if it is set and not empty.
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, SettingError> {
+        let mut flag = None;
+        let read = flag.read(self.get(key).unwrap_or_default());
+        read.map(|()| flag).map_err(|problem| self.error(key, problem))
+    }
+
     pub(crate) fn entries(&self) -> &[Property] {
         &self.0
     }

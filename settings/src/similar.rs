@@ -14,6 +14,16 @@ pub fn similar_names<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Ve
     near.into_iter().take(MOST_GUESSES).map(|(_, known)| known).collect()
 }
 
+/// Whether `name` is `key` but for case, separators and a typo or two. It is stricter than
+/// [`similar_names`], because its answer refuses a setting. A key with a short last word, such as
+/// `zookeeper.acl`, allows only one typo.
+pub fn is_misspelling(name: &str, key: &str) -> bool {
+    let letters = |text: &str| text.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase();
+    let reach = if key.rsplit('.').next().is_some_and(|word| word.len() > 4) { 2 } else { 1 };
+    let (name, key) = (letters(name), letters(key));
+    name.len().abs_diff(key.len()) <= reach && strsim::osa_distance(&name, &key) <= reach
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

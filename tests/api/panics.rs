@@ -5,15 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use kafka08::client::hook::{Action, Dial, Grant, Hook, HookError, Link, async_trait};
-use kafka08::client::{Error, FetchConfig, Producer, ProducerConfig};
+use kafka08::client::{Error, FetchConfig, Producer};
 use kafka08::consumer::{Consumer, ConsumerConfig};
-use kafka08::protocol::ApiKey;
-use kafka08::testkit::Fault;
 use tokio::time::Instant;
 use tokio_util::io::InspectReader;
 
 use crate::client::support::*;
-use crate::harness::{Cluster, run, wait_until};
+use crate::harness::{Cluster, run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Place {
@@ -145,34 +143,5 @@ fn a_panic_of_the_hook_fails_a_receiver() {
             };
             hook.assert_blamed(error);
         }
-    });
-}
-
-#[test]
-fn a_producer_whose_runtime_is_shut_down_fails_its_records() {
-    run(async || {
-        let cluster = Cluster::sandbox(1);
-        let (partition, sandbox) = (new_partition(&cluster).await, cluster.as_sandbox());
-        let singly = ProducerConfig::default().batch_records(Some(1));
-        let producer = Arc::new(Producer::new(connect(&cluster, quick()), singly).unwrap());
-        sandbox.intercept(ApiKey::Produce, 1, Fault::Raw(Vec::new()));
-
-        let (runtime, sender, to) =
-            (tokio::runtime::Runtime::new().unwrap(), producer.clone(), partition.clone());
-        let sending = runtime.spawn(async move {
-            [sender.send(record_for(&to)).await, sender.send(record_for(&to)).await]
-        });
-        let under_way_and_waiting = sending.await.unwrap();
-        wait_until("the first is under way", async || sandbox.pending_faults() == 0).await;
-        tokio::task::spawn_blocking(|| drop(runtime)).await.unwrap();
-
-        assert!(matches!(producer.flush().await, Err(Error::TaskEnded { .. })));
-        for delivery in under_way_and_waiting {
-            assert!(matches!(delivery.unwrap().await, Err(Error::TaskEnded { .. })));
-        }
-        assert!(matches!(
-            producer.send(record_for(&partition)).await,
-            Err(Error::TaskEnded { .. })
-        ));
     });
 }

@@ -72,7 +72,8 @@ async fn every_connection_and_reconnection_goes_through_the_hook(cluster: &Clust
     // One for fetching and one for the rest, each time.
     assert!(proxy.connections() >= 6);
     assert_eq!(hook.connections.load(SeqCst), proxy.connections());
-    assert_eq!(hook.authorizations.load(SeqCst), 1);
+    // Once to write, and once to read.
+    assert_eq!(hook.authorizations.load(SeqCst), 2);
 }
 
 async fn an_expired_link_is_replaced_with_a_new_client_id(cluster: &Cluster) {
@@ -141,7 +142,7 @@ async fn a_hook_that_is_unavailable_is_retried(cluster: &Cluster) {
     let partition = new_partition(cluster).await;
     let hook = Scripted {
         connect: |nth| if nth % 3 == 2 { Ok(()) } else { unavailable() },
-        authorize: |nth| if nth == 2 { Ok(Grant::Always) } else { unavailable() },
+        authorize: |nth| if nth % 3 == 2 { Ok(Grant::Always) } else { unavailable() },
         ..allowing()
     };
     let client = connect(cluster, quick().hook(hook));

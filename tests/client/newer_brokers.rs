@@ -51,6 +51,13 @@ fn compacted_and_transactional_topics_of_3_9_are_read_as_kcat_reads_them() {
         {
             ended(on_brokers(cluster, &format!("consume -e -t {topic}"))).await.assert(1, cause);
         }
+        for reader in ["", "-G committed"] {
+            let consume =
+                format!("consume {reader} -e -t aborted -X isolation.level=read_committed");
+            let refused = ended(on_zookeeper(cluster, &consume)).await;
+            refused.assert(2, "read_committed cannot be honoured");
+            assert!(refused.stdout.is_empty());
+        }
     });
 }
 

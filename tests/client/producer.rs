@@ -26,7 +26,7 @@ on_both!(
     sending_waits_while_the_memory_is_full,
     a_missing_topic_is_created_and_an_impossible_one_refused,
     a_missing_partition_is_refused_at_once,
-    dropping_the_producer_fails_what_was_not_written,
+    aborting_the_producer_fails_what_was_not_written,
 );
 
 fn producer(cluster: &Cluster, client: ClientConfig, config: ProducerConfig) -> Producer {
@@ -178,13 +178,16 @@ async fn a_missing_partition_is_refused_at_once(cluster: &Cluster) {
     }
 }
 
-async fn dropping_the_producer_fails_what_was_not_written(cluster: &Cluster) {
+async fn aborting_the_producer_fails_what_was_not_written(cluster: &Cluster) {
     let partition = new_partition(cluster).await;
     let producer = producer(cluster, quick(), ProducerConfig::default().linger(FOR_EVER));
     let delivery = producer.send(record_for(&partition)).await.unwrap();
     assert!(delivery.outcome().is_none());
-    drop(producer);
+    producer.clone().abort();
     assert!(matches!(delivery.await, Err(Error::ProducerDropped)));
+    assert!(matches!(producer.flush().await, Err(Error::ProducerDropped)));
+    assert!(matches!(producer.send(record_for(&partition)).await, Err(Error::ProducerDropped)));
+    assert_eq!(held(cluster, &partition).await, 0..0);
 }
 
 #[test]
@@ -199,7 +202,7 @@ fn retriable_errors_are_retried_in_order_and_as_often_as_allowed() {
         producer.flush().await.unwrap();
 
         sandbox.intercept(ApiKey::Produce, 4, Fault::Error(ErrorCode::REQUEST_TIMED_OUT));
-        send_all(&producer, &partition, &["lost".into(), "5".into()]).await;
+        let _held = send_all(&producer, &partition, &["lost".into(), "5".into()]).await;
         let error = producer.flush().await.unwrap_err();
         assert!(matches!(error, Error::Partition { code: ErrorCode::REQUEST_TIMED_OUT, .. }));
         assert_eq!(contents(&cluster, &partition).await, numbers(0..6));

@@ -168,10 +168,6 @@ fn a_hook_that_has_opted_in_can_deny_a_topic_at_the_start_or_later() {
                 false => Err(HookError::Denied("closed".into())),
             }
         }
-
-        fn authorizes_every_access(&self) -> bool {
-            true
-        }
     }
 
     run(async || {

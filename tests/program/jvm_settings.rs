@@ -74,18 +74,17 @@ async fn values_that_cannot_work_here_are_adjusted_with_a_notice(cluster: &Clust
     let verified = call(format!("verify . --up-to-group {group}")).await;
     assert_eq!(verified.stderr.matches(notice).count(), 1, "{}", verified.stderr);
     let produced = call("produce".to_owned()).await;
-    for notice in ["only a failure", "in-sync", "raised to 60000", "that class cannot run here"] {
+    for notice in ["only a failure", "in-sync", "raised to 60000"] {
         produced.assert(0, notice);
     }
-    let overridden = call("produce -X partitioner=string".to_owned()).await;
-    assert!(!overridden.stderr.contains("cannot run"), "{}", overridden.stderr);
+    call("produce -X partitioner=string".to_owned()).await.text();
     assert_eq!(call(format!("consume -e -G {group}")).await.text(), "a\na\n");
     call("produce -X partitioner=strng".to_owned()).await.assert(2, "is not one of");
 }
 
 #[test]
 #[ignore = "needs Java"]
-fn a_scala_producers_file_gets_a_warning_whose_setting_agrees_with_that_producer() {
+fn a_scala_producers_file_puts_keys_where_that_producer_does() {
     run(async || {
         let (cluster, folder) = (Cluster::sandbox(1), tempfile::tempdir().unwrap());
         let settings =
@@ -109,12 +108,11 @@ fn a_scala_producers_file_gets_a_warning_whose_setting_agrees_with_that_producer
         let theirs = placed(&topic).await;
 
         let lines = String::from_iter(keys.iter().map(|key| format!("{key}:\n")));
-        for (flags, agrees) in [("", false), ("-X partitioner=string", true)] {
+        for (flags, agrees) in [("", true), ("-X partitioner=murmur2", false)] {
             let topic = cluster.create_topic(7).await;
             let mut produce =
                 on_brokers(&cluster, &format!("produce -t {topic} -K : -F f {flags}"));
             let ended = ended_with_input(produce.current_dir(&folder), lines.as_bytes()).await;
-            assert_eq!(ended.stderr.contains("partitioner=string agrees"), !agrees);
             assert_eq!((ended.code, placed(&topic).await == theirs), (Some(0), agrees));
         }
     });

@@ -1,24 +1,31 @@
-//! A hook that opts in is asked about every access, and one that does not sees no new calls.
+//! The hook is asked about every access.
 
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures::FutureExt;
 use kafka08::archive::{Archive, Verifier};
+use kafka08::client::Fingerprint;
 use kafka08::client::hook::{Action, Grant, Hook, HookError, SharedHook, async_trait};
 use kafka08::consumer::{Error, NewTopic};
+use kafka08::protocol::api::{
+    FetchPartition, FetchRequest, MetadataRequest, OffsetCommitRequestV0, ProducePartition,
+    ProduceRequest, Topic,
+};
 use kafka08::{Admin, ConsumerConfig, FetchConfig, Stall, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::client::support::{connect, new_partition, quick, reader_on, write};
+use crate::client::support::{connect, new_partition, quick, read_all, reader_on, write};
 use crate::harness::{Cluster, wait_until};
 use crate::on_both;
 
 on_both!(
-    a_hook_that_opts_in_can_deny_every_access,
-    a_hook_that_does_not_opt_in_is_not_asked,
+    a_hook_can_deny_every_access,
+    lookups_raw_requests_and_nodes_need_permission_too,
+    permission_to_read_a_topic_covers_looking_up_its_offsets,
     a_reader_delivers_only_while_its_grant_is_renewed,
     a_member_and_its_drain_need_only_the_grant_to_read,
 );
@@ -29,14 +36,13 @@ const DENY: Answer = |_| Err(HookError::Denied("not on the list".into()));
 const ALLOW_BRIEFLY: Answer = |_| Ok(Grant::Until(Instant::now()));
 
 struct Gate {
-    opts_in: bool,
     answer: Mutex<Answer>,
     asked: Mutex<HashSet<Action>>,
 }
 
 impl Gate {
-    fn new(opts_in: bool, answer: Answer) -> Arc<Self> {
-        Arc::new(Self { opts_in, answer: answer.into(), asked: Mutex::default() })
+    fn new(answer: Answer) -> Arc<Self> {
+        Arc::new(Self { answer: answer.into(), asked: Mutex::default() })
     }
 }
 
@@ -45,10 +51,6 @@ impl Hook for Gate {
     async fn authorize(&self, action: &Action) -> Result<Grant, HookError> {
         self.asked.lock().insert(action.clone());
         self.answer.lock()(action)
-    }
-
-    fn authorizes_every_access(&self) -> bool {
-        self.opts_in
     }
 }
 
@@ -87,8 +89,8 @@ async fn denials(cluster: &Cluster, partition: &TopicPartition, hook: SharedHook
     denials
 }
 
-async fn a_hook_that_opts_in_can_deny_every_access(cluster: &Cluster) {
-    let (partition, gate) = (new_partition(cluster).await, Gate::new(true, DENY));
+async fn a_hook_can_deny_every_access(cluster: &Cluster) {
+    let (partition, gate) = (new_partition(cluster).await, Gate::new(DENY));
     let boxed: Box<dyn Hook> = Box::new(gate.clone());
     assert_eq!(denials(cluster, &partition, boxed.into()).await, [true; 13]);
     let read = Action::ReadWithoutGroup { topic: partition.topic.to_string() };
@@ -99,14 +101,72 @@ async fn a_hook_that_opts_in_can_deny_every_access(cluster: &Cluster) {
     assert_eq!(denials(cluster, &partition, gate.into()).await, [false; 13]);
 }
 
-async fn a_hook_that_does_not_opt_in_is_not_asked(cluster: &Cluster) {
-    let (partition, gate) = (new_partition(cluster).await, Gate::new(false, DENY));
-    assert_eq!(denials(cluster, &partition, gate.clone().into()).await, [false; 13]);
-    assert!(gate.asked.lock().is_empty());
+async fn lookups_raw_requests_and_nodes_need_permission_too(cluster: &Cluster) {
+    let partition = new_partition(cluster).await;
+    write(cluster, &partition, &["secret"]).await;
+    let (topic, one) = (&*partition.topic, std::slice::from_ref(&partition));
+    let broker = &connect(cluster, quick()).metadata().await.unwrap().leader(&partition).unwrap();
+    for (answer, is_denied) in [(DENY, true), (ALLOW_BRIEFLY, false)] {
+        let (gate, name) = (Gate::new(answer), cluster.unique("name"));
+        let config =
+            ConsumerConfig::new(cluster.zookeeper(), "").client(quick().hook(gate.clone()));
+        let admin = Admin::connect(config).await.unwrap();
+        let client = admin.cluster();
+        let from = FetchPartition { partition: 0, offset: 0, max_bytes: 100 };
+        let fetch = FetchRequest { topics: Topic::group([(topic, from)]), ..<_>::default() };
+        let topics = Topic::group([(topic, ProducePartition::default())]);
+        let produce = ProduceRequest { acks: 1, timeout_ms: 1000, topics };
+        let topics = Topic::group([(topic, Default::default())]);
+        let commit = OffsetCommitRequestV0 { group: name.clone(), topics };
+        let fingerprint = Fingerprint::new(5, 0);
+        let on_brokers = [
+            client.metadata().await.err(),
+            client.recent_metadata().await.err(),
+            client.partitions(topic).await.err(),
+            client.held_offsets(one).await.err(),
+            client.try_held_offsets(&partition).await.err(),
+            client.try_ends(one).await[&partition].clone().err(),
+            client.try_held(one).await[&partition].clone().err(),
+            client.offsets_around(one, SystemTime::now()).await.err(),
+            client.check_fingerprint(&partition, fingerprint).await.err(),
+            client.call(broker, fetch).await.err(),
+            client.call(broker, produce).await.err(),
+            client.call(broker, commit).await.err(),
+            client.call_any(MetadataRequest::default()).await.err(),
+        ];
+        let in_zookeeper = [
+            admin.partitions(topic).await.err(),
+            admin.read_node(&["brokers", "topics", topic]).await.err(),
+            admin.node_stat(&["brokers"]).await.err(),
+            admin.node_children(&["brokers", "topics"]).await.err(),
+            admin.write_node(&[&name], b"", None).await.err(),
+            admin.describe_groups(std::slice::from_ref(&name)).await.unwrap().remove(0).err(),
+        ];
+        let errors = on_brokers.into_iter().map(|it| it.map(Error::from)).chain(in_zookeeper);
+        for (index, error) in errors.enumerate() {
+            let denial = error.as_ref().map(Error::is_denied);
+            assert_eq!(denial, is_denied.then_some(true), "call {index}: {error:?}");
+        }
+        let direct = kafka08::create_direct_stream(cluster.brokers(), [topic]).hook(gate);
+        assert_eq!(direct.start().await.is_err_and(|error| error.is_denied()), is_denied);
+    }
+}
+
+async fn permission_to_read_a_topic_covers_looking_up_its_offsets(cluster: &Cluster) {
+    let gate = Gate::new(|action| match action {
+        Action::ReadWithoutGroup { .. } => Ok(Grant::Always),
+        other => DENY(other),
+    });
+    let (partition, client) = (new_partition(cluster).await, connect(cluster, quick().hook(gate)));
+    write(cluster, &partition, &["a"]).await;
+    let partitions = client.partitions(&partition.topic).await.unwrap();
+    let held = client.held_offsets(&partitions).await.unwrap().remove(&partition).unwrap();
+    assert!(client.metadata().await.unwrap_err().is_denied());
+    assert_eq!(read_all(reader_on(client, FetchConfig::default(), &partition, held)).await, ["a"]);
 }
 
 async fn a_reader_delivers_only_while_its_grant_is_renewed(cluster: &Cluster) {
-    let (partition, gate) = (new_partition(cluster).await, Gate::new(true, ALLOW_BRIEFLY));
+    let (partition, gate) = (new_partition(cluster).await, Gate::new(ALLOW_BRIEFLY));
     let client = connect(cluster, quick().hook(gate.clone()));
     let mut reader = reader_on(client.clone(), FetchConfig::default(), &partition, 0..i64::MAX);
     write(cluster, &partition, &["0"]).await;
@@ -136,7 +196,7 @@ async fn a_reader_delivers_only_while_its_grant_is_renewed(cluster: &Cluster) {
 }
 
 async fn a_member_and_its_drain_need_only_the_grant_to_read(cluster: &Cluster) {
-    let (partition, gate) = (new_partition(cluster).await, Gate::new(true, ALLOW_BRIEFLY));
+    let (partition, gate) = (new_partition(cluster).await, Gate::new(ALLOW_BRIEFLY));
     let (group, topic) = (cluster.unique("group"), partition.topic.to_string());
     write(cluster, &partition, &["0"]).await;
     let stream = kafka08::create_stream(cluster.zookeeper(), &group, [(&topic, 1)])

@@ -1,6 +1,8 @@
 //! Built-in authentication, secrets, and the example of a hook.
 
 mod every_access;
+mod group_acl;
+mod promises;
 mod sasl;
 mod scram;
 mod secrets;

@@ -66,7 +66,7 @@ async fn frame(stream: &mut DuplexStream) -> std::io::Result<Vec<u8>> {
 }
 
 fn ann() -> SecurityConfig {
-    SecurityConfig::plain("ann", "hunter2")
+    SecurityConfig::plain("ann", "hunter2").protocol(Some(SecurityProtocol::SaslPlaintext))
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn the_login_runs_over_the_hooks_transport_and_outlasts_one_hang_up() {
 fn a_wrong_password_is_a_denial_that_does_not_show_it() {
     run(async || {
         let listener = Listener::default();
-        let error = listener.admit(SecurityConfig::plain("ann", "hunter3")).await.unwrap_err();
+        let error = listener.admit(ann().password(Some("hunter3".into()))).await.unwrap_err();
         assert!(matches!(error, Error::ConnectionDenied { .. }), "{error}");
         assert!(!format!("{error} {error:?}").contains("hunter"));
         assert_eq!(listener.tokens.lock().len(), 2);
@@ -97,7 +97,8 @@ fn a_java_clients_entry_logs_in_only_where_the_protocol_has_sasl() {
         let security = SecurityConfig::default().jaas_config(Some(entry.into()));
         let with_sasl = security.clone().protocol(Some(SecurityProtocol::SaslPlaintext));
         Listener::default().admit(with_sasl).await.unwrap();
-        connect(&Cluster::sandbox(1), quick().security(security)).metadata().await.unwrap();
+        let without = security.protocol(Some(SecurityProtocol::Plaintext));
+        connect(&Cluster::sandbox(1), quick().security(without)).metadata().await.unwrap();
     });
 }
 
@@ -105,7 +106,7 @@ fn a_java_clients_entry_logs_in_only_where_the_protocol_has_sasl() {
 fn a_password_file_is_read_for_each_connection() {
     run(async || {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let security = SecurityConfig::plain("ann", Secret::file(file.path()));
+        let security = ann().password(Some(Secret::file(file.path())));
         for (contents, is_right) in [("old\n", false), ("hunter2\r\n", true)] {
             std::fs::write(&file, contents).unwrap();
             assert_eq!(Listener::default().admit(security.clone()).await.is_ok(), is_right);

@@ -2,7 +2,8 @@
 
 use kafka08::client::hook::{Dial, Hook, HookError, Link, async_trait};
 use kafka08::client::{
-    self, ClientConfig, Error, Properties, SaslMechanism, SecurityConfig, Settings,
+    self, ClientConfig, Error, Properties, SaslMechanism, SecurityConfig, SecurityProtocol,
+    Settings,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
@@ -55,8 +56,9 @@ fn a_broker_that_does_not_prove_the_password_is_refused() {
             (["r=NONCEx,s=c2FsdA==,i=4000000000", ""], "iteration count"),
             (["r=another,s=c2FsdA==,i=1", ""], "nonce"),
         ] {
-            let security =
-                SecurityConfig::plain("ann", "hunter2").mechanism(SaslMechanism::ScramSha512);
+            let security = SecurityConfig::plain("ann", "hunter2")
+                .protocol(Some(SecurityProtocol::SaslPlaintext))
+                .mechanism(SaslMechanism::ScramSha512);
             let config = quick().security(security).hook(Listener(replies));
             let error = connect(&cluster, config).metadata().await.unwrap_err();
             assert!(matches!(error, Error::ConnectionDenied { .. }), "{error}");

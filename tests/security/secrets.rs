@@ -60,12 +60,12 @@ fn debug_shows_no_secret() {
 fn the_program_prints_no_secret() {
     run(async || {
         let cluster = Cluster::sandbox(1);
-        let login =
-            "-v -X sasl.username=ann -X sasl.password=${env:SECRET} -X sasl.pasword=hunter2";
+        let login = "-v -X security.protocol=sasl_plaintext -X sasl.username=ann -X sasl.password=${env:SECRET}";
         let short = "-X connect.timeout.ms=500";
         for (mut command, words) in [
             (kafka08(&format!("{login} -X zookeeper.digest=ann:hunter2 -X list")), "sasl.password"),
             (kafka08("metadata -X sasl.password:hunter2"), "expected KEY=VALUE"),
+            (kafka08("metadata -X sasl.pasword=hunter2"), "correct it to sasl.password"),
             (kafka08("load x --to-set sasl.password:hunter2"), "'sasl.password...'"),
             (on_zookeeper(&cluster, "metadata -v -X zookeeper.digest=hunter2"), "USER:PASSWORD"),
             (

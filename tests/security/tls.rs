@@ -11,7 +11,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::rustls::version::{TLS12, TLS13};
+use tokio_rustls::rustls::{
+    CipherSuite, DEFAULT_VERSIONS, RootCertStore, ServerConfig, SupportedProtocolVersion,
+};
 
 use crate::harness::kafka4::tls_file;
 use crate::harness::{Cluster, Kafka4, Servers, Version, run};
@@ -22,15 +25,21 @@ struct Listener(TlsAcceptor);
 
 impl Listener {
     fn new() -> Self {
+        Self::with(DEFAULT_VERSIONS, |_| true)
+    }
+
+    fn with(versions: &[&'static SupportedProtocolVersion], has: fn(CipherSuite) -> bool) -> Self {
         let certificates =
             |name| CertificateDer::pem_file_iter(tls_file(name)).unwrap().map(Result::unwrap);
-        let provider = Arc::new(rustls_graviola::default_provider());
+        let mut provider = rustls_graviola::default_provider();
+        provider.cipher_suites.retain(|suite| has(suite.suite()));
+        let provider = Arc::new(provider);
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates("ca.pem"));
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let key = PrivateKeyDer::from_pem_file(tls_file("broker.pem")).unwrap();
         let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .unwrap()
             .with_client_cert_verifier(clients.build().unwrap())
             .with_single_cert(certificates("broker.pem").collect(), key);
@@ -67,9 +76,13 @@ async fn ask(brokers: &str, config: ClientConfig) -> Result<(), Error> {
 }
 
 async fn ask_sandbox(host: &str, text: &str) -> Result<(), Error> {
+    ask_through(Listener::new(), host, text).await
+}
+
+async fn ask_through(hook: impl Hook, host: &str, text: &str) -> Result<(), Error> {
     let cluster = Cluster::sandbox(1);
     let map = format!("{host}:9093={}", cluster.brokers()).parse().unwrap();
-    ask(&format!("{host}:9093"), config(text).address_map(map).hook(Listener::new())).await
+    ask(&format!("{host}:9093"), config(text).address_map(map).hook(hook)).await
 }
 
 #[track_caller]
@@ -142,6 +155,55 @@ fn the_authority_and_the_host_name_are_verified_unless_turned_off() {
 }
 
 #[test]
+fn only_the_versions_and_cipher_suites_that_are_listed_are_used() {
+    struct Encrypting;
+
+    #[async_trait]
+    impl Hook for Encrypting {
+        async fn connect(&self, broker: &Dial) -> Result<Link, HookError> {
+            Ok(Link::new(broker.tcp().await?).encrypted())
+        }
+    }
+
+    run(async || {
+        let aes_128 = |suite: CipherSuite| suite.as_str().unwrap().contains("AES_128");
+        let ask = async |version, line: &str| {
+            let text = format!("{TRUST}{ANN}{line}");
+            ask_through(Listener::with(&[version], aes_128), "127.0.0.1", &text).await
+        };
+        for (version, line) in [
+            (&TLS12, "ssl.enabled.protocols=TLSv1.2, TLSv1.1,TLSv1"),
+            (&TLS13, "ssl.enabled.protocols=TLSv1.2,TLSv1.3"),
+            (&TLS13, "ssl.cipher.suites=TLS_RSA_WITH_AES_128_CBC_SHA,TLS_AES_128_GCM_SHA256"),
+            (&TLS12, "ssl.cipher.suites=ECDHE-RSA-AES128-GCM-SHA256:ECDHE-ECDSA-AES128-GCM-SHA256"),
+        ] {
+            ask(version, line).await.unwrap_or_else(|error| panic!("{line}: {error}"));
+        }
+        for (version, line) in [
+            (&TLS12, "ssl.enabled.protocols=TLSv1.3"),
+            (&TLS13, "ssl.enabled.protocols=TLSv1.2"),
+            (&TLS13, "ssl.cipher.suites=TLS_AES_256_GCM_SHA384"),
+            (&TLS12, "ssl.cipher.suites=TLS_AES_128_GCM_SHA256"),
+        ] {
+            assert_denied(ask(version, line).await, line.split_once('=').unwrap().0);
+        }
+        let is_refused = |outcome, line: &str| matches!(outcome, Err(Error::Setting(it)) if line.starts_with(&it.key));
+        for line in [
+            "ssl.enabled.protocols=TLSv1.1",
+            "ssl.crl.location=revoked.pem",
+            "ssl.cipher.suites=TLS_RSA_WITH_AES_128_CBC_SHA",
+            "ssl.cipher.suites=TLS_AES_128_GCM_SHA256:!AES128",
+            "ssl.cipher.suites=TLS_AES_128_GCM_SHA256\nssl.enabled.protocols=TLSv1.2",
+        ] {
+            assert!(is_refused(ask(&TLS13, line).await, line), "{line}");
+        }
+        // The client cannot tell what a hook's own encryption uses.
+        let line = "ssl.enabled.protocols=TLSv1.3";
+        assert!(is_refused(ask_through(Encrypting, "127.0.0.1", line).await, line));
+    });
+}
+
+#[test]
 fn a_store_that_cannot_be_used_is_named_with_the_remedy_and_not_quoted() {
     run(async || {
         let folder = tempfile::tempdir().unwrap();
@@ -187,6 +249,13 @@ fn kafka_4_accepts_a_client_certificate_and_each_mistake_is_named() {
         let kafka = Kafka4::shared().await;
         let listener = kafka.listener("SSL");
         ask(&listener, config(&format!("{TRUST}{ANN}"))).await.unwrap();
+        for limit in [
+            "ssl.enabled.protocols=TLSv1.2",
+            "ssl.enabled.protocols=TLSv1.3\nssl.cipher.suites=TLS_CHACHA20_POLY1305_SHA256",
+            "ssl.cipher.suites=ECDHE-RSA-CHACHA20-POLY1305:ECDHE-ECDSA-CHACHA20-POLY1305",
+        ] {
+            ask(&listener, config(&format!("{TRUST}{ANN}{limit}"))).await.expect(limit);
+        }
         assert_denied(ask(&listener, config(ANN)).await, "unknown certificate authority");
         assert_denied(ask(&listener, config(TRUST)).await, "demands a client certificate");
         let short = "connect.timeout.ms=3000\n";

@@ -1,6 +1,6 @@
 //! SASL PLAIN, and ZooKeeper's digest authentication.
 
-use kafka08::client::{Error, Producer, ProducerConfig, SecurityConfig};
+use kafka08::client::{Error, Producer, ProducerConfig, SecurityConfig, SecurityProtocol};
 use kafka08::consumer::{self, Admin, ConsumerConfig};
 use kafka08::testkit::Proxy;
 
@@ -9,6 +9,10 @@ use crate::client::support::*;
 use crate::harness::{Cluster, Servers, run, wait_until};
 
 on_real!(a_digest_guards_a_groups_nodes_across_a_reconnect);
+
+fn ann() -> SecurityConfig {
+    SecurityConfig::plain("ann", "hunter2").protocol(Some(SecurityProtocol::SaslPlaintext))
+}
 
 async fn a_digest_guards_a_groups_nodes_across_a_reconnect(cluster: &Cluster) {
     for (acl, others_can_read) in [("readable", true), ("private", false)] {
@@ -51,7 +55,7 @@ async fn a_digest_guards_a_groups_nodes_across_a_reconnect(cluster: &Cluster) {
 fn sasl_plain_logs_in_again_after_a_reconnect() {
     run(async || {
         if is_before("0.10") {
-            let config = impatient().security(SecurityConfig::plain("ann", "hunter2"));
+            let config = impatient().security(ann());
             let error = connect(Cluster::real().await, config).metadata().await.unwrap_err();
             assert!(error.to_string().contains("needs Kafka 0.10 or later"), "{error}");
         } else {
@@ -69,11 +73,17 @@ async fn log_in(cluster: &Cluster) {
     let names = (&*group, &*partition.topic);
 
     let config = quick().address_map(map.parse().unwrap());
-    let as_ann = config.clone().security(SecurityConfig::plain("ann", "hunter2"));
+    let as_ann = config.clone().security(ann());
     let client = |config| kafka08::client::Cluster::new(listener, config).unwrap();
     let producer = Producer::new(client(as_ann.clone()), ProducerConfig::default()).unwrap();
-    let settings =
-        |password| [("sasl.username", "ann"), ("sasl.password", password), ("address.map", &map)];
+    let settings = |password| {
+        [
+            ("security.protocol", "sasl_plaintext"),
+            ("sasl.username", "ann"),
+            ("sasl.password", password),
+            ("address.map", &map),
+        ]
+    };
     let (member, mut stream) = join(cluster, names, &settings("hunter2")).await.unwrap();
     for value in numbers(0..3) {
         proxy.cut();

@@ -53,7 +53,7 @@ impl Verifier {
         let (topics, fetch) =
             (topics.into_iter().map(Into::into).collect(), FetchConfig::default());
         Self {
-            cluster,
+            cluster: cluster.for_checked_action(),
             topics,
             topics_if_deleted: BTreeSet::new(),
             contents: false,

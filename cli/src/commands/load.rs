@@ -44,7 +44,7 @@ pub(crate) struct Load {
 
 impl Load {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let (target, stop) = (self.to.connect(hook)?, stop_on_signal()?);
+        let (target, stop) = (self.to.connect_to_write(hook)?, stop_on_signal()?);
         let loaded = stop.run_until_cancelled(self.load(target)).await.transpose()?;
         let (report, superseded) = loaded.unwrap_or_default();
         conclude(report, true)?;

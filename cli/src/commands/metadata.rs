@@ -57,6 +57,7 @@ impl Metadata {
         for topic in self.topics.iter().cloned() {
             cluster.check_access(&Action::DescribeTopic { topic }).await?;
         }
+        let cluster = cluster.for_checked_action();
         let metadata = cluster.metadata().await?;
         for topic in &self.topics {
             metadata.partitions(topic)?;

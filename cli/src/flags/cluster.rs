@@ -7,7 +7,7 @@ use kafka08::client::Properties;
 use kafka08::client::hook::SharedHook;
 use kafka08::client::settings::read_at_most;
 
-use crate::catalog::{BROKER_KEYS, GROUP_KEY, ZOOKEEPER_KEY, warn_of_unknown_keys};
+use crate::catalog::{BROKER_KEYS, GROUP_KEY, ZOOKEEPER_KEY, report_unknown_keys};
 use crate::failure::{Failure, Outcome};
 use crate::target::Target;
 
@@ -49,7 +49,7 @@ impl ClusterFlags {
 
         let brokers = properties.take(&BROKER_KEYS);
         let zookeeper = properties.take(&[ZOOKEEPER_KEY]);
-        warn_of_unknown_keys(properties.clone())?;
+        report_unknown_keys(&properties)?;
         Ok(Target {
             // If a flag names the cluster, ignore both addresses in the properties: they may belong
             // to a different cluster.

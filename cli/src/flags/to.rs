@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 use kafka08::client::hook::SharedHook;
-use kafka08::client::{ClientConfig, Settings};
+use kafka08::client::settings::SettingError;
+use kafka08::client::{ClientConfig, Properties, Settings};
 use kafka08::mirror::target::{Target, TargetError};
 
 use super::cluster::{parse_property, read_properties};
 use crate::catalog::{BROKER_KEYS, GROUP_KEY};
 use crate::failure::{Failure, Outcome};
 
+const TRANSACTIONAL_ID: &str = "transactional.id";
 /// What an application's file commonly has, and what does not concern the connection. These cause
 /// no warning, so that the file can be used as it is.
 const APPLICATION_KEYS: [&str; 15] = [
@@ -21,7 +23,7 @@ const APPLICATION_KEYS: [&str; 15] = [
     "client.dns.lookup",
     "compression.type",
     "enable.auto.commit",
-    "enable.idempotence",
+    "isolation.level",
     "key.deserializer",
     "key.serializer",
     "linger.ms",
@@ -54,15 +56,39 @@ impl ToFlags {
     /// A client for the cluster, which has opened nothing yet. None of the source's properties
     /// apply to it.
     pub(crate) fn connect(&self, hook: SharedHook) -> Outcome<Target> {
+        self.connect_with(self.properties()?, hook)
+    }
+
+    /// As [`connect`](Self::connect), for a command that writes records.
+    pub(crate) fn connect_to_write(&self, hook: SharedHook) -> Outcome<Target> {
+        let properties = self.properties()?;
+        if properties.get(TRANSACTIONAL_ID).is_some_and(|id| !id.is_empty()) {
+            let problem =
+                "records are written once each, but in no transaction; remove the setting";
+            return Err(setting_error(properties.error(TRANSACTIONAL_ID, problem)).into());
+        }
+        self.connect_with(properties, hook)
+    }
+
+    fn properties(&self) -> Outcome<Properties> {
         let mut properties = read_properties(&self.to_config)?;
         properties.retain(|key| !APPLICATION_KEYS.contains(&key));
         properties.append(self.to_set.iter().cloned().collect());
+        // No record is written twice, whether or not this asks for it.
+        properties.take(&["enable.idempotence"]);
+        Ok(properties)
+    }
+
+    fn connect_with(&self, mut properties: Properties, hook: SharedHook) -> Outcome<Target> {
         let in_properties = properties.take(&BROKER_KEYS);
         let brokers = self.to.clone().or(in_properties);
         let brokers =
             brokers.ok_or_else(|| Failure::usage("name the current cluster with --to"))?;
-        let config =
-            ClientConfig::from_properties(&properties).map_err(kafka08::client::Error::from);
-        Ok(Target::new(&brokers, config.map_err(TargetError::from)?.hook(hook))?)
+        let config = ClientConfig::from_properties(&properties).map_err(setting_error)?;
+        Ok(Target::new(&brokers, config.hook(hook))?)
     }
+}
+
+fn setting_error(error: SettingError) -> TargetError {
+    kafka08::client::Error::from(error).into()
 }

@@ -24,7 +24,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{CachedMetadata, Cluster};
 use crate::{Address, Error, Metadata, TopicPartition};
 
-/// How long a reply may take before other brokers are asked who the leader is.
+/// How long a reply may take before other brokers are asked who the leader is, and how long a
+/// partition may be listed with no leader before its replicas are.
 const OVERDUE_AFTER: Duration = Duration::from_secs(1);
 /// How often they are asked from then on.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -89,14 +90,17 @@ impl Cluster {
     }
 
     fn suspect(&self, broker: &Address) {
-        self.0.suspects.lock().insert(broker.clone());
+        self.0.brokers.suspects.lock().insert(broker.clone());
     }
 
-    /// Corrects stale leaders in `metadata`. It checks each partition that has no leader, and each
-    /// whose listed leader is a suspect broker. If another replica answers as the leader, that
-    /// replica is written into `metadata`.
-    pub(super) async fn correct_leaders(&self, metadata: &mut MetadataResponse) {
-        let suspects = self.0.suspects.lock().clone();
+    /// Corrects stale leaders in `metadata`. It checks each partition whose listed leader is a
+    /// suspect broker, and each with no leader if there is a suspect or an election is overdue. If
+    /// another replica answers as the leader, that replica is written into `metadata`.
+    pub(super) async fn correct_leaders(&self, metadata: &mut MetadataResponse, is_for_all: bool) {
+        let suspects = self.0.brokers.suspects.lock().clone();
+        if !self.is_election_overdue(metadata, is_for_all) && suspects.is_empty() {
+            return;
+        }
         let (mut suspected, mut trusted) = (HashMap::new(), HashSet::new());
         for broker in &metadata.brokers {
             match Address::of(broker).filter(|address| suspects.contains(address)) {
@@ -118,8 +122,20 @@ impl Cluster {
         // No other replica claims to lead these suspects' partitions, so clear the suspicion. It is
         // raised again if a broker stays unresponsive.
         for cleared in kept.difference(&replaced).filter_map(|id| suspected.get(id)) {
-            self.0.suspects.lock().remove(cleared);
+            self.0.brokers.suspects.lock().remove(cleared);
         }
+    }
+
+    /// Whether metadata has listed a partition with no leader for longer than an election takes.
+    fn is_election_overdue(&self, metadata: &MetadataResponse, is_for_all: bool) -> bool {
+        let alive = HashSet::<_>::from_iter(metadata.brokers.iter().map(|broker| broker.id));
+        let mut partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
+        let mut since = self.0.brokers.leaderless_since.lock();
+        if partitions.all(|partition| alive.contains(&partition.leader)) {
+            since.take_if(|_| is_for_all);
+            return false;
+        }
+        since.get_or_insert_with(Instant::now).elapsed() >= OVERDUE_AFTER
     }
 
     /// The doubted partitions that another replica leads, each with the id of that replica.

@@ -6,7 +6,7 @@ use kafka08_protocol::ErrorCode;
 use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest, Topic};
 use tokio::time::timeout;
 
-use super::Cluster;
+use super::{Cluster, ConnectionKind};
 use crate::fetch::Fetcher;
 use crate::reader::collect_by_partition;
 use crate::{Error, FetchConfig, Fingerprint, GapCause, OnGap, PartitionReader, TopicPartition};
@@ -57,6 +57,9 @@ impl Cluster {
         fingerprints: impl IntoIterator<Item = (TopicPartition, Fingerprint)>,
     ) -> Result<BTreeMap<TopicPartition, FingerprintCheck>, Error> {
         let mut left = collect_by_partition(fingerprints)?;
+        for partition in left.keys() {
+            self.retrying(|| self.try_check_read(&partition.topic)).await?;
+        }
         let mut checks = Checks::new();
         // A partition needs another round only if it is truncated during this one.
         while !left.is_empty() {
@@ -72,7 +75,7 @@ impl Cluster {
     async fn check_bounds(&self, fingerprints: &Fingerprints) -> Result<Checks, Error> {
         let partitions = Vec::from_iter(fingerprints.keys().cloned());
         let (mut checks, mut past_the_end) = (Checks::new(), Vec::new());
-        for (partition, held) in self.held_offsets(&partitions).await? {
+        for (partition, held) in self.for_checked_action().held_offsets(&partitions).await? {
             let offset = fingerprints[&partition].offset();
             if offset < held.start {
                 checks.insert(partition, FingerprintCheck::Removed);
@@ -95,7 +98,7 @@ impl Cluster {
         &self,
         offsets: &[(TopicPartition, i64)],
     ) -> Result<(), Error> {
-        let metadata = self.recent_metadata().await?;
+        let metadata = self.cached_metadata().await?;
         let mut by_leader = HashMap::<_, Vec<_>>::new();
         for each @ (partition, _) in offsets {
             by_leader.entry(metadata.leader(partition)?).or_default().push(each);
@@ -111,7 +114,7 @@ impl Cluster {
                 min_bytes: 0,
                 topics,
             };
-            let reply = self.call(&leader, request).await?;
+            let reply = self.call_on(ConnectionKind::Calls, &leader, request).await?;
             let codes: HashMap<_, _> = Topic::flatten(&reply.topics)
                 .map(|(topic, answer)| ((topic, answer.partition), answer.error))
                 .collect();

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use self::access::Lookups;
 pub use self::fingerprints::FingerprintCheck;
 pub(crate) use self::versions::LogFormat;
 use crate::connection::{Connection, io_error};
@@ -34,24 +35,34 @@ use crate::{Address, ClientConfig, Error, Metadata, Settings};
 const NEXT_BROKER_DELAY: Duration = Duration::from_millis(250);
 
 /// A handle on a cluster. Clones share connections and metadata.
+///
+/// Every method that reaches a broker first asks the [hook](crate::Hook::authorize).
 #[derive(Clone)]
-pub struct Cluster(Arc<Shared>);
+pub struct Cluster(Arc<Shared>, Lookups);
 
 struct Shared {
     config: ClientConfig,
-    seeds: Mutex<Vec<Address>>,
-    advertised: Mutex<BTreeSet<Address>>,
+    brokers: Arc<KnownBrokers>,
     connections: Mutex<HashMap<(Address, ConnectionKind), ConnectionSlot>>,
     latest: AsyncMutex<Option<CachedMetadata>>,
     /// For each unresponsive broker, the latest metadata from the other brokers.
     latest_from_others: Mutex<HashMap<Address, Arc<AsyncMutex<Option<CachedMetadata>>>>>,
+    predates_0_8_2: Mutex<HashMap<Address, bool>>,
+    access: access::Answers,
+}
+
+/// What handles share even if they have [their own connections](Cluster::with_own_connections).
+#[derive(Default)]
+struct KnownBrokers {
+    seeds: Mutex<Vec<Address>>,
+    advertised: Mutex<BTreeSet<Address>>,
     /// Brokers that have been silent for so long that another may lead in their place.
     suspects: Mutex<BTreeSet<Address>>,
+    /// Since when metadata has listed some partition with no leader.
+    leaderless_since: Mutex<Option<Instant>>,
     has_leader_answered: AtomicBool,
     /// Whether a broker that was once listed as alive has been missing from a later list.
     has_lost_broker: AtomicBool,
-    predates_0_8_2: Mutex<HashMap<Address, bool>>,
-    access: access::Answers,
 }
 
 type ConnectionSlot = Arc<AsyncMutex<Option<Connection>>>;
@@ -78,6 +89,7 @@ struct CachedMetadata {
 impl Cluster {
     /// A cluster that has some of the brokers `HOST[:PORT],...`. Nothing is opened yet.
     pub fn new(brokers: &str, config: ClientConfig) -> Result<Self, Error> {
+        config.security.validate()?;
         Ok(Self::with_seeds(Address::parse_brokers(brokers)?, config))
     }
 
@@ -85,25 +97,33 @@ impl Cluster {
     pub fn with_seeds(seeds: Vec<Address>, mut config: ClientConfig) -> Self {
         // A panic of the hook ends the cluster that met it, and no other with the same settings.
         config.hook.panic = HookPanic::default();
-        Self(Arc::new(Shared {
-            config: config.capped(),
-            seeds: Mutex::new(seeds),
-            advertised: Mutex::default(),
+        let brokers = KnownBrokers { seeds: Mutex::new(seeds), ..KnownBrokers::default() };
+        Self::unconnected(config.capped(), Arc::new(brokers))
+    }
+
+    /// A handle for use on another runtime. A socket works only while the runtime that opened it
+    /// runs, so the handle shares no connection with this one, and no lock that is held across a wait.
+    pub(crate) fn with_own_connections(&self) -> Self {
+        Self::unconnected(self.0.config.clone(), self.0.brokers.clone())
+    }
+
+    fn unconnected(config: ClientConfig, brokers: Arc<KnownBrokers>) -> Self {
+        let shared = Shared {
+            config,
+            brokers,
             connections: Mutex::default(),
             latest: AsyncMutex::default(),
             latest_from_others: Mutex::default(),
-            suspects: Mutex::default(),
-            has_leader_answered: AtomicBool::new(false),
-            has_lost_broker: AtomicBool::new(false),
             predates_0_8_2: Mutex::default(),
             access: access::Answers::default(),
-        }))
+        };
+        Self(Arc::new(shared), Lookups::NeedPermission)
     }
 
     /// Replaces the bootstrap addresses, for a caller that discovers brokers by itself. The brokers
     /// in the latest metadata are still asked too.
     pub fn set_seeds(&self, seeds: Vec<Address>) {
-        *self.0.seeds.lock() = seeds;
+        *self.0.brokers.seeds.lock() = seeds;
     }
 
     /// The settings in force.
@@ -115,24 +135,30 @@ impl Cluster {
     ///
     /// Cancelling it closes the connection that it was using.
     pub async fn metadata(&self) -> Result<Metadata, Error> {
-        self.retrying(|| self.ask_metadata(Vec::new())).await
+        self.retrying(|| async {
+            self.try_check_listing().await?;
+            self.ask_metadata(Vec::new()).await
+        })
+        .await
     }
 
     /// Sends one request to one broker, with no retry. Calls to one broker take turns.
     ///
     /// Cancelling it closes the connection. The request may still take effect.
     pub async fn call<C: Call>(&self, broker: &Address, request: C) -> Result<C::Reply, Error> {
-        self.call_on(ConnectionKind::Calls, broker, request).await
+        let (request, timeout) = (request.into(), self.config().socket_timeout);
+        self.try_check_request(&request).await?;
+        self.exchange::<C>(ConnectionKind::Calls, broker, request, timeout).await
     }
 
-    /// As [`call`](Self::call), with another limit on the broker's silence.
+    /// As [`call`](Self::call), with another limit on the broker's silence. The hook is not asked.
     pub(crate) async fn call_with_timeout<C: Call>(
         &self,
         broker: &Address,
         request: C,
         socket_timeout: Duration,
     ) -> Result<C::Reply, Error> {
-        self.exchange(ConnectionKind::Calls, broker, request, socket_timeout).await
+        self.exchange::<C>(ConnectionKind::Calls, broker, request.into(), socket_timeout).await
     }
 
     async fn call_on<C: Call>(
@@ -141,21 +167,20 @@ impl Cluster {
         broker: &Address,
         request: C,
     ) -> Result<C::Reply, Error> {
-        self.exchange(kind, broker, request, self.config().socket_timeout).await
+        self.exchange::<C>(kind, broker, request.into(), self.config().socket_timeout).await
     }
 
     async fn exchange<C: Call>(
         &self,
         kind: ConnectionKind,
         broker: &Address,
-        request: C,
+        request: Request,
         socket_timeout: Duration,
     ) -> Result<C::Reply, Error> {
         let slot = self.slot(broker, kind);
         let mut slot = slot.lock().await;
         let mut connection = self.reuse_or_open(broker, slot.take()).await?;
         connection.set_timeout(socket_timeout);
-        let request: Request = request.into();
         let api = request.api_key();
         connection.send(request).await?;
         match connection.reply_to::<C>().await {
@@ -176,6 +201,7 @@ impl Cluster {
     ///
     /// Cancelling it closes the connection. The request may still take effect.
     pub async fn call_any<C: Call + Clone>(&self, request: C) -> Result<C::Reply, Error> {
+        self.try_check_request(&request.clone().into()).await?;
         self.call_any_of(self.known_brokers(), request).await
     }
 
@@ -260,7 +286,7 @@ impl Cluster {
             Error::UnknownTopic { .. } | Error::UnknownPartition { .. } => is_overdue,
             Error::Topic { .. } | Error::Partition { .. } => !error.is_retriable(),
             _ if error.is_retriable() => {
-                is_overdue && !self.0.has_leader_answered.load(Ordering::Relaxed)
+                is_overdue && !self.0.brokers.has_leader_answered.load(Ordering::Relaxed)
             }
             _ => true,
         }
@@ -268,7 +294,7 @@ impl Cluster {
 
     /// Notes that a partition's leader has answered.
     pub(crate) fn note_leader_answered(&self) {
-        self.0.has_leader_answered.store(true, Ordering::Relaxed);
+        self.0.brokers.has_leader_answered.store(true, Ordering::Relaxed);
     }
 
     /// Metadata for all topics, cached for half of `retry.backoff.ms`. Partitions tend to fail
@@ -276,6 +302,11 @@ impl Cluster {
     ///
     /// Cancelling it closes the connection that it was using.
     pub async fn recent_metadata(&self) -> Result<Arc<Metadata>, Error> {
+        self.try_check_listing().await?;
+        self.cached_metadata().await
+    }
+
+    async fn cached_metadata(&self) -> Result<Arc<Metadata>, Error> {
         let mut latest = self.0.latest.lock().await;
         if let Some(lookup) = &*latest
             && lookup.at.elapsed() <= self.config().retry_backoff / 2
@@ -303,12 +334,12 @@ impl Cluster {
         brokers.retain(|broker| Some(broker) != silent);
         let is_for_all = topics.is_empty();
         let mut reply = self.call_any_of(brokers, MetadataRequest { topics }).await?;
-        self.correct_leaders(&mut reply).await;
+        self.correct_leaders(&mut reply, is_for_all).await;
         let alive: BTreeSet<_> = reply.brokers.iter().filter_map(Address::of).collect();
-        let mut advertised = self.0.advertised.lock();
+        let mut advertised = self.0.brokers.advertised.lock();
         // Before 0.8.2, a reply lists only the brokers that hold the topics asked for.
         if is_for_all && !alive.is_empty() && !advertised.is_subset(&alive) {
-            self.0.has_lost_broker.store(true, Ordering::Relaxed);
+            self.0.brokers.has_lost_broker.store(true, Ordering::Relaxed);
             advertised.clear();
         }
         advertised.extend(alive);
@@ -397,9 +428,10 @@ impl Cluster {
     /// instead. The lost broker may be a seed, and if it was frozen and resumes, it still names
     /// itself as the leader.
     fn known_brokers(&self) -> Vec<Address> {
-        let seeds = self.0.seeds.lock().clone();
-        let alive = Vec::from_iter(self.0.advertised.lock().clone());
-        let (mut preferred, mut all) = match self.0.has_lost_broker.load(Ordering::Relaxed) {
+        let seeds = self.0.brokers.seeds.lock().clone();
+        let alive = Vec::from_iter(self.0.brokers.advertised.lock().clone());
+        let (mut preferred, mut all) = match self.0.brokers.has_lost_broker.load(Ordering::Relaxed)
+        {
             true => (alive, seeds),
             false => (seeds, alive),
         };
@@ -422,6 +454,8 @@ fn is_worth_asking_again(error: &Error) -> bool {
 
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster").field("seeds", &*self.0.seeds.lock()).finish_non_exhaustive()
+        f.debug_struct("Cluster")
+            .field("seeds", &*self.0.brokers.seeds.lock())
+            .finish_non_exhaustive()
     }
 }

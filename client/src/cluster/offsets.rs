@@ -8,7 +8,7 @@ use futures::future::{join_all, try_join_all};
 use kafka08_protocol::ErrorCode;
 use kafka08_protocol::api::{CLIENT_REPLICA_ID, OffsetsQuery, OffsetsRequest, Topic};
 
-use super::Cluster;
+use super::{Cluster, ConnectionKind};
 use crate::{Address, Error, Metadata, TopicPartition};
 
 /// How often a partition is asked about again at once, if the broker answers with error -1.
@@ -39,6 +39,7 @@ impl Cluster {
     /// Cancelling it closes the connection that it was using.
     pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
         self.retrying(|| async {
+            self.try_check_lookup(topic).await?;
             let metadata = self.ask_metadata(Vec::new()).await?;
             let topic = Arc::<str>::from(topic);
             let known = metadata.partitions(&topic)?.iter();
@@ -56,6 +57,7 @@ impl Cluster {
         partitions: &[TopicPartition],
     ) -> Result<BTreeMap<TopicPartition, Range<i64>>, Error> {
         self.retrying(|| async {
+            self.try_check_lookups(partitions).await?;
             self.ask_held_offsets(&self.ask_metadata(Vec::new()).await?, partitions).await
         })
         .await
@@ -66,7 +68,8 @@ impl Cluster {
     ///
     /// Cancelling it closes the connections that it was using.
     pub async fn try_held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error> {
-        let metadata = self.recent_metadata().await?;
+        self.try_check_lookup(&partition.topic).await?;
+        let metadata = self.cached_metadata().await?;
         let mut held = self.ask_held_offsets(&metadata, std::slice::from_ref(partition)).await?;
         held.remove(partition).ok_or_else(|| unanswered(partition))
     }
@@ -126,8 +129,19 @@ impl Cluster {
         partitions: impl IntoIterator<Item = &'a TopicPartition>,
         query: Query,
     ) -> BTreeMap<&'a TopicPartition, Answer> {
-        let metadata = self.recent_metadata().await;
-        let (mut answers, moved) = self.ask_listed_leaders(metadata, partitions, query).await;
+        let (mut answers, mut allowed) = (BTreeMap::new(), Vec::new());
+        for partition in Vec::from_iter(partitions) {
+            match self.try_check_lookup(&partition.topic).await {
+                Ok(()) => allowed.push(partition),
+                Err(error) => _ = answers.insert(partition, Err(error)),
+            }
+        }
+        if allowed.is_empty() {
+            return answers;
+        }
+        let metadata = self.cached_metadata().await;
+        let (listed, moved) = self.ask_listed_leaders(metadata, allowed, query).await;
+        answers.extend(listed);
         if !moved.is_empty() {
             let metadata = self.ask_metadata(Vec::new()).await.map(Arc::new);
             answers.extend(self.ask_listed_leaders(metadata, moved, query).await.0);
@@ -240,7 +254,7 @@ impl Cluster {
             (&*each.topic, OffsetsQuery { partition: each.partition, time, max_offsets })
         }));
         let request = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics };
-        let reply = self.call(leader, request).await?;
+        let reply = self.call_on(ConnectionKind::Calls, leader, request).await?;
         self.note_leader_answered();
         let answers: HashMap<_, _> = Topic::flatten(&reply.topics)
             .map(|(topic, answer)| ((topic, answer.partition), answer))

@@ -31,6 +31,7 @@ impl Cluster {
         let millis = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let millis = i64::try_from(millis).unwrap_or(i64::MAX);
         self.retrying(|| async {
+            self.try_check_lookups(partitions).await?;
             let by_leader = by_leader(&self.ask_metadata(Vec::new()).await?, partitions)?;
             let lookups =
                 by_leader.iter().map(|(leader, led)| self.ask_around(leader, led, millis));

@@ -76,7 +76,9 @@ impl Cluster {
         if !error.is_hang_up() {
             return error;
         }
-        if !self.0.has_leader_answered.load(Relaxed) && self.has_dropped_version_0(broker).await {
+        if !self.0.brokers.has_leader_answered.load(Relaxed)
+            && self.has_dropped_version_0(broker).await
+        {
             return Error::BrokerTooNew { broker: broker.clone() };
         }
         if api == ApiKey::ConsumerMetadata && self.lacks_coordinators(broker).await {
@@ -114,7 +116,7 @@ impl Cluster {
         let topics = Topic::group([(&*of.topic, FetchPartition { partition, offset, max_bytes })]);
         let request =
             FetchRequestV4 { replica_id: CLIENT_REPLICA_ID, max_bytes, topics, ..<_>::default() };
-        let reply = self.call(broker, request).await?;
+        let reply = self.call_on(ConnectionKind::Calls, broker, request).await?;
         let mut answers = Topic::flatten(&reply.topics);
         match answers.find(|(topic, answer)| (*topic, answer.partition) == (&*of.topic, partition))
         {

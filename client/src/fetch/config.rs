@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::settings::SettingError;
+use crate::settings::{SettingError, refuse_misspelt};
 use crate::{ClientConfig, Properties, named_values, settings};
 
 const DEFAULT_PARTITION_BYTES: usize = 1 << 20;
@@ -35,8 +35,16 @@ settings! {
         "on.gap" on_gap: Option<OnGap> = None,
         /// Whether to report a corrupt message and read on, rather than stop with an error.
         "skip.corrupt.messages" skip_corrupt: bool = false,
+        /// read_uncommitted or read_committed. The second is an error at a broker from 0.11, which
+        /// sends this client the records of aborted transactions. Older ones have no transactions.
+        "isolation.level" isolation_level: IsolationLevel = IsolationLevel::ReadUncommitted,
     }
     adjusted_by { adjust }
+    unknown_checked_by { check_unknown }
+}
+
+fn check_unknown(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
+    refuse_misspelt(unknown, all, &["isolation.level", "on.gap"])
 }
 
 fn adjust(properties: &mut Properties) {
@@ -76,6 +84,18 @@ named_values!(OnGap {
     Smallest = "smallest" | "earliest",
     Largest = "largest" | "latest",
 });
+
+/// Whether the records of transactions that were not committed may be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IsolationLevel {
+    /// They may.
+    ReadUncommitted,
+    /// They may not, so a broker that has transactions is refused.
+    ReadCommitted,
+}
+
+named_values!(IsolationLevel { ReadUncommitted = "read_uncommitted", ReadCommitted = "read_committed" });
 
 impl FetchConfig {
     /// Lowers `fetch.message.max.bytes` and `fetch.backlog.bytes` to `bytes`, where they are above it.

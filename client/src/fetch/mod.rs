@@ -52,7 +52,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use config::{FetchConfig, OnGap};
+pub use config::{FetchConfig, IsolationLevel, OnGap};
 use parking_lot::Mutex;
 pub use stream::{FetchEvent, PartitionStream};
 use tokio::runtime::Handle;
@@ -123,7 +123,8 @@ impl Fetcher {
         let retry_policy = retry_limit.map_or(unlimited, |limit| unlimited.time_limit(limit));
         let stop = CancellationToken::new();
         let shared = Shared {
-            cluster,
+            // Each partition's reading is checked as such.
+            cluster: cluster.for_checked_action(),
             buffers: BufferPool::new(config.memory_bytes / 2),
             config,
             retry_policy,

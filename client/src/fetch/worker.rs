@@ -18,7 +18,8 @@ use super::cursor::{Accepted, Cursor, PartitionRequest};
 use super::plan::{Plan, plan};
 use crate::cluster::LogFormat;
 use crate::connection::Connection;
-use crate::{Address, Error, TopicPartition};
+use crate::settings::SettingError;
+use crate::{Address, Error, IsolationLevel, TopicPartition};
 
 /// For how long a worker keeps a cursor.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,12 +142,29 @@ impl Worker<'_> {
         }
     }
 
-    async fn connect(&self) -> Result<Connection, Error> {
+    async fn connect(&mut self) -> Result<Connection, Error> {
         let (cluster, broker, started) = (&self.shared.cluster, self.broker, Instant::now());
         let partitions = Vec::from_iter(self.cursors.iter().map(|cursor| cursor.partition.clone()));
-        let opened =
-            cluster.while_leader(broker, &partitions, Connection::open(broker, cluster.config()));
+        let open = async {
+            self.check_isolation_level().await?;
+            Connection::open(broker, cluster.config()).await
+        };
+        let opened = cluster.while_leader(broker, &partitions, open);
         opened.await.unwrap_or_else(|| Err(timed_out(broker, started)))
+    }
+
+    async fn check_isolation_level(&mut self) -> Result<(), Error> {
+        if self.shared.config.isolation_level == IsolationLevel::ReadUncommitted
+            || self.log_format().await? != LogFormat::RecordBatches
+        {
+            return Ok(());
+        }
+        let problem = format!(
+            "read_committed cannot be honoured: broker {} is Kafka 0.11 or later, and would send \
+             the records of aborted transactions too. If the topic has none, set read_uncommitted",
+            self.broker
+        );
+        Err(SettingError::new("isolation.level", problem).into())
     }
 
     /// Makes one exchange, unless the broker is replaced as a leader while its reply is overdue.

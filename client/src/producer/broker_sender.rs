@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -34,6 +36,13 @@ pub(super) struct BrokerSender {
     last_partition: TopicPartition,
 }
 
+/// Counts the requests with `acks=0`, and how many of them the brokers have had time to read.
+#[derive(Default)]
+pub(super) struct UnconfirmedSends {
+    sent: AtomicU64,
+    confirmed: AtomicU64,
+}
+
 /// A batch that waits for the broker's task. Each partition has at most one, which bounds the
 /// channel.
 struct QueuedBatch {
@@ -52,7 +61,7 @@ impl Shared {
         let partition = batch.partition.clone();
         let start = |leader: &Address| {
             let (sender, batches) = mpsc::unbounded_channel();
-            self.spawn(self.clone().send_queued(leader.clone(), batches));
+            self.runtime.spawn(self.clone().send_queued(leader.clone(), batches));
             BrokerSender { sender, last_partition: partition.clone() }
         };
         {
@@ -67,20 +76,25 @@ impl Shared {
 
     /// With `acks=0`, waits until the brokers have read what was sent. Kafka 0.9 drops what it has
     /// not yet read of a connection that is closed. Returns whether a leader was replaced instead.
-    pub(super) async fn ping_brokers(&self) -> Result<bool, Error> {
+    pub(super) async fn confirm_sends(&self) -> Result<bool, Error> {
+        let sent = self.unconfirmed_sends.sent.load(SeqCst);
+        if self.unconfirmed_sends.confirmed.load(SeqCst) >= sent {
+            return Ok(false);
+        }
         let ping = |(broker, broker_sender): (&Address, &BrokerSender)| {
             let (cluster, broker) = (self.cluster.clone(), broker.clone());
             let led = [broker_sender.last_partition.clone()];
             // In a task, since a ping that is cancelled closes the connection.
-            self.spawn(
-                async move { cluster.while_leader(&broker, &led, cluster.ping(&broker)).await },
-            )
+            self.runtime.spawn(async move {
+                cluster.while_leader(&broker, &led, cluster.ping(&broker)).await
+            })
         };
         let pings: Vec<_> = self.broker_senders.lock().iter().map(ping).collect();
-        let answers: Option<Vec<_>> =
-            join_all(pings).await.into_iter().map(|ping| ping.ok().flatten()).collect();
+        let answers: Option<Vec<_>> = join_all(pings).await.into_iter().map(Result::ok).collect();
         let ended = || self.task_ended("waits for a broker to read what was sent".to_owned());
-        Ok(answers.ok_or_else(ended)?.contains(&None))
+        let answers = answers.ok_or_else(ended)?;
+        self.unconfirmed_sends.confirmed.fetch_max(sent, SeqCst);
+        Ok(answers.contains(&None))
     }
 
     async fn send_queued(
@@ -137,6 +151,7 @@ impl Shared {
                 self.cluster.send_without_reply(broker, request.into()),
             )
             .await?;
+            self.unconfirmed_sends.sent.fetch_add(1, SeqCst);
             return Ok(encoded().map(|batch| (batch.partition.clone(), Ok(None))).collect());
         }
         let call = self.cluster.call_with_timeout(broker, request, self.attempt_timeout());

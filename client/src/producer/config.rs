@@ -3,7 +3,7 @@ use std::time::Duration;
 use kafka08_protocol::Codec;
 
 use super::Partitioner;
-use crate::settings::Value;
+use crate::settings::{SettingError, Value, refuse_misspelt};
 use crate::{Properties, named_values, settings};
 
 settings! {
@@ -30,16 +30,22 @@ settings! {
         "buffer.memory" memory_bytes: usize = 32 << 20,
         /// Which producer to agree with on a key's partition. Java's: murmur2. Scala's: string,
         /// bytes, string-0.8.1 or bytes-0.8.1. librdkafka's: consistent_random, consistent,
-        /// murmur2_random, fnv1a_random, fnv1a or random.
+        /// murmur2_random, fnv1a_random, fnv1a or random. With none, a record that has a key must
+        /// name its partition. A Scala producer's properties imply string or none.
         "partitioner" | "partitioner.class" partitioner: Partitioner = Partitioner::Murmur2,
+        /// With sync, sending a record waits for its result, and returns its failure. The program
+        /// checks every result anyway, and does not wait between records.
+        "producer.type" producer_type: ProducerType = ProducerType::Async,
         /// How often to look for new partitions.
         "topic.metadata.refresh.interval.ms" | "metadata.max.age.ms" metadata_max_age: Duration = Duration::from_secs(300),
     }
     without_effect {
-        /// Records are always sent in the background, and each one's outcome is reported.
-        "producer.type",
+        /// Keys and values are given as bytes. A Scala producer's serializer implies a partitioner.
+        "serializer.class" | "key.serializer.class" | "serializer.encoding",
         /// Keys and values are sent as the bytes that they are given as.
-        "serializer.class" | "key.serializer.class" | "key.serializer" | "value.serializer",
+        "key.serializer" | "value.serializer",
+        /// Kafka 0.8's requests cannot keep these promises, so asking for one is an error.
+        "enable.idempotence" | "enable.gapless.guarantee" | "transactional.id",
         /// The codec applies to every topic.
         "compressed.topics",
         /// The queue is limited by buffer.memory. When it is full, sending waits and drops nothing.
@@ -54,8 +60,33 @@ settings! {
         "metric.reporters" | "metrics.num.samples" | "metrics.sample.window.ms",
     }
     adjusted_by { adjust }
+    checked_by { check }
+    unknown_checked_by { check_unknown }
 }
 
+fn check(_: &ProducerConfig, properties: &Properties) -> Result<(), SettingError> {
+    let refuse = |key, lack| {
+        let problem =
+            format!("this producer sends Kafka 0.8's requests, {lack}; remove the setting");
+        Err(properties.error(key, problem))
+    };
+    for key in ["enable.idempotence", "enable.gapless.guarantee"] {
+        if properties.flag(key)? == Some(true) {
+            return refuse(key, "so a retry can write a record twice, and a failure leaves a gap");
+        }
+    }
+    match properties.get("transactional.id") {
+        None | Some("") => Ok(()),
+        Some(_) => refuse("transactional.id", "which have no transactions"),
+    }
+}
+
+fn check_unknown(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
+    let safeguards = ["enable.idempotence", "transactional.id", "partitioner", "partitioner.class"];
+    refuse_misspelt(unknown, all, &safeguards)
+}
+
+const SCALA_DEFAULT_PARTITIONER: &str = "kafka.producer.DefaultPartitioner";
 /// The keys that only the Scala producer has.
 const SCALA_KEYS: [&str; 5] = [
     "producer.type",
@@ -81,25 +112,52 @@ fn adjust(properties: &mut Properties) {
     properties.raise_to(&["buffer.memory"], 1);
     let lowered = |bytes| (bytes > longest).then_some(longest);
     properties.adjust_number(&["buffer.memory"], "the most that works here", lowered);
-
-    let is_chosen = ["partitioner", "partitioner.class"].map(|key| properties.get(key).is_some());
-    if is_chosen == [false; 2] && SCALA_KEYS.iter().any(|key| properties.get(key).is_some()) {
-        tracing::warn!(
-            "these are a Scala producer's settings, but keys go to the partitions that the Java \
-             producer would choose. If its keys are strings, partitioner=string agrees with it \
-             (before Kafka 0.8.2, partitioner=string-0.8.1)"
-        );
-    }
-    let reason = "since that class cannot run here. Keys may go to other partitions than with it; \
-                  set partitioner, or name each record's partition";
-    let is_unknown = |class: &str| { Partitioner::Murmur2 }.read(class).is_err();
-    if is_chosen[0] && properties.get("partitioner.class").is_some_and(is_unknown) {
-        properties.take(&["partitioner.class"]);
-    }
-    properties.adjust(&["partitioner.class"], reason, |class| {
-        is_unknown(class).then(|| Partitioner::Murmur2.show())
-    });
+    imply_partitioner(properties);
 }
+
+/// Sets the partitioner that the producer for which these properties were written would use.
+fn imply_partitioner(properties: &mut Properties) {
+    let class = properties.get("partitioner.class").map(|class| {
+        let mut known = Partitioner::None;
+        (known.read(class).is_ok().then_some(known), class == SCALA_DEFAULT_PARTITIONER)
+    });
+    let has_scala_keys = SCALA_KEYS.iter().any(|key| properties.get(key).is_some());
+    let implied = match class {
+        Some((None, _)) => {
+            properties.take(&["partitioner.class"]);
+            Partitioner::None
+        }
+        None | Some((_, true)) if has_scala_keys => scala_default_partitioner(properties),
+        _ => return,
+    };
+    if properties.get("partitioner").is_none() {
+        properties.set("partitioner", implied.show());
+    }
+}
+
+/// The Scala producer's default takes the `hashCode` of the key before it is serialized. Only a
+/// string's can be computed from the bytes. A byte array's is its identity.
+fn scala_default_partitioner(properties: &Properties) -> Partitioner {
+    let serializer = properties.get("key.serializer.class").or(properties.get("serializer.class"));
+    let encoding = properties.get("serializer.encoding").unwrap_or("UTF8");
+    let is_utf8 = encoding.replace('-', "").eq_ignore_ascii_case("UTF8");
+    match serializer {
+        Some("kafka.serializer.StringEncoder") if is_utf8 => Partitioner::String,
+        _ => Partitioner::None,
+    }
+}
+
+/// Whether sending a record waits for its result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProducerType {
+    /// It returns once the record is queued.
+    Async,
+    /// It returns once the record is written or has failed.
+    Sync,
+}
+
+named_values!(ProducerType { Async = "async", Sync = "sync" });
 
 /// Who must have a record before it counts as written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

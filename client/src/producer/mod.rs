@@ -6,40 +6,40 @@
 mod batch;
 mod broker_sender;
 mod config;
+mod delivery;
 mod failures;
 mod leaders;
 mod partition_sender;
 mod partitioner;
+mod queues;
+mod runtime;
 mod topic;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-pub use batch::{Delivered, Delivery};
-pub use config::{Acks, ProducerConfig};
-use futures::future::join_all;
-use kafka08_protocol::MessageSetBuilder;
+pub use config::{Acks, ProducerConfig, ProducerType};
+pub use delivery::{Delivered, Delivery};
+pub use failures::FailedRecord;
 use parking_lot::Mutex;
 pub use partitioner::{Partitioner, java_string_hash};
-use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
-use tokio::time::Instant;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::broker_sender::BrokerSender;
+use self::broker_sender::{BrokerSender, UnconfirmedSends};
 use self::failures::{Failures, NextFailure};
-use self::topic::TopicWriter;
+use self::queues::{FinishOnDrop, Queues};
+use self::runtime::ProducerRuntime;
 use crate::settings::SettingError;
 use crate::{Address, Cluster, Error, Settings};
 
 /// Writes records in batches, in order within each partition, in bounded memory.
 ///
-/// Clones share their batches, memory and connections. Dropping the last one abandons what is not yet
-/// written, so [`flush`](Self::flush) first.
+/// It has a thread and connections of its own. Clones share those, and their batches and memory.
 ///
-/// Its tasks run on the tokio runtime of the [`send`](Self::send) that first needs them. If that
-/// runtime is shut down, their records fail with [`Error::TaskEnded`].
+/// Dropping the last clone blocks until every queued record is written or has failed, and so does
+/// the end of the tokio runtime that sends its records. Neither can return a failure, so they log
+/// it, or print it to standard error if there is no subscriber. [`close`](Self::close) waits without
+/// blocking, and returns it.
 ///
 /// ```no_run
 /// # use kafka08_client::*;
@@ -48,16 +48,13 @@ use crate::{Address, Cluster, Error, Settings};
 /// for word in ["to", "be"] {
 ///     producer.send(NewRecord::to("words").key(word).value("1")).await?;
 /// }
-/// producer.flush().await?;
+/// producer.close().await?;
 /// # Ok(()) }
 /// ```
 pub struct Producer {
-    shared: Arc<Shared>,
-    topics: Arc<Mutex<BTreeMap<String, Arc<TopicWriter>>>>,
-    memory: Arc<Semaphore>,
+    queues: Arc<FinishOnDrop>,
     /// The first failure since this clone's last flush.
     failure: Mutex<NextFailure>,
-    stop_guard: Arc<DropGuard>,
 }
 
 /// A record to be written. Its bytes are copied when it is sent.
@@ -78,8 +75,9 @@ struct Shared {
     cluster: Cluster,
     config: ProducerConfig,
     broker_senders: Mutex<HashMap<Address, BrokerSender>>,
-    failures: Failures,
-    stop: CancellationToken,
+    unconfirmed_sends: UnconfirmedSends,
+    failures: Arc<Failures>,
+    runtime: ProducerRuntime,
 }
 
 impl<'a> NewRecord<'a> {
@@ -110,6 +108,21 @@ impl<'a> NewRecord<'a> {
 impl Producer {
     /// A producer for `cluster`. Nothing is opened until the first record is sent.
     pub fn new(cluster: Cluster, config: ProducerConfig) -> Result<Self, Error> {
+        Self::start(&cluster, config, ProducerRuntime::start)
+    }
+
+    /// A producer whose tasks run on the caller's runtime, for fuzzing in virtual time.
+    #[cfg(feature = "fuzzing")]
+    #[doc(hidden)]
+    pub fn on_current_runtime(cluster: Cluster, config: ProducerConfig) -> Result<Self, Error> {
+        Self::start(&cluster, config, || Ok(ProducerRuntime::current()))
+    }
+
+    fn start(
+        cluster: &Cluster,
+        config: ProducerConfig,
+        runtime: fn() -> Result<ProducerRuntime, Error>,
+    ) -> Result<Self, Error> {
         let config = config.capped();
         if !(1..=i32::MAX as usize).contains(&config.memory_bytes) {
             return Err(SettingError::new("buffer.memory", "must be from 1 byte to 2 GiB").into());
@@ -118,95 +131,87 @@ impl Producer {
             let problem = "must be below socket.timeout.ms";
             return Err(SettingError::new("request.timeout.ms", problem).into());
         }
-        let (memory, stop) = (Semaphore::new(config.memory_bytes), CancellationToken::new());
-        let (broker_senders, failures) = (Mutex::default(), Failures::default());
-        Ok(Self {
-            failure: Mutex::new(failures.next()),
-            shared: Arc::new(Shared {
-                cluster,
-                config,
-                broker_senders,
-                failures,
-                stop: stop.clone(),
-            }),
-            topics: Arc::default(),
-            memory: Arc::new(memory),
-            stop_guard: Arc::new(stop.drop_guard()),
-        })
+        let shared = Shared {
+            cluster: cluster.with_own_connections(),
+            config,
+            broker_senders: Mutex::default(),
+            unconfirmed_sends: UnconfirmedSends::default(),
+            failures: Arc::default(),
+            runtime: runtime()?,
+        };
+        let failure = Mutex::new(shared.failures.next());
+        Ok(Self { queues: Arc::new(FinishOnDrop(Queues::new(shared))), failure })
     }
 
     /// Queues `record`, waiting while the memory is full or its topic is being looked up.
-    /// If it is cancelled, the record is not sent.
+    /// If it is cancelled before that, the record is not sent. With [`ProducerType::Sync`], it then
+    /// waits for the record's result too.
+    ///
+    /// If an earlier record has failed and its [`Delivery`] was dropped unseen, this returns
+    /// [`Error::EarlierRecord`] and queues nothing. The next call goes ahead again.
     pub async fn send(&self, record: NewRecord<'_>) -> Result<Delivery, Error> {
-        let topic = self.topic(record.topic);
-        topic.prepare().await?;
-        // A record larger than all of the memory takes all of it, and so travels alone.
-        let len = MessageSetBuilder::entry_len(record.key, record.value);
-        let charge = len.min(self.shared.config.memory_bytes) as u32;
-        let memory = self.memory.clone().acquire_many_owned(charge).await;
-        topic.push(&record, memory.map_err(|_| Error::ProducerDropped)?)
+        let mut delivery = self.queues.0.push(&record).await?;
+        if self.shared().config.producer_type == ProducerType::Sync {
+            (&mut delivery).await?;
+        }
+        Ok(delivery)
     }
 
     /// Waits until every record queued so far is written or has failed, and returns the first
-    /// failure since the last flush. Cancelling it does not stop the records.
+    /// failure since the last flush, even if its delivery or a `send` has returned that already.
+    /// Cancelling it does not stop the records.
     ///
     /// It covers the records of all clones, and each clone's flush reports a failure once.
     pub async fn flush(&self) -> Result<(), Error> {
-        let settled: Vec<_> = self.topics.lock().values().flat_map(|topic| topic.flush()).collect();
-        join_all(settled).await;
-        if self.shared.config.acks == Acks::None && self.shared.ping_brokers().await? {
-            // With no replies, nothing else would tell the next records where to go.
-            let (topics, now) =
-                (Vec::from_iter(self.topics.lock().values().cloned()), Instant::now());
-            join_all(topics.iter().map(|topic| topic.leaders.refresh(now))).await;
-        }
-        self.shared.failures.report(&mut self.failure.lock()).map_or(Ok(()), Err)
+        self.queues.0.settle().await?;
+        let failure = self.shared().failures.report(&mut self.failure.lock());
+        failure.map_or(Ok(()), |(first, _)| Err(first))
     }
 
-    fn topic(&self, name: &str) -> Arc<TopicWriter> {
-        let mut topics = self.topics.lock();
-        if let Some(topic) = topics.get(name) {
-            return topic.clone();
-        }
-        let topic = TopicWriter::new(name, self.shared.clone());
-        topics.insert(name.to_owned(), topic.clone());
-        topic
+    /// [Flushes](Self::flush) and drops this clone. A record that failed unseen is returned as
+    /// [`Error::EarlierRecord`]. Other clones can go on.
+    ///
+    /// If it is cancelled, the records are still written, and the runtime's end waits for them.
+    pub async fn close(self) -> Result<(), Error> {
+        // In a task, so that cancelling this does not drop the producer here, which would block.
+        let settling = tokio::spawn(async move { (self.queues.0.settle().await, self) });
+        let ended = |_| Error::TaskEnded { work: "closes the producer".to_owned() };
+        let (settled, producer) = settling.await.map_err(ended)?;
+        settled?;
+        let failure = producer.shared().failures.report(&mut producer.failure.lock());
+        failure.map_or(Ok(()), |(first, unseen)| Err(unseen.map_or(first, Error::EarlierRecord)))
+    }
+
+    /// Stops the producer and all of its clones without waiting. Records that are not yet
+    /// acknowledged fail with [`Error::ProducerDropped`], and may or may not be written.
+    pub fn abort(self) {
+        self.shared().failures.ignore_unseen();
+        self.shared().runtime.stop.cancel();
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.queues.0.shared
     }
 }
 
 impl Shared {
-    /// Keeps `error` for the next flush, unless an earlier one is waiting.
-    fn note_failure(&self, error: &Error) {
-        self.failures.note(error);
-    }
-
     /// The error for those who waited on a task that is gone. `work` completes "the task that".
     fn task_ended(&self, work: String) -> Error {
-        if self.stop.is_cancelled() { Error::ProducerDropped } else { Error::TaskEnded { work } }
-    }
-
-    fn spawn<T: Send + 'static>(
-        &self,
-        task: impl Future<Output = T> + Send + 'static,
-    ) -> JoinHandle<Option<T>> {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task))
+        match self.runtime.stop.is_cancelled() {
+            true => Error::ProducerDropped,
+            false => Error::TaskEnded { work },
+        }
     }
 }
 
 impl Clone for Producer {
     fn clone(&self) -> Self {
-        Self {
-            shared: self.shared.clone(),
-            topics: self.topics.clone(),
-            memory: self.memory.clone(),
-            failure: Mutex::new(self.shared.failures.next()),
-            stop_guard: self.stop_guard.clone(),
-        }
+        Self { queues: self.queues.clone(), failure: Mutex::new(self.shared().failures.next()) }
     }
 }
 
 impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Producer").field("cluster", &self.shared.cluster).finish_non_exhaustive()
+        f.debug_struct("Producer").field("cluster", &self.shared().cluster).finish_non_exhaustive()
     }
 }

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
-use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet, MessageSetBuilder};
+use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet, MessageSetBuilder, Messages};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
-use super::batch::{Batch, Batches, WriteResult};
+use super::batch::{Batch, Batches};
 use super::broker_sender::EncodedBatch;
+use super::delivery::{BatchOutcome, RecordSummary, WriteResult};
 use super::leaders::TopicLeaders;
-use super::{Delivery, NewRecord, ProducerConfig, Shared};
+use super::{Delivery, NewRecord, ProducerType, Shared};
 use crate::{Error, TopicPartition};
 
 pub(super) struct PartitionSender {
@@ -21,8 +22,8 @@ pub(super) struct PartitionSender {
     changed: Notify,
 }
 
-/// The task never returns, so this is dropped only by a panic, with the runtime, or with the
-/// producer. It then fails the records that are left, so that nobody waits for them for ever.
+/// The task never returns, so this is dropped only by a panic, or when the producer stops.
+/// It then fails the records that are left, so that nobody waits for them for ever.
 struct SenderTask {
     sender: Arc<PartitionSender>,
     topic: Arc<TopicLeaders>,
@@ -38,7 +39,7 @@ impl PartitionSender {
     pub(super) fn start(partition: TopicPartition, topic: Arc<TopicLeaders>) -> Arc<Self> {
         let sender =
             Arc::new(Self { partition, batches: Mutex::default(), changed: Notify::new() });
-        topic.shared.clone().spawn(SenderTask { sender: sender.clone(), topic }.run());
+        topic.shared.clone().runtime.spawn(SenderTask { sender: sender.clone(), topic }.run());
         sender
     }
 
@@ -46,20 +47,22 @@ impl PartitionSender {
         &self,
         record: &NewRecord<'_>,
         memory: OwnedSemaphorePermit,
-        config: &ProducerConfig,
+        shared: &Shared,
     ) -> Result<Delivery, Error> {
-        let pushed = self.batches.lock().push(self.partition.partition, record, memory, config);
+        let pushed = self.batches.lock().push(&self.partition, record, memory, shared);
         let (delivery, has_due_time_changed) = pushed?;
-        if has_due_time_changed {
+        if shared.config.producer_type == ProducerType::Sync {
+            self.flush();
+        } else if has_due_time_changed {
             self.changed.notify_one();
         }
         Ok(delivery)
     }
 
-    pub(super) fn flush(&self) -> impl Future<Output = ()> + use<> {
-        let settled = self.batches.lock().flush();
+    pub(super) fn flush(&self) -> Option<Arc<BatchOutcome>> {
+        let newest = self.batches.lock().flush();
         self.changed.notify_one();
-        settled
+        newest
     }
 
     async fn run(&self, topic: &TopicLeaders) {
@@ -90,36 +93,38 @@ impl PartitionSender {
         let deadline = batch.opened + config.delivery_timeout;
         // Each batch that was queued during an outage would otherwise wait for a timeout of its own.
         if let Some(outage) = outage.filter(|outage| deadline <= outage.until) {
-            batch
-                .outcome
-                .send_replace(vec![topic.shared.write_result(0, Err(outage.error.clone()))]);
+            let records = batch.records.finish(Codec::None).map(|set| summarize(&set));
+            let (error, records) = (outage.error.clone(), records.unwrap_or_default());
+            batch.outcome.settle(vec![WriteResult::failed(0..batch.count, error, records)]);
             return Some(outage);
         }
         let mut parts = Vec::new();
         let mut unsent = vec![(0..batch.count, batch.records)];
         while let Some((indexes, records)) = unsent.pop() {
-            let first_offset = match compress(records, config.codec).await {
-                Ok(set) => match self.write(&set, indexes.len(), deadline, topic).await {
-                    Err(error) if is_too_large(&error) && indexes.len() > 1 => {
-                        let middle = indexes.start + indexes.len() / 2;
-                        match split(&set, indexes.len() / 2) {
-                            Some([front, back]) => {
-                                unsent.push((middle..indexes.end, back));
-                                unsent.push((indexes.start..middle, front));
-                                continue;
-                            }
-                            None => Err(error),
-                        }
-                    }
-                    written => written,
-                },
-                Err(error) => Err(error),
+            let set = match compress(records, config.codec).await {
+                Ok(set) => set,
+                Err(error) => {
+                    parts.push(WriteResult::failed(indexes, error, Vec::new()));
+                    continue;
+                }
             };
-            parts.push(topic.shared.write_result(indexes.start, first_offset));
+            let half = indexes.len() / 2;
+            match self.write(&set, indexes.len(), deadline, topic).await {
+                Ok(first_offset) => parts.push(WriteResult::written(indexes, first_offset)),
+                Err(error) => {
+                    match (is_too_large(&error) && half > 0).then(|| split(&set, half)).flatten() {
+                        Some([front, back]) => {
+                            unsent.push((indexes.start + half..indexes.end, back));
+                            unsent.push((indexes.start..indexes.start + half, front));
+                        }
+                        None => parts.push(WriteResult::failed(indexes, error, summarize(&set))),
+                    }
+                }
+            }
         }
-        let error = parts.last().and_then(|write_result| write_result.first_offset.clone().err());
+        let error = parts.last().and_then(WriteResult::error).cloned();
         let until = Instant::now();
-        batch.outcome.send_replace(parts);
+        batch.outcome.settle(parts);
         error.filter(Error::is_retriable).map(|error| Outage { error, until })
     }
 
@@ -169,21 +174,7 @@ impl Drop for SenderTask {
     fn drop(&mut self) {
         let shared = &self.topic.shared;
         let error = shared.task_ended(format!("writes {}", self.sender.partition));
-        self.sender.batches.lock().abandon(error.clone(), || shared.note_failure(&error));
-    }
-}
-
-impl Shared {
-    /// The result for the records from `first_index` on. A failure is also kept for the next flush.
-    fn write_result(
-        &self,
-        first_index: usize,
-        first_offset: Result<Option<i64>, Error>,
-    ) -> WriteResult {
-        if let Err(error) = &first_offset {
-            self.note_failure(error);
-        }
-        WriteResult { first_index, first_offset }
+        self.sender.batches.lock().abandon(error);
     }
 }
 
@@ -206,11 +197,20 @@ fn is_too_large(error: &Error) -> bool {
     )
 }
 
-/// The first `count` records of `set`, and the rest.
-fn split(set: &MessageSet, count: usize) -> Option<[MessageSetBuilder; 2]> {
+fn unpack(set: &MessageSet) -> Option<Vec<Messages>> {
     let mut limits = Limits::default();
     limits.max_decompressed_bytes = i32::MAX as usize;
-    let runs: Vec<_> = set.unpack(limits).collect::<Result<_, _>>().ok()?;
+    set.unpack(limits).collect::<Result<_, _>>().ok()
+}
+
+fn summarize(set: &MessageSet) -> Vec<RecordSummary> {
+    let runs = unpack(set).unwrap_or_default();
+    runs.iter().flatten().map(|message| RecordSummary::of(&message)).collect()
+}
+
+/// The first `count` records of `set`, and the rest.
+fn split(set: &MessageSet, count: usize) -> Option<[MessageSetBuilder; 2]> {
+    let runs = unpack(set)?;
     let mut halves = <[MessageSetBuilder; 2]>::default();
     for (index, message) in runs.iter().flatten().enumerate() {
         let (half, offset) = index.checked_sub(count).map_or((0, index), |offset| (1, offset));

@@ -25,6 +25,9 @@ pub enum Partitioner {
     Fnv1a,
     /// librdkafka's `random`: the key is ignored.
     Random,
+    /// No partitioner. In a topic with several partitions, a record that has a key is refused unless
+    /// it names its partition. Properties give this if they imply one that cannot be reproduced.
+    None,
 }
 
 named_values!(Partitioner {
@@ -38,10 +41,12 @@ named_values!(Partitioner {
     Fnv1aRandom = "fnv1a_random",
     Fnv1a = "fnv1a",
     Random = "random",
+    None = "none",
 });
 
 impl Partitioner {
-    /// The partition of `key` in a topic that has `count` partitions.
+    /// The partition of `key` in a topic that has `count` partitions, or -1 if there is no
+    /// partitioner to choose one.
     pub fn partition(self, key: &[u8], count: usize) -> i32 {
         let masked = |hash: i32| hash & i32::MAX;
         let magnitude = |hash: i32| hash.checked_abs().unwrap_or(0);
@@ -56,6 +61,8 @@ impl Partitioner {
             Self::ConsistentRandom | Self::Consistent => crc32fast::hash(key) as i32,
             Self::Fnv1aRandom | Self::Fnv1a => fnv1a(key).wrapping_abs(),
             Self::Random => fastrand::i32(..),
+            Self::None if count > 1 => return -1,
+            Self::None => 0,
         };
         (hash as u32 as usize % count.max(1)) as i32
     }

@@ -8,11 +8,18 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
+use super::delivery::BatchOutcome;
 use super::leaders::TopicLeaders;
 use super::partition_sender::PartitionSender;
 use super::{Delivery, NewRecord, Shared};
 use crate::hook::Action;
+use crate::settings::SettingError;
 use crate::{Error, TopicPartition};
+
+const NO_PARTITIONER: &str = "none is set that could place a record with a key. That is so when \
+    partitioner.class is a class of your own, or when a Scala producer's key.serializer.class is not \
+    StringEncoder. Set partitioner to one that agrees with the topic's other producers, such as \
+    murmur2, string or bytes, or name each record's partition";
 
 pub(super) struct TopicWriter {
     pub(super) leaders: Arc<TopicLeaders>,
@@ -40,18 +47,24 @@ impl TopicWriter {
             return Ok(());
         }
         // Boxed, or every record would pay for moving this large future about.
-        Box::pin(self.renew(prepared_until.is_none(), now)).await
+        Box::pin(self.renew(prepared_until.is_none())).await
     }
 
-    async fn renew(&self, is_first: bool, now: Instant) -> Result<(), Error> {
-        let Shared { cluster, config, .. } = &*self.leaders.shared;
+    async fn renew(&self, is_first: bool) -> Result<(), Error> {
+        let Shared { cluster, config, runtime, .. } = &*self.leaders.shared;
+        let started = runtime.now();
         let action = Action::Write { topic: self.leaders.name.to_string() };
         let grant = cluster.retrying(|| cluster.authorize(&action)).await?;
-        match is_first {
-            true => cluster.retrying(|| self.leaders.refresh(Instant::now())).await?,
-            // The partitions already known will do until a lookup works.
-            false => self.leaders.refresh(now).await.unwrap_or(()),
-        }
+        let leaders = self.leaders.clone();
+        let lookup = runtime.run(async move {
+            match is_first {
+                true => leaders.shared.cluster.retrying(|| leaders.refresh(Instant::now())).await,
+                // The partitions already known will do until a lookup works.
+                false => leaders.refresh(started).await.or(Ok(())),
+            }
+        });
+        let ended = || self.leaders.shared.task_ended(format!("looks up {}", self.leaders.name));
+        lookup.await.ok_or_else(ended)??;
         let next_lookup = Instant::now() + config.metadata_max_age;
         let until = grant.expiry().map_or(next_lookup, |expiry| expiry.min(next_lookup));
         self.state.lock().prepared_until = Some(until);
@@ -68,7 +81,10 @@ impl TopicWriter {
         let partitioner = self.leaders.shared.config.partitioner;
         let number = match (record.partition, partitioner.deciding_key(record.key)) {
             (Some(number), _) => number,
-            (None, Some(key)) => partitioner.partition(key, count),
+            (None, Some(key)) => match partitioner.partition(key, count) {
+                -1 => return Err(SettingError::new("partitioner", NO_PARTITIONER).into()),
+                number => number,
+            },
             (None, None) => self.next_sticky(&mut state, record),
         };
         let partition = || TopicPartition::new(self.leaders.name.clone(), number);
@@ -76,15 +92,11 @@ impl TopicWriter {
             return Err(Error::UnknownPartition { partition: partition(), count });
         }
         let start = || PartitionSender::start(partition(), self.leaders.clone());
-        state.senders.entry(number).or_insert_with(start).push(
-            record,
-            memory,
-            &self.leaders.shared.config,
-        )
+        state.senders.entry(number).or_insert_with(start).push(record, memory, &self.leaders.shared)
     }
 
-    pub(super) fn flush(&self) -> Vec<impl Future<Output = ()> + use<>> {
-        self.state.lock().senders.values().map(|sender| sender.flush()).collect()
+    pub(super) fn flush(&self) -> Vec<Arc<BatchOutcome>> {
+        self.state.lock().senders.values().filter_map(|sender| sender.flush()).collect()
     }
 
     /// Stays with one partition for a batch's worth, then moves to the next that has a leader.

@@ -1,5 +1,6 @@
 //! Kafka's own security, which later brokers have: TLS, and logins with SASL.
 
+mod intent;
 mod jaas;
 mod login;
 #[cfg(feature = "scram")]
@@ -8,6 +9,7 @@ mod scram;
 pub(crate) mod tls;
 mod tls_config;
 
+use self::intent::SecurityKeyGiven;
 use self::login::Login;
 pub use self::tls_config::TlsConfig;
 use crate::settings::{Secret, SettingError};
@@ -17,7 +19,7 @@ settings! {
     /// How to encrypt connections to brokers, and to log in. By default there is neither.
     pub struct SecurityConfig {
         /// The brokers' listener to use: plaintext, sasl_plaintext, ssl or sasl_ssl. Unset, it is
-        /// sasl_plaintext if sasl.username is set, or else plaintext.
+        /// plaintext, and any other setting of TLS or SASL is an error.
         "security.protocol" protocol: Option<SecurityProtocol> = None,
         /// How to log in: plain (from Kafka 0.10), scram-sha-256 or scram-sha-512 (from 0.10.2).
         "sasl.mechanism" | "sasl.mechanisms" mechanism: SaslMechanism = SaslMechanism::Plain,
@@ -32,7 +34,10 @@ settings! {
     nested {
         /// The certificates for the protocols `ssl` and `sasl_ssl`.
         tls: TlsConfig,
+        #[doc(hidden)]
+        key_given: SecurityKeyGiven,
     }
+    unknown_checked_by { intent::check_unknown }
 }
 
 /// A kind of listener. Brokers before 0.9 have only the first.
@@ -76,17 +81,20 @@ named_values!(SaslMechanism {
 });
 
 impl SecurityConfig {
-    /// Logs in with SASL PLAIN.
+    /// Logs in with SASL PLAIN. Also set the [`protocol`](Self::protocol()), which decides whether the
+    /// password is encrypted on its way.
     pub fn plain(user: impl Into<String>, password: impl Into<Secret>) -> Self {
         Self::default().username(Some(user.into())).password(Some(password.into()))
     }
 
-    /// The protocol that is set, or that follows from the other settings.
+    /// The protocol that is set, or else plaintext.
     pub fn protocol_in_force(&self) -> SecurityProtocol {
-        self.protocol.unwrap_or(match self.username {
-            Some(_) => SecurityProtocol::SaslPlaintext,
-            None => SecurityProtocol::Plaintext,
-        })
+        self.protocol.unwrap_or_default()
+    }
+
+    /// Refuses settings of TLS or SASL while no protocol is stated. Every connection checks this.
+    pub fn validate(&self) -> Result<(), SettingError> {
+        intent::require_protocol(self)
     }
 
     pub(crate) fn needs_encryption(&self) -> bool {
@@ -95,6 +103,7 @@ impl SecurityConfig {
 
     pub(crate) fn login(&self) -> Result<Option<Login>, SettingError> {
         use SecurityProtocol::{SaslPlaintext, SaslSsl};
+        self.validate()?;
         let uses_sasl = matches!(self.protocol_in_force(), SaslPlaintext | SaslSsl);
         let (key, problem) = match (&self.username, &self.password, &self.jaas_config) {
             (None, None, _) if !uses_sasl => return Ok(None),

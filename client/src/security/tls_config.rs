@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use crate::settings;
-use crate::settings::Secret;
+use crate::settings::{Secret, SettingError};
 
 settings! {
     /// Which brokers to trust, and how to prove the client's identity, under the names of both the
@@ -31,11 +31,33 @@ settings! {
         "ssl.endpoint.identification.algorithm" endpoint_identification: String = "https".to_owned(),
         /// If false, any certificate is accepted, so anyone on the network can pose as a broker.
         "enable.ssl.certificate.verification" verify_certificates: bool = true,
+        /// The versions that may be used, of TLSv1.2 and TLSv1.3. Older ones in the list are not
+        /// offered. Unset, both are.
+        "ssl.enabled.protocols" versions: Option<String> = None,
+        /// The cipher suites that may be used, by their names in Java or OpenSSL. Those that rustls
+        /// lacks are not offered. Unset, all that it has are.
+        "ssl.cipher.suites" cipher_suites: Option<String> = None,
+        /// Revoked certificates cannot be checked for, so with TLS this is an error.
+        "ssl.crl.location" revocation_list: Option<PathBuf> = None,
     }
     without_effect {
-        /// TLS 1.2 and 1.3 are offered, with the cipher suites of rustls.
-        "ssl.protocol" | "ssl.enabled.protocols" | "ssl.cipher.suites",
+        /// In Java it allows older versions too. Limit the versions with ssl.enabled.protocols.
+        "ssl.protocol",
         /// A PEM store has no password. That of an encrypted key is ssl.key.password.
         "ssl.truststore.password" | "ssl.keystore.password",
+    }
+}
+
+impl TlsConfig {
+    /// Refuses the limits that cannot be enforced on a link that a hook has encrypted.
+    pub(crate) fn check_for_hooks_encryption(&self) -> Result<(), SettingError> {
+        let key = match (&self.versions, &self.cipher_suites, &self.revocation_list) {
+            (None, None, None) => return Ok(()),
+            (Some(_), ..) => "ssl.enabled.protocols",
+            (_, Some(_), _) => "ssl.cipher.suites",
+            (.., Some(_)) => "ssl.crl.location",
+        };
+        let problem = "the hook does the encryption, so set this limit in the hook and not here";
+        Err(SettingError::new(key, problem))
     }
 }

@@ -89,7 +89,7 @@ impl Admin {
     ) -> Result<Vec<(TopicPartition, ResumeToken)>, Error> {
         // The token first: if the topic is recreated in between, that then shows as a deletion.
         let token = self.resume_token(group, topic).await?;
-        let partitions = self.partitions(topic).await?;
+        let partitions = self.partitions_of(topic).await?;
         let token =
             token.ok_or_else(|| kafka08_client::Error::unknown_topic(topic, [].into_iter()))?;
         Ok(partitions.into_iter().map(|partition| (partition, token.clone())).collect())

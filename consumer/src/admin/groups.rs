@@ -111,7 +111,7 @@ impl Admin {
         let states: Vec<_> = stream::iter(reads).buffered(CONCURRENT_GROUPS).collect().await;
 
         let topics = BTreeSet::from_iter(states.iter().flatten().flat_map(|state| &state.topics));
-        let partitions = join_all(topics.iter().map(|topic| self.partitions(topic))).await;
+        let partitions = join_all(topics.iter().map(|topic| self.partitions_of(topic))).await;
         let partitions = BTreeMap::from_iter(topics.into_iter().cloned().zip(partitions));
         // After the groups' offsets, or a group that keeps up would seem to be past the end.
         let all = Vec::from_iter(partitions.values().flatten().flatten());
@@ -173,7 +173,7 @@ impl Admin {
         group: &str,
     ) -> Result<Vec<TopicPartition>, Error> {
         let (_, topics) = self.members_and_topics(group, &self.topic_names().await?).await?;
-        Ok(try_join_all(topics.iter().map(|topic| self.partitions(topic))).await?.concat())
+        Ok(try_join_all(topics.iter().map(|topic| self.partitions_of(topic))).await?.concat())
     }
 
     async fn members_and_topics(

@@ -39,7 +39,10 @@ use crate::{ConsumerConfig, Error};
 #[derive(Clone)]
 pub struct Admin {
     config: Arc<ConsumerConfig>,
+    /// For the steps of this type's calls, each of which asks the hook about its own action.
     cluster: Cluster,
+    /// The same cluster for the application, whose lookups ask the hook.
+    asking_cluster: Cluster,
     session: Arc<Mutex<Arc<dyn Session>>>,
     offsets_topic: Arc<Mutex<OffsetsTopicIndex>>,
     /// Whether offsets are also read and set in a store that `config` does not name.
@@ -54,17 +57,26 @@ impl Admin {
     pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
         let config = config.capped();
         let (session, _) = zookeeper::open(&config.zookeeper).await?;
-        let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
+        let asking_cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
+        let cluster = asking_cluster.for_checked_action();
         let (config, session) = (Arc::new(config), Arc::new(Mutex::new(session)));
         let offsets_topic = Arc::default();
-        let admin = Self { config, cluster, session, offsets_topic, looks_in_both_stores: true };
+        let admin = Self {
+            config,
+            cluster,
+            asking_cluster,
+            session,
+            offsets_topic,
+            looks_in_both_stores: true,
+        };
         admin.refresh_brokers().await?;
         Ok(admin)
     }
 
     /// The cluster whose brokers are registered in this ZooKeeper.
+    #[expect(clippy::misnamed_getters, reason = "the field `cluster` skips the hook")]
     pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+        &self.asking_cluster
     }
 
     /// Ends the session at once, for all clones, rather than leaving it to time out.

@@ -1,5 +1,7 @@
 //! Reading ZooKeeper's nodes by their paths, and keeping a tool's own data in them.
 
+use kafka08_client::hook::Action;
+
 use super::Admin;
 use crate::zookeeper::{Kind, Watch};
 use crate::{Error, layout};
@@ -27,7 +29,7 @@ impl Admin {
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn node_stat(&self, names: &[&str]) -> Result<Option<NodeStat>, Error> {
-        let path = &path_of(names)?;
+        let path = &self.readable_path(names).await?;
         let stat = self.retrying(|session| async move { session.exists(path, Watch::No).await });
         Ok(stat.await?.map(|it| NodeStat { czxid: it.czxid, ctime: it.ctime, mzxid: it.mzxid }))
     }
@@ -37,7 +39,7 @@ impl Admin {
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn read_node(&self, names: &[&str]) -> Result<Option<(Vec<u8>, i32)>, Error> {
-        let path = &path_of(names)?;
+        let path = &self.readable_path(names).await?;
         let node = self.retrying(|session| async move { session.get(path, Watch::No).await });
         Ok(node.await?.map(|node| (node.data, node.stat.version)))
     }
@@ -46,7 +48,7 @@ impl Admin {
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn node_children(&self, names: &[&str]) -> Result<Vec<String>, Error> {
-        let path = &path_of(names)?;
+        let path = &self.readable_path(names).await?;
         self.retrying(|session| async move { session.children(path, Watch::No).await }).await
     }
 
@@ -62,6 +64,7 @@ impl Admin {
         version: Option<i32>,
     ) -> Result<Option<i32>, Error> {
         let path = &path_of(names)?;
+        self.cluster.check_access(&Action::WriteNode { path: path.clone() }).await?;
         self.retrying(|session| async move {
             Ok(match version {
                 Some(_) => session.set(path, data, version).await?.ok(),
@@ -69,6 +72,13 @@ impl Admin {
             })
         })
         .await
+    }
+
+    /// The path with the parts `names`, if the hook allows reading it.
+    async fn readable_path(&self, names: &[&str]) -> Result<String, Error> {
+        let path = path_of(names)?;
+        self.cluster.check_access(&Action::ReadNode { path: path.clone() }).await?;
+        Ok(path)
     }
 }
 

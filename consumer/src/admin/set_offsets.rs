@@ -157,7 +157,7 @@ impl Admin {
             return Err(Error::Invalid(format!("{partition}: the offset {offset} is negative")));
         }
         for topic in topics_of(offsets) {
-            let known = self.partitions(topic).await?;
+            let known = self.partitions_of(topic).await?;
             let mut given = offsets.keys().filter(|partition| *partition.topic == *topic);
             if let Some(unknown) = given.find(|partition| known.binary_search(partition).is_err()) {
                 let (partition, count) = (unknown.clone(), known.len());

@@ -71,6 +71,12 @@ impl Admin {
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
+        self.cluster().check_lookup(topic).await?;
+        self.partitions_of(topic).await
+    }
+
+    /// As [`partitions`](Self::partitions), as a step of another call, about which the hook is asked.
+    pub(super) async fn partitions_of(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
         layout::check_name(topic).map_err(Error::Invalid)?;
         let path = &layout::topic(topic);
         let node =
@@ -115,7 +121,7 @@ impl Admin {
         let node = topic_node(&brokers, *partitions, *replicas)?;
         let config = json!({ "version": 1, "config": config }).to_string();
         self.write_topic(name, node.as_bytes(), config.as_bytes()).await?;
-        self.wait_for_leaders(&self.partitions(name).await?).await
+        self.wait_for_leaders(&self.partitions_of(name).await?).await
     }
 
     async fn write_topic(&self, name: &str, node: &[u8], config: &[u8]) -> Result<(), Error> {

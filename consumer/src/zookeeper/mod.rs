@@ -153,6 +153,7 @@ impl dyn Session {
         client: &ClientConfig,
         watch: Watch,
     ) -> Result<Vec<Address>, Error> {
+        client.security.validate()?;
         let protocol = client.security.protocol_in_force();
         let nodes = self.child_nodes(layout::BROKER_IDS, watch).await?;
         let parse = |(id, node): &(String, Node)| {
@@ -161,11 +162,8 @@ impl dyn Session {
         };
         let brokers: Vec<_> = nodes.iter().filter_map(parse).collect::<Result<_, _>>()?;
         if brokers.is_empty() && !nodes.is_empty() {
-            let problem = format!(
-                "no broker has a {} listener; name one that they have, or for SASL set \
-                 sasl.username and sasl.password",
-                protocol.show()
-            );
+            let problem =
+                format!("no broker has a {} listener; name one that they have", protocol.show());
             return Err(SettingError::new("security.protocol", problem).into());
         }
         Ok(brokers)

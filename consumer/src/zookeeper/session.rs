@@ -73,12 +73,32 @@ impl GuardedSession {
         thread.spawn(|| driver.run(report, queue))?;
         opened.await.map_err(|_| io::Error::other("the session's thread has died"))??;
 
-        let (chroot, call_timeout, group_acl) =
-            (chroot.to_owned(), config.session_timeout, config.acl);
+        let (chroot, call_timeout) = (chroot.to_owned(), config.session_timeout);
+        let group_acl = match config.acl {
+            NodeAcl::Auto if digest.is_none() => NodeAcl::Open,
+            chosen => chosen,
+        };
         Ok((
             Self { calls, status, chroot, call_timeout, group_acl, stop, _stop_on_drop },
             session_events,
         ))
+    }
+
+    /// The ACL of a new node at `path`.
+    async fn acl_for(&self, path: &str) -> Result<Written<Vec<Acl>>, Error> {
+        let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
+        Ok(Ok(match if layout::is_in_a_group(path) { self.group_acl } else { NodeAcl::Open } {
+            NodeAcl::Open => Acl::open_unsafe().clone(),
+            NodeAcl::Private => Acl::creator_all().clone(),
+            // Whoever created the group has decided who else may join it.
+            NodeAcl::Auto if layout::is_in_a_group(parent) => {
+                let read = self.call(parent, |zk, path| async move { zk.get_acl(&path).await });
+                return Ok(read.await?.map(|(acl, _)| inherited(acl)));
+            }
+            NodeAcl::Auto | NodeAcl::Readable => {
+                [&Acl::creator_all()[..], Acl::read_unsafe()].concat()
+            }
+        }))
     }
 
     /// Runs `call` on the session's thread.
@@ -156,10 +176,9 @@ impl Session for GuardedSession {
 
     async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>, Error> {
         let data = data.to_vec();
-        let acl = match if layout::is_in_a_group(path) { self.group_acl } else { NodeAcl::Open } {
-            NodeAcl::Open => Acl::open_unsafe().clone(),
-            NodeAcl::Readable => [&Acl::creator_all()[..], Acl::read_unsafe()].concat(),
-            NodeAcl::Private => Acl::creator_all().clone(),
+        let acl = match self.acl_for(path).await? {
+            Ok(acl) => acl,
+            Err(no_parent) => return Ok(Err(no_parent)),
         };
         let mode = match kind {
             Kind::Persistent => CreateMode::Persistent,
@@ -203,6 +222,16 @@ impl Session for GuardedSession {
     fn liveness(&self) -> &Arc<Liveness> {
         &self.status.liveness
     }
+}
+
+/// The ACL of a child of a node with `acl`. From ZooKeeper 3.4.14, a user without the permission to
+/// administer a node sees its digests as `USER:x`, which would lock everyone out if they were copied.
+fn inherited(mut acl: Vec<Acl>) -> Vec<Acl> {
+    if acl.extract_if(.., |entry| entry.scheme == "digest" && entry.id.ends_with(":x")).count() > 0
+    {
+        acl.extend_from_slice(Acl::creator_all());
+    }
+    acl
 }
 
 /// The session's thread.

@@ -23,6 +23,7 @@ const CREATE: i32 = 1;
 const EXISTS: i32 = 3;
 const GET_DATA: i32 = 4;
 const SET_DATA: i32 = 5;
+const GET_ACL: i32 = 6;
 const GET_CHILDREN: i32 = 8;
 const PING: i32 = 11;
 const AUTH: i32 = 100;
@@ -159,6 +160,13 @@ impl<'a> Reply<'a> {
             CREATE => drop(fields.text()?),
             EXISTS | SET_DATA => drop(fields.take(STAT_BYTES)?),
             GET_DATA => drop((fields.buffer()?, fields.take(STAT_BYTES)?)),
+            GET_ACL => {
+                for _ in 0..length(fields.int()?)? {
+                    let _permissions_scheme_and_id =
+                        (fields.int()?, fields.text()?, fields.text()?);
+                }
+                fields.take(STAT_BYTES)?;
+            }
             GET_CHILDREN => {
                 for _ in 0..length(fields.int()?)? {
                     let name = fields.text()?;

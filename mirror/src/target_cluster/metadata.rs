@@ -57,6 +57,9 @@ pub(super) struct Leaders {
 impl Target {
     /// Fresh metadata for `topics`. It creates none of them.
     pub async fn metadata(&self, topics: &[&str]) -> Result<TargetMetadata, TargetError> {
+        for topic in topics {
+            self.check_lookup(topic).await?;
+        }
         self.retrying(|| self.try_metadata(topics)).await
     }
 
@@ -75,6 +78,7 @@ impl Target {
 
     /// The partition's leader. It is remembered until a request about the topic fails.
     pub async fn leader(&self, partition: &TopicPartition) -> Result<Address, TargetError> {
+        self.check_lookup(&partition.topic).await?;
         self.retrying(|| self.try_leader(partition)).await
     }
 

@@ -55,6 +55,7 @@ struct Shared {
 impl Target {
     /// A cluster that has some of the brokers `HOST[:PORT],...`. Nothing is opened yet.
     pub fn new(brokers: &str, config: ClientConfig) -> Result<Self, TargetError> {
+        config.security.validate().map_err(kafka08_client::Error::from)?;
         let seeds = Address::parse_brokers(brokers).map_err(kafka08_client::Error::from)?;
         let cluster = Cluster::with_seeds(seeds.clone(), config);
         let connections = Connections::new(seeds, cluster.config().clone());
@@ -72,9 +73,13 @@ impl Target {
         Ok(self.0.cluster.authorize(action).await?)
     }
 
-    /// Asks a hook that has opted in to being asked about every access.
+    /// Fails unless the hook allows `action`. It is not asked while its last grant holds.
     async fn check_access(&self, action: Action) -> Result<(), TargetError> {
         Ok(self.0.cluster.check_access(&action).await?)
+    }
+
+    async fn check_lookup(&self, topic: &str) -> Result<(), TargetError> {
+        Ok(self.0.cluster.check_lookup(topic).await?)
     }
 
     async fn retrying<T, F: Future<Output = Result<T, TargetError>>>(

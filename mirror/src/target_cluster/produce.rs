@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kafka08_client::hook::Action;
 use kafka08_client::{Address, TopicPartition};
 use kafka08_protocol::newer::RecordBatch;
 use kafka08_protocol::newer::api::{
@@ -25,7 +26,7 @@ pub struct Appended {
 
 impl Target {
     /// Sends one request with `batches` to `leader`, and returns an outcome for each, in order.
-    /// A partition may have only one batch. The hook is not asked: see [`Target::authorize`].
+    /// A partition may have only one batch. If the hook denies one, none is sent.
     ///
     /// It is never retried, and after an error a batch may have been appended or not. `may_send` is
     /// asked when a connection is ready; if it says no, the outcome is [`TargetError::NotSent`].
@@ -37,6 +38,11 @@ impl Target {
         batches: &[(TopicPartition, RecordBatch)],
         may_send: impl Fn() -> bool,
     ) -> Vec<Result<Appended, TargetError>> {
+        for (to, _) in batches {
+            if let Err(error) = self.check_access(write(to)).await {
+                return vec![Err(error); batches.len()];
+            }
+        }
         let topics = by_topic(batches.iter().map(|(to, batch)| {
             (to, ProducePartition { partition: to.partition, batch: batch.as_bytes().clone() })
         }));
@@ -65,6 +71,7 @@ impl Target {
         partition: &TopicPartition,
         before: i64,
     ) -> Result<i64, TargetError> {
+        self.check_access(write(partition)).await?;
         let item = DeleteRecordsPartition { partition: partition.partition, offset: before };
         let (topics, timeout_ms) = (by_topic([(partition, item)]), self.broker_timeout_ms());
         let request = &DeleteRecordsRequest { topics, timeout_ms };
@@ -76,6 +83,10 @@ impl Target {
         })
         .await
     }
+}
+
+fn write(to: &TopicPartition) -> Action {
+    Action::Write { topic: to.topic.to_string() }
 }
 
 fn appended(reply: &ProduceResponse, partition: &TopicPartition) -> Result<Appended, TargetError> {

@@ -67,6 +67,7 @@ pub struct LastRecord {
 impl Target {
     /// The partition's high watermark.
     pub async fn end_offset(&self, partition: &TopicPartition) -> Result<i64, TargetError> {
+        self.check_lookup(&partition.topic).await?;
         self.with_leader(partition, |leader| self.list_offset(leader, partition, LATEST)).await
     }
 
@@ -75,6 +76,7 @@ impl Target {
         &self,
         partition: &TopicPartition,
     ) -> Result<Range<i64>, TargetError> {
+        self.check_lookup(&partition.topic).await?;
         self.with_leader(partition, |leader| async move {
             let start = self.list_offset(leader.clone(), partition, EARLIEST).await?;
             Ok(start..self.list_offset(leader, partition, LATEST).await?.max(start))

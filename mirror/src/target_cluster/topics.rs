@@ -88,6 +88,7 @@ impl Target {
 
     /// The settings in force for one of the brokers, without those that are secret.
     pub async fn broker_config(&self) -> Result<BTreeMap<String, String>, TargetError> {
+        self.check_access(Action::DescribeBrokers).await?;
         self.retrying(|| async {
             let (id, broker) = self.try_controller().await?;
             let request = describe(BROKER_RESOURCE, id.to_string());

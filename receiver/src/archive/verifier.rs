@@ -115,7 +115,7 @@ impl Verifier {
     async fn ends_past_deleted(&self) -> Result<BTreeMap<TopicPartition, i64>> {
         let mut ends = self.ends.clone();
         if !ends.is_empty() {
-            let metadata = self.cluster.metadata().await?;
+            let metadata = self.cluster.for_checked_action().metadata().await?;
             let mut existing = Vec::from_iter(ends.keys().cloned());
             existing.retain(|partition| metadata.partitions(&partition.topic).is_ok());
             for (partition, held) in self.cluster.held_offsets(&existing).await? {

@@ -93,9 +93,8 @@ impl<Input> DirectBuilder<Input> {
 }
 
 impl<Input, K: Decoded, V: Decoded> DirectBuilder<Input, K, V> {
-    /// Opens every broker connection through `hook`. If it has
-    /// [opted in](kafka08_client::Hook::authorizes_every_access), it is also asked before a topic is
-    /// read, and again when its grant expires.
+    /// Opens every broker connection through `hook`. It is also asked before a topic is read, and
+    /// again when its grant expires.
     pub fn hook(self, hook: impl Into<SharedHook>) -> Self {
         self.configure(|mut config| {
             config.client.hook = hook.into();

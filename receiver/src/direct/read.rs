@@ -84,7 +84,7 @@ struct Reading {
 impl ReadContext {
     /// It must be called within a tokio runtime, on which the fetching then runs.
     pub(super) fn new(config: &DirectConfig) -> Result<Self> {
-        let cluster = Cluster::new(&config.brokers, config.client.clone())?;
+        let cluster = Cluster::new(&config.brokers, config.client.clone())?.for_checked_action();
         // Within a range only the nearest offset makes sense: the other choices would leave it.
         let may_skip = config.fetch.on_gap.unwrap_or_default() != OnGap::Stop;
         let fetch = config.fetch.clone().on_gap(may_skip.then_some(OnGap::Skip));

@@ -331,6 +331,7 @@ fn apply(
             connection.restore_watches(tree, since_zxid, [data, exists, children]);
             Ok(Reply::Empty)
         }
+        Request::GetAcl { path } => Ok(Reply::OpenAcl(tree.get(&path)?.stat)),
         Request::Sync { path } => Ok(Reply::Path(path)),
         Request::Ping | Request::Auth | Request::Close => Ok(Reply::Empty),
         Request::Unknown => Err(ZnodeError::Unimplemented),

@@ -70,6 +70,7 @@ pub(super) enum Request {
     GetData { path: String, watch: bool },
     SetData { path: String, data: Option<Bytes>, version: Option<i32> },
     GetChildren { path: String, watch: bool, with_stat: bool },
+    GetAcl { path: String },
     Sync { path: String },
     SetWatches { since_zxid: i64, data: Vec<String>, exists: Vec<String>, children: Vec<String> },
     Ping,
@@ -101,6 +102,7 @@ impl Request {
                 data: buffer(input)?,
                 version: version(input)?,
             },
+            6 => Self::GetAcl { path: string(input)? },
             opcode @ (8 | 12) => Self::GetChildren {
                 path: string(input)?,
                 watch: flag(input)?,
@@ -128,6 +130,8 @@ pub(super) enum Reply {
     Path(String),
     Stat(Stat),
     Data(Znode),
+    /// No ACL is kept or enforced, so every node is shown as open to anyone.
+    OpenAcl(Stat),
     Children(Vec<String>, Option<Stat>),
 }
 
@@ -143,6 +147,14 @@ pub(super) fn reply(xid: i32, zxid: i64, outcome: &Result<Reply, ZnodeError>) ->
             Ok(Reply::Data(znode)) => {
                 put_buffer(out, znode.data.as_deref());
                 put_stat(out, &znode.stat);
+            }
+            Ok(Reply::OpenAcl(stat)) => {
+                let (entries, all_permissions) = (1, 0b11111);
+                out.put_i32(entries);
+                out.put_i32(all_permissions);
+                put_string(out, "world");
+                put_string(out, "anyone");
+                put_stat(out, stat);
             }
             Ok(Reply::Children(names, stat)) => {
                 out.put_i32(names.len() as i32);

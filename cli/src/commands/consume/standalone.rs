@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 
+use kafka08::client::hook::Action;
 use kafka08::client::{FetchConfig, PartitionReader, Start};
 use tokio_util::sync::CancellationToken;
 
@@ -67,6 +68,10 @@ impl Consume {
         let cluster = target.cluster(client).await?;
         let topics: Vec<_> =
             self.subscription.topics.iter().map(|(topic, _)| topic.clone()).collect();
+        for topic in topics.iter().cloned() {
+            cluster.check_access(&Action::ReadWithoutGroup { topic }).await?;
+        }
+        let cluster = cluster.for_checked_action();
         let partitions = chosen_partitions(&cluster, &topics, &self.partitions).await?;
         let starts = from.starts(&cluster, &partitions).await?;
         let ends = match until {

@@ -60,7 +60,8 @@ impl Mirror {
         (config.keep_offsets, config.skip_rejected) =
             (self.keep_offsets, self.copy.skips_rejected());
         config.max_byte_rate = self.max_byte_rate;
-        let (subscription, target) = (self.subscription.subscription()?, self.to.connect(hook)?);
+        let (subscription, target) =
+            (self.subscription.subscription()?, self.to.connect_to_write(hook)?);
         health::expect_member();
         self.metrics.serve().await?;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use kafka08::archive::is_s3_url;
+use kafka08::client::hook::Action;
 use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
 use kafka08::receiver::Error;
 use kafka08::receiver::archive::{InOrder, StoredRecord};
@@ -55,7 +56,10 @@ impl Produce {
             let count = needed.entry(record.topic).or_insert(0);
             *count = record.partition.map_or(1, |last| last as usize + 1).max(*count);
         }
-        let metadata = cluster.metadata().await?;
+        for topic in needed.keys() {
+            cluster.check_access(&Action::Write { topic: (*topic).to_owned() }).await?;
+        }
+        let metadata = cluster.for_checked_action().metadata().await?;
         for (topic, needed) in needed.into_iter().filter(|(_, needed)| *needed > 1) {
             let problem = match metadata.partitions(topic).map(<[_]>::len) {
                 Ok(count) if count < needed => {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use clap::{Args, value_parser};
 use kafka08::archive::LineLimit;
 use kafka08::client::hook::SharedHook;
-use kafka08::client::{NewRecord, Producer, ProducerConfig};
+use kafka08::client::{NewRecord, Producer, ProducerConfig, ProducerType};
 use kafka08::protocol::Codec;
 use kafka08::receiver::json_lines::{self, Line};
 use memchr::memmem;
@@ -87,6 +87,8 @@ impl Produce {
         let target = self.cluster.resolve(hook)?;
         let (client, mut config): (_, ProducerConfig) = target.settings()?;
         config.codec = self.codec.unwrap_or(config.codec);
+        // Every record's result is checked, with no need to wait between records.
+        config.producer_type = ProducerType::Async;
         let archive = self.open_archive().await?;
         let files = archive.as_ref().map_or(&*self.files, |archive| archive.files());
         let sources: Vec<_> = files.iter().cloned().map(Source).collect();
@@ -112,7 +114,10 @@ impl Produce {
         let sent = stop.run_until_cancelled(sending).await;
         // The result of the flush is not needed, because `sends` has the outcome of each record.
         let _ = with_grace_period(&stop, producer.flush()).await;
-        sends.close(sent.unwrap_or_else(|| Err("interrupted".to_owned())))
+        let outcome = sends.close(sent.unwrap_or_else(|| Err("interrupted".to_owned())));
+        // After a signal, records may still be under way. The outcome has counted them as not written.
+        producer.abort();
+        outcome
     }
 
     /// Validates `source` before anything is sent. A pipe can be read only once, so only regular

@@ -2,6 +2,7 @@
 
 mod pem;
 mod provider;
+mod suites;
 mod verifier;
 
 use std::io;
@@ -23,10 +24,11 @@ impl TlsConfig {
     /// amount to. It is an error if this build has no cryptography for this processor.
     pub fn to_rustls(&self) -> Result<Arc<rustls::ClientConfig>, SettingError> {
         let unusable = |problem: String| SettingError::new("security.protocol", problem);
-        let provider = Arc::new(provider::for_this_processor().map_err(unusable)?);
+        let mut provider = provider::for_this_processor().map_err(unusable)?;
+        let versions = suites::restrict(self, &mut provider.cipher_suites)?;
         let verifier = Verifier::new(self, provider.signature_verification_algorithms)?;
-        let builder = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+        let builder = rustls::ClientConfig::builder_with_provider(provider.into())
+            .with_protocol_versions(&versions)
             .map_err(|error| unusable(error.to_string()))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
@@ -104,7 +106,8 @@ pub(crate) fn refusal(error: &io::Error) -> Option<String> {
             | UnsupportedCertificate,
         ) => "it demands a client certificate that it trusts; check ssl.keystore.location",
         AlertReceived(HandshakeFailure | ProtocolVersion) | PeerIncompatible(_) => {
-            "it demands a client certificate, or has no TLS 1.2 or 1.3 with a current cipher suite"
+            "it demands a client certificate, or has no TLS 1.2 or 1.3 with a current cipher suite \
+             that ssl.enabled.protocols and ssl.cipher.suites allow"
         }
         _ => return None,
     };

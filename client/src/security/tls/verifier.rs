@@ -39,6 +39,10 @@ impl Verifier {
         config: &TlsConfig,
         algorithms: WebPkiSupportedAlgorithms,
     ) -> Result<Self, SettingError> {
+        if config.revocation_list.is_some() {
+            let problem = "a revoked certificate would be accepted; remove this if that will do";
+            return Err(SettingError::new("ssl.crl.location", problem));
+        }
         let checks_host = match &*config.endpoint_identification.to_ascii_lowercase() {
             "https" => true,
             "" | "none" => false,

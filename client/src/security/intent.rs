@@ -1,0 +1,93 @@
+//! Refusing to connect in plaintext when the settings show that security was intended.
+
+use super::{SecurityConfig, SecurityProtocol};
+use crate::settings::{Field, SettingError, Value, refuse_misspelt};
+use crate::{Properties, Settings};
+
+const PROTOCOL: &str = "security.protocol";
+const NEEDS_PROTOCOL: &str = "this needs security.protocol, which is not set. Set that to ssl or \
+    sasl_ssl; or, to connect with no encryption, to sasl_plaintext or plaintext";
+/// An unknown key is about security if it starts with one of these words, after any `use` or `enable`.
+const TLS_WORDS: [&str; 4] = ["keystore", "ssl", "tls", "truststore"];
+const OTHER_SECURITY_WORDS: [&str; 3] = ["jaas", "sasl", "security"];
+/// Other clients' keys that choose an implementation, and make TLS no stricter.
+const HARMLESS_TLS_KEYS: [&str; 6] = [
+    "ssl.ca.certificate.stores",
+    "ssl.keymanager.algorithm",
+    "ssl.provider",
+    "ssl.providers",
+    "ssl.secure.random.implementation",
+    "ssl.trustmanager.algorithm",
+];
+
+/// The error for the first property about security that was applied. The fields cannot show one that
+/// has its default value or no effect, and the protocol may still be set afterwards.
+#[derive(Clone, Debug, Default)]
+pub struct SecurityKeyGiven(Option<SettingError>);
+
+impl Settings for SecurityKeyGiven {
+    fn visit(&mut self, _: &mut dyn FnMut(Field<'_>)) {}
+
+    fn check_applied(&mut self, properties: &Properties) -> Result<(), SettingError> {
+        if properties.get(PROTOCOL) == Some("") {
+            return Err(properties.error(PROTOCOL, "it is empty; state the protocol, or remove it"));
+        }
+        let known = security_keys();
+        let is_given = |key: &&str| properties.get(key) != Some("");
+        let mut given = properties.iter().map(|(key, _)| key).filter(is_given);
+        let first = given.find(|key| *key != PROTOCOL && known.contains(key));
+        self.0 = self.0.take().or(first.map(|key| properties.error(key, NEEDS_PROTOCOL)));
+        Ok(())
+    }
+}
+
+pub(super) fn require_protocol(config: &SecurityConfig) -> Result<(), SettingError> {
+    if config.protocol.is_some() {
+        return Ok(());
+    }
+    let (defaults, mut error) = (SecurityConfig::describe(), config.key_given.0.clone());
+    let mut defaults = defaults.into_iter().map(|setting| setting.default);
+    config.clone().visit(&mut |Field { keys, value, .. }| {
+        if Some(value.map(|value| value.show())) != defaults.next() {
+            error.get_or_insert_with(|| SettingError::new(keys[0], NEEDS_PROTOCOL));
+        }
+    });
+    error.map_or(Ok(()), Err)
+}
+
+pub(super) fn check_unknown(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
+    refuse_misspelt(unknown, all, &security_keys())?;
+    let protocol = all.get(PROTOCOL).and_then(parse_protocol);
+    for (key, value) in unknown.iter() {
+        let lowercase = key.to_lowercase();
+        let mut words = lowercase.split(|c: char| !c.is_alphanumeric());
+        let first = words.find(|word| !matches!(*word, "" | "use" | "enable")).unwrap_or_default();
+        let is_about_tls = TLS_WORDS.contains(&first);
+        let is_about_security = is_about_tls || OTHER_SECURITY_WORDS.contains(&first);
+        let names_protocol =
+            parse_protocol(value).is_some_and(|it| it != SecurityProtocol::Plaintext);
+        let problem = match protocol {
+            None if names_protocol || is_about_security => {
+                "there is no such setting, and it seems to ask for security; remove it, or state \
+                 security.protocol"
+            }
+            Some(SecurityProtocol::Ssl | SecurityProtocol::SaslSsl)
+                if is_about_tls && !value.is_empty() && !HARMLESS_TLS_KEYS.contains(&key) =>
+            {
+                "there is no such setting, so TLS would not do what it asks; correct or remove it"
+            }
+            _ => continue,
+        };
+        return Err(unknown.error(key, problem));
+    }
+    Ok(())
+}
+
+fn security_keys() -> Vec<&'static str> {
+    SecurityConfig::describe().iter().flat_map(|setting| setting.keys).copied().collect()
+}
+
+fn parse_protocol(text: &str) -> Option<SecurityProtocol> {
+    let mut protocol = SecurityProtocol::default();
+    protocol.read(text).is_ok().then_some(protocol)
+}
