@@ -2,6 +2,7 @@
 //! [`Clusters`], so the simulation runs the same code.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use kafka08_client::{FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, NodeStat};
@@ -9,7 +10,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::history::{HistoryStore, StoredHistory};
-use crate::shared_lookup::SharedLookup;
+use crate::shared_lookup::{SharedLookup, ago};
 use crate::source_records::{FetchedRecords, SourceRecords};
 use crate::state::{Creation, Entry, SourceTopic, StateTopic, TopicState};
 use crate::target::{PartitionEnd, Target};
@@ -19,8 +20,11 @@ use crate::{CopyError, History};
 
 /// Brokers register with this version from 0.10.0.
 const REGISTRATION_OF_0_10: i64 = 3;
+/// For this long, the partitions of a topic share one look at its settings.
+const MAX_SETTINGS_AGE: Duration = Duration::from_secs(2);
 
-/// A source and a target. Each answer describes a moment after its question was asked.
+/// A source and a target. Each answer describes a moment after its question was asked, unless it
+/// is about settings.
 pub(crate) trait Clusters {
     type Records: SourceRecords;
 
@@ -134,11 +138,13 @@ impl Clusters for RealClusters {
     async fn is_source_compacted(&self, topic: &str) -> Result<bool, CopyError> {
         let lookup =
             async { Ok(rules_of(&self.source.describe_topic(topic).await?.config).is_compacted) };
-        Box::pin(self.compacted.get(topic, Instant::now(), lookup)).await
+        Box::pin(self.compacted.get(topic, ago(MAX_SETTINGS_AGE), lookup)).await
     }
 
     async fn source_offsets(&self, of: &TopicPartition) -> Result<Range<i64>, CopyError> {
-        Ok(self.source.cluster().held_offsets(std::slice::from_ref(of)).await?[of].clone())
+        let (cluster, is_retriable) = (self.source.cluster(), kafka08_client::Error::is_retriable);
+        let policy = cluster.config().retry_policy().time_limit(cluster.config().connect_timeout);
+        Ok(policy.run("find the offsets", is_retriable, || cluster.try_held_offsets(of)).await?)
     }
 
     fn source_records(&self, of: &TopicPartition, offsets: Range<i64>) -> FetchedRecords {

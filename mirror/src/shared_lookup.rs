@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -13,6 +14,11 @@ pub(crate) struct PerTopic<T>(Mutex<HashMap<String, Arc<tokio::sync::Mutex<T>>>>
 /// For each topic, the outcome of the latest lookup and the time at which that began.
 #[derive(Debug)]
 pub(crate) struct SharedLookup<T>(PerTopic<Option<(Instant, T)>>);
+
+/// The moment that is `age` in the past.
+pub(crate) fn ago(age: Duration) -> Instant {
+    Instant::now().checked_sub(age).unwrap_or_else(Instant::now)
+}
 
 impl<T: Default> PerTopic<T> {
     pub(crate) async fn lock(&self, topic: &str) -> tokio::sync::OwnedMutexGuard<T> {

@@ -9,7 +9,7 @@ use kafka08_client::retry::RetryState;
 use kafka08_client::{Chunk, Fingerprint, RetryPolicy, Stall};
 use kafka08_protocol::Codec;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::batch::{Cutter, Queue};
 use super::memory::{Held, Memory, Turns};
@@ -19,7 +19,7 @@ use super::writer::Writer;
 use super::{Interruption, IsOwner, Restarts, TargetPartition, TargetTopics};
 use crate::clusters::Clusters;
 use crate::history::StoredHistory;
-use crate::origin::Origins;
+use crate::origin::{Origins, TopicPair};
 use crate::{CopyError, History, PaddingCost, Refusal, SkipCause};
 
 /// A partition whose append takes longer gives up the records that it has read ahead, so that a
@@ -27,6 +27,9 @@ use crate::{CopyError, History, PaddingCost, Refusal, SkipCause};
 const SLOW_APPEND: Duration = Duration::from_secs(3);
 /// How often an idle partition makes sure that the target still ends where it did.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// Deleting a topic, creating it again and writing to it takes longer. Records that arrive after such a
+/// pause may be the new topic's, since a member that was frozen hears of that from ZooKeeper too late.
+const RECREATION_TIME: Duration = Duration::from_millis(200);
 
 /// A partition's chunks since a seek. An error is the last item.
 pub(crate) type Inbox = mpsc::UnboundedReceiver<Arrival>;
@@ -181,7 +184,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
         let read_to = if is_shorter { next.min(held.end) } else { next };
         let inbox = self.claim.seek(read_to, last);
         let reading = Reading { inbox, queue: Queue::default(), read_to, failure: None };
-        self.follow(writer, reading, history, next).await
+        self.follow(&pair, writer, reading, history, next).await
     }
 
     /// Fills the target up to `goal`, and deletes the filling.
@@ -208,6 +211,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     /// Copies the records from `next` on, as they arrive.
     async fn follow(
         &mut self,
+        pair: &TopicPair,
         mut writer: Writer<'_>,
         mut reading: Reading,
         mut history: History,
@@ -215,9 +219,16 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     ) -> Result<Infallible, Interruption> {
         let policy = &self.shared.policy;
         self.claim.report_stall(None);
-        let mut is_throttled = false;
+        let (mut is_throttled, mut arrival) = (false, (reading.read_to, Instant::now()));
         loop {
             reading.take_arrived(&mut history).map_err(|it| self.refused(it))?;
+            if reading.read_to != arrival.0 {
+                let (_, before) =
+                    std::mem::replace(&mut arrival, (reading.read_to, Instant::now()));
+                if before.elapsed() > RECREATION_TIME {
+                    self.confirm_source(pair).await?;
+                }
+            }
             reading.queue.remove_before(next);
             let is_waiting = !reading.queue.is_empty() && self.target.write_delay().is_some();
             if std::mem::replace(&mut is_throttled, is_waiting) && !is_waiting {
@@ -277,6 +288,14 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
             history.note_position(next, writer.end());
             self.claim.advance(next);
             self.retry.reset();
+        }
+    }
+
+    /// Fails unless the source's topic is still the one of `pair`.
+    async fn confirm_source(&self, pair: &TopicPair) -> Result<(), Interruption> {
+        match self.clusters.source_topic(&pair.source.topic).await? {
+            Some(now) if now.is_same_as(&pair.source) => Ok(()),
+            _ => Err(Interruption::outdated("the topic was deleted on the source")),
         }
     }
 

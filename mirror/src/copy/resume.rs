@@ -69,7 +69,13 @@ pub(crate) async fn find(
         false => Ok(Tail { end: 0, last: Last::Nothing }),
     };
     let stored = clusters.read_history(partition).await?;
-    let state = pair.confirm(clusters).await?.target;
+    // A partition that ends as its history says needs no second look at the topic. Anything else may
+    // be the work of a recreation or a load since `pair` was read.
+    let is_as_known = pair.target.history(&stored).zip(tail.as_ref().ok()).is_some_and(|(known, tail)| {
+        matches!(tail.last, Last::Copy(last) if known.next_at(tail.end) == Some(last.offset() + 1))
+    });
+    let state =
+        if is_as_known { pair.target.clone() } else { pair.confirm(clusters).await?.target };
     let known = state.history(&stored);
     let first_owed = state.first_loaded(partition).map_or(held.start, |it| it.min(held.start));
     let after = |tail| Ok((tail, Resume::after(tail, known.clone(), group, first_owed, policy)?));

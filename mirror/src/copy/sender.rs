@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::tail::Tail;
 use super::{Interruption, Permit, Reply, TargetPartition};
 use crate::CopyError;
+use crate::shared_lookup::ago;
 use crate::target::{Appended, Target, TargetError, TopicId};
 
 /// A broker serves one request of a connection at a time, and answers a Produce only once its
@@ -131,8 +132,12 @@ impl TargetPartition for RealTargetPartition {
     }
 
     async fn topic_id(&self, max_age: Duration) -> Result<Option<TopicId>, CopyError> {
-        let since = Instant::now().checked_sub(max_age).unwrap_or_else(Instant::now);
-        Ok(self.sender.target.topic(&self.partition.topic, since).await?.map(|topic| topic.id))
+        Ok(self
+            .sender
+            .target
+            .topic(&self.partition.topic, ago(max_age))
+            .await?
+            .map(|topic| topic.id))
     }
 
     fn write_delay(&self) -> Option<Duration> {

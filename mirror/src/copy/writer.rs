@@ -31,9 +31,8 @@ const MAX_AGE: Duration = Duration::from_secs(10);
 const MIN_PRODUCER_EXPIRY: Duration = Duration::from_secs(60);
 /// After a pause of this length, the end is looked at again before the next batch.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
-/// For this long, the partitions of a topic share one look at its id. No other source can have
-/// written as many records to a new topic of that name by then, unless there are none.
-const MAX_ID_AGE: Duration = Duration::from_secs(1);
+/// For this long, the partitions of a topic share one look at its id.
+const MAX_ID_AGE: Duration = Duration::from_millis(50);
 
 /// Appends to one partition. After an [`Interruption`] it must not be used again.
 pub(crate) struct Writer<'a> {
@@ -106,9 +105,8 @@ impl<'a> Writer<'a> {
 
     /// Fails unless the partition still ends where this writer left it.
     pub(crate) async fn check_end(&self) -> Result<(), Interruption> {
-        let max_age = if self.end == 0 { Duration::ZERO } else { MAX_ID_AGE };
         let same_topic = async {
-            match self.target.topic_id(max_age).await? == self.topic_id {
+            match self.target.topic_id(MAX_ID_AGE).await? == self.topic_id {
                 true => Ok(()),
                 false => Err(Interruption::outdated("the topic was deleted on the target")),
             }

@@ -166,7 +166,6 @@ impl Migrator {
         if !in_kafka.is_empty() {
             migration.metadata = self.on_source(group).metadata(&in_kafka).await?;
         }
-        self.look_last(&migration).await?;
         Ok(migration)
     }
 
@@ -217,16 +216,16 @@ impl Migrator {
 
     /// Fails if the target has lost any of what was read for `migration`.
     async fn look_last(&self, migration: &Migration) -> Result<(), MigrateError> {
-        let mut obstacles = Vec::new();
-        for (partition, translation) in &migration.translations {
-            if !translation.still_holds(&self.clusters, partition).await? {
-                obstacles.push((partition.clone(), Obstacle::Changed));
-            }
-        }
+        let looks = Vec::from_iter(migration.translations.iter().map(|(partition, found)| async {
+            let holds = found.still_holds(&self.clusters, partition).await?;
+            Ok::<_, CopyError>((!holds).then(|| (partition.clone(), Obstacle::Changed)))
+        }));
+        let changed: Vec<_> =
+            stream::iter(looks).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
         for pair in migration.pairs.values() {
             pair.confirm(&self.clusters).await?;
         }
-        refuse(obstacles)
+        refuse(changed.into_iter().flatten().collect())
     }
 
     fn on_source<'a>(&'a self, name: &'a str) -> SourceGroup<'a> {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use kafka08_client::retry::QUIET_PERIOD;
 use kafka08_client::{Fingerprint, Stall, TopicPartition};
+use kafka08_consumer::Error::{ForeignCheckpoint, Uncommitted};
 use kafka08_consumer::{Consumer, Lease, LeasedChunk, SeekingEvent, SeekingStream};
 use metrics::{Counter, counter};
 use tokio::sync::mpsc;
@@ -20,6 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::board::Progress;
 use super::{Context, CopyReport, drain, plan};
 use crate::CopyError;
+use crate::clusters::Clusters;
 use crate::copy::IsOwner;
 use crate::copy::partition::{Arrival, Claim, Inbox, PartitionCopy};
 use crate::copy::resume::GroupPosition;
@@ -70,32 +73,52 @@ pub(super) async fn run(
 ) -> CopyReport {
     let (mut consumer, mut dispatcher) = (None, None);
     let work = async {
-        let (joined, streams) = join(&context, &mut consumer).await?;
-        let dispatcher = dispatcher.insert(Dispatcher::new(context.clone(), streams));
-        let end = async {
+        let mut end = pin!(async {
             match is_drain {
                 true => Box::pin(drain::run(&context)).await.map(Some),
                 false => Ok(all_partitions_stopped(&context).await),
             }
-        };
-        tokio::select! {
-            error = dispatcher.run() => Err(error),
-            ended = end => ended,
-            never = keep_logging_errors(&context, joined, is_drain) => match never {},
+        });
+        let mut recreated = Vec::new();
+        loop {
+            let error = match join(&context, &mut consumer).await {
+                Ok((joined, streams)) => {
+                    let dispatcher = dispatcher.insert(Dispatcher::new(context.clone(), streams));
+                    tokio::select! {
+                        error = dispatcher.run() => error,
+                        ended = &mut end => return ended,
+                        never = keep_logging_errors(&context, joined, is_drain) => match never {},
+                    }
+                }
+                Err(error) => error,
+            };
+            // A consumer leaves its group when it meets an offset of an earlier topic of the same name.
+            // A mirror goes by the target instead, and that topic's trouble must not stop the others.
+            let CopyError::Source(ForeignCheckpoint { partition, .. }) = &error else {
+                return Err(error);
+            };
+            let found = context.clusters.source_topic(&partition.topic).await?;
+            let Some(topic) = found.filter(|topic| !recreated.contains(topic)) else {
+                return Err(error);
+            };
+            if let Some(left) =
+                stop_copying(&context, &mut dispatcher, &mut consumer, is_drain).await
+            {
+                // It can only repeat the error that has ended it.
+                let _ = left.close().await;
+            }
+            Box::pin(context.clear_earlier_offsets(&topic)).await?;
+            recreated.push(topic);
         }
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
         () = stop => Ok(None),
     };
-    if let Some(dispatcher) = &mut dispatcher {
-        dispatcher.stop().await;
-    }
-    if let Some(consumer) = consumer {
-        note_deletions(&context, &consumer, is_drain).await;
+    if let Some(consumer) = stop_copying(&context, &mut dispatcher, &mut consumer, is_drain).await {
         match tokio::join!(consumer.close(), context.admin.clone().close()).0 {
             // The target says where the next owner goes on, so a missed commit repeats nothing.
-            Ok(()) | Err(kafka08_consumer::Error::Uncommitted { .. }) => {}
+            Ok(()) | Err(Uncommitted { .. }) => {}
             Err(error) => context.board.add_error(error.into()),
         }
     }
@@ -106,6 +129,20 @@ pub(super) async fn run(
         Err(error) => report.add_error(error),
     }
     report
+}
+
+/// Ends the partitions' tasks, and returns the consumer if there is one to close.
+async fn stop_copying(
+    context: &Context,
+    dispatcher: &mut Option<Dispatcher>,
+    consumer: &mut Option<Consumer>,
+    is_drain: bool,
+) -> Option<Consumer> {
+    if let Some(dispatcher) = dispatcher {
+        dispatcher.stop().await;
+    }
+    note_deletions(context, consumer.as_ref()?, is_drain).await;
+    consumer.take()
 }
 
 async fn join<'a>(

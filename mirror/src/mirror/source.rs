@@ -12,6 +12,7 @@ use crate::copy::TargetTopics;
 use crate::copy::batch::TopicRules;
 use crate::copy::resume::{Found, GroupPosition, find};
 use crate::origin::TopicPair;
+use crate::state::SourceTopic;
 use crate::{CopyError, History, Refusal, SkipCause};
 
 impl Context {
@@ -47,6 +48,22 @@ impl Context {
         let group = &self.shared.policy.group;
         let mut stored = self.admin.stored_offsets(group, std::slice::from_ref(partition)).await?;
         Ok(GroupPosition { next: stored.remove(partition).unwrap_or(0), last: None })
+    }
+
+    /// Sets to 0 those of the group's offsets in ZooKeeper that are older than `topic`.
+    pub(super) async fn clear_earlier_offsets(&self, topic: &SourceTopic) -> Result<(), CopyError> {
+        let folder = ["consumers", &self.shared.policy.group, "offsets", &topic.topic];
+        for number in self.admin.node_children(&folder).await? {
+            let path = [&folder[..], &[&number]].concat();
+            // In this order, the write fails if the node has changed since it was found to be old.
+            if let Some((_, version)) = self.admin.read_node(&path).await?
+                && let Some(stat) = self.admin.node_stat(&path).await?
+                && stat.mzxid < topic.incarnation.czxid
+            {
+                self.admin.write_node(&path, b"0", Some(version)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Where a member that claimed `partition` of `pair` now would go on. It changes nothing.

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use kafka08_client::{FingerprintCheck, TopicPartition};
 
 use super::TopicPair;
@@ -16,15 +17,16 @@ use crate::{CopyError, History, Refusal};
 /// Of a partition that this source's mirror has written, only this many offsets at each end are
 /// compared, so that an upgrade does not hold up a large mirror.
 const SAMPLE: i64 = 10_000;
+const PARTITIONS_AT_ONCE: usize = 4;
 
-/// What the partitions of one topic have shown so far. A record that differs ends the search.
+/// What one partition has shown. A record that differs ends the search.
 #[derive(Default)]
 struct Evidence {
     has_equal_record: bool,
     has_history: bool,
     /// The source has a record that the target should have, and lacks.
     lacking: Option<CopyError>,
-    /// A partition has had records, none of which can be compared, and a mirror could not go on in it.
+    /// It has had records, none of which can be compared, and a mirror could not go on in it.
     unproven: Option<CopyError>,
 }
 
@@ -36,13 +38,18 @@ pub(super) async fn check(
     skips_gaps: bool,
 ) -> Result<(), CopyError> {
     check_histories(clusters, pair).await?;
-    let mut evidence = Evidence::default();
-    for partition in partitions(pair) {
-        evidence.gather(clusters, pair, &partition, skips_gaps).await?;
+    let searches = Vec::from_iter(partitions(pair).into_iter().map(|partition| async move {
+        let mut evidence = Evidence::default();
+        evidence.gather(clusters, pair, &partition, skips_gaps).await.map(|()| evidence)
+    }));
+    let all: Vec<_> = stream::iter(searches).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
+    if all.iter().any(|evidence| evidence.has_equal_record) {
+        return Ok(());
     }
-    let Evidence { has_equal_record, has_history, lacking, unproven } = evidence;
-    let doubt = lacking.or(unproven.filter(|_| !has_history));
-    doubt.filter(|_| !has_equal_record).map_or(Ok(()), Err)
+    let lacking = all.iter().find_map(|evidence| evidence.lacking.clone());
+    let has_history = all.iter().any(|evidence| evidence.has_history);
+    let unproven = all.into_iter().find_map(|evidence| evidence.unproven).filter(|_| !has_history);
+    lacking.or(unproven).map_or(Ok(()), Err)
 }
 
 /// Fails if a partition's records were copied before the source's topic was created.
@@ -84,7 +91,7 @@ impl Evidence {
         let history = pair.target.history(&clusters.read_history(partition).await?);
         // Release 0.1.0 stored a history with a truncation when it refused another source's copy.
         let is_ours = history.as_ref().is_some_and(|it| it.truncated.is_none());
-        self.has_history |= is_ours;
+        self.has_history = is_ours;
         let (Last::Copy(last) | Last::EarlierCopy(last)) = tail.last else {
             self.unproven.get_or_insert(refused(Refusal::Emptied { end: tail.end }));
             return Ok(());

@@ -36,9 +36,12 @@ struct Log {
     next: i64,
     /// When the latest attempt to read to the end began, and how it went.
     updated: Option<(Instant, Result<(), TargetError>)>,
-    /// For each topic, the keys in the order of the log, each with its entry or what is wrong with it.
-    topics: HashMap<String, Vec<(String, Result<Entry, String>)>>,
+    /// For each topic, its records in the order of the log.
+    topics: HashMap<String, Vec<Record>>,
 }
+
+/// A key, with its entry or what is wrong with that.
+type Record = (String, Result<Entry, String>);
 
 impl StateTopic {
     pub(crate) fn new(target: Target) -> Self {

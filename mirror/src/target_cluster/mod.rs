@@ -47,8 +47,8 @@ struct Shared {
     cluster: Cluster,
     connections: Connections,
     leaders: Leaders,
-    /// When each broker last answered a fetch that no quota had emptied.
-    fetch_served: Mutex<HashMap<Address, Instant>>,
+    /// How many fetches in a row each broker's quota has emptied, and since when.
+    refused_fetches: Mutex<HashMap<Address, (u32, Instant)>>,
     topics: SharedLookup<Result<Option<TargetTopic>, TargetError>>,
 }
 
@@ -59,8 +59,8 @@ impl Target {
         let seeds = Address::parse_brokers(brokers).map_err(kafka08_client::Error::from)?;
         let cluster = Cluster::with_seeds(seeds.clone(), config);
         let connections = Connections::new(seeds, cluster.config().clone());
-        let (leaders, fetch_served, topics) = Default::default();
-        Ok(Self(Arc::new(Shared { cluster, connections, leaders, fetch_served, topics })))
+        let (leaders, refused_fetches, topics) = Default::default();
+        Ok(Self(Arc::new(Shared { cluster, connections, leaders, refused_fetches, topics })))
     }
 
     /// The settings in force.

@@ -25,7 +25,7 @@ const EARLIEST: i64 = -2;
 const ANY_EPOCH: i32 = -1;
 /// The size of each fetch in the search for a partition's last record.
 const SEARCH_BYTES: usize = 256 << 10;
-/// A fetch is given up once a quota has refused it this many times, and has let no other through for
+/// A fetch is given up once a quota has refused this many in a row, and has let none through for
 /// this long. Brokers measure a client's rate over 11 s by default.
 const THROTTLED_FETCHES: u32 = 6;
 const QUOTA_PATIENCE: Duration = Duration::from_secs(60);
@@ -123,7 +123,6 @@ impl Target {
         offset: i64,
         mut max_bytes: i32,
     ) -> Result<FetchResponse, TargetError> {
-        let (asked, mut refusals) = (Instant::now(), 0);
         loop {
             let item = FetchPartition {
                 partition: partition.partition,
@@ -140,15 +139,15 @@ impl Target {
                 ..FetchRequest::default()
             };
             let reply = self.0.connections.call(leader, &request).await?;
-            let mut served = self.0.fetch_served.lock();
+            let mut refused = self.0.refused_fetches.lock();
             if reply.throttle_time_ms <= 0 || !reply.topics.is_empty() {
-                served.insert(leader.clone(), Instant::now());
+                // While some fetches get through, the others only have to wait for their turn.
+                refused.remove(leader);
                 return Ok(reply);
             }
-            // While other fetches get through, this one only has to wait for its turn.
-            let starved_since = served.get(leader).map_or(asked, |served| asked.max(*served));
-            (refusals, max_bytes) = (refusals + 1, (max_bytes / 2).max(1));
-            if refusals >= THROTTLED_FETCHES && starved_since.elapsed() > QUOTA_PATIENCE {
+            let (count, since) = refused.entry(leader.clone()).or_insert((0, Instant::now()));
+            (*count, max_bytes) = (count.saturating_add(1), (max_bytes / 2).max(1));
+            if *count >= THROTTLED_FETCHES && since.elapsed() > QUOTA_PATIENCE {
                 return Err(TargetError::ReadQuota { partition: partition.clone(), offset });
             }
         }

@@ -199,8 +199,8 @@ impl Run {
     /// What the members see of the scenario's special step.
     async fn change_members(&mut self) {
         match self.scenario {
-            // ZooKeeper tells the owner.
-            Scenario::SourceRecreated => self.restart_owners(),
+            // The owner sleeps through it, and ZooKeeper never tells it.
+            Scenario::SourceRecreated => self.owners[0].freeze_for(Duration::from_secs(1)),
             Scenario::TwoSources => self.owners.push(self.claim(1)),
             Scenario::Upgraded => {
                 (self.owners, self.former_owners, self.commands) = Default::default();
@@ -285,8 +285,8 @@ impl Run {
             if copied.last_key_value().is_some_and(|(last, _)| *last >= offset) {
                 return Err(format!("offset {offset} is repeated or out of order at {place}"));
             }
-            if !source.has_ever_had(offset, &record.key, &record.value) {
-                return Err(format!("offset {offset} was changed, or is another source's"));
+            if !source.has_ever_had(&origin, offset, &record.key, &record.value) {
+                return Err(format!("offset {offset} was changed, or is another topic's"));
             }
             if policy.keeps_offsets && place != offset && world.refusals.is_empty() {
                 return Err(format!("offset {offset} became {place}"));

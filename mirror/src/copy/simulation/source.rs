@@ -20,6 +20,8 @@ pub(super) struct Source {
     /// With the records that retention has deleted, but not those that were compacted or truncated.
     log: BTreeMap<i64, Record>,
     ever: Vec<(i64, Record)>,
+    /// Where the records of the recreated topic start in `ever`, or 0.
+    first_of_incarnation: usize,
     first_offset: i64,
     /// Whether half of its records are the same as every other source's.
     has_heartbeats: bool,
@@ -45,6 +47,7 @@ impl Source {
             topic,
             log: BTreeMap::new(),
             ever: Vec::new(),
+            first_of_incarnation: 0,
             first_offset,
             has_heartbeats,
             held: first_offset..first_offset,
@@ -92,6 +95,7 @@ impl Source {
         self.topic.incarnation.czxid = self.zxid;
         (self.log, self.held) = (BTreeMap::new(), self.first_offset..self.first_offset);
         (0..count).for_each(|_| self.produce(rng, false));
+        self.first_of_incarnation = self.ever.len() - count.max(0) as usize;
     }
 
     /// Returns the new version, or `None` if the history no longer had `version`.
@@ -162,6 +166,7 @@ impl Source {
 
     pub(super) fn has_ever_had(
         &self,
+        topic: &SourceTopic,
         offset: i64,
         key: &Option<Bytes>,
         value: &Option<Bytes>,
@@ -169,7 +174,8 @@ impl Source {
         let is_it = |(at, record): &(i64, Record)| {
             *at == offset && record.0 == *key && Some(&record.1) == value.as_ref()
         };
-        self.ever.iter().any(is_it)
+        let (earlier, present) = self.ever.split_at(self.first_of_incarnation);
+        (if *topic == self.topic { present } else { earlier }).iter().any(is_it)
     }
 
     /// The records at `offsets`, also those that retention has deleted.
