@@ -255,7 +255,7 @@ async fn join(config: ConsumerConfig, topic: String, deliveries: mpsc::Sender<us
     let mut consumer = Consumer::connect(config).await.unwrap();
     let mut stream = consumer.create_message_streams([(topic, 1)]).await.unwrap().remove(0);
     tokio::spawn(async move {
-        while let Some(record) = stream.next().await.unwrap() {
+        while let Some(record) = stream.next_record().await.unwrap() {
             let _ = deliveries.send(record.partition as usize);
         }
     });

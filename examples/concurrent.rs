@@ -27,8 +27,7 @@ async fn main() -> Result<()> {
         return Err("usage: concurrent ZOOKEEPER GROUP TOPIC FOLDER [KEY=VALUE...]".into());
     };
     fs::create_dir_all(folder)?;
-    let mut stream = kafka08::create_stream(zookeeper, group, [(topic, 1)])
-        .properties([("auto.offset.reset", "smallest"), ("on.gap", "stop")]);
+    let mut stream = kafka08::create_stream(zookeeper, group, [(topic, 1)]);
     for setting in settings {
         stream = stream.properties([setting.split_once('=').ok_or("a setting is KEY=VALUE")?]);
     }
@@ -47,8 +46,7 @@ async fn process(batch: Batch, folder: PathBuf) -> Result<()> {
     }
 
     let written = tokio::task::spawn_blocking(move || write(&batch, &folder).map(|()| batch));
-    // Not `ack`, which would also acknowledge the earlier batches that are still being written.
-    Ok(written.await??.mark_done().await?)
+    Ok(written.await??.ack().await?)
 }
 
 /// Writes a line with the partition, offset and value of each record. The file is whole or absent.

@@ -24,7 +24,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The file is locked, so a second copy of this program cannot count the same records.
     let database = Database::create(path)?;
     let stream = kafka08::create_direct_stream(brokers, [topic])
-        .properties([("auto.offset.reset", "smallest")])
         // This keeps a transaction small even if there is a large backlog.
         .properties([("spark.streaming.kafka.maxRatePerPartition", "10000")])
         .batch_interval(Duration::from_millis(100))

@@ -39,7 +39,7 @@ async fn main() -> Result<(), Box<dyn Error + Send + Sync>> {
     sandbox.append("orders", 0, ["tea", "bread"])?;
 
     let stream = kafka08::create_stream(sandbox.zookeeper(), "totals", [("orders", 1)]);
-    let stream = stream.properties([("auto.offset.reset", "smallest")]).write_ahead_log(log.path());
+    let stream = stream.write_ahead_log(log.path());
     let (mut receiver, mut totals) = (stream.start().await?, Totals::default());
     receiver.drain();
     receiver.write_to(&mut totals, std::future::pending()).await?;

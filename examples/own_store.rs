@@ -8,7 +8,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use kafka08::protocol::Codec;
-use kafka08::receiver::decode::{JsonDecoder, StringDecoder};
+use kafka08::receiver::decode::{JsonDecoder, StrictStringDecoder};
 use kafka08::receiver::store::Stored;
 use kafka08::receiver::{Block, BlockId, BlockStore, Record, RecordError};
 use kafka08::testkit::Sandbox;
@@ -51,9 +51,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let (prices, log) = (Prices::default(), tempfile::tempdir()?);
     let mut receiver = kafka08::create_stream(sandbox.zookeeper(), "shop", [("prices", 1)])
-        .properties([("auto.offset.reset", "smallest")])
         .write_ahead_log(log.path())
-        .decoders(StringDecoder, JsonDecoder::new())
+        .decoders(StrictStringDecoder, JsonDecoder::new())
         .block_store(prices.clone())
         .start()
         .await?;

@@ -86,7 +86,7 @@ async fn consume(sandbox: &Sandbox, records: usize) {
     let mut consumer = Consumer::connect(config).await.unwrap();
     let mut stream = consumer.create_message_streams([("t", 1)]).await.unwrap().remove(0);
     for offset in 0..records as i64 {
-        assert_eq!(stream.next().await.unwrap().unwrap().offset, offset);
+        assert_eq!(stream.next_record().await.unwrap().unwrap().offset, offset);
     }
     consumer.close().await.unwrap();
 }

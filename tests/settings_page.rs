@@ -32,7 +32,7 @@ fn every_default_reads_back() {
             let Some(value) = value else { return };
             let (default, shown) = (format!("{value:?}"), value.show());
             // Start from another value, so that a `read` which does nothing is noticed.
-            let others = ["1", "2", "true", "false", "a:1=b:2", "skip", "smallest", "roundrobin"];
+            let others = ["1", "2", "true", "false", "a:1=b:2", "skip", "largest", "roundrobin"];
             let mut others = others.into_iter().chain([
                 "kafka",
                 "private",

@@ -39,10 +39,10 @@ async fn a_member_shows_its_position_commit_and_lag(cluster: &Cluster) {
 
     cluster.znodes().delete(&owner).await;
     for _ in 0..3 {
-        stream[0].next().await.unwrap();
+        stream[0].next_record().await.unwrap();
     }
-    consumer.commit().await.unwrap();
-    stream[0].next().await.unwrap();
+    stream[0].commit_all_lent().await.unwrap();
+    stream[0].next_record().await.unwrap();
     let status = shown(&monitor, |status| status.end.is_some()).await;
     assert_eq!((status.position, status.committed, status.lag()), (Some(4), Some(3), Some(6)));
 

@@ -95,7 +95,7 @@ impl Job {
         let mut stream =
             consumer.create_message_streams([(&self.topic, 1)]).await.unwrap().remove(0);
         for _ in 0..self.records {
-            each(stream.next().await.unwrap().unwrap().value.unwrap());
+            each(stream.next_record().await.unwrap().unwrap().value.unwrap());
         }
         consumer
     }

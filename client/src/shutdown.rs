@@ -29,6 +29,9 @@ pub const RECEIVER_FIND_DELETIONS: Duration = Duration::from_millis(800);
 /// How long a receiver waits for its last block and that block's commits, before it closes its
 /// consumer.
 pub const RECEIVER_LAST_BLOCK: Duration = Duration::from_millis(300);
+/// How long a stopping receiver tries to tell its group what its log holds. It leaves the group
+/// during the same time.
+pub const RECEIVER_REPORT_LOG: Duration = Duration::from_millis(1500);
 /// When stopping a receiver returns an error instead of waiting any longer.
 pub const RECEIVER_STOP: Duration = Duration::from_millis(4700);
 
@@ -59,6 +62,7 @@ const _: () = {
     assert!(fits(&[leave_group], CONSUMER_CLOSE));
 
     assert!(fits(&[RECEIVER_FIND_DELETIONS, RECEIVER_LAST_BLOCK, leave_group], RECEIVER_STOP));
+    assert!(fits(&[RECEIVER_REPORT_LOG, ZOOKEEPER_CLOSE], leave_group));
     assert!(fits(&[RECEIVER_STOP], STOP_PROMISE));
 
     // With a log, the program leaves its group and empties the log at the same time.

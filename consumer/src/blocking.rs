@@ -31,7 +31,15 @@ impl Consumer {
         self.subscribe(Subscription::topics(topics))
     }
 
-    /// Joins the group, once, and returns the streams in the order of their topics' names.
+    /// Subscribes to named topics, with one stream for all of them.
+    pub fn create_message_stream<T: Into<String>>(
+        &mut self,
+        topics: impl IntoIterator<Item = T>,
+    ) -> Result<MessageStream, Error> {
+        block_on(self.0.create_message_stream(topics)).map(MessageStream)
+    }
+
+    /// Joins the group, once, and returns the streams in the order in which their topics were given.
     pub fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>, Error> {
         Ok(block_on(self.0.subscribe(subscription))?.into_iter().map(MessageStream).collect())
     }
@@ -56,14 +64,9 @@ impl Consumer {
         block_on(self.0.seek(partition, to))
     }
 
-    /// Commits what has been [marked done](LeasedChunk::mark_done), and nothing else.
+    /// Stores what is done, at once. It finishes nothing itself.
     pub fn commit_done(&self) -> Result<(), Error> {
         block_on(self.0.commit_done())
-    }
-
-    /// Commits every record that any stream has handed out, even one that is still being processed.
-    pub fn commit(&self) -> Result<(), Error> {
-        block_on(self.0.commit())
     }
 
     /// Ends the streams, commits what is done and leaves the group, within four seconds.
@@ -80,7 +83,7 @@ impl From<crate::Consumer> for Consumer {
 }
 
 impl MessageStream {
-    /// The stream's topic, or `None` if it belongs to a filter and so has several.
+    /// The stream's topic, or `None` if it may have several.
     pub fn topic(&self) -> Option<&str> {
         self.0.topic()
     }
@@ -98,8 +101,8 @@ impl MessageStream {
         block_on(self.0.next_chunk())
     }
 
-    /// Commits every record that this stream has handed out, the last one included.
-    pub fn commit(&self) -> Result<(), Error> {
-        block_on(self.0.commit())
+    /// Marks every record that this stream has lent as done, the last one included, and commits.
+    pub fn commit_all_lent(&self) -> Result<(), Error> {
+        block_on(self.0.commit_all_lent())
     }
 }

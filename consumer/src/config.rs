@@ -13,8 +13,8 @@ settings! {
         "group.id" group_id: String = String::new(),
         /// Names this member within the group. Unset, a name is made from the host and the time.
         "consumer.id" consumer_id: Option<String> = None,
-        /// Whether a record counts as done once the next is asked for. If not, it is done only
-        /// when the application says so.
+        /// Whether a record that a stream lends counts as done once the next is asked for. A chunk
+        /// or a batch is done only when the application says so.
         "auto.commit.enable" | "enable.auto.commit" auto_commit: bool = true,
         /// How often what is done is committed. It also is at every rebalance, and on closing.
         "auto.commit.interval.ms" commit_interval: Duration = Duration::from_secs(60),
@@ -22,7 +22,7 @@ settings! {
         /// JVM members with their default settings, keep it at 4000 or less.
         "rebalance.grace.ms" rebalance_grace: Duration = shutdown::REVOKE_GRACE,
         /// Where a group with no stored offset starts: smallest or largest. Unset, it starts at
-        /// largest. Setting it also allows a reset when the stored offset is out of range.
+        /// smallest. Setting it also allows a reset when the stored offset is out of range.
         "auto.offset.reset" offset_reset: Option<OffsetReset> = None,
         /// How long a stream waits for a record before it gives an error. Unset, for ever.
         "consumer.timeout.ms" timeout: Option<Duration> = None,
@@ -164,9 +164,9 @@ fn adjust_zookeeper(properties: &mut Properties) {
 #[non_exhaustive]
 pub enum OffsetReset {
     /// At the first record that a partition still holds.
+    #[default]
     Smallest,
     /// At the next record to be produced.
-    #[default]
     Largest,
 }
 
@@ -208,17 +208,6 @@ impl ConsumerConfig {
     pub fn new(zookeeper: impl Into<String>, group_id: impl Into<String>) -> Self {
         let zookeeper = ZooKeeperConfig::default().connect(zookeeper.into());
         Self::default().zookeeper(zookeeper).group_id(group_id.into())
-    }
-
-    /// Has a new group start at its topics' first records, unless `auto.offset.reset` is set.
-    /// Unlike setting that, this is no permission to skip a gap.
-    #[must_use]
-    pub fn starting_at_the_beginning(mut self) -> Self {
-        if self.offset_reset.is_none() {
-            self.offset_reset = Some(OffsetReset::Smallest);
-            self.fetch.on_gap.get_or_insert(OnGap::Stop);
-        }
-        self
     }
 
     /// Checks the settings, and fills in those whose defaults follow from others.

@@ -132,6 +132,18 @@ impl Consumer {
         self.subscribe(Subscription::topics(topics)).await
     }
 
+    /// Subscribes to named topics, with one stream for all of them.
+    ///
+    /// See [`subscribe`](Self::subscribe), also for what cancelling does.
+    pub async fn create_message_stream<T: Into<String>>(
+        &mut self,
+        topics: impl IntoIterator<Item = T>,
+    ) -> Result<MessageStream, Error> {
+        let subscription = Subscription::topics(topics.into_iter().map(|topic| (topic, 1)));
+        subscription.validate()?;
+        Ok(self.join(subscription, &[None]).await?.remove(0))
+    }
+
     /// Subscribes to the topics that `filter` allows, which share `streams` streams.
     ///
     /// See [`subscribe`](Self::subscribe), also for what cancelling does.
@@ -143,7 +155,7 @@ impl Consumer {
         self.subscribe(Subscription::Filter(filter, streams)).await
     }
 
-    /// Joins the group, once, and returns the streams in the order of their topics' names.
+    /// Joins the group, once, and returns the streams in the order in which their topics were given.
     ///
     /// By then it has claimed those of its partitions that were free, and stored where they start.
     /// If it is cancelled, the consumer leaves the group and cannot subscribe again.
@@ -152,6 +164,15 @@ impl Consumer {
         subscription: Subscription,
     ) -> Result<Vec<MessageStream>, Error> {
         subscription.validate()?;
+        self.join(subscription.clone(), &subscription.stream_topics()).await
+    }
+
+    /// `topics` has the topic of each stream, or `None` for one that takes every topic.
+    async fn join(
+        &mut self,
+        subscription: Subscription,
+        topics: &[Option<&str>],
+    ) -> Result<Vec<MessageStream>, Error> {
         let session = match std::mem::replace(&mut self.stage, Stage::Failed) {
             Stage::Connected(session, session_events) => (session, session_events),
             stage => {
@@ -165,7 +186,7 @@ impl Consumer {
         };
         let (ready, is_ready) = oneshot::channel();
         let (driver, fetcher, streams) =
-            runtime.enter(|| self.assemble(&subscription, session, ready))?;
+            runtime.enter(|| self.assemble(&subscription, topics, session, ready))?;
 
         let leave = CancellationToken::new();
         let (outcome, left) = oneshot::channel();
@@ -246,22 +267,12 @@ impl Consumer {
         outcome.await.unwrap_or_else(|_| Err(Error::NotAssigned { partition: partition.clone() }))
     }
 
-    /// Commits what has been marked done, by [`LeasedChunk::mark_done`](crate::LeasedChunk::mark_done)
-    /// or on a lease, and nothing else. Partitions that have been lost are left out. Cancelling does
-    /// not stop it.
+    /// Stores what is done, at once. It finishes nothing itself. Partitions that have been lost are
+    /// left out. It fails with [`Error::ChunkDropped`] if such a chunk holds a commit back.
+    /// Cancelling does not stop it.
     pub async fn commit_done(&self) -> Result<(), Error> {
         let leases = self.lease_table.leases();
         try_join_all(leases.iter().map(|lease| lease.commit_unless_ended())).await.map(drop)
-    }
-
-    /// Commits every record that any stream has handed out, as the JVM's `commitOffsets` does.
-    /// Partitions that have been lost are left out. Cancelling does not stop it.
-    ///
-    /// That includes records which are still being processed, and which a crash would then lose.
-    /// With concurrent work, use [`commit_done`](Self::commit_done).
-    pub async fn commit(&self) -> Result<(), Error> {
-        let leases = self.lease_table.leases();
-        try_join_all(leases.iter().map(|lease| lease.commit_delivered())).await.map(drop)
     }
 
     /// The present ends of the subscribed topics, for waiting until the group has reached them.
@@ -278,11 +289,8 @@ impl Consumer {
     }
 
     /// Ends the streams, commits what is done and leaves the group, within four seconds even if
-    /// nothing answers. The record being processed is not done unless it was committed. Work in hand
-    /// gets one second at most, whatever `rebalance.grace.ms` says, so finish it first.
-    ///
-    /// With auto commit, every chunk but the last that a stream handed out counts as done, even if it
-    /// is still waiting in a buffer such as that of `try_buffered`.
+    /// nothing answers. Work in hand gets one second at most, whatever `rebalance.grace.ms` says, so
+    /// finish it first. What is not done by then is read again by the next owner.
     ///
     /// It returns the error that ended the member, if one did, or [`Error::Uncommitted`].
     /// If it is cancelled, the member goes on leaving in the background.
@@ -301,20 +309,21 @@ impl Consumer {
     fn assemble(
         &self,
         subscription: &Subscription,
+        topics: &[Option<&str>],
         session: (Arc<dyn Session>, SessionEvents),
         ready: oneshot::Sender<()>,
     ) -> Result<(Driver, Fetcher, Vec<MessageStream>), Error> {
         let Self { id, config, checkpoints, start_source, lease_table, .. } = self;
         let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
-        let topics = subscription.stream_topics();
         let fetcher = Fetcher::new(cluster.clone(), config.fetch.clone(), topics.len())?;
         let tracked = lease_table.clone();
         fetcher.publish_metrics(&config.group_id, self.monitor(), move |of| {
             Some(tracked.get(of)?.tracker())
         });
-        let open =
-            |topic| MessageStream::new(topic, lease_table.add_stream(), fetcher.stream(), config);
-        let streams = topics.into_iter().map(open).collect();
+        let open = |topic| {
+            MessageStream::new(topic, lease_table.add_stream(topic), fetcher.stream(), config)
+        };
+        let streams = topics.iter().copied().map(open).collect();
 
         let environment = Arc::new(RealEnvironment::new(config, cluster));
         let member = Member::new(

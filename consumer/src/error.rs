@@ -120,11 +120,53 @@ pub enum Error {
         /// Why the brokers could not be asked.
         cause: Box<Error>,
     },
+    /// The group has an offset for the partition only in the store that this member does not read.
+    #[error(
+        "{partition}: the group has offset {offset} in {}, and this member would start afresh; set {}",
+        if *.is_in_kafka { "Kafka but none in ZooKeeper" } else { "ZooKeeper but none in Kafka" },
+        if *.is_in_kafka { "offsets.storage=kafka" } else { "offsets.storage=zookeeper, or dual.commit.enabled=true to move the offsets to Kafka" }
+    )]
+    #[non_exhaustive]
+    OffsetInOtherStore {
+        /// The partition.
+        partition: TopicPartition,
+        /// The offset in the other store.
+        offset: i64,
+        /// Whether that store is Kafka.
+        is_in_kafka: bool,
+    },
+    /// The group has no offset in ZooKeeper, and the brokers could not say whether it has one in Kafka.
+    #[error(
+        "the group {group:?} has no offset in ZooKeeper, and cannot be looked up in Kafka: {cause}. \
+         If it is new, say where it starts with `kafka08 group reset --configured-store-only`"
+    )]
+    #[non_exhaustive]
+    StartUnknown {
+        /// The group.
+        group: String,
+        /// Why the brokers could not be asked.
+        cause: Box<Error>,
+    },
     /// The partition is no longer this member's, so nothing was committed.
     #[error("{partition} is no longer this member's; its next owner reads from the last commit")]
     LeaseEnded {
         /// The partition.
         partition: TopicPartition,
+    },
+    /// The application dropped a chunk without marking it as done, so no commit can pass it. The
+    /// partition is not read any further until a [seek](crate::Consumer::seek) or a new claim.
+    #[error(
+        "{partition}: the chunk with offsets {} to {} was dropped before it was marked done, so \
+         nothing from there on is committed; call mark_done on every chunk, and to read this one \
+         again, seek to it or start again",
+        .offsets.start, .offsets.end - 1
+    )]
+    #[non_exhaustive]
+    ChunkDropped {
+        /// The partition.
+        partition: TopicPartition,
+        /// The chunk's offsets.
+        offsets: Range<i64>,
     },
     /// A commit was not confirmed in time. It may have been stored.
     #[error("the commit for {partition} was not confirmed within {after:?}")]
@@ -207,7 +249,43 @@ pub enum Error {
         /// The partition.
         partition: TopicPartition,
     },
-    /// A drain has got as far as it can, but the cluster has lost records on the way.
+    /// A drain cannot end, because nobody reads one of its partitions.
+    #[error(
+        "the drain cannot reach the end of {partition}: this member has dropped every stream of \
+         that topic, and the group has no other member"
+    )]
+    #[non_exhaustive]
+    NotRead {
+        /// The partition.
+        partition: TopicPartition,
+    },
+    /// The group has committed records that are still unacknowledged in the write-ahead log of a
+    /// member that has gone.
+    #[error(
+        "the group has committed records that only the log of a departed member holds:{}\n\
+         Run that member again. If its log is lost, stop the group and take those records from \
+         Kafka again with `{command}`, and then drain again",
+        .logs.iter().map(|log| format!("\n  {log}")).collect::<String>()
+    )]
+    #[non_exhaustive]
+    UnfinishedLogs {
+        /// The logs.
+        logs: Vec<crate::UnfinishedLog>,
+        /// The command that does [`Admin::rewind`](crate::Admin::rewind).
+        command: String,
+    },
+    /// A rewind was refused, because the cluster no longer has records that a log holds.
+    #[error(
+        "the cluster no longer has these records:{}\nRun the member that has their log again, or \
+         to go on, set on.gap=skip",
+        .lost.iter().map(|log| format!("\n  {log}")).collect::<String>()
+    )]
+    #[non_exhaustive]
+    RewindIncomplete {
+        /// The logs, each with only those offsets.
+        lost: Vec<crate::UnfinishedLog>,
+    },
+    /// A drain has got as far as it can, but records were skipped or lost on the way.
     #[error("the drain is incomplete:{}", .losses.iter().map(|loss| format!("\n  {loss}")).collect::<String>())]
     #[non_exhaustive]
     DrainIncomplete {
@@ -238,7 +316,9 @@ impl Error {
     pub fn is_denied(&self) -> bool {
         match self {
             Self::Client(error) => error.is_denied(),
-            Self::OffsetStoreUnknown { cause, .. } => cause.is_denied(),
+            Self::OffsetStoreUnknown { cause, .. } | Self::StartUnknown { cause, .. } => {
+                cause.is_denied()
+            }
             Self::Coordinator { code, .. } => code.is_denied(),
             Self::ZooKeeperRefused { reason, .. } => reason == REFUSED_BY_ACL,
             _ => false,
@@ -251,7 +331,7 @@ impl Error {
         match self {
             Self::Client(error) => error.is_gap(),
             Self::InvalidStart { offset, .. } => *offset >= 0,
-            Self::DrainIncomplete { .. } => true,
+            Self::DrainIncomplete { .. } | Self::RewindIncomplete { .. } => true,
             _ => false,
         }
     }

@@ -60,6 +60,20 @@ impl GroupPaths {
         format!("{}/fingerprints/{}/{}", self.0, of.topic, of.partition)
     }
 
+    /// Has a node for each write-ahead log that holds unacknowledged records.
+    pub(crate) fn logs(&self) -> String {
+        format!("{}/logs", self.0)
+    }
+
+    pub(crate) fn log(&self, name: &str) -> String {
+        format!("{}/logs/{name}", self.0)
+    }
+
+    /// An ephemeral node, held by the receiver that has the log `name` open.
+    pub(crate) fn open_log(&self, name: &str) -> String {
+        format!("{}/open_logs/{name}", self.0)
+    }
+
     /// Rewritten whenever an operator sets the group's offsets in `topic`. The JVM never reads it.
     pub(crate) fn epoch(&self, topic: &str) -> String {
         format!("{}/epochs/{topic}", self.0)

@@ -6,7 +6,7 @@
 //! # async fn example() -> Result<(), kafka08_consumer::Error> {
 //! let mut consumer = Consumer::connect(ConsumerConfig::new("zk1:2181/kafka", "billing")).await?;
 //! let mut stream = consumer.create_message_streams([("orders", 1)]).await?.remove(0);
-//! while let Some(record) = stream.next().await? {
+//! while let Some(record) = stream.next_record().await? {
 //!     println!("{}: {:?}", record.offset, record.value);
 //! }
 //! consumer.close().await
@@ -18,7 +18,6 @@ mod assignment;
 pub mod blocking;
 mod config;
 mod consumer;
-mod delivered_fingerprints;
 mod error;
 mod events;
 mod filter;
@@ -27,19 +26,19 @@ mod filter;
 pub mod fuzzing;
 mod layout;
 mod lease;
+mod log_node;
 mod member;
 mod offsets;
 mod resume;
 mod start;
 mod stream;
 mod subscription;
-mod unfinished;
 mod zookeeper;
 
 pub use admin::{
     Admin, DrainLoss, DrainLossCause, DrainTarget, FoundOffsets, GroupDescription, GroupMember,
     GroupPartition, GroupProblem, NewTopic, NodeStat, OffsetFile, OffsetFileError, OffsetPlan,
-    PartitionReplicas, TopicDescription,
+    PartitionReplicas, Rewind, TopicDescription,
 };
 pub use assignment::Strategy;
 pub use config::{ConsumerConfig, NodeAcl, OffsetReset, OffsetStorage, ZooKeeperConfig};
@@ -49,6 +48,7 @@ pub use events::{RebalanceEvent, RebalanceEvents};
 pub use filter::TopicFilter;
 pub use kafka08_client::Start;
 pub use lease::Lease;
+pub use log_node::{LogNode, UnfinishedLog};
 pub use resume::{Checkpoint, Checkpoints, ResumeToken};
 pub use start::{Claim, StartError};
 pub use stream::{LeasedChunk, MessageStream, SeekingEvent, SeekingStream};

@@ -11,22 +11,22 @@ use futures::future::try_join_all;
 use futures::{Stream, StreamExt, TryStreamExt};
 use kafka08_client::Error::TaskEnded;
 use kafka08_client::fetch::{FetchEvent, PartitionStream};
-use kafka08_client::{Chunk, Record, TopicPartition};
+use kafka08_client::{Chunk, Record, Stall, TopicPartition};
 use kafka08_protocol::Cursor;
 use tokio::sync::mpsc;
 use tokio::time::{Sleep, sleep};
 
 pub use self::seeking::{SeekingEvent, SeekingStream};
-use crate::member::{Notice, is_unknown_to_brokers};
-use crate::{ConsumerConfig, Error, Lease};
+use crate::member::{Notice, StreamGuard, is_unknown_to_brokers};
+use crate::{ConsumerConfig, DrainLoss, Error, Lease};
 
 /// The records of the partitions that the group assigns to one stream: the JVM's `KafkaStream`.
 ///
-/// Read it a record at a time with [`next`](Self::next), or as a [`Stream`] of chunks.
+/// It lends one record at a time, with [`next_record`](Self::next_record), or is a [`Stream`] of
+/// chunks, each of which is done once it is [marked](LeasedChunk::mark_done).
 ///
-/// **With auto commit, asking for more marks all that came before as done.** An adapter that reads
-/// ahead, such as `try_buffered`, therefore gets records committed that nobody has processed. For
-/// concurrent work, turn auto commit off and call [`LeasedChunk::mark_done`].
+/// Once the stream is dropped and its chunks are done, its partitions go to the member's other
+/// streams of that topic. If there are none, they go to other members.
 ///
 /// Retriable errors are retried internally. An error that names a partition stops only that
 /// partition. Any other error, except a timeout, ends the stream. A stream that is not read delays
@@ -38,12 +38,16 @@ pub struct MessageStream {
     fetches: PartitionStream,
     partitions: HashMap<TopicPartition, OwnedPartition>,
     current: Option<CurrentChunk>,
-    auto_commit: bool,
+    /// `None` if the caller keeps track of its work itself.
+    guard: Option<Arc<StreamGuard>>,
     timeout: Option<Duration>,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 /// A chunk, with the lease under which to commit it.
+///
+/// It is done only when it is marked. If it has records, and its lease and all clones of that are
+/// dropped before then, the stream gives [`Error::ChunkDropped`] unless the partition was revoked.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LeasedChunk {
@@ -54,8 +58,7 @@ pub struct LeasedChunk {
 }
 
 impl LeasedChunk {
-    /// Marks this chunk as done, and no other: see [`Lease::mark_range_done`]. Mark every chunk, also
-    /// one that has no records.
+    /// Marks this chunk as done, and no other. Chunks may be marked in any order, from any thread.
     pub fn mark_done(&self) -> Result<(), Error> {
         self.lease.mark_range_done(self.chunk.offsets())
     }
@@ -69,18 +72,19 @@ struct OwnedPartition {
     is_started: bool,
 }
 
-/// What the application was last given.
+/// The chunk that is being lent.
 #[derive(Debug)]
 struct CurrentChunk {
     lease: Lease,
-    /// The rest of a chunk that is being lent, and the offset that follows it.
-    rest: Option<(Cursor, i64)>,
+    rest: Cursor,
+    /// The offset that follows the chunk.
+    end: i64,
 }
 
 impl MessageStream {
     pub(crate) fn new(
         topic: Option<&str>,
-        notices: mpsc::UnboundedReceiver<Notice>,
+        (notices, guard): (mpsc::UnboundedReceiver<Notice>, StreamGuard),
         fetches: PartitionStream,
         config: &ConsumerConfig,
     ) -> Self {
@@ -90,21 +94,23 @@ impl MessageStream {
             fetches,
             partitions: HashMap::new(),
             current: None,
-            auto_commit: config.auto_commit,
+            guard: Some(Arc::new(guard)),
             timeout: config.timeout,
             timer: None,
         }
     }
 
-    /// The stream's topic, or `None` if it belongs to a filter and so has several.
+    /// The stream's topic, or `None` if it may have several.
     pub fn topic(&self) -> Option<&str> {
         self.topic.as_deref()
     }
 
-    /// Lends the next record, or gives `None` once the consumer has closed. A gap is only logged;
-    /// read chunks to see it. Cancelling this loses nothing.
+    /// Lends the next record, or gives `None` once the consumer has closed. With auto commit, the
+    /// record before it is then done. Cancelling this loses nothing.
+    ///
+    /// A gap that the settings allow is logged, and fails a [drain](crate::Consumer::drain_target).
     #[inline]
-    pub async fn next(&mut self) -> Result<Option<Record<'_>>, Error> {
+    pub async fn next_record(&mut self) -> Result<Option<Record<'_>>, Error> {
         let is_open = self.can_lend() || poll_fn(|cx| self.poll_lendable(cx)).await?;
         Ok(if is_open { self.lend() } else { None })
     }
@@ -114,25 +120,37 @@ impl MessageStream {
         self.try_next().await
     }
 
-    /// Commits every record that this stream has handed out, the last one included, and also those
-    /// that are still being processed. Partitions that have been lost are left out. Cancelling does
-    /// not stop it.
-    pub fn commit(&self) -> impl Future<Output = Result<(), Error>> + use<> {
-        let commits =
-            try_join_all(self.partitions.values().map(|owned| owned.lease.commit_delivered()));
+    /// Marks every record that this stream has lent as done, the last one included, and commits what
+    /// is done in its partitions. It finishes no chunk. Partitions that have been lost are left out.
+    /// Cancelling does not stop it.
+    pub fn commit_all_lent(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+        let commits = try_join_all(self.partitions.values().map(|owned| {
+            owned.lease.mark_all_lent_done();
+            owned.lease.commit_unless_ended()
+        }));
         async { commits.await.map(drop) }
+    }
+
+    /// For a caller that keeps track of its own work, and finishes it with
+    /// [`Lease::mark_all_done_before`]: dropping a chunk or the stream then has no effect. Call it
+    /// before reading.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn untracked(mut self) -> Self {
+        self.guard.take().and_then(Arc::into_inner).into_iter().for_each(StreamGuard::disarm);
+        self
     }
 
     #[inline]
     pub(crate) fn can_lend(&self) -> bool {
-        matches!(&self.current, Some(CurrentChunk { lease, rest: Some((cursor, _)) })
-            if !cursor.is_finished() && lease.is_delivering())
+        matches!(&self.current, Some(CurrentChunk { lease, rest, .. })
+            if !rest.is_finished() && lease.is_delivering())
     }
 
     #[inline]
     pub(crate) fn lend(&mut self) -> Option<Record<'_>> {
-        let CurrentChunk { lease, rest } = self.current.as_mut()?;
-        let message = rest.as_mut()?.0.advance()?;
+        let CurrentChunk { lease, rest, .. } = self.current.as_mut()?;
+        let message = rest.advance()?;
         lease.lend(message.offset.saturating_add(1));
         Some(Record::new(lease.partition(), message))
     }
@@ -145,27 +163,28 @@ impl MessageStream {
             if !chunk.messages.is_empty() {
                 let end = chunk.offsets().end;
                 self.current =
-                    Some(CurrentChunk { lease, rest: Some((chunk.messages.into_cursor(), end)) });
+                    Some(CurrentChunk { lease, rest: chunk.messages.into_cursor(), end });
                 return Poll::Ready(Ok(true));
             }
+            lease.take_back();
+            chunk.gap.inspect(|_| lease.commit_past_gap());
         }
     }
 
     fn poll_chunk(
         &mut self,
         cx: &mut Context<'_>,
-        is_lending: bool,
+        is_lent: bool,
     ) -> Poll<Result<Option<LeasedChunk>, Error>> {
         let mut candidate = self.take_back();
         loop {
-            if let Some(leased) =
-                candidate.take().filter(|leased| self.hand_out(leased, is_lending))
-            {
+            if let Some(leased) = candidate.take().filter(|leased| self.hand_out(leased, is_lent)) {
                 return Poll::Ready(Ok(Some(leased)));
             }
             while let Poll::Ready(notice) = self.notices.poll_recv(cx) {
                 match notice {
                     Some(Notice::Changed(lease)) => self.follow(lease),
+                    Some(Notice::ChunkDropped(lease)) => self.stop_at_dropped_chunk(&lease)?,
                     Some(Notice::Failed(error)) => return Poll::Ready(Err(error)),
                     None => return Poll::Ready(Ok(None)),
                 }
@@ -193,25 +212,25 @@ impl MessageStream {
         }
     }
 
-    /// Finishes with the current chunk, and returns any of its records that the application has not
-    /// seen.
+    /// Ends the lending of the current chunk, and returns any of its records that the application has
+    /// not seen.
     fn take_back(&mut self) -> Option<LeasedChunk> {
-        let CurrentChunk { lease, rest } = self.current.take()?;
-        let unseen = rest.and_then(|(cursor, end)| {
-            if cursor.is_finished() {
+        let CurrentChunk { lease, rest, end } = self.current.take()?;
+        let unseen = match rest.is_finished() {
+            true => {
                 lease.lend(end);
-                return None;
+                None
             }
-            Some(Chunk::new(lease.partition().clone(), cursor.into_rest()))
-        });
+            false => Some(Chunk::new(lease.partition().clone(), rest.into_rest())),
+        };
         lease.take_back();
         unseen.map(|chunk| LeasedChunk { chunk, lease })
     }
 
-    fn hand_out(&mut self, LeasedChunk { chunk, lease }: &LeasedChunk, is_lending: bool) -> bool {
-        let first = chunk.messages.iter().next().filter(|_| is_lending);
+    fn hand_out(&mut self, LeasedChunk { chunk, lease }: &LeasedChunk, is_lent: bool) -> bool {
+        let first = chunk.messages.iter().next().filter(|_| is_lent);
         let next_offset = first.map_or(chunk.offsets().end, |first| first.offset.saturating_add(1));
-        if !lease.hand_out(next_offset, first.is_some()) {
+        if !lease.hand_out(next_offset, is_lent) {
             self.partitions
                 .entry(chunk.partition.clone())
                 .and_modify(|owned| owned.is_started = false);
@@ -219,14 +238,19 @@ impl MessageStream {
             return false;
         }
         lease.note_chunk(chunk);
-        if chunk.gap.is_some() && self.auto_commit {
-            // Commit at once. Otherwise the next owner would repeat the reset, and could arrive at
-            // a later offset.
-            drop(lease.commit_delivered());
+        if let Some((gap, guard)) = chunk.gap.as_ref().zip(self.guard.as_ref()) {
+            guard.note_gap(DrainLoss::of_gap(lease, gap));
         }
-        self.current = Some(CurrentChunk { lease: lease.clone(), rest: None });
         self.timer = None;
         true
+    }
+
+    /// No commit can pass a dropped chunk, so the records behind it would all be processed twice.
+    fn stop_at_dropped_chunk(&mut self, lease: &Lease) -> Result<(), Error> {
+        lease.check_no_chunk_dropped().inspect_err(|error| {
+            self.fetches.remove(lease.partition());
+            lease.report_stall(Some(Stall::Failed(error.to_string())));
+        })
     }
 
     /// Starts or stops fetching, as the state of `lease` requires.
@@ -262,12 +286,10 @@ impl Stream for MessageStream {
     type Item = Result<LeasedChunk, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.poll_chunk(cx, false).map(Result::transpose)
-    }
-}
-
-impl Drop for MessageStream {
-    fn drop(&mut self) {
-        self.partitions.values().for_each(|owned| owned.lease.abandon());
+        let mut next = ready!(self.poll_chunk(cx, false)).transpose();
+        if let (Some(Ok(LeasedChunk { chunk, lease })), Some(guard)) = (&mut next, &self.guard) {
+            *lease = lease.guarding(chunk, guard.clone());
+        }
+        Poll::Ready(next)
     }
 }

@@ -14,8 +14,8 @@ const MAX_STREAMS: usize = 10_000;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Subscription {
-    /// Named topics, each with so many streams of its own.
-    Topics(BTreeMap<String, usize>),
+    /// Named topics, each with so many streams of its own, in the order of those streams.
+    Topics(Vec<(String, usize)>),
     /// The topics that a filter allows, sharing so many streams.
     Filter(TopicFilter, usize),
 }
@@ -36,9 +36,38 @@ const WHITE_LIST: &str = "white_list";
 const BLACK_LIST: &str = "black_list";
 
 impl Subscription {
-    /// Named topics, each with its number of streams.
+    /// Named topics, each with its number of streams. If a topic is named twice, its last number
+    /// counts.
     pub fn topics<T: Into<String>>(topics: impl IntoIterator<Item = (T, usize)>) -> Self {
-        Self::Topics(topics.into_iter().map(|(topic, count)| (topic.into(), count)).collect())
+        let given = Vec::from_iter(topics.into_iter().map(|(topic, count)| (topic.into(), count)));
+        let mut counts = BTreeMap::from_iter(given.iter().cloned());
+        Self::Topics(given.iter().filter_map(|(topic, _)| counts.remove_entry(topic)).collect())
+    }
+
+    /// The topics that it names. A filter names none.
+    pub fn topic_names(&self) -> impl Iterator<Item = &str> {
+        let named = match self {
+            Self::Topics(topics) => &topics[..],
+            Self::Filter(..) => &[],
+        };
+        named.iter().map(|(topic, _)| topic.as_str())
+    }
+
+    /// Whether a member with this subscription reads `topic`.
+    pub fn includes(&self, topic: &str, exclude_internal: bool) -> bool {
+        match self {
+            Self::Topics(_) => self.topic_names().any(|name| name == topic),
+            Self::Filter(filter, _) => filter.allows(topic, exclude_internal),
+        }
+    }
+
+    /// The same, with only those of its named topics that `keeps` accepts.
+    pub(crate) fn only(&self, keeps: impl Fn(&str) -> bool) -> Self {
+        let mut kept = self.clone();
+        if let Self::Topics(topics) = &mut kept {
+            topics.retain(|(topic, _)| keeps(topic));
+        }
+        kept
     }
 
     /// The topic of each stream, in order; `None` for the streams of a filter.
@@ -46,17 +75,10 @@ impl Subscription {
         match self {
             Self::Topics(topics) => topics
                 .iter()
-                .flat_map(|(topic, &count)| std::iter::repeat_n(Some(topic.as_str()), count))
+                .flat_map(|(topic, count)| std::iter::repeat_n(Some(topic.as_str()), *count))
                 .collect(),
             Self::Filter(_, count) => vec![None; *count],
         }
-    }
-
-    /// Which of all streams is the one with this `number` for `topic`.
-    pub(crate) fn stream_index(&self, topic: &str, number: usize) -> usize {
-        let Self::Topics(topics) = self else { return number };
-        let earlier = topics.iter().take_while(|(name, _)| name.as_str() < topic);
-        earlier.map(|(_, count)| count).sum::<usize>() + number
     }
 
     /// The topics, each with its number of streams, given those that exist.
@@ -66,7 +88,7 @@ impl Subscription {
         exclude_internal: bool,
     ) -> BTreeMap<String, usize> {
         match self {
-            Self::Topics(topics) => topics.clone(),
+            Self::Topics(topics) => topics.iter().cloned().collect(),
             Self::Filter(filter, count) => existing
                 .iter()
                 .filter(|topic| filter.allows(topic, exclude_internal))
@@ -85,7 +107,7 @@ impl Subscription {
             if topics.is_empty() {
                 return Err(Error::Invalid("a subscription needs a topic".to_owned()));
             }
-            topics.keys().try_for_each(|topic| check_name(topic)).map_err(Error::Invalid)?;
+            self.topic_names().try_for_each(check_name).map_err(Error::Invalid)?;
         }
         check_counts(&self.parts().1).map_err(Error::Invalid)
     }
@@ -103,10 +125,10 @@ impl Subscription {
         let new_filter = match &*pattern {
             WHITE_LIST => TopicFilter::include,
             BLACK_LIST => TopicFilter::exclude,
-            _ => return Ok(Self::Topics(subscription)),
+            _ => return Ok(Self::topics(subscription)),
         };
         match Vec::from_iter(subscription).as_slice() {
-            [] => Ok(Self::Topics(BTreeMap::new())),
+            [] => Ok(Self::Topics(Vec::new())),
             [(regex, count)] => match new_filter(regex) {
                 Ok(filter) => Ok(Self::Filter(filter, *count)),
                 Err(error) => Err(Error::bad_node(path, error)),
@@ -117,7 +139,7 @@ impl Subscription {
 
     fn parts(&self) -> (&'static str, BTreeMap<String, usize>) {
         match self {
-            Self::Topics(topics) => ("static", topics.clone()),
+            Self::Topics(topics) => ("static", topics.iter().cloned().collect()),
             Self::Filter(filter, count) => {
                 let kind = if filter.includes() { WHITE_LIST } else { BLACK_LIST };
                 (kind, BTreeMap::from([(filter.pattern().to_owned(), *count)]))

@@ -9,7 +9,8 @@ use kafka08_client::{Chunk, TopicPartition};
 
 use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
-use crate::engine::{EngineHandle, Superseded};
+use crate::dropped::DroppedBatches;
+use crate::engine::{Claim, EngineHandle, Superseded};
 use crate::handle::StopGuard;
 use crate::log::state::HeldBatch;
 use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result, Skipped};
@@ -17,8 +18,11 @@ use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result, Skipped
 /// The records of one tick, or as many as fill a batch.
 ///
 /// It holds no records itself, so an application may keep any number of batches. Reading one takes
-/// its blocks from the store or the log, one at a time, and may block on the disk. Dropping it
-/// acknowledges nothing.
+/// its blocks from the store or the log, one at a time, and may block on the disk.
+///
+/// A batch with records must be [acknowledged](Self::ack). If it is dropped instead, the receiver's
+/// batches end with [`Error::BatchDropped`], and it comes again in the next run. That is no error if
+/// the plain receiver has lost all of the batch's partitions to a rebalance or a seek.
 pub struct Batch<K = String, V = String> {
     pub(crate) held: HeldBatch,
     pub(crate) is_replayed: bool,
@@ -28,9 +32,13 @@ pub struct Batch<K = String, V = String> {
     pub(crate) superseded: Vec<Superseded>,
     /// Set if it comes from the receiver's `Stream`.
     pub(crate) stop_guard: Option<Arc<StopGuard>>,
+    /// Without a log: the claims under which its records were fetched.
+    pub(crate) claims: Vec<Arc<dyn Claim>>,
+    /// Told if it is dropped. Set while the application has to acknowledge it.
+    pub(crate) if_dropped: Option<Arc<DroppedBatches>>,
 }
 
-impl<K: Decoded, V: Decoded> Batch<K, V> {
+impl<K, V> Batch<K, V> {
     /// The batch's id. With the log on, an id stands for the same records through every restart.
     pub fn id(&self) -> BatchId {
         self.held.id()
@@ -53,7 +61,7 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
         self.len() == 0
     }
 
-    /// Whether an earlier run cut it, and so may have handed it out already.
+    /// Whether it may have been handed out before: by an earlier run, or to a sink that failed.
     pub fn is_replayed(&self) -> bool {
         self.is_replayed
     }
@@ -63,7 +71,9 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
     pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
         self.held.blocks.iter().flat_map(|block| &block.skipped)
     }
+}
 
+impl<K: Decoded, V: Decoded> Batch<K, V> {
     /// Its records, decoded, and in order within each partition.
     pub fn records(&self) -> impl Iterator<Item = Result<Record<K, V>, RecordError>> {
         self.each_block(Block::records).map(|record| match record {
@@ -81,41 +91,47 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
         chunks.map(|chunk| chunk.map_err(|error| self.loader.report(self.id(), error)))
     }
 
-    /// Acknowledges this batch and all before it, and frees them.
+    /// Says that this batch is done, and no other. Batches may be acknowledged in any order, from
+    /// any task.
     ///
-    /// With the log on, they are never delivered again once this returns. Without it, their offsets
-    /// are committed in the background. If the future is dropped, it may or may not take effect.
+    /// A batch is freed once it and all earlier batches with records are acknowledged. With the log
+    /// on it is then never delivered again; without it, its offsets are then committed in the
+    /// background. Until then it comes again in the next run. If an earlier batch was dropped, this
+    /// fails with [`Error::BatchDropped`].
     ///
-    /// **That includes earlier batches which are still being processed**, and which a crash would
-    /// then lose. If batches can finish out of order, use [`mark_done`](Self::mark_done).
-    pub async fn ack(self) -> Result<()> {
-        let outcome = self.acknowledge().await;
-        outcome.and(self.stop_if_last().await)
-    }
-
-    /// Marks this batch as done, and no other. Batches may be marked in any order, from any task.
-    ///
-    /// A batch is [acknowledged](Self::ack) once it and all before it are done, so one that is never
-    /// marked holds back those after it, and they all come again in the next run. The empty batch of
-    /// an idle tick holds back nothing. If the future is dropped, it may or may not take effect.
-    pub async fn mark_done(self) -> Result<()> {
-        let outcome = match self.engine.mark_done(self.held.cut.sequence).await {
+    /// If the future is dropped, it may or may not take effect.
+    pub async fn ack(mut self) -> Result<()> {
+        let (sequence, dropped) = (self.held.cut.sequence, self.if_dropped.take());
+        let mut outcome = match self.engine.mark_done(sequence).await {
             // A receiver whose batches have ended does not wait for an empty one before it stops.
             Err(Error::Stopped) if self.held.blocks.is_empty() => Ok(()),
             outcome => outcome,
         };
-        outcome.and(self.stop_if_last().await)
-    }
-
-    async fn stop_if_last(self) -> Result<()> {
-        match self.stop_guard.and_then(Arc::into_inner) {
-            Some(guard) => guard.stop().await,
-            None => Ok(()),
+        let mut checked_below = sequence;
+        if let Some(guard) = self.stop_guard.take().and_then(Arc::into_inner) {
+            // No later call is left to report a dropped batch.
+            (outcome, checked_below) = (outcome.and(guard.stop().await), u64::MAX);
         }
+        outcome.and(dropped.map_or(Ok(()), |dropped| dropped.check_below(checked_below)))
     }
 
-    pub(crate) async fn acknowledge(&self) -> Result<()> {
-        self.engine.acknowledge(self.held.cut.counts()).await
+    /// The same as [`ack`](Self::ack), by the name that a consumer's chunks have for it.
+    pub async fn mark_done(self) -> Result<()> {
+        self.ack().await
+    }
+
+    /// The same batch, to be handed out again. Dropping the copy has no effect.
+    pub(crate) fn replayed(&self) -> Self {
+        Self {
+            held: self.held.clone(),
+            is_replayed: true,
+            loader: self.loader.clone(),
+            engine: self.engine.clone(),
+            superseded: self.superseded.clone(),
+            stop_guard: None,
+            claims: self.claims.clone(),
+            if_dropped: None,
+        }
     }
 
     fn each_block<T, E: From<crate::Error>, I: Iterator<Item = Result<T, E>>>(
@@ -136,6 +152,26 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
                 Err(error) => Either::Right(std::iter::once(Err(error.into()))),
             }
         })
+    }
+}
+
+impl<K, V> Drop for Batch<K, V> {
+    fn drop(&mut self) {
+        // The batch of an idle tick holds back nothing.
+        let Some(dropped) = self.if_dropped.take().filter(|_| !self.held.blocks.is_empty()) else {
+            return;
+        };
+        let sequence = self.held.cut.sequence;
+        if self.is_empty() {
+            self.engine.mark_done_after(sequence, Vec::new());
+        } else if !self.claims.is_empty() && self.claims.iter().all(|claim| claim.is_revoked()) {
+            self.engine.mark_done_after(sequence, std::mem::take(&mut self.claims));
+        } else {
+            // If the batch could not be read, that is the cause.
+            let cause = self.loader.check().err();
+            let (batch, records) = (self.id(), self.len());
+            dropped.note(sequence, cause.unwrap_or(Error::BatchDropped { batch, records }));
+        }
     }
 }
 

@@ -57,8 +57,8 @@ impl<K: Decoded, V: Decoded> BlockLoader<K, V> {
         self.acknowledged_batches.fetch_max(batches, SeqCst);
     }
 
-    /// Notes that `batch` could not be read. Every later acknowledgement then fails, since it would
-    /// cover records that the application never got.
+    /// Notes that `batch` could not be read. Every later acknowledgement then fails, since the
+    /// application may not have noticed.
     pub(crate) fn report(&self, batch: BatchId, error: Error) -> Error {
         if batch.sequence < self.acknowledged_batches.load(SeqCst) {
             return Error::Acknowledged(batch);
@@ -66,7 +66,9 @@ impl<K: Decoded, V: Decoded> BlockLoader<K, V> {
         let _ = self.fault.set(error.clone());
         error
     }
+}
 
+impl<K, V> BlockLoader<K, V> {
     /// Fails if a batch could not be read.
     pub(crate) fn check(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)

@@ -43,15 +43,9 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
 }
 
 impl<K: Decoded, V: Decoded> Batch<K, V> {
-    /// Acknowledges this batch and all before it, and frees them. That includes batches which other
-    /// threads are still processing.
+    /// Says that this batch is done, and no other: see [`Batch::ack`](crate::Batch::ack).
     pub fn ack(self) -> Result<()> {
         block_on(self.0.ack())
-    }
-
-    /// Marks this batch as done, and no other: see [`Batch::mark_done`](crate::Batch::mark_done).
-    pub fn mark_done(self) -> Result<()> {
-        block_on(self.0.mark_done())
     }
 }
 

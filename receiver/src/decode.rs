@@ -40,11 +40,11 @@ pub trait Decoder: Send + Sync + 'static {
 #[doc(alias = "DefaultDecoder")]
 pub struct BytesDecoder;
 
-/// UTF-8 text, with U+FFFD for bad bytes exactly where the JVM puts it.
+/// Kafka's decoder of that name: UTF-8 text, with U+FFFD for bad bytes exactly where the JVM puts it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StringDecoder;
 
-/// UTF-8 text, or an error.
+/// UTF-8 text, or an error. It is the default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StrictStringDecoder;
 

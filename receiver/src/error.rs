@@ -9,7 +9,7 @@ use kafka08_client::TopicPartition;
 use kafka08_client::settings::SettingError;
 use kafka08_wal::Position;
 
-use crate::{BatchId, BlockId, Skipped};
+use crate::{BadRecord, BatchId, BlockId, RecordError, Skipped};
 
 /// The result of a receiver's operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -55,9 +55,36 @@ pub enum Error {
         /// What happened to it.
         cause: Arc<io::Error>,
     },
-    /// The batch was read after a later one had been acknowledged, which freed it.
-    #[error("batch {0} was acknowledged with a later one, and its records are gone")]
+    /// A sink kept a batch, and read it after it had been acknowledged.
+    #[error("batch {0} has been acknowledged, and its records are gone")]
     Acknowledged(BatchId),
+    /// The application dropped a batch that has records before it was done, so no later batch can be
+    /// freed or committed.
+    #[error(
+        "batch {batch}, with {records} records, was dropped without being acknowledged; it and all \
+         later batches come again in the next run. Call ack on every batch that has records"
+    )]
+    #[non_exhaustive]
+    BatchDropped {
+        /// The batch.
+        batch: BatchId,
+        /// How many records it has.
+        records: u64,
+    },
+    /// A direct stream's batch was committed after an earlier one had been dropped without a commit.
+    #[error(
+        "the batch with {} was dropped without being committed, so no later batch can be; commit \
+         every batch that is not empty",
+        .ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    )]
+    #[non_exhaustive]
+    RangesDropped {
+        /// Those of the dropped batch's ranges that are not empty.
+        ranges: Vec<crate::OffsetRange>,
+    },
+    /// A decoder refused a record, and the application passed that on with `?`.
+    #[error(transparent)]
+    Undecodable(Arc<BadRecord>),
     /// The file system or the operating system refused.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
@@ -90,8 +117,8 @@ pub enum Error {
         /// The first offset at which they do.
         offset: i64,
     },
-    /// A drain has reached its end, but the cluster has lost records on the way, in this run or in
-    /// an earlier one with the same log.
+    /// A drain has reached its end, but records were skipped or lost on the way, in this run or in an
+    /// earlier one with the same log.
     #[error(
         "the end was reached, but records are missing:{}",
         .skipped.iter().map(|skipped| format!("\n  {skipped}")).collect::<String>()
@@ -132,6 +159,15 @@ pub enum Error {
 impl From<kafka08_wal::Error> for Error {
     fn from(error: kafka08_wal::Error) -> Self {
         Self::Log(Arc::new(error))
+    }
+}
+
+impl From<RecordError> for Error {
+    fn from(error: RecordError) -> Self {
+        match error {
+            RecordError::Undecodable(record) => Self::Undecodable(record),
+            RecordError::Unreadable(error) => Arc::unwrap_or_clone(error),
+        }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use either::Either;
 use kafka08_archive::{ArchiveWriter, Compression, GzipLevel, Written};
 use kafka08_client::{Monitor, Record, Stall, Status};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
 use crate::decode::Decoded;
@@ -23,13 +24,16 @@ pub struct FileSink {
     writer: ArchiveWriter,
     /// The error that the write in progress is retrying.
     retrying: Arc<Mutex<Option<String>>>,
+    /// A write goes on after its future is dropped. One that repeats a batch takes this lock
+    /// exclusively, so that the two never share a file.
+    writing: Arc<RwLock<()>>,
 }
 
 impl FileSink {
     /// Creates the folder if it is missing, and deletes the drafts that a crash left in it. A URL is
     /// refused.
     pub fn open(dir: impl Into<PathBuf>) -> Result<Self> {
-        Ok(Self { writer: ArchiveWriter::open(dir)?, retrying: Arc::default() })
+        Ok(Self::with(ArchiveWriter::open(dir)?))
     }
 
     /// Writes to `s3://BUCKET/PREFIX`, with the credentials and the endpoint of the AWS environment
@@ -38,7 +42,7 @@ impl FileSink {
     /// A write holds one object in memory, and waits out any outage of the store.
     #[cfg(feature = "s3")]
     pub fn open_s3(url: impl AsRef<std::path::Path>) -> Result<Self> {
-        Ok(Self { writer: ArchiveWriter::open_s3(url)?, retrying: Arc::default() })
+        Ok(Self::with(ArchiveWriter::open_s3(url)?))
     }
 
     /// Writes `topic=TOPIC/date=YYYY-MM-DD/batch-<id>.parquet` in place of lines, one file for each
@@ -90,14 +94,8 @@ impl FileSink {
         self.write_while(batch, || true)
     }
 
-    /// [Writes](Self::write) the batch on another thread, and then acknowledges it. If the future
-    /// is dropped, the file is still finished unless that needs a retry, and the batch may come
-    /// again.
-    pub async fn write_and_ack<K: Decoded, V: Decoded>(
-        &self,
-        batch: Batch<K, V>,
-    ) -> Result<Written> {
-        crate::sink::write_and_ack(&mut self.clone(), batch).await
+    fn with(writer: ArchiveWriter) -> Self {
+        Self { writer, retrying: Arc::default(), writing: Arc::default() }
     }
 
     /// Retries only for as long as `is_wanted` says so.
@@ -109,6 +107,10 @@ impl FileSink {
         if batch.is_empty() {
             return Ok(Written::default());
         }
+        let _writing = match batch.is_replayed() {
+            true => Either::Left(self.writing.write()),
+            false => Either::Right(self.writing.read()),
+        };
         let retrying = self.retrying.clone();
         let writer = self.writer.clone().on_retry(move |error| {
             *retrying.lock() = Some(error.to_owned());

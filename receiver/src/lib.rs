@@ -8,10 +8,8 @@
 //!     .await?;
 //! while let Some(batch) = receiver.next_batch().await? {
 //!     for record in batch.records() {
-//!         match record {
-//!             Ok(record) => println!("{:?} {:?}", record.key, record.value),
-//!             Err(bad) => eprintln!("{bad}"),
-//!         }
+//!         let record = record?;
+//!         println!("{:?} {:?}", record.key, record.value);
 //!     }
 //!     batch.ack().await?;
 //! }
@@ -34,6 +32,7 @@ pub mod blocking;
 mod config;
 pub mod decode;
 mod direct;
+mod dropped;
 mod engine;
 mod error;
 mod file_sink;

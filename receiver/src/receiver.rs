@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::decode::Decoded;
+use crate::dropped::DroppedBatches;
 use crate::engine::EngineOutput;
 use crate::handle::{StopGuard, Stopped};
 use crate::rate::BackPressure;
@@ -30,9 +31,6 @@ use crate::{Batch, Error, ReceiverHandle, Result, Skipped};
 /// keep the receiver running, so they can be acknowledged after the stream has ended or was dropped.
 /// Acknowledging the last of them then stops the receiver, and waits for that.
 ///
-/// With concurrent work call [`Batch::mark_done`], because [`Batch::ack`] also covers the earlier
-/// batches that are still being processed.
-///
 /// ```no_run
 /// # use futures::TryStreamExt;
 /// # use kafka08_receiver::*;
@@ -40,7 +38,7 @@ use crate::{Batch, Error, ReceiverHandle, Result, Skipped};
 /// # async fn example(receiver: Receiver) -> Result<()> {
 /// let work = async |batch: Batch| {
 ///     write(&batch).await;
-///     batch.mark_done().await
+///     batch.ack().await
 /// };
 /// receiver.try_for_each_concurrent(4, work).await
 /// # }
@@ -58,6 +56,9 @@ pub struct Receiver<K = String, V = String> {
     pub(crate) stopped: Option<Stopped>,
     /// `None` with back-pressure off.
     pub(crate) back_pressure: Option<BackPressure>,
+    pub(crate) dropped: Arc<DroppedBatches>,
+    /// The batch that a sink has not finished. It is the next to be handed out.
+    pub(crate) unwritten: Option<Batch<K, V>>,
     pub(crate) ending: Option<Result<()>>,
     pub(crate) has_stream_ended: bool,
 }
@@ -77,7 +78,7 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
     /// The next batch, or `None` after [`drain`](Self::drain) or [`wind_down`](Self::wind_down).
     ///
     /// A fatal error is returned after the batches that were received before it, and then by every
-    /// later call. When the batches end, with or without an error, the receiver stops by itself
+    /// later call. [`Error::BatchDropped`] comes at once. When the batches end, with or without an error, the receiver stops by itself
     /// unless records are still to be acknowledged. It is safe to cancel.
     pub async fn next_batch(&mut self) -> Result<Option<Batch<K, V>>> {
         poll_fn(|cx| self.poll_batch(cx)).await
@@ -107,9 +108,12 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
     /// Makes the batches end once the group's stored offsets reach the ends that the subscribed
     /// partitions have now, whichever members own them. It has no deadline.
     ///
-    /// If the cluster has lost records that the group was to read, because a topic was deleted or a
-    /// partition truncated, the batches end with [`Error::RecordsMissing`]. With the log on, so do
-    /// those of every later drain.
+    /// If any record was skipped, as the settings allow, or the cluster has lost records that the group
+    /// was to read, the batches end with [`Error::RecordsMissing`]. With the log on, so do those of
+    /// every later drain.
+    ///
+    /// It also waits until the logs of other members hold none of those records unacknowledged, and
+    /// fails if the log of a member that has gone does.
     ///
     /// The plain receiver reaches the end only if every batch is acknowledged.
     pub fn drain(&self) {
@@ -187,12 +191,21 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
         {
             self.controls.rate.send_replace(rate);
         }
+        if let Err(error) = self.dropped.check_or_wake(cx.waker()) {
+            // No later batch can be freed, so each would only be processed twice.
+            self.wind_down();
+            self.ending = Some(self.ending.take().unwrap_or(Ok(())).and(Err(error)));
+        } else if let Some(mut batch) = self.unwritten.take() {
+            batch.if_dropped = Some(self.dropped.clone());
+            return Poll::Ready(Ok(Some(batch)));
+        }
         if self.ending.is_none() {
             match ready!(self.output.poll_next(cx)) {
-                Ok(Some((batch, cut))) => {
+                Ok(Some((mut batch, cut))) => {
                     if let Some(back_pressure) = &mut self.back_pressure {
                         back_pressure.begin_batch(batch.len(), cut, Instant::now());
                     }
+                    batch.if_dropped = Some(self.dropped.clone());
                     return Poll::Ready(Ok(Some(batch)));
                 }
                 ending => self.ending = Some(ending.map(drop)),
@@ -227,11 +240,9 @@ impl<K: Decoded, V: Decoded> Stream for Receiver<K, V> {
             return Poll::Ready(None);
         }
         let ending = match ready!(self.poll_batch(cx)) {
-            Ok(Some(batch)) => {
-                return Poll::Ready(Some(Ok(Batch {
-                    stop_guard: self.stop_guard.clone(),
-                    ..batch
-                })));
+            Ok(Some(mut batch)) => {
+                batch.stop_guard = self.stop_guard.clone();
+                return Poll::Ready(Some(Ok(batch)));
             }
             ending => ending,
         };

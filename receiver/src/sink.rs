@@ -38,8 +38,8 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
     /// log holds, since those offsets are already committed. The plain one only finishes the current
     /// batch. Call [`stop`](Self::stop) afterwards in either case.
     ///
-    /// If the future is dropped during a write, that batch is not acknowledged. Do not go on with
-    /// this receiver then, because acknowledging a later batch would cover the unwritten one.
+    /// If a write fails, or the future is dropped during one, that batch is the next to be handed out
+    /// again, so calling this again retries it.
     pub async fn write_to<S: Sink<K, V>>(
         &mut self,
         sink: &mut S,
@@ -54,20 +54,24 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
                     ReceiverKind::KafkaReceiver => return Ok(()),
                 },
                 next = self.next_batch() => match next? {
-                    Some(batch) => drop(write_and_ack(sink, batch).await?),
+                    Some(batch) => self.write_batch(sink, batch).await?,
                     None => return Ok(()),
                 },
             }
         }
     }
-}
 
-pub(crate) async fn write_and_ack<K: Decoded, V: Decoded, S: Sink<K, V>>(
-    sink: &mut S,
-    batch: Batch<K, V>,
-) -> Result<S::Output, S::Error> {
-    let batch = Arc::new(batch);
-    let output = sink.write_batch(batch.clone()).await?;
-    batch.acknowledge().await?;
-    Ok(output)
+    async fn write_batch<S: Sink<K, V>>(
+        &mut self,
+        sink: &mut S,
+        mut batch: Batch<K, V>,
+    ) -> Result<(), S::Error> {
+        batch.if_dropped = None;
+        self.unwritten = Some(batch.replayed());
+        sink.write_batch(Arc::new(batch)).await?;
+        if let Some(written) = self.unwritten.take() {
+            written.ack().await?;
+        }
+        Ok(())
+    }
 }

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{EngineHandle, Status, StopReason};
+use crate::log::unacknowledged::Unacknowledged;
 use crate::{Error, ReceiverConfig, Result};
 
 /// Describes a source before the receiver starts.
@@ -43,7 +44,7 @@ pub(crate) trait ChunkSource {
     /// Waits until every commit that the engine has asked for is confirmed.
     async fn commits_confirmed(&self);
 
-    /// Gives up its partitions.
+    /// Gives up its partitions at once. It may then wait for the receiver to be stopped.
     async fn close(&mut self) -> Result<()>;
 }
 
@@ -53,6 +54,7 @@ pub(crate) struct SourceContext {
     pub(crate) config: ReceiverConfig,
     pub(crate) engine: EngineHandle,
     pub(crate) status: watch::Receiver<Status>,
+    pub(crate) unacknowledged: watch::Receiver<Unacknowledged>,
     pub(crate) controls: Controls,
 }
 

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::block::BlockDecoder;
 use crate::block_loader::BlockLoader;
-use crate::decode::{Decoded, Decoder, StringDecoder};
+use crate::decode::{Decoded, Decoder, StrictStringDecoder};
 use crate::engine::{self, Engine};
 use crate::handle::StopGuard;
 use crate::id::now_ms;
@@ -27,6 +27,8 @@ use crate::store::{BlockStore, StorageLevel, TieredStore};
 use crate::{Receiver, ReceiverConfig, ReceiverKind, Result, run_blocking};
 
 /// Spark's simple `createStream`: strings, from the topics of a group, each read in so many streams.
+///
+/// A key or value that is not UTF-8 is an error for its record. A new group starts at the beginning.
 pub fn create_stream<T: Into<String>>(
     zookeeper: impl Into<String>,
     group: impl Into<String>,
@@ -72,7 +74,7 @@ impl KafkaInputStream {
     }
 
     pub(crate) fn from_source(config: ReceiverConfig, source: Box<dyn SourceSpec>) -> Self {
-        let decoder = Arc::new((StringDecoder, StringDecoder));
+        let decoder = Arc::new((StrictStringDecoder, StrictStringDecoder));
         Self {
             config: Ok(config),
             source,
@@ -177,9 +179,11 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
             false => ReceiverKind::KafkaReceiver,
         };
         let back_pressure = config.backpressure.then(|| BackPressure::new(&config, Instant::now()));
+        let unacknowledged = engine.watch_unacknowledged();
         let (engine, output) = engine::spawn(engine)?;
         let (status, controls) = (output.status.clone(), Controls::default());
-        let context = SourceContext { config, engine, status, controls: controls.clone() };
+        let context =
+            SourceContext { config, engine, status, unacknowledged, controls: controls.clone() };
         let (seeks, requested_seeks) = mpsc::unbounded_channel();
         let positions = Positions { start_from, seeks: requested_seeks };
         let (connected, stopped) = source::spawn(source, context, positions)?;
@@ -193,6 +197,8 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
             stopped: Some(stop_guard.stopped()),
             stop_guard: Some(Arc::new(stop_guard)),
             back_pressure,
+            dropped: Arc::default(),
+            unwritten: None,
             ending: None,
             has_stream_ended: false,
         };

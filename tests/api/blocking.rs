@@ -42,17 +42,20 @@ async fn a_consumer_reads_commits_and_is_closed_from_another_thread(cluster: &Cl
             .timeout(Some(Duration::from_millis(50)))
             .auto_commit(false);
         let mut consumer = Consumer::connect(config).unwrap();
-        let mut stream = consumer.create_message_streams([(topic, 1)]).unwrap().remove(0);
-        let mut next = || loop {
+        let mut stream = consumer.create_message_stream([topic]).unwrap();
+        let next = |stream: &mut kafka08::blocking::MessageStream| loop {
             match stream.next() {
                 Err(Error::Timeout(_)) => {}
                 next => return Some(String::from_utf8(next.unwrap()?.value?.to_vec()).unwrap()),
             }
         };
-        assert_eq!(Vec::from_iter(std::iter::from_fn(&mut next).take(10)), numbers(0..10));
-        consumer.commit().unwrap();
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| next(&mut stream)).take(10)),
+            numbers(0..10)
+        );
+        stream.commit_all_lent().unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| assert_eq!(next(), None));
+            scope.spawn(|| assert_eq!(next(&mut stream), None));
             consumer.close().unwrap();
         });
     })
@@ -89,7 +92,7 @@ async fn a_receiver_is_iterated_and_its_batches_are_marked_on_other_threads(clus
         }));
         thread::scope(|scope| {
             for batch in batches {
-                scope.spawn(|| batch.mark_done().unwrap());
+                scope.spawn(|| batch.ack().unwrap());
             }
         });
     })

@@ -88,19 +88,20 @@ async fn cancelled_commits_and_a_cancelled_close_go_on(cluster: &Cluster) {
         consumer.create_message_streams([(&*partition.topic, 1)]).await.unwrap().remove(0);
     assert!(events.next().await.is_some());
 
-    stream.next().await.unwrap();
-    cancel(&proxy, consumer.commit()).await;
+    stream.next_record().await.unwrap();
+    cancel(&proxy, stream.commit_all_lent()).await;
     wait_for_stored(cluster, &group, &partition, 1).await;
-    stream.next().await.unwrap();
-    cancel(&proxy, stream.commit()).await;
-    wait_for_stored(cluster, &group, &partition, 2).await;
     let lease = stream.next_chunk().await.unwrap().unwrap().lease;
-    cancel(&proxy, lease.commit(3)).await;
+    lease.mark_range_done(1..2).unwrap();
+    cancel(&proxy, consumer.commit_done()).await;
+    wait_for_stored(cluster, &group, &partition, 2).await;
+    lease.mark_range_done(2..3).unwrap();
+    cancel(&proxy, lease.commit_done()).await;
     wait_for_stored(cluster, &group, &partition, 3).await;
 
     let target = consumer.drain_target().await.unwrap();
     cancel(&proxy, target.reached()).await;
-    lease.mark_done(10);
+    lease.mark_all_done_before(10);
     cancel(&proxy, consumer.close()).await;
     target.reached().await.unwrap();
     wait_for_members(cluster, &group, 0).await;
@@ -144,14 +145,15 @@ async fn a_receiver_loses_nothing_to_cancelled_calls(cluster: &Cluster) {
     };
     cancel(&proxy, start()).await;
 
-    let (mut receiver, mut offsets, mut last) = (start().await.unwrap(), Vec::new(), None);
+    let (mut receiver, mut offsets, mut taken) = (start().await.unwrap(), Vec::new(), Vec::new());
     while offsets.len() < 10 {
         let polled = wait_for("there is a batch", async || receiver.next_batch().now_or_never());
-        let batch = last.insert(polled.await.unwrap().unwrap());
+        let batch = polled.await.unwrap().unwrap();
         offsets.extend(batch.records().map(|record| record.unwrap().offset));
+        taken.push(batch);
     }
     assert_eq!(offsets, Vec::from_iter(0..10));
-    drop(last);
+    drop(taken);
     cancel(&proxy, receiver.stop()).await;
     wait_for_members(cluster, &config.group_id, 0).await;
 

@@ -117,9 +117,9 @@ fn a_panic_of_the_hook_fails_a_consumer() {
             let streams = consumer.create_message_streams([(&*partition.topic, 1)]).await;
             let mut stream = streams.unwrap().remove(0);
             write(&cluster, &partition, &["a"]).await;
-            stream.next().await.unwrap().unwrap();
+            stream.next_record().await.unwrap().unwrap();
             hook.arm();
-            hook.assert_blamed(stream.next().await.unwrap_err());
+            hook.assert_blamed(stream.next_record().await.unwrap_err());
         }
     });
 }

@@ -21,7 +21,7 @@ fn shutting_down_the_members_runtime_fails_its_streams_and_frees_its_partitions(
         let (handle, (shut_down, is_shut_down)) = (runtime.handle().clone(), oneshot::channel());
         let runner = thread::spawn(move || runtime.block_on(is_shut_down).unwrap());
 
-        let mut config = ConsumerConfig::new(cluster.zookeeper(), "g").starting_at_the_beginning();
+        let mut config = ConsumerConfig::new(cluster.zookeeper(), "g");
         config.zookeeper.session_timeout = Duration::from_secs(2);
         let mut consumer = Consumer::connect(config).await.unwrap();
         consumer.run_on(handle);

@@ -58,13 +58,14 @@ fn futures_are_send(
 
         let mut consumer = Consumer::connect(config).await?;
         consumer.create_message_streams_by_filter(TopicFilter::include("t")?, 1).await?;
-        let mut stream = consumer.create_message_streams([("t", 1)]).await?.remove(0);
-        stream.next().await?;
-        stream.next_chunk().await?.ok_or("closed")?.lease.commit(0).await?;
-        stream.commit().await?;
+        consumer.create_message_streams([("t", 1)]).await?;
+        let mut stream = consumer.create_message_stream(["t"]).await?;
+        stream.next_record().await?;
+        stream.next_chunk().await?.ok_or("closed")?.lease.commit_done().await?;
+        stream.commit_all_lent().await?;
         consumer.rebalance_events().next().await;
         consumer.drain_target().await?.reached().await?;
-        consumer.commit().await?;
+        consumer.commit_done().await?;
         consumer.close().await?;
 
         let mut receiver = input.start().await?;

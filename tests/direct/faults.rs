@@ -220,6 +220,9 @@ fn a_truncation_of_what_a_drain_has_yet_to_read_is_an_error_or_a_reported_loss()
         let last = next(&mut streams[1]).await;
         let lost = Vec::from_iter(last.skipped().into_iter().map(|it| (it.offsets, it.cause)));
         assert_eq!((&*ranges(&last), lost), ("4..6", vec![(6..10, SkipCause::LostToTruncation)]));
-        assert!(streams[1].next_batch().await.unwrap().is_none());
+        let ending = streams[1].next_batch().await.unwrap_err();
+        assert!(
+            matches!(ending, Error::RecordsMissing { skipped, .. } if skipped == last.skipped())
+        );
     });
 }

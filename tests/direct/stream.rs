@@ -24,6 +24,7 @@ on_both!(
     a_new_partition_is_read_from_its_beginning,
     connections_stay_open_between_batches,
     a_commit_sets_the_groups_offsets_and_spares_a_group_with_members,
+    a_commit_covers_no_earlier_batch,
 );
 
 async fn ranges_follow_one_another_under_the_rate_limit_and_can_be_read_again(cluster: &Cluster) {
@@ -48,6 +49,7 @@ async fn ranges_follow_one_another_under_the_rate_limit_and_can_be_read_again(cl
 async fn a_stream_starts_at_the_end_or_at_stored_offsets(cluster: &Cluster) {
     let topic = topic_with(cluster, &[5, 2]).await;
     let stream = kafka08::create_direct_stream(cluster.brokers(), [&topic]);
+    let stream = stream.properties([("auto.offset.reset", "largest")]);
     let mut stream = stream.batch_interval(Duration::from_millis(20)).start().await.unwrap();
     append(cluster, &topic, 0, 5..7).await;
     let first = next(&mut stream).await;
@@ -113,6 +115,29 @@ async fn connections_stay_open_between_batches(cluster: &Cluster) {
         assert_eq!(read(&next_with_records(&mut stream).await).await[&0], [offset]);
     }
     assert!((2..=4).contains(&opened.load(SeqCst)), "{opened:?} connections");
+}
+
+async fn a_commit_covers_no_earlier_batch(cluster: &Cluster) {
+    let (topic, group) = (topic_with(cluster, &[0]).await, cluster.unique("group"));
+    let admin = Admin::connect(ConsumerConfig::new(cluster.zookeeper(), "")).await.unwrap();
+    let (mut stream, mut batches) =
+        (from_start(cluster, &topic).start().await.unwrap(), Vec::new());
+    for offset in 0..5 {
+        append(cluster, &topic, 0, offset..offset + 1).await;
+        batches.push(next_with_records(&mut stream).await);
+    }
+    let stored =
+        async || cluster.znodes().get(&format!("/consumers/{group}/offsets/{topic}/0")).await;
+    for (done, expected) in
+        [(1, None), (0, Some("2")), (4, Some("2")), (0, Some("2")), (2, Some("3"))]
+    {
+        batches[done].commit(&admin, &group).await.unwrap();
+        assert_eq!(stored().await.as_deref(), expected);
+    }
+    batches.remove(3);
+    let error = batches[3].commit(&admin, &group).await.unwrap_err();
+    assert!(error.to_string().contains(&format!("{topic}/0:3..4 was dropped")), "{error}");
+    assert_eq!(stored().await.unwrap(), "3");
 }
 
 async fn a_commit_sets_the_groups_offsets_and_spares_a_group_with_members(cluster: &Cluster) {

@@ -9,9 +9,7 @@ use kafka08::protocol::{ApiKey, ErrorCode};
 use kafka08::testkit::{Fault, Matcher};
 use tokio::time::timeout;
 
-use super::support::{
-    Group, MANUAL_COMMIT, admin, assert_mentions, produce, producer, take, zookeeper_proxy,
-};
+use super::support::{Group, admin, assert_mentions, produce, producer, take, zookeeper_proxy};
 use crate::harness::{Cluster, run};
 use crate::on_both;
 
@@ -68,7 +66,7 @@ async fn a_group_is_described_without_joining_it(cluster: &Cluster) {
     produce(cluster, &topic, 0..1, 5).await;
     let (consumer, mut stream) = group.open("a", &topic, &[]).await;
     take(&mut stream, 2).await;
-    stream.commit().await.unwrap();
+    stream.commit_all_lent().await.unwrap();
     group.wait_for_stored(&topic, 1, "0").await;
 
     let admin = admin(cluster, &[]).await;
@@ -121,14 +119,14 @@ async fn offsets_that_cannot_be_right_are_refused_whole(cluster: &Cluster) {
 async fn a_drain_is_reached_once_the_group_has_committed_the_ends(cluster: &Cluster) {
     let (group, topic) = (Group::new(cluster), cluster.create_topic(2).await);
     produce(cluster, &topic, 0..2, 3).await;
-    let a = group.join("a", &topic, &[MANUAL_COMMIT]).await;
+    let a = group.join("a", &topic, &[("auto.commit.interval.ms", "600000")]).await;
     let target = a.consumer.drain_target().await.unwrap();
     assert_eq!(Vec::from_iter(target.ends().values()), [&3, &3]);
 
     group.wait_for_deliveries(6).await;
     let early = timeout(Duration::from_millis(100), target.reached()).await;
     assert!(early.is_err(), "{early:?}");
-    a.consumer.commit().await.unwrap();
+    a.commit().await;
     target.reached().await.unwrap();
 }
 

@@ -70,7 +70,7 @@ fn digest_credentials_outlast_a_reconnect() {
         create_guarded(cluster, DIGEST, &group.path(&format!("offsets/{topic}/0")), "0").await;
 
         let error = match open(group.config("stranger", &[]), &topic).await {
-            Ok((_consumer, mut stream)) => stream.next().await.unwrap_err(),
+            Ok((_consumer, mut stream)) => stream.next_record().await.unwrap_err(),
             Err(error) => error,
         };
         assert_mentions(&error, &[&group.path("offsets"), "zookeeper.digest"]);
@@ -81,7 +81,7 @@ fn digest_credentials_outlast_a_reconnect() {
         for stored in ["1", "2", "3"] {
             take(&mut stream, 1).await;
             proxy.cut();
-            stream.commit().await.unwrap();
+            stream.commit_all_lent().await.unwrap();
             assert_eq!(group.stored(&topic, 0).await.unwrap(), stored);
         }
     });

@@ -50,7 +50,7 @@ fn nothing_is_lost_when_a_leader_is_killed() {
             assert_eq!(offsets, Vec::from_iter(0..offsets.len() as i64));
         }
         for app in &mut apps {
-            app.consumer.commit().await.unwrap();
+            app.commit().await;
             assert!(!app.events().iter().any(|event| matches!(event, RebalanceEvent::Lost(_))));
         }
         let partitions = admin.describe_group(&group.name).await.unwrap().partitions;
@@ -125,7 +125,7 @@ fn a_member_keeps_its_session_when_its_zookeeper_follower_is_frozen() {
         traffic.flows_to(&mut arrived).await;
         servers.thaw_zookeeper(frozen);
         traffic.finish(arrived).await.check();
-        a.consumer.commit().await.unwrap();
+        a.commit().await;
         assert_eq!(a.events(), []);
         let offsets = group.delivered(&topic, 0);
         assert_eq!(offsets, Vec::from_iter(0..offsets.len() as i64));
@@ -154,7 +154,7 @@ async fn suspend_a_member(cluster: &Cluster, storage: Pairs<'_>) {
     let mut inherited = arrivals_in(&group);
     traffic.flows_to(|| [new_lines(&mut sleeper, &topic), inherited()].concat()).await;
     traffic.finish(inherited).await.check();
-    heir.consumer.commit().await.unwrap();
+    heir.commit().await;
     let admin = admin(cluster, storage).await;
     let committed = admin.group_offsets(&group.name).await.unwrap();
 

@@ -28,7 +28,7 @@ async fn each_resumes_at_the_others_commit(cluster: &Cluster, storage: Pairs<'_>
     produce(cluster, &topic, 0..1, 10).await;
     let (ours, mut stream) = group.open("a", &topic, storage).await;
     take(&mut stream, 4).await;
-    stream.commit().await.unwrap();
+    stream.commit_all_lent().await.unwrap();
     ours.close().await.unwrap();
 
     let (topics, settings) = ([(&*topic, 1)], [storage, &[LONG_SESSION]].concat());

@@ -60,22 +60,24 @@ async fn without_auto_commit_only_a_commit_counts(cluster: &Cluster) {
     let settings = [MANUAL_COMMIT, ("auto.commit.interval.ms", "10")];
     let (consumer, mut stream) = group.open("a", &topic, &settings).await;
     take(&mut stream, 3).await;
-    stream.commit().await.unwrap();
+    stream.commit_all_lent().await.unwrap();
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "3");
     take(&mut stream, 2).await;
-    consumer.commit().await.unwrap();
+    consumer.commit_done().await.unwrap();
+    assert_eq!(group.stored(&topic, 0).await.unwrap(), "3");
+    stream.commit_all_lent().await.unwrap();
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "5");
 
     take(&mut stream, 4).await;
     consumer.close().await.unwrap();
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "5");
-    assert_eq!(stream.next().await.unwrap(), None);
+    assert_eq!(stream.next_record().await.unwrap(), None);
 }
 
 async fn the_start_is_committed_before_the_first_fetch(cluster: &Cluster) {
     let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
     produce(cluster, &topic, 0..1, 3).await;
-    let config = |member| group.config(member, &[MANUAL_COMMIT]).offset_reset(None);
+    let config = |member| group.config(member, &[MANUAL_COMMIT, ("auto.offset.reset", "largest")]);
     let (first, _unread) = open(config("a"), &topic).await.unwrap();
     group.wait_for_stored(&topic, 0, "3").await;
 
@@ -88,12 +90,13 @@ async fn the_start_is_committed_before_the_first_fetch(cluster: &Cluster) {
 async fn offsets_in_kafka_alone_leave_zookeeper_untouched(cluster: &Cluster) {
     let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
     produce(cluster, &topic, 0..1, 10).await;
-    group.store(&topic, 0, "8").await;
     let (first, mut stream) = group.open("a", &topic, KAFKA_ALONE).await;
     assert_eq!(take(&mut stream, 3).await, [0, 1, 2]);
-    stream.commit().await.unwrap();
+    stream.commit_all_lent().await.unwrap();
     first.close().await.unwrap();
+    assert_eq!(group.stored(&topic, 0).await, None);
 
+    group.store(&topic, 0, "8").await;
     let (_second, mut stream) = group.open("b", &topic, KAFKA_ALONE).await;
     assert_eq!(take(&mut stream, 1).await, [3]);
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "8");
@@ -106,7 +109,7 @@ async fn dual_commit_writes_both_stores_and_reads_the_larger(cluster: &Cluster) 
         group.store(&topic, 0, in_zookeeper).await;
         let (consumer, mut stream) = group.open("a", &topic, &[KAFKA]).await;
         assert_eq!(take(&mut stream, 1).await, [start]);
-        stream.commit().await.unwrap();
+        stream.commit_all_lent().await.unwrap();
         consumer.close().await.unwrap();
         assert_eq!(group.stored(&topic, 0).await, Some((start + 1).to_string()));
         assert_eq!(in_kafka(cluster, &group.name, &topic).await, Some(start + 1));
@@ -120,10 +123,13 @@ async fn an_offset_past_the_end_stops_the_partition_by_default(cluster: &Cluster
     group.store(&topic, 1, "0").await;
     let config = group.config("a", &[]).offset_reset(None);
     let (consumer, mut stream) = open(config, &topic).await.unwrap();
-    assert_mentions(&stream.next().await.unwrap_err(), &[&format!("{topic}/0"), "50", "on.gap"]);
+    assert_mentions(
+        &stream.next_record().await.unwrap_err(),
+        &[&format!("{topic}/0"), "50", "on.gap"],
+    );
 
     produce(cluster, &topic, 1..2, 1).await;
-    assert_eq!(stream.next().await.unwrap().unwrap().partition, 1);
+    assert_eq!(stream.next_record().await.unwrap().unwrap().partition, 1);
     drop(stream);
     consumer.close().await.unwrap();
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "50");
@@ -146,7 +152,7 @@ async fn an_offset_node_that_holds_no_number_is_an_error_and_is_left_alone(clust
     let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
     group.store(&topic, 0, "ten").await;
     let error = match open(group.config("a", &[]), &topic).await {
-        Ok((_consumer, mut stream)) => stream.next().await.unwrap_err(),
+        Ok((_consumer, mut stream)) => stream.next_record().await.unwrap_err(),
         Err(error) => error,
     };
     assert_mentions(&error, &[&group.path("offsets"), "ten", "resetting"]);
@@ -166,7 +172,7 @@ fn deleted_records_stop_the_partition_unless_a_reset_is_allowed() {
         let unset = group.config("a", &[]).offset_reset(None);
         for config in [unset, group.config("a", &[("on.gap", "stop")])] {
             let (consumer, mut stream) = open(config, &topic).await.unwrap();
-            let error = stream.next().await.unwrap_err();
+            let error = stream.next_record().await.unwrap_err();
             assert!(matches!(error, Error::Client(client::Error::OffsetOutOfRange { .. })));
             assert_mentions(&error, &["2 to 5"]);
             consumer.close().await.unwrap();
@@ -210,7 +216,7 @@ fn a_topic_recreated_during_a_cut_gets_no_commit_of_the_earlier_ones_offsets() {
         let settings = [("zookeeper.connect", &*address), ("auto.commit.interval.ms", "600000")];
         let (consumer, mut stream) = group.open("a", &topic, &settings).await;
         take(&mut stream, 2).await;
-        stream.commit().await.unwrap();
+        stream.commit_all_lent().await.unwrap();
         take(&mut stream, 2).await;
 
         proxy.refuse();
@@ -286,7 +292,7 @@ fn a_commit_to_kafka_outlasts_a_coordinator_that_moves_or_loses_its_reply() {
         for fault in [moved, Fault::Cut, Fault::LoseReply] {
             sandbox.intercept(ApiKey::OffsetCommit, 1, fault);
         }
-        stream.commit().await.unwrap();
+        stream.commit_all_lent().await.unwrap();
         assert_eq!(sandbox.pending_faults(), 0);
         assert_eq!(sandbox.offset_in_kafka(&group.name, &topic, 0), Some(3));
     });
@@ -304,7 +310,7 @@ fn an_offset_in_kafka_gets_the_brokers_time() {
 
         let (_reader, mut log) = Group::new(cluster).open("a", "__consumer_offsets", &[]).await;
         let millis = loop {
-            let record = log.next().await.unwrap().unwrap();
+            let record = log.next_record().await.unwrap().unwrap();
             if String::from_utf8_lossy(record.key.unwrap()).contains(&group.name) {
                 break u64::from_be_bytes(*record.value.unwrap().last_chunk().unwrap());
             }

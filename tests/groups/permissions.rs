@@ -53,7 +53,7 @@ async fn a_topic_that_a_filter_picks_up_later_needs_permission_too(cluster: &Clu
     let filter = TopicFilter::include(&topic).unwrap();
     let mut stream = consumer.create_message_streams_by_filter(filter, 1).await.unwrap().remove(0);
     ended(on_zookeeper(cluster, &format!("topic create {topic}"))).await.text();
-    assert_mentions(&stream.next().await.unwrap_err(), &[&topic, "not on the list"]);
+    assert_mentions(&stream.next_record().await.unwrap_err(), &[&topic, "not on the list"]);
 }
 
 async fn a_hook_that_fails_for_now_is_asked_again(cluster: &Cluster) {

@@ -10,7 +10,7 @@ use kafka08::consumer::{Claim, Consumer, Error, MessageStream, Start, StartError
 use kafka08::{Stall, TopicPartition};
 use parking_lot::Mutex;
 
-use super::support::{Group, MANUAL_COMMIT, Pairs, assert_mentions, produce, take};
+use super::support::{Group, MANUAL_COMMIT, Pairs, assert_mentions, commit_up_to, produce, take};
 use crate::client::support::partition_holding_6_to_9;
 use crate::harness::{Cluster, wait_until};
 use crate::on_both;
@@ -51,7 +51,7 @@ async fn a_restored_database_wins_over_a_group_that_is_ahead(cluster: &Cluster) 
     .await;
     let mut firsts = BTreeMap::new();
     for _ in 0..80 + 100 + 40 {
-        let record = stream.next().await.unwrap().unwrap();
+        let record = stream.next_record().await.unwrap().unwrap();
         firsts.entry(record.partition).or_insert(record.offset);
     }
     assert_eq!(firsts, [(0, 20), (1, 0), (2, 60)].into());
@@ -88,7 +88,7 @@ async fn a_start_that_cannot_be_had_holds_up_only_its_partition(cluster: &Cluste
         .await;
     let (mut errors, mut read) = (Vec::new(), Vec::new());
     while errors.len() < 2 || read.is_empty() {
-        match stream.next().await {
+        match stream.next_record().await {
             Ok(record) => read.push(record.unwrap().partition),
             Err(error) => errors.push(error),
         }
@@ -104,8 +104,8 @@ async fn a_start_that_cannot_be_had_holds_up_only_its_partition(cluster: &Cluste
     }
 
     is_down.store(false, SeqCst);
-    assert_eq!(stream.next().await.unwrap().unwrap().partition, 1);
-    stream.commit().await.unwrap();
+    assert_eq!(stream.next_record().await.unwrap().unwrap().partition, 1);
+    stream.commit_all_lent().await.unwrap();
     consumer.close().await.unwrap();
     assert_eq!(group.owner(&topic, 2).await, None);
 }
@@ -115,7 +115,7 @@ async fn a_start_that_retention_has_passed_is_a_gap(cluster: &Cluster) {
     let (consumer, mut stream) =
         open_from(&group, &partition.topic, &[("on.gap", "stop")], |_| Ok(Some(Start::At(2))))
             .await;
-    let error = stream.next().await.unwrap_err();
+    let error = stream.next_record().await.unwrap_err();
     assert_mentions(&error, &["offsets 2 to 5 were deleted"]);
     assert!(error.is_gap() && !error.is_retriable() && !error.is_denied());
 
@@ -133,7 +133,7 @@ async fn a_seek_moves_delivery_and_the_commit_and_fences_earlier_chunks(cluster:
 
     consumer.seek(&partition, 3).await.unwrap();
     earlier.mark_done().unwrap();
-    assert!(matches!(earlier.lease.commit(10).await, Err(Error::LeaseEnded { .. })));
+    assert!(matches!(commit_up_to(&earlier.lease, 10).await, Err(Error::LeaseEnded { .. })));
     consumer.commit_done().await.unwrap();
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "3");
 
@@ -143,7 +143,7 @@ async fn a_seek_moves_delivery_and_the_commit_and_fences_earlier_chunks(cluster:
     assert_eq!(take(&mut stream, 1).await, [7]);
     tokio::try_join!(biased; consumer.seek(&partition, 5), consumer.seek(&partition, 1)).unwrap();
     assert_eq!(take(&mut stream, 9).await, Vec::from_iter(1..10));
-    stream.commit().await.unwrap();
+    stream.commit_all_lent().await.unwrap();
     consumer.close().await.unwrap();
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "10");
 }

@@ -6,7 +6,7 @@ use kafka08::client::TopicPartition;
 use kafka08::consumer::RebalanceEvent::{Assigned, Lost, Released, Revoked};
 use kafka08::consumer::{Error, Subscription};
 
-use super::support::{Group, MANUAL_COMMIT, assert_mentions, open, produce, take};
+use super::support::{Group, MANUAL_COMMIT, assert_mentions, commit_up_to, open, produce, take};
 use crate::harness::{Cluster, wait_until};
 use crate::on_both;
 
@@ -53,7 +53,7 @@ async fn the_znodes_are_those_that_the_jvm_writes(cluster: &Cluster) {
     group.wait_for_owners(&topic, &["alpha-0", "alpha-0", "alpha-1", "beta-0"]).await;
     group.wait_for_deliveries(100).await;
     for app in &apps {
-        app.consumer.commit().await.unwrap();
+        app.commit().await;
     }
 
     let recorded = include_str!("../fixtures/groups/znodes.txt");
@@ -142,7 +142,7 @@ async fn a_partition_that_stays_keeps_its_lease(cluster: &Cluster) {
     produce(cluster, &topic, 0..1, 1).await;
     let after = stream.next_chunk().await.unwrap().unwrap();
     assert_eq!((after.lease, after.chunk.offsets()), (before.lease.clone(), 1..2));
-    before.lease.commit(2).await.unwrap();
+    commit_up_to(&before.lease, 2).await.unwrap();
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "2");
 }
 
@@ -182,11 +182,11 @@ async fn a_commit_just_after_the_revocation_still_counts(cluster: &Cluster) {
     let mut events = b.rebalance_events();
     let finish = async {
         assert_eq!(events.next().await, Some(Revoked(lease.partition().clone())));
-        lease.commit(1).await.unwrap();
+        commit_up_to(&lease, 1).await.unwrap();
     };
     let (mut a, ()) = tokio::join!(group.join("a", &topic, &[]), finish);
     assert_eq!(a.next_event().await, Assigned(lease.partition().clone(), 1));
-    assert!(matches!(lease.commit(0).await, Err(Error::LeaseEnded { .. })));
+    assert!(matches!(commit_up_to(&lease, 0).await, Err(Error::LeaseEnded { .. })));
 }
 
 async fn an_owner_node_that_a_peer_deleted_is_claimed_again(cluster: &Cluster) {

@@ -7,7 +7,9 @@ use kafka08::consumer::Error;
 use kafka08::consumer::RebalanceEvent::{Assigned, Lost, Released, Revoked};
 use tokio::time::{sleep, timeout};
 
-use super::support::{Group, MANUAL_COMMIT, SHORT_SESSION, open, produce, take, zookeeper_proxy};
+use super::support::{
+    Group, MANUAL_COMMIT, SHORT_SESSION, commit_up_to, open, produce, take, zookeeper_proxy,
+};
 use crate::harness::{Cluster, run, wait_until};
 use crate::on_both;
 
@@ -98,7 +100,7 @@ async fn a_commit_whose_reply_was_lost_is_confirmed(cluster: &Cluster) {
     for stored in ["2", "4"] {
         take(&mut stream, 2).await;
         proxy.lose_reply_to("/offsets/");
-        stream.commit().await.unwrap();
+        stream.commit_all_lent().await.unwrap();
         assert_eq!(group.stored(&topic, 0).await.unwrap(), stored);
     }
     assert!(proxy.connections() > 2, "no reply was lost");
@@ -118,11 +120,11 @@ async fn a_stale_commit_cannot_overwrite_a_successors(cluster: &Cluster) {
         cluster.znodes().delete(&group.path(&format!("owners/{topic}/0"))).await;
         let a = group.join("a", &topic, &[]).await;
         a.wait_for(&topic, 0, 9).await;
-        a.consumer.commit().await.unwrap();
+        a.commit().await;
         proxy.heal().unwrap();
         a
     };
-    let (stale, _a) = tokio::join!(biased; lease.commit(3), take_over);
+    let (stale, _a) = tokio::join!(biased; commit_up_to(&lease, 3), take_over);
     assert!(matches!(stale, Err(Error::LeaseEnded { .. })), "{stale:?}");
     assert_eq!(group.stored(&topic, 0).await.unwrap(), "10");
 }

@@ -69,7 +69,7 @@ async fn a_member_runs_on_every_setting_of_the_jvm(cluster: &Cluster) {
     let settings: Vec<_> = JVM_SETTINGS[2..].iter().map(|&(key, _, other)| (key, other)).collect();
     let app = group.join("overridden", &topic, &settings).await;
     app.wait_for(&topic, 0, 0).await;
-    app.consumer.commit().await.unwrap();
+    app.consumer.commit_done().await.unwrap();
     assert_eq!(group.members().await, ["me"]);
 }
 

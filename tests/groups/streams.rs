@@ -23,11 +23,11 @@ async fn a_stream_that_timed_out_can_be_read_again(cluster: &Cluster) {
     let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
     let (_a, mut stream) = group.open("a", &topic, &[("consumer.timeout.ms", "50")]).await;
     for _ in 0..2 {
-        let error = stream.next().await.unwrap_err();
+        let error = stream.next_record().await.unwrap_err();
         assert!(matches!(error, Error::Timeout(after) if after == Duration::from_millis(50)));
     }
     produce(cluster, &topic, 0..1, 1).await;
-    let read = async || stream.next().await.ok().map(|record| record.unwrap().offset);
+    let read = async || stream.next_record().await.ok().map(|record| record.unwrap().offset);
     assert_eq!(wait_for("the record comes", read).await, 0);
 }
 
@@ -41,7 +41,7 @@ async fn a_paused_partition_goes_on_where_it_stopped(cluster: &Cluster) {
     consumer.pause(&paused);
     for _ in 0..2 {
         produce(cluster, &topic, 0..2, 1).await;
-        assert_eq!(stream.next().await.unwrap().unwrap().partition, 1);
+        assert_eq!(stream.next_record().await.unwrap().unwrap().partition, 1);
     }
     consumer.resume(&paused);
     assert_eq!(take(&mut stream, 5).await, [2, 3, 4, 5, 6]);
@@ -74,7 +74,7 @@ async fn cancelling_a_read_loses_nothing(cluster: &Cluster) {
     let (_a, mut stream) = group.open("a", &topic, &[("fetch.message.max.bytes", "200")]).await;
     let mut offsets = Vec::new();
     while offsets.last() != Some(&99) {
-        match stream.next().now_or_never() {
+        match stream.next_record().now_or_never() {
             Some(record) => offsets.push(record.unwrap().unwrap().offset),
             None => tokio::task::yield_now().await,
         }
@@ -87,8 +87,8 @@ async fn records_and_chunks_can_be_read_in_turn(cluster: &Cluster) {
     produce(cluster, &topic, 0..1, 5).await;
     let (_a, mut stream) = group.open("a", &topic, &[]).await;
     assert_eq!(take(&mut stream, 2).await, [0, 1]);
-    let rest = stream.next_chunk().await.unwrap().unwrap().chunk;
-    assert_eq!(Vec::from_iter(rest.records().map(|record| record.offset)), [2, 3, 4]);
+    let rest = stream.next_chunk().await.unwrap().unwrap();
+    assert_eq!(Vec::from_iter(rest.chunk.records().map(|record| record.offset)), [2, 3, 4]);
 
     produce(cluster, &topic, 0..1, 1).await;
     assert_eq!(take(&mut stream, 1).await, [5]);

@@ -33,7 +33,7 @@ async fn each_topic_has_its_own_streams(cluster: &Cluster) {
 
     let deliveries = a.deliveries();
     let seen = deliveries.iter().map(|d| (&*d.partition.topic, d.partition.partition, d.stream));
-    let expected = [(&*first, 0, 0), (&first, 1, 0), (&first, 2, 1), (&second, 0, 2)];
+    let expected = [(&*second, 0, 0), (&first, 0, 1), (&first, 1, 1), (&first, 2, 2)];
     assert_eq!(BTreeSet::from_iter(seen), expected.into());
 }
 

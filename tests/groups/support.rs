@@ -9,7 +9,7 @@ use kafka08::client::{
     self, NewRecord, Producer, ProducerConfig, Properties, Settings, TopicPartition,
 };
 use kafka08::consumer::{
-    Admin, Consumer, ConsumerConfig, Error, MessageStream, NewTopic, RebalanceEvent,
+    Admin, Consumer, ConsumerConfig, Error, Lease, MessageStream, NewTopic, RebalanceEvent,
     RebalanceEvents, Subscription,
 };
 use kafka08_testkit::Proxy;
@@ -177,6 +177,17 @@ impl App {
         wait_until(&what, async || self.delivered(topic, partition).contains(&offset)).await;
     }
 
+    /// Commits all that it has got.
+    pub(super) async fn commit(&self) {
+        // A record is done once the next is asked for, which is a moment after it is in the journal.
+        wait_until("all that was delivered is committed", async || {
+            self.consumer.commit_done().await.unwrap();
+            let partitions = self.consumer.monitor().status().partitions;
+            partitions.iter().all(|each| each.committed == each.position)
+        })
+        .await;
+    }
+
     pub(super) async fn next_event(&mut self) -> RebalanceEvent {
         wait_for("there is a rebalance event", async || self.events.next().now_or_never()?).await
     }
@@ -213,9 +224,15 @@ pub(super) async fn open(
 pub(super) async fn take(stream: &mut MessageStream, count: usize) -> Vec<i64> {
     let mut offsets = Vec::new();
     while offsets.len() < count {
-        offsets.push(stream.next().await.unwrap().expect("another record").offset);
+        offsets.push(stream.next_record().await.unwrap().expect("another record").offset);
     }
     offsets
+}
+
+/// Marks everything before `next_offset` as done, and commits that.
+pub(crate) async fn commit_up_to(lease: &Lease, next_offset: i64) -> Result<(), Error> {
+    lease.mark_all_done_before(next_offset);
+    lease.commit_done().await
 }
 
 /// Appends `count` records to each of `partitions`.
@@ -265,7 +282,7 @@ async fn read(
     mut stream: MessageStream,
     journal: Journal,
 ) -> Result<(), Error> {
-    while let Some(record) = stream.next().await? {
+    while let Some(record) = stream.next_record().await? {
         journal.lock().push(Delivery {
             member: member.clone(),
             stream: index,

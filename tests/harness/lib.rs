@@ -26,7 +26,7 @@ mod znodes;
 pub use cluster::{Cluster, MESSAGE_MAX_BYTES};
 pub use kafka4::Kafka4;
 pub use process::{Process, Signal};
-pub use runner::{run, run_within};
+pub use runner::{run, run_within, seeds_or};
 pub use servers::{Builder, Servers};
 pub use version::Version;
 pub use wait::{wait_for, wait_until};

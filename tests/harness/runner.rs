@@ -38,6 +38,13 @@ macro_rules! on_both {
     };
 }
 
+/// The seeds that `KAFKA08_SEEDS=FROM..TO` gives, or else `usual`.
+pub fn seeds_or(usual: impl IntoIterator<Item = u64>) -> Vec<u64> {
+    let Ok(chosen) = std::env::var("KAFKA08_SEEDS") else { return Vec::from_iter(usual) };
+    let (from, to) = chosen.split_once("..").expect("KAFKA08_SEEDS is FROM..TO");
+    Vec::from_iter(from.parse().unwrap()..to.parse().unwrap())
+}
+
 /// Runs `test` on a multi-thread runtime, and fails it after five minutes even if it blocks.
 pub fn run(test: impl AsyncFnOnce() + Send + 'static) {
     run_within(TIME_LIMIT, test);

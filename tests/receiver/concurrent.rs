@@ -123,7 +123,7 @@ async fn the_example_loses_nothing_when_it_is_killed() {
     );
 }
 
-/// Each kill comes when a batch is written and an earlier one is not, which is when `ack` loses records.
+/// Each kill comes when a batch is written and an earlier one is not.
 async fn kill_while_out_of_order(cluster: &Cluster, kills: i64, has_log: bool) {
     const PER_ROUND: i64 = 1500;
     let scene = Scene::new(cluster, 2).await;

@@ -210,6 +210,7 @@ async fn a_rebalance_between_reliable_receivers_repeats_nothing(cluster: &Cluste
     let mut first = stream("first").start().await.unwrap();
     let early = take(&mut first, 1).await;
     let mut all = offsets_of(&early);
+    ack(early).await;
     first.drain();
     let (second, (rest, _)) = tokio::join!(drain(stream("second")), until_the_end(&mut first));
     assert!(!second.is_empty());
@@ -261,7 +262,7 @@ async fn back_pressure_slows_fetching_to_the_applications_pace(cluster: &Cluster
     let mut next = 0;
     while receiver.estimated_rate().is_none() {
         scene.write(0, next..next + 1).await;
-        take(&mut receiver, 1).await;
+        ack(take(&mut receiver, 1).await).await;
         // Simulates slow work on one record, so that the estimated rate falls below the minimum
         // rate.
         tokio::time::sleep(Duration::from_millis(20)).await;

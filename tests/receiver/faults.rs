@@ -47,8 +47,10 @@ async fn stopping_while_idle_or_with_full_queues_takes_under_five_seconds(cluste
         scene.write(0, 0..20_000).await;
         let small = [("storage.level", "MEMORY_ONLY_SER"), ("receiver.memory.bytes", "65536")];
         let mut receiver = stream(&scene).properties(small).start().await.unwrap();
-        take(&mut receiver, 1000).await;
-        while !receiver.next_batch().await.unwrap().unwrap().is_empty() {}
+        let mut in_hand = take(&mut receiver, 1000).await;
+        while !in_hand.last().unwrap().is_empty() {
+            in_hand.push(receiver.next_batch().await.unwrap().unwrap());
+        }
         stop_in_time(receiver).await.unwrap();
         assert!(scene.members().await.is_empty());
         assert!(drain(stream(&scene)).await == exactly(1, 0..20_000));
@@ -119,7 +121,11 @@ fn a_stop_while_the_commit_of_a_truncation_is_unconfirmed_repeats_nothing() {
         receiver.stop().await.unwrap();
 
         sandbox.clear_faults();
-        assert_eq!(drain(scene.reliable().properties(settings)).await, exactly(1, 4..7));
+        let mut receiver = scene.reliable().properties(settings).start().await.unwrap();
+        receiver.drain();
+        let (offsets, ending) = until_the_end(&mut receiver).await;
+        assert_eq!(offsets, exactly(1, 4..7));
+        assert!(matches!(ending, Some(Error::RecordsMissing { .. })), "{ending:?}");
     });
 }
 
@@ -177,7 +183,7 @@ async fn a_commit_that_failed_is_retried_with_no_new_record(cluster: &Cluster) {
     let mut receiver = stream.properties(impatient).start().await.unwrap();
     proxy.black_hole();
     scene.write(0, 0..10).await;
-    take(&mut receiver, 10).await;
+    let _in_hand = take(&mut receiver, 10).await;
     receiver.next_batch().await.unwrap();
     proxy.cut();
     assert_eq!(scene.stored(0).await, Some(0));

@@ -2,8 +2,10 @@
 
 mod broken_topic;
 mod concurrent;
+mod defaults;
 mod delivery;
 mod drain;
+mod dropped;
 mod faults;
 mod frozen_leader;
 mod kills;
@@ -11,11 +13,13 @@ mod lake;
 mod losses;
 mod model;
 mod positions;
+mod random_work;
 mod receive;
 mod released;
 mod stopping;
 mod stores;
 mod support;
+mod unfinished_logs;
 mod verify;
 mod wal;
 mod wordcount;

@@ -124,11 +124,7 @@ async fn a_block_that_the_store_lost_cannot_be_acknowledged(cluster: &Cluster) {
     let (scene, store) = (Scene::new(cluster, 1).await, TestStore::default());
     let mut receiver = scene.plain().block_store(store.clone()).start().await.unwrap();
     scene.write(0, 0..1).await;
-    let first = take(&mut receiver, 1).await.pop().unwrap();
-    receiver.next_batch().await.unwrap().unwrap().ack().await.unwrap();
-    // That one is gone for a good reason, which harms nothing.
-    let Some(Err(RecordError::Unreadable(error))) = first.records().next() else { panic!() };
-    assert!(matches!(*error, Error::Acknowledged(_)));
+    ack(take(&mut receiver, 1).await).await;
 
     scene.write(0, 1..2).await;
     let second = take(&mut receiver, 1).await.pop().unwrap();

@@ -73,7 +73,6 @@ impl<'a> Scene<'a> {
     pub(super) fn plain(&self) -> KafkaInputStream {
         kafka08::create_stream(self.cluster.zookeeper(), &self.group, [(&self.topic, 1)])
             .properties(QUICK)
-            .properties([("auto.offset.reset", "smallest"), ("on.gap", "stop")])
     }
 
     pub(super) fn reliable(&self) -> KafkaInputStream {
@@ -185,8 +184,10 @@ pub(super) async fn take<K: Decoded, V: Decoded>(
     batches
 }
 
-pub(super) async fn ack<K: Decoded, V: Decoded>(mut batches: Vec<Batch<K, V>>) {
-    batches.pop().unwrap().ack().await.unwrap();
+pub(super) async fn ack<K: Decoded, V: Decoded>(batches: Vec<Batch<K, V>>) {
+    for batch in batches {
+        batch.ack().await.unwrap();
+    }
 }
 
 /// Reads and acknowledges every batch, and returns the error that came behind them, if one did.

@@ -21,9 +21,10 @@ async fn check_and_dump_show_what_waits_and_repair_names_what_damage_took(cluste
     let mut receiver = scene.plain().write_ahead_log(scene.path("out/.wal")).start().await.unwrap();
     scene.write(0, 0..2).await;
     ack(take(&mut receiver, 2).await).await;
+    let mut in_hand = Vec::new();
     for value in ["2", "doomed", "4"] {
         scene.write_values(0, [value]).await;
-        take(&mut receiver, 1).await;
+        in_hand.extend(take(&mut receiver, 1).await);
     }
     assert_eq!(wal(&scene, "dump -f %o:%s,").await.text(), "2:2,3:doomed,4:4,");
     wal(&scene, "repair").await.assert(1, "is in use");

@@ -53,7 +53,7 @@ async fn hand_over(cluster: &Cluster, settings: &[(&str, &str)]) -> Option<Strin
         let (member, mut stream) =
             join(cluster, (&group, &partition.topic), settings).await.unwrap();
         assert_eq!(next_value(&mut stream).await, value);
-        member.commit().await.unwrap();
+        stream.commit_all_lent().await.unwrap();
         member.close().await.unwrap();
     }
     cluster.znodes().get(&format!("/consumers/{group}/offsets/{}/0", partition.topic)).await

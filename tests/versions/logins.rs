@@ -31,7 +31,7 @@ async fn a_digest_guards_a_groups_nodes_across_a_reconnect(cluster: &Cluster) {
             wait_until("it reconnects", async || proxy.connections() > connections).await;
             write(cluster, &partition, &[value]).await;
             assert_eq!(next_value(&mut stream).await, value);
-            member.commit().await.unwrap();
+            stream.commit_all_lent().await.unwrap();
         }
 
         for stranger in ["", "ann:wrong"] {

@@ -34,7 +34,7 @@ async fn join(
 }
 
 async fn next_value(stream: &mut MessageStream) -> String {
-    let record = stream.next().await.unwrap().expect("another record");
+    let record = stream.next_record().await.unwrap().expect("another record");
     String::from_utf8_lossy(record.value.unwrap()).into_owned()
 }
 

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
-use kafka08_client::retry::{QUIET_PERIOD, WARNING_INTERVAL};
+use kafka08_client::retry::{QUIET_PERIOD, WARNING_INTERVAL, WarningThrottle};
 use kafka08_client::{Chunk, Fingerprint, FingerprintCheck, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::{Admin, DrainLoss, DrainLossCause};
+use crate::layout::GroupPaths;
 use crate::member::{LeaseTable, is_unknown_to_brokers};
-use crate::{Checkpoint, Consumer, Error, ResumeToken, Subscription};
+use crate::zookeeper::Watch;
+use crate::{Checkpoint, Consumer, Error, ResumeToken, Subscription, UnfinishedLog};
 
 const POLL: Duration = Duration::from_millis(50);
 /// How often the partition that is being waited for is checked for a truncation.
@@ -25,11 +27,15 @@ const TRUNCATION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct DrainTarget {
     admin: Admin,
     group: String,
+    subscription: Subscription,
     ends: BTreeMap<TopicPartition, i64>,
     goals: Arc<BTreeMap<TopicPartition, Goal>>,
     /// Records that the group had read before the drain, which the cluster should still have.
     fingerprints: Vec<(TopicPartition, Fingerprint)>,
     losses: Arc<Mutex<Vec<DrainLoss>>>,
+    /// What retention had deleted ahead of the group at the start. Only a member that skips it can
+    /// reach the end.
+    deleted_unread: Vec<DrainLoss>,
     /// The leases of the member whose start positions and seeks are waited for.
     member: Option<Arc<LeaseTable>>,
 }
@@ -67,6 +73,12 @@ impl Admin {
         }
         let fingerprints = self.stored_fingerprints(group, &tokens).await?;
         let held = self.held_where_led(tokens.keys()).await?;
+        let stored = self.stored_offsets(group, &Vec::from_iter(held.keys().cloned())).await?;
+        let deleted_unread = Vec::from_iter(stored.iter().filter_map(|(partition, &offset)| {
+            let (offsets, cause) = (offset..held[partition].start, DrainLossCause::Deleted);
+            (!offsets.is_empty())
+                .then(|| DrainLoss::new(partition, &tokens[partition], offsets, cause))
+        }));
         let goals = tokens.into_iter().map(|(partition, token)| {
             let offsets = Mutex::new(held.get(&partition).cloned());
             (partition, Goal { token, offsets })
@@ -74,10 +86,12 @@ impl Admin {
         Ok(DrainTarget {
             admin: self.clone(),
             group: group.to_owned(),
+            subscription: subscription.clone(),
             goals: Arc::new(goals.collect()),
             ends: held.into_iter().map(|(partition, held)| (partition, held.end)).collect(),
             fingerprints,
             losses: Arc::default(),
+            deleted_unread,
             member: None,
         })
     }
@@ -175,7 +189,8 @@ impl DrainTarget {
     }
 
     /// Has [`reached`](Self::reached) also wait while a [start position](Consumer::start_from) or a
-    /// [seek](Consumer::seek) of `consumer` may still move the group back from an end.
+    /// [seek](Consumer::seek) of `consumer` may still move the group back from an end, and fail if
+    /// `consumer` has passed a gap.
     /// [`Consumer::drain_target`] does this itself.
     pub fn also_wait_for(&mut self, consumer: &Consumer) {
         self.member = Some(consumer.lease_table.clone());
@@ -197,8 +212,34 @@ impl DrainTarget {
     /// again.
     ///
     /// A topic that is deleted, or a partition that is truncated, does not hold up the others. Once
-    /// those have reached their ends, the result is [`Error::DrainIncomplete`].
+    /// those have reached their ends, the result is [`Error::DrainIncomplete`]. So it is if the group
+    /// has passed a gap, as the settings allow: one that lay ahead of it at the start, or any that
+    /// this member has met.
+    ///
+    /// It also waits until the write-ahead logs of the group's receivers hold none of those records
+    /// unacknowledged, and fails with [`Error::UnfinishedLogs`] if a departed member's does.
     pub async fn reached(&self) -> Result<(), Error> {
+        self.ends_committed().await?;
+        let losses = [self.losses(), self.passed_gaps()].concat();
+        if !losses.is_empty() {
+            return Err(Error::DrainIncomplete { losses });
+        }
+        self.logs_finished(None).await
+    }
+
+    fn passed_gaps(&self) -> Vec<DrainLoss> {
+        let Some(member) = &self.member else { return self.deleted_unread.clone() };
+        let met = member.gaps();
+        // The group's offsets say nothing of an application that keeps its own.
+        let is_news = |gap: &&DrainLoss| {
+            member.offset_moves() == Some(0) && met.iter().all(|it| it.partition != gap.partition)
+        };
+        self.deleted_unread.iter().filter(is_news).chain(&met).cloned().collect()
+    }
+
+    /// The first part of [`reached`](Self::reached). What it finds lost is in [`losses`](Self::losses).
+    #[doc(hidden)]
+    pub async fn ends_committed(&self) -> Result<(), Error> {
         let moves = || self.member.as_ref().map_or(Some(0), |member| member.offset_moves());
         let checks = async {
             loop {
@@ -216,17 +257,79 @@ impl DrainTarget {
             }
         };
         tokio::select! {
-            outcome = checks => outcome?,
+            outcome = checks => outcome,
             never = self.keep_warning_of_missing_leaders() => match never {},
         }
-        let losses = self.losses();
-        if losses.is_empty() { Ok(()) } else { Err(Error::DrainIncomplete { losses }) }
+    }
+
+    /// The last part of [`reached`](Self::reached), for all logs but the one named `own_log`.
+    #[doc(hidden)]
+    pub async fn logs_finished(&self, own_log: Option<&str>) -> Result<(), Error> {
+        let (started, mut warnings) = (Instant::now(), WarningThrottle::default());
+        loop {
+            let mut logs = match self.admin.unfinished_logs(&self.group).await {
+                Ok(logs) => logs,
+                Err(error) => {
+                    self.pause_after(error).await?;
+                    continue;
+                }
+            };
+            logs.retain(|log| Some(&*log.name) != own_log && self.has_records_in(log));
+            match logs.iter().find(|log| log.is_open) {
+                Some(log) if warnings.is_due(started.elapsed()) => {
+                    tracing::warn!("the drain waits for another member: {log}");
+                }
+                Some(_) => {}
+                None if logs.is_empty() => return Ok(()),
+                // Its member may be starting just now, or replacing a session that has expired.
+                None if started.elapsed() < QUIET_PERIOD => {}
+                None => {
+                    let command = self.admin.rewind_command(&self.group);
+                    return Err(Error::UnfinishedLogs { logs, command });
+                }
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Whether `log` holds records from before the ends, or of a subscribed topic that was deleted.
+    fn has_records_in(&self, log: &UnfinishedLog) -> bool {
+        log.offsets.iter().any(|(partition, held)| {
+            let czxid = log.topic_czxids[&partition.topic];
+            match self.goals.get(partition).filter(|goal| goal.token.topic == czxid) {
+                Some(goal) => goal.offsets().is_none_or(|offsets| held.start < offsets.end),
+                // This is a deleted topic, or one that is newer than the drain, in which case a wait
+                // for a running member might never end.
+                None => {
+                    let exclude_internal = self.admin.config.exclude_internal_topics;
+                    !log.is_open && self.subscription.includes(&partition.topic, exclude_internal)
+                }
+            }
+        })
+    }
+
+    /// Fails if this member no longer reads `partition`, and no other member could.
+    async fn check_is_read(&self, partition: &TopicPartition) -> Result<(), Error> {
+        let Some(member) = &self.member else { return Ok(()) };
+        if member.has_stream_for(&partition.topic) || member.get(partition).is_some() {
+            return Ok(());
+        }
+        let ids = &GroupPaths::new(&self.group).ids();
+        let members =
+            self.admin.retrying(|s| async move { s.children(ids, Watch::No).await }).await?;
+        let others = members.len().saturating_sub(usize::from(member.has_any_stream()));
+        if others > 0 { Ok(()) } else { Err(Error::NotRead { partition: partition.clone() }) }
     }
 
     async fn wait_for(&self, partition: &TopicPartition, goal: &Goal) -> Result<(), Error> {
         let mut check_due = Instant::now() + TRUNCATION_CHECK_INTERVAL;
         loop {
+            // Before the offset is read, so that the member's last commit is not missed.
+            let is_read = self.check_is_read(partition).await;
             let mut reached = self.has_reached(partition, goal).await;
+            if matches!(reached, Ok(false)) {
+                reached = is_read.map(|()| false);
+            }
             // Check for a deletion after reading the offset, so that an offset in a recreated topic
             // is never mistaken for progress in the original.
             match self.note_deletion(partition, goal).await {

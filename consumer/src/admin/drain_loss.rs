@@ -3,11 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Gap, GapCause, TopicPartition};
 
 use super::Admin;
 use crate::zookeeper::Watch;
-use crate::{Error, ResumeToken, layout};
+use crate::{Error, Lease, ResumeToken, layout};
 
 /// Offsets that keep a drain from being complete.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,11 @@ pub enum DrainLossCause {
     /// The group has read the record at the range's one offset, and the cluster now has another
     /// record there, or none. Records that were written after the truncation may be unread.
     Diverged,
+    /// Retention had deleted the first of the offsets, and the member went on behind them, as
+    /// `on.gap` or `auto.offset.reset` allowed.
+    Deleted,
+    /// The member skipped the offsets as corrupt, as `skip.corrupt.messages` allowed.
+    Corrupt,
 }
 
 impl DrainLoss {
@@ -45,6 +50,16 @@ impl DrainLoss {
         cause: DrainLossCause,
     ) -> Self {
         Self { partition: partition.clone(), token: token.clone(), offsets, cause }
+    }
+
+    pub(crate) fn of_gap(lease: &Lease, gap: &Gap) -> Self {
+        let (offsets, cause) = match gap.cause {
+            GapCause::Diverged { offset } => (offset..offset + 1, DrainLossCause::Diverged),
+            GapCause::Truncated => (gap.expected - 1..gap.expected, DrainLossCause::Diverged),
+            GapCause::Corrupt(_) => (gap.expected..gap.resumed, DrainLossCause::Corrupt),
+            _ => (gap.expected..gap.resumed, DrainLossCause::Deleted),
+        };
+        Self::new(lease.partition(), lease.token(), offsets, cause)
     }
 }
 
@@ -66,6 +81,14 @@ impl fmt::Display for DrainLoss {
                 f,
                 "{partition}: the partition was truncated before offsets {start} to {last} were read"
             ),
+            DrainLossCause::Deleted => write!(
+                f,
+                "{partition}: offsets {start} to {last} were skipped, because offset {start} was \
+                 deleted before it was read"
+            ),
+            DrainLossCause::Corrupt => {
+                write!(f, "{partition}: offsets {start} to {last} were skipped as corrupt")
+            }
             DrainLossCause::Diverged => write!(
                 f,
                 "{partition}: the partition was truncated after offset {last} was read, and records \

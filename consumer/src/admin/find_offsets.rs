@@ -211,11 +211,8 @@ impl Admin {
         self.looks_in_both_stores || self.config.stores_in_kafka()
     }
 
-    /// Without this topic the brokers must not be asked for offsets. The question would make them
-    /// create it, and before 0.8.2 they would hang up.
     pub(super) async fn has_offsets_topic(&self) -> Result<bool, Error> {
-        let path = &layout::topic(OFFSETS_TOPIC);
-        Ok(self.retrying(|s| async move { s.exists(path, Watch::No).await }).await?.is_some())
+        self.retrying(|session| async move { session.has_offsets_topic().await }).await
     }
 
     /// The offsets in the stores that `config` names.

@@ -12,6 +12,7 @@ mod offsets_topic;
 mod set_offsets;
 mod topic_config;
 mod topics;
+mod unfinished_logs;
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use offset_file::{OffsetFile, OffsetFileError};
 pub use set_offsets::OffsetPlan;
 use tokio::sync::Mutex;
 pub use topics::NewTopic;
+pub use unfinished_logs::Rewind;
 
 use self::offsets_topic::OffsetsTopicIndex;
 use crate::zookeeper::{self, Session, Watch};

@@ -139,7 +139,8 @@ impl Admin {
             }
             Ok(())
         })
-        .await
+        .await?;
+        self.forget_logged_from(group, offsets).await
     }
 
     async fn check_request(&self, group: &str, offsets: &Offsets) -> Result<(), Error> {

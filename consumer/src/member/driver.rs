@@ -16,7 +16,7 @@ use super::authorization::TopicGrants;
 use super::state_machine::{Action, Event, Membership};
 use super::{LeaseTable, Member, MemberSession};
 use crate::zookeeper::{Session, SessionEvent, SessionEvents};
-use crate::{Error, Lease, RebalanceEvent};
+use crate::{Error, Lease, RebalanceEvent, Strategy};
 
 /// How long a released partition may stay without an owner before the peers are woken. A JVM member
 /// that is still trying claims it within its `rebalance.backoff.ms`, by default two seconds.
@@ -126,6 +126,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = leave.cancelled(), if !self.is_leaving => self.leave(None),
+                () = self.lease_table.stream_dropped(), if !self.is_leaving => self.on_stream_dropped(),
                 Some(denial) = self.denials.recv() => self.leave(Some(denial)),
                 session_event = next_session_event(&mut self.session_events) => self.on_session_event(session_event),
                 Some((_, outcome)) = self.steps.join_next() => match outcome {
@@ -158,6 +159,27 @@ impl Driver {
         self.is_leaving = true;
         self.steps.abort(&StepKey::ReadGroup);
         self.handle(Event::Leave);
+    }
+
+    /// Moves the stream's partitions to another stream, or else to another member.
+    fn on_stream_dropped(&mut self) {
+        let Member { config, subscription, .. } = &*self.member;
+        let mut topics = subscription.topic_names();
+        let unread =
+            topics.find(|topic| !self.lease_table.has_stream_for(topic)).map(str::to_owned);
+        drop(topics);
+        match unread {
+            _ if !self.lease_table.has_any_stream() => self.leave(None),
+            // A registration without that topic would stop every member of the group.
+            Some(topic) if config.strategy == Strategy::RoundRobin => {
+                self.lease_table.fail_streams(&Error::Invalid(format!(
+                    "the last stream of the topic {topic:?} was dropped, so this member leaves its \
+                     group: with round-robin, every member must read the same topics"
+                )));
+                self.leave(None);
+            }
+            _ => self.handle(Event::GroupChanged),
+        }
     }
 
     fn on_session_event(&mut self, session_event: Option<SessionEvent>) {
@@ -254,10 +276,9 @@ impl Driver {
                 let seeking = self.seeking.as_ref().filter(|(seek, _)| seek.partition == partition);
                 let sought = seeking.map(|(_, offset)| *offset);
                 self.start(partition, async move |partition| {
-                    let stream = member.subscription.stream_index(&partition.topic, share.number);
                     let claim = || member_session.claim(&partition, &share, sought);
                     Ok(match member.retry(claim).await? {
-                        Some(lease) => Outcome::Claimed(lease, stream),
+                        Some(lease) => Outcome::Claimed(lease, share.stream),
                         None => Outcome::Event(Event::Contested(partition)),
                     })
                 });

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use kafka08_client::hook::{Action, Grant};
 use kafka08_client::retry::RetryState;
 use kafka08_client::{Address, Cluster, TopicPartition};
+use kafka08_protocol::ErrorCode;
 
 use crate::offsets::Coordinator;
 use crate::zookeeper::{self, Session, SessionEvents};
@@ -21,6 +22,12 @@ pub(crate) trait Environment: Send + Sync {
     /// The partition's end. Unlike `held_offsets`, it retries by itself.
     async fn end_offset(&self, partition: &TopicPartition) -> Result<i64, Error> {
         Ok(self.held_offsets(partition).await?.end)
+    }
+
+    /// The group's offset in Kafka, for a member that stores its own in ZooKeeper. It retries by
+    /// itself, for `connect.timeout.ms`.
+    async fn offset_in_kafka(&self, _: &TopicPartition) -> Result<Option<i64>, Error> {
+        Ok(None)
     }
 
     async fn authorize(&self, action: &Action) -> Result<Grant, Error>;
@@ -39,14 +46,20 @@ pub(crate) trait Environment: Send + Sync {
 pub(crate) struct RealEnvironment {
     zookeeper: ZooKeeperConfig,
     cluster: Cluster,
-    coordinator: Option<Coordinator>,
+    group: String,
+    coordinator: Coordinator,
+    stores_in_kafka: bool,
 }
 
 impl RealEnvironment {
     pub(crate) fn new(config: &ConsumerConfig, cluster: Cluster) -> Self {
-        let start = || Coordinator::start(cluster.clone(), &config.group_id);
-        let coordinator = config.stores_in_kafka().then(start);
-        Self { zookeeper: config.zookeeper.clone(), cluster, coordinator }
+        Self {
+            zookeeper: config.zookeeper.clone(),
+            group: config.group_id.clone(),
+            coordinator: Coordinator::start(cluster.clone(), &config.group_id),
+            stores_in_kafka: config.stores_in_kafka(),
+            cluster,
+        }
     }
 }
 
@@ -63,6 +76,22 @@ impl Environment for RealEnvironment {
     async fn end_offset(&self, partition: &TopicPartition) -> Result<i64, Error> {
         let held = self.cluster.held_offsets(std::slice::from_ref(partition)).await?;
         Ok(held.get(partition).map_or(0, |held| held.end))
+    }
+
+    async fn offset_in_kafka(&self, partition: &TopicPartition) -> Result<Option<i64>, Error> {
+        let client = self.cluster.config();
+        let policy = client.retry_policy().time_limit(client.connect_timeout);
+        let work = "look for the group's offsets in Kafka";
+        match policy.run(work, Error::is_retriable, || self.coordinator.fetch(partition)).await {
+            // This client could not have stored an offset there either.
+            Err(Error::Client(kafka08_client::Error::BrokerTooOld { .. }))
+            | Err(Error::Coordinator { code: ErrorCode::UNSUPPORTED_VERSION, .. }) => Ok(None),
+            Err(Error::Coordinator { code, .. }) if code.is_denied() => Ok(None),
+            Err(cause) => {
+                Err(Error::StartUnknown { group: self.group.clone(), cause: cause.into() })
+            }
+            found => found,
+        }
     }
 
     async fn authorize(&self, action: &Action) -> Result<Grant, Error> {
@@ -82,7 +111,7 @@ impl Environment for RealEnvironment {
     }
 
     fn coordinator(&self) -> Option<Coordinator> {
-        self.coordinator.clone()
+        self.stores_in_kafka.then(|| self.coordinator.clone())
     }
 
     fn unix_millis(&self) -> u128 {

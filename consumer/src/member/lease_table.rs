@@ -5,20 +5,46 @@ use std::sync::{Arc, Weak};
 
 use kafka08_client::{PartitionStatus, Stall, Status, TopicPartition};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use crate::{DrainLoss, Error, Lease, RebalanceEvent};
+
+/// The gaps that are kept for a drain's error. One is enough to fail it.
+const MOST_GAPS: usize = 1000;
 
 /// What a member tells one of its streams. The channel closes when the member has left.
 #[derive(Debug)]
 pub(crate) enum Notice {
     /// The lease is new, or may have started or stopped flowing.
     Changed(Lease),
+    /// The application has dropped one of the lease's chunks before it was done.
+    ChunkDropped(Lease),
     Failed(Error),
 }
 
+/// Shared by a stream and its unfinished chunks. Dropping it tells the member that nothing more will
+/// be read or finished through that stream.
+#[derive(Debug)]
+pub(crate) struct StreamGuard {
+    lease_table: Weak<LeaseTable>,
+    stream: usize,
+}
+
+/// One of the member's streams, as the member sees it.
+#[derive(Debug)]
+struct StreamEntry {
+    /// `None` if it takes every topic.
+    topic: Option<String>,
+    /// `None` once the member has left.
+    notices: Option<mpsc::UnboundedSender<Notice>>,
+    is_dropped: bool,
+}
+
 #[derive(Debug, Default)]
-pub(crate) struct LeaseTable(Mutex<State>);
+pub(crate) struct LeaseTable {
+    state: Mutex<State>,
+    stream_dropped: Notify,
+}
 
 #[derive(Debug, Default)]
 struct State {
@@ -38,37 +64,75 @@ struct State {
     paused: BTreeSet<TopicPartition>,
     /// The topics whose grant has expired, and could not be renewed yet.
     suspended: BTreeSet<String>,
-    streams: Vec<mpsc::UnboundedSender<Notice>>,
+    streams: Vec<StreamEntry>,
     listeners: Vec<mpsc::UnboundedSender<RebalanceEvent>>,
     /// What was not done of each partition whose topic was deleted, as of its latest deletion.
     deletions: BTreeMap<TopicPartition, DrainLoss>,
+    /// The gaps that the streams have passed, as the settings allowed.
+    gaps: Vec<DrainLoss>,
 }
 
 impl LeaseTable {
-    pub(crate) fn add_stream(&self) -> mpsc::UnboundedReceiver<Notice> {
+    /// Adds a stream for `topic`, or with `None` for every topic.
+    pub(crate) fn add_stream(
+        self: &Arc<Self>,
+        topic: Option<&str>,
+    ) -> (mpsc::UnboundedReceiver<Notice>, StreamGuard) {
         let (sender, notices) = mpsc::unbounded_channel();
-        self.0.lock().streams.push(sender);
-        notices
+        let streams = &mut self.state.lock().streams;
+        let topic = topic.map(str::to_owned);
+        streams.push(StreamEntry { topic, notices: Some(sender), is_dropped: false });
+        (notices, StreamGuard { lease_table: Arc::downgrade(self), stream: streams.len() - 1 })
+    }
+
+    /// The index of the stream that reads what the group assigns to the member's stream `number` of
+    /// `topic`. Another stream of the topic stands in for one that was dropped, if any is left.
+    pub(super) fn stream_for(&self, topic: &str, number: usize) -> Option<usize> {
+        let state = self.state.lock();
+        let is_open = |index: &usize| !state.streams[*index].is_dropped;
+        let all = (0..state.streams.len()).filter(|index| state.streams[*index].takes(topic));
+        all.clone().nth(number).filter(is_open).or_else(|| {
+            let open = Vec::from_iter(all.filter(is_open));
+            open.get(number.checked_rem(open.len())?).copied()
+        })
+    }
+
+    /// Whether the application still has a stream for `topic`.
+    pub(crate) fn has_stream_for(&self, topic: &str) -> bool {
+        self.stream_for(topic, 0).is_some()
+    }
+
+    pub(crate) fn has_any_stream(&self) -> bool {
+        self.state.lock().streams.iter().any(|stream| !stream.is_dropped)
+    }
+
+    /// Waits until a stream has been dropped since the last call.
+    pub(super) async fn stream_dropped(&self) {
+        self.stream_dropped.notified().await;
+    }
+
+    pub(crate) fn gaps(&self) -> Vec<DrainLoss> {
+        self.state.lock().gaps.clone()
     }
 
     pub(crate) fn add_listener(&self) -> mpsc::UnboundedReceiver<RebalanceEvent> {
         let (sender, events) = mpsc::unbounded_channel();
-        self.0.lock().listeners.push(sender);
+        self.state.lock().listeners.push(sender);
         events
     }
 
     pub(crate) fn leases(&self) -> Vec<Lease> {
-        self.0.lock().leases.values().map(|(lease, _)| lease.clone()).collect()
+        self.state.lock().leases.values().map(|(lease, _)| lease.clone()).collect()
     }
 
     pub(crate) fn note_application_moves_offsets(&self) {
-        self.0.lock().application_moves_offsets = true;
+        self.state.lock().application_moves_offsets = true;
     }
 
     /// A number that changes whenever the application may have moved one of the group's offsets, or
     /// `None` while a claim or a seek may be about to.
     pub(crate) fn offset_moves(&self) -> Option<u64> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         if !state.application_moves_offsets {
             return Some(0);
         }
@@ -78,15 +142,15 @@ impl LeaseTable {
     }
 
     pub(super) fn note_deletion(&self, loss: DrainLoss) {
-        self.0.lock().deletions.insert(loss.partition.clone(), loss);
+        self.state.lock().deletions.insert(loss.partition.clone(), loss);
     }
 
     pub(crate) fn deletions(&self) -> Vec<DrainLoss> {
-        self.0.lock().deletions.values().cloned().collect()
+        self.state.lock().deletions.values().cloned().collect()
     }
 
     pub(crate) fn status(&self) -> Status {
-        let (state, mut status) = (self.0.lock(), Status::default());
+        let (state, mut status) = (self.state.lock(), Status::default());
         let unclaimed = state.assigned.iter().flatten().filter(|p| !state.leases.contains_key(p));
         status.partitions.extend(unclaimed.map(|partition| state.status_of_claim(partition)));
         status.partitions.extend(state.leases.values().map(|(lease, _)| state.status_of(lease)));
@@ -100,32 +164,38 @@ impl LeaseTable {
     }
 
     pub(super) fn set_assigned(&self, assigned: Option<BTreeSet<TopicPartition>>) {
-        self.0.lock().assigned = assigned;
+        self.state.lock().assigned = assigned;
     }
 
     /// Shows `error` in snapshots until what this returns is dropped.
     pub(super) fn show_error(&self, error: &Error) -> Arc<String> {
         let fault = Arc::new(error.to_string());
-        self.0.lock().fault = Arc::downgrade(&fault);
+        self.state.lock().fault = Arc::downgrade(&fault);
         fault
     }
 
     /// Shows `stall` for a partition that is being claimed, until what this returns is dropped.
     pub(super) fn show_claim_stall(&self, partition: &TopicPartition, stall: Stall) -> Arc<Stall> {
         let stall = Arc::new(stall);
-        self.0.lock().claim_stalls.insert(partition.clone(), Arc::downgrade(&stall));
+        self.state.lock().claim_stalls.insert(partition.clone(), Arc::downgrade(&stall));
         stall
     }
 
     /// Gives a stream an error that stops only one of its partitions.
     pub(super) fn fail_partition(&self, stream: usize, error: Error) {
-        if let Some(stream) = self.0.lock().streams.get(stream) {
-            let _ = stream.send(Notice::Failed(error));
-        }
+        self.state.lock().streams[stream].send(Notice::Failed(error));
+    }
+
+    pub(super) fn fail_streams(&self, error: &Error) {
+        self.state
+            .lock()
+            .streams
+            .iter()
+            .for_each(|stream| stream.send(Notice::Failed(error.clone())));
     }
 
     pub(crate) fn set_paused(&self, partition: &TopicPartition, is_paused: bool) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if is_paused {
             state.paused.insert(partition.clone());
         } else {
@@ -138,7 +208,7 @@ impl LeaseTable {
     }
 
     pub(super) fn set_suspended(&self, topic: &str, is_suspended: bool) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let has_changed = match is_suspended {
             true => state.suspended.insert(topic.to_owned()),
             false => state.suspended.remove(topic),
@@ -152,11 +222,11 @@ impl LeaseTable {
     }
 
     pub(crate) fn get(&self, partition: &TopicPartition) -> Option<Lease> {
-        self.0.lock().leases.get(partition).map(|(lease, _)| lease.clone())
+        self.state.lock().leases.get(partition).map(|(lease, _)| lease.clone())
     }
 
     pub(super) fn deliver(&self, lease: Lease, stream: usize) {
-        let (mut state, partition) = (self.0.lock(), lease.partition().clone());
+        let (mut state, partition) = (self.state.lock(), lease.partition().clone());
         lease.set_paused(state.is_paused(&partition));
         state.notify(&lease, stream);
         state.publish(RebalanceEvent::Assigned(partition.clone(), lease.start_offset()));
@@ -165,7 +235,7 @@ impl LeaseTable {
     }
 
     pub(super) fn revoke(&self, partition: &TopicPartition) -> Option<Lease> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let (lease, stream) = state.leases.get(partition)?.clone();
         lease.revoke();
         state.notify(&lease, stream);
@@ -178,7 +248,7 @@ impl LeaseTable {
         partition: &TopicPartition,
         event: fn(TopicPartition) -> RebalanceEvent,
     ) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if let Some((lease, stream)) = state.leases.remove(partition) {
             lease.end();
             state.notify(&lease, stream);
@@ -188,7 +258,7 @@ impl LeaseTable {
 
     /// Makes the streams look at every lease again, after the session has been silent.
     pub(super) fn notify_all(&self) {
-        let state = self.0.lock();
+        let state = self.state.lock();
         state.leases.values().for_each(|(lease, stream)| state.notify(lease, *stream));
     }
 
@@ -197,15 +267,53 @@ impl LeaseTable {
         for lease in self.leases() {
             self.end(lease.partition(), RebalanceEvent::Lost);
         }
-        let left = State {
-            has_left: true,
-            deletions: std::mem::take(&mut self.0.lock().deletions),
-            ..State::default()
-        };
-        let State { streams, .. } = std::mem::replace(&mut *self.0.lock(), left);
-        for (stream, failure) in streams.iter().zip(failure.into_iter().cycle()) {
-            let _ = stream.send(Notice::Failed(failure.clone()));
+        failure.inspect(|failure| self.fail_streams(failure));
+        let mut state = self.state.lock();
+        let State { mut streams, deletions, gaps, .. } = std::mem::take(&mut *state);
+        streams.iter_mut().for_each(|stream| stream.notices = None);
+        *state = State { has_left: true, streams, deletions, gaps, ..State::default() };
+    }
+}
+
+impl StreamGuard {
+    pub(crate) fn send(&self, notice: Notice) {
+        if let Some(lease_table) = self.lease_table.upgrade() {
+            lease_table.state.lock().streams[self.stream].send(notice);
         }
+    }
+
+    pub(crate) fn note_gap(&self, gap: DrainLoss) {
+        if let Some(lease_table) = self.lease_table.upgrade() {
+            let gaps = &mut lease_table.state.lock().gaps;
+            gaps.extend((gaps.len() < MOST_GAPS && !gaps.contains(&gap)).then_some(gap));
+        }
+    }
+
+    /// Drops the guard without telling the member.
+    pub(crate) fn disarm(mut self) {
+        self.lease_table = Weak::new();
+    }
+}
+
+impl Drop for StreamGuard {
+    fn drop(&mut self) {
+        let Some(lease_table) = self.lease_table.upgrade() else { return };
+        let mut state = lease_table.state.lock();
+        state.streams[self.stream].is_dropped = true;
+        let leases = state.leases.values().filter(|(_, stream)| *stream == self.stream);
+        leases.for_each(|(lease, _)| lease.abandon());
+        lease_table.stream_dropped.notify_one();
+    }
+}
+
+impl StreamEntry {
+    fn takes(&self, topic: &str) -> bool {
+        self.topic.as_ref().is_none_or(|own| own == topic)
+    }
+
+    fn send(&self, notice: Notice) {
+        // Sending fails only if the stream has been dropped, and then nobody needs the notice.
+        let _ = self.notices.as_ref().map(|notices| notices.send(notice));
     }
 }
 
@@ -233,13 +341,7 @@ impl State {
     }
 
     fn notify(&self, lease: &Lease, stream: usize) {
-        if self
-            .streams
-            .get(stream)
-            .is_none_or(|to| to.send(Notice::Changed(lease.clone())).is_err())
-        {
-            lease.abandon();
-        }
+        self.streams[stream].send(Notice::Changed(lease.clone()));
     }
 
     fn publish(&mut self, event: RebalanceEvent) {

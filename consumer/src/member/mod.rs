@@ -7,6 +7,7 @@
 mod authorization;
 mod driver;
 mod environment;
+mod first_start;
 mod lease_table;
 mod ownership;
 mod read_group;
@@ -23,7 +24,7 @@ pub(crate) use driver::{Driver, Seek};
 pub(crate) use environment::{Environment, RealEnvironment, is_unknown_to_brokers};
 use kafka08_client::TopicPartition;
 use kafka08_client::retry::RetryState;
-pub(crate) use lease_table::{LeaseTable, Notice};
+pub(crate) use lease_table::{LeaseTable, Notice, StreamGuard};
 use parking_lot::Mutex;
 
 use crate::offsets::OffsetStore;
@@ -48,8 +49,10 @@ pub(crate) struct Member {
 struct MemberSession {
     member: Arc<Member>,
     store: OffsetStore,
-    /// Its timestamp makes it differ from the registration of any other session.
-    registration: Vec<u8>,
+    /// Part of its registration, which it makes differ from that of any other session.
+    started_ms: u128,
+    /// The data of its latest request to create the registration.
+    registration: Mutex<Vec<u8>>,
     identity: Mutex<Identity>,
 }
 
@@ -85,6 +88,11 @@ impl Member {
         }
     }
 
+    /// Its subscription without the topics whose streams have all been dropped.
+    fn subscription_in_use(&self) -> Subscription {
+        self.subscription.only(|topic| self.lease_table.has_stream_for(topic))
+    }
+
     /// Repeats `step` until it succeeds or fails with a fatal error. Meanwhile, snapshots show the
     /// latest error.
     async fn retry<T, F: Future<Output = Result<T, Error>>>(
@@ -106,10 +114,11 @@ impl Member {
 
 impl MemberSession {
     fn new(member: Arc<Member>, session: Arc<dyn Session>) -> Self {
-        let Member { config, subscription, environment, .. } = &*member;
+        let Member { config, environment, .. } = &*member;
         Self {
             store: OffsetStore::new(session, &config.group_id, config, environment.coordinator()),
-            registration: subscription.to_registration(environment.unix_millis()),
+            started_ms: environment.unix_millis(),
+            registration: Mutex::default(),
             identity: Mutex::new(Identity::Unknown),
             member,
         }

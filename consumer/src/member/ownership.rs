@@ -12,7 +12,7 @@ use crate::assignment::StreamId;
 use crate::lease::LeaseParams;
 use crate::offsets::OffsetWriter;
 use crate::zookeeper::{Kind, Watch};
-use crate::{Claim, Error, Lease, OffsetReset};
+use crate::{Claim, Error, Lease};
 
 impl MemberSession {
     /// Returns `None`, having set a watch, if another session owns the partition.
@@ -130,30 +130,21 @@ impl MemberSession {
         share: &AssignedStream,
         stored: Option<i64>,
     ) -> Result<(i64, Option<Fingerprint>), Error> {
-        let Member { config, checkpoints, environment, first_seen, .. } = &*self.member;
         let claim =
             Claim { partition: partition.clone(), committed: stored, token: share.token.clone() };
-        let stream = self.member.subscription.stream_index(&partition.topic, share.number);
-        if let Some(offset) = self.member.supplied_start(claim, stream).await {
+        if let Some(offset) = self.member.supplied_start(claim, share.stream).await {
             return Ok((offset, None));
         }
         let (mut known, mut fingerprint) = (stored, None);
-        if let Some(checkpoints) = checkpoints
+        if let Some(checkpoints) = &self.member.checkpoints
             && let Some(checkpoint) = checkpoints.checkpoint(partition).await
         {
             known = checkpoint.resolve(partition, &share.token, stored)?;
             fingerprint = checkpoint.fingerprint_under(&share.token);
         }
-        if let Some(offset) = known {
-            return Ok((offset, fingerprint));
-        }
-        // A partition that appeared after we joined is read from its start, since all of its
-        // records were produced after we joined.
-        let is_new = first_seen.get().is_some_and(|seen| !seen.contains(partition));
-        let held = environment.held_offsets(partition).await?;
-        Ok(match config.offset_reset.unwrap_or_default() {
-            OffsetReset::Largest if !is_new => (held.end, None),
-            _ => (held.start, None),
+        Ok(match known {
+            Some(offset) => (offset, fingerprint),
+            None => (self.first_start(partition, &share.token).await?, None),
         })
     }
 }

@@ -38,7 +38,8 @@ impl MemberSession {
     }
 
     async fn read_assignment(&self, grants: &TopicGrants) -> Result<Event, Error> {
-        let Member { id, config, subscription, .. } = &*self.member;
+        let Member { id, config, .. } = &*self.member;
+        let subscription = &self.member.subscription_in_use();
         let resolve =
             |of: &Subscription, all: &[String]| of.resolve(all, config.exclude_internal_topics);
 
@@ -48,7 +49,7 @@ impl MemberSession {
         grants.obtain(own_topics.keys()).await?;
 
         let (subscriptions, topics) = loop {
-            if !self.register().await? {
+            if !self.register(subscription).await? {
                 return Ok(Event::IdTaken);
             }
             let topics = self.view_topics(own_topics.keys());
@@ -73,15 +74,20 @@ impl MemberSession {
     }
 
     /// Returns false, having set a watch, if another session holds our id.
-    async fn register(&self) -> Result<bool, Error> {
+    async fn register(&self, subscription: &Subscription) -> Result<bool, Error> {
         let path = self.store.paths.id(&self.member.id);
+        let registration = subscription.to_registration(self.started_ms);
         loop {
             if let Some(node) = self.session().get(&path, Watch::Yes).await? {
-                let mut identity = self.identity.lock();
-                if *identity == Identity::Unconfirmed && node.data == self.registration {
-                    *identity = Identity::Known(node.stat.owner);
+                if node.data == *self.registration.lock() {
+                    self.replace_identity(Identity::Unconfirmed, Identity::Known(node.stat.owner));
                 }
-                let is_ours = *identity == Identity::Known(node.stat.owner);
+                let is_ours = self.is_ours(node.stat.owner);
+                if is_ours && node.data != registration {
+                    // Peers watch only for members that come and go, so the node is made anew.
+                    self.deregister().await?;
+                    continue;
+                }
                 if !is_ours {
                     tracing::warn!(
                         "waiting for {path} to go: it belongs to an earlier session of this \
@@ -91,8 +97,8 @@ impl MemberSession {
                 return Ok(is_ours);
             }
             let is_first_try = self.replace_identity(Identity::Unknown, Identity::Unconfirmed);
-            let created =
-                self.session().create_all(&path, &self.registration, Kind::Ephemeral).await?;
+            self.registration.lock().clone_from(&registration);
+            let created = self.session().create_all(&path, &registration, Kind::Ephemeral).await?;
             if is_first_try && !created {
                 self.replace_identity(Identity::Unconfirmed, Identity::Unknown);
             }
@@ -200,13 +206,18 @@ impl MemberSession {
         members: &Members,
         topics: &BTreeMap<String, TopicView>,
     ) -> Result<Assignment, Error> {
-        let Member { id, config, first_seen, .. } = &*self.member;
+        let Member { id, config, first_seen, lease_table, .. } = &*self.member;
         let partitions = topics.iter().map(|(name, view)| (name.clone(), view.partitions.clone()));
         let owners = assign(config.strategy, members, &partitions.collect())?;
         first_seen.get_or_init(|| owners.keys().cloned().collect());
         let ours = owners.into_iter().filter(|(_, thread)| thread.member == id);
         let share = |partition: &TopicPartition, number| {
-            Some(AssignedStream { number, token: topics.get(&*partition.topic)?.token.clone() })
+            let stream = lease_table.stream_for(&partition.topic, number)?;
+            Some(AssignedStream {
+                number,
+                stream,
+                token: topics.get(&*partition.topic)?.token.clone(),
+            })
         };
         Ok(ours
             .filter_map(|(p, thread)| share(&p, thread.number).map(|share| (p, share)))

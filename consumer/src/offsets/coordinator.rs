@@ -42,7 +42,7 @@ impl Coordinator {
         Self(sender)
     }
 
-    pub(super) async fn fetch(&self, partition: &TopicPartition) -> Outcome {
+    pub(crate) async fn fetch(&self, partition: &TopicPartition) -> Outcome {
         self.ask(partition, None, None).await
     }
 

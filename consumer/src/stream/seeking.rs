@@ -14,9 +14,10 @@ use crate::{Error, Lease};
 
 /// A [`MessageStream`] for an application that keeps its own positions, and may have to go back to
 /// them at any time. It announces each claim, and reads a partition only after a
-/// [`seek`](Self::seek). Nothing is done until [`Lease::mark_done`] says so.
+/// [`seek`](Self::seek). Nothing is done until [`Lease::mark_all_done_before`] says so.
 ///
 /// It is a [`Stream`] of [`SeekingEvent`]s. An error means that the member has left its group.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct SeekingStream {
     inner: MessageStream,
@@ -24,6 +25,7 @@ pub struct SeekingStream {
 }
 
 /// What a [`SeekingStream`] reports.
+#[doc(hidden)]
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum SeekingEvent {
@@ -43,9 +45,10 @@ struct Claim {
 
 impl MessageStream {
     /// Leaves it to the application to say where each partition is read from. Call it before
-    /// reading, on a consumer with `auto.commit.enable=false`.
+    /// reading.
+    #[doc(hidden)]
     pub fn seeking(self) -> SeekingStream {
-        SeekingStream { inner: self, claims: HashMap::new() }
+        SeekingStream { inner: self.untracked(), claims: HashMap::new() }
     }
 }
 
@@ -115,7 +118,7 @@ impl Stream for SeekingStream {
                     Some(Notice::Changed(lease)) if self.follow(&lease) => {
                         return Poll::Ready(Some(Ok(SeekingEvent::Claimed(lease))));
                     }
-                    Some(Notice::Changed(_)) => {}
+                    Some(Notice::Changed(_) | Notice::ChunkDropped(_)) => {}
                     Some(Notice::Failed(error)) => return Poll::Ready(Some(Err(error))),
                     None => return Poll::Ready(None),
                 }

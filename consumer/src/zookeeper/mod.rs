@@ -23,6 +23,7 @@ pub(crate) use liveness::Liveness;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use crate::filter::OFFSETS_TOPIC;
 use crate::{Error, layout};
 
 /// One session. Its calls take effect in the order they were made, and none does after it ends.
@@ -105,7 +106,7 @@ pub(crate) enum SessionEvent {
 
 pub(crate) type SessionEvents = mpsc::UnboundedReceiver<SessionEvent>;
 
-impl dyn Session {
+impl dyn Session + '_ {
     /// Creates a node, and its missing parents as persistent nodes. Returns false if it exists.
     pub(crate) async fn create_all(
         &self,
@@ -132,6 +133,18 @@ impl dyn Session {
             && !self.create_all(path, data, Kind::Persistent).await?
         {}
         Ok(())
+    }
+
+    /// Deletes a node that has no children, if it exists.
+    pub(crate) async fn remove(&self, path: &str) -> Result<(), Error> {
+        const ANY_VERSION: i32 = -1;
+        self.delete(path, ANY_VERSION).await.map(drop)
+    }
+
+    /// Without this topic the brokers must not be asked for offsets. The question would make them
+    /// create it, and before 0.8.2 they would hang up.
+    pub(crate) async fn has_offsets_topic(&self) -> Result<bool, Error> {
+        Ok(self.exists(&layout::topic(OFFSETS_TOPIC), Watch::No).await?.is_some())
     }
 
     /// The children of `path` with their nodes, less any that vanish while they are read.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
-use kafka08_consumer::{ResumeToken, Subscription};
+use kafka08_consumer::ResumeToken;
 use tokio::time::{Instant, sleep};
 
 use super::Context;
@@ -59,13 +59,8 @@ pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>
     stream::iter(looks).buffer_unordered(LOOKS_AT_ONCE).collect::<()>().await;
 
     // What a topic lacks still counts once the source has deleted it.
-    let is_subscribed = |topic: &str| match &context.subscription {
-        Subscription::Filter(filter, _) => {
-            filter.allows(topic, context.config.consumer.exclude_internal_topics)
-        }
-        Subscription::Topics(topics) => topics.contains_key(topic),
-        _ => false,
-    };
+    let exclude_internal = context.config.consumer.exclude_internal_topics;
+    let is_subscribed = |topic: &str| context.subscription.includes(topic, exclude_internal);
     let list = || context.clusters.histories.partitions(is_subscribed);
     partitions.extend(retries.run("list what was mirrored", is_outage, list).await?);
     let (mut skipped, may_pass) = (Vec::new(), CopyError::is_retriable);

@@ -371,7 +371,7 @@ impl Claim for RealClaim {
     }
 
     fn advance(&self, next: i64) {
-        self.lease.mark_done(next);
+        self.lease.mark_all_done_before(next);
         self.context.board.set(&self.lease, Progress::Reached(next));
     }
 

@@ -26,8 +26,7 @@ impl Context {
                 names.retain(|it| filter.allows(it, self.config.consumer.exclude_internal_topics));
                 names
             }
-            Subscription::Topics(topics) => topics.keys().cloned().collect(),
-            _ => Vec::new(),
+            named => named.topic_names().map(str::to_owned).collect(),
         };
         let mut topics = Vec::new();
         for name in names {

@@ -24,7 +24,11 @@ pub struct DirectBatch<K = String, V = String> {
     ranges: Arc<BatchRanges>,
     context: Arc<ReadContext>,
     pub(super) decoder: Arc<dyn PairDecoder<K, V>>,
+    _guard: Arc<DropGuard>,
 }
+
+/// Shared by a batch's clones. It notes when the batch can no longer be committed.
+struct DropGuard(Arc<BatchRanges>, Arc<ReadContext>);
 
 /// What was decided about a batch, and what its readings have had to skip.
 #[derive(Debug)]
@@ -42,7 +46,11 @@ impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
         context: Arc<ReadContext>,
         decoder: Arc<dyn PairDecoder<K, V>>,
     ) -> Self {
-        Self { ranges: Arc::new(ranges), context, decoder }
+        context.commits.lock().note_new(ranges.number, &ranges.ranges);
+        ranges.skipped.lock().iter().for_each(|skipped| context.note_skipped(skipped.clone()));
+        let ranges = Arc::new(ranges);
+        let _guard = Arc::new(DropGuard(ranges.clone(), context.clone()));
+        Self { ranges, context, decoder, _guard }
     }
 
     /// Its ranges. A stream's batch has one for each partition, empty ones too, sorted by topic and
@@ -83,21 +91,34 @@ impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
         Chunks::new(self.context.clone(), self.ranges.clone())
     }
 
-    /// Stores the ends of its ranges as the offsets of `group`, so that lag monitors show the
-    /// progress. They go where the `offsets.storage` of `admin` says.
+    /// Says that this batch is done, and stores the progress as the offsets of `group`, so that lag
+    /// monitors show it. They go where the `offsets.storage` of `admin` says.
     ///
-    /// Call it once this batch and all before it are done, since it overwrites whatever is stored.
-    /// It refuses a group that has members, and fails if this batch or an earlier one could not be
-    /// read. If it fails or is cancelled, some offsets may be stored; it can be called again.
+    /// Batches may be committed in any order: what is stored are the ends of the latest batch that is
+    /// committed with all before it. Empty batches need no commit.
+    ///
+    /// It refuses a group that has members. It fails if this batch or an earlier one could not be
+    /// read, or an earlier one was dropped without a commit. If it fails or is cancelled, some offsets
+    /// may be stored; it can be called again.
     pub async fn commit(&self, admin: &Admin, group: &str) -> Result<()> {
         self.context.check_no_failure_up_to(self.ranges.number)?;
+        self.context.commits.lock().commit(self.ranges.number, self.offset_ranges())?;
+        let _storing = self.context.storing.lock().await;
+        let Some(ranges) = self.context.commits.lock().ranges_to_store() else { return Ok(()) };
         let mut ends = Vec::from_iter(
-            self.offset_ranges().iter().map(|range| (range.topic_partition(), range.until_offset)),
+            ranges.iter().map(|range| (range.topic_partition(), range.until_offset)),
         );
         // Of several ranges of one partition, the map keeps the last.
         ends.sort();
         let admin = admin.clone().configured_store_only(true);
         Ok(admin.set_reached_offsets(group, &ends.into_iter().collect()).await?)
+    }
+}
+
+impl Drop for DropGuard {
+    fn drop(&mut self) {
+        let Self(batch, context) = self;
+        context.commits.lock().note_dropped(batch.number, &batch.ranges);
     }
 }
 

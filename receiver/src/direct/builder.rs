@@ -13,15 +13,15 @@ use super::batch::BatchRanges;
 use super::read::ReadContext;
 use super::scheduler::{Scheduler, is_fatal};
 use super::{DirectBatch, DirectConfig, DirectStream, OffsetRange};
-use crate::decode::{Decoded, Decoder, StringDecoder};
+use crate::decode::{Decoded, Decoder, StrictStringDecoder};
 use crate::id::now_ms;
 use crate::record::PairDecoder;
 use crate::{Error, Result};
 
 /// Spark's `createDirectStream`: a batch of ranges at every tick, from all partitions of `topics`.
 ///
-/// It starts at their ends, unless it is given [starting offsets](DirectBuilder::starting_offsets)
-/// or `auto.offset.reset=smallest`.
+/// It starts at their beginning, unless it is given [starting offsets](DirectBuilder::starting_offsets)
+/// or `auto.offset.reset=largest`.
 ///
 /// ```no_run
 /// # use kafka08_client::TopicPartition;
@@ -87,7 +87,7 @@ pub struct Ranges(Vec<OffsetRange>);
 
 impl<Input> DirectBuilder<Input> {
     fn new(brokers: String, input: Input) -> Self {
-        let decoder = Arc::new((StringDecoder, StringDecoder));
+        let decoder = Arc::new((StrictStringDecoder, StrictStringDecoder));
         Self { config: Ok(DirectConfig::default().brokers(brokers)), input, decoder }
     }
 }

@@ -19,7 +19,7 @@ settings! {
         "batch.interval.ms" batch_interval: Duration = Duration::from_secs(1),
         /// Where a topic with no starting offsets starts: smallest or largest. It counts only at
         /// the start, and never allows a gap to be skipped.
-        "auto.offset.reset" offset_reset: OffsetReset = OffsetReset::Largest,
+        "auto.offset.reset" offset_reset: OffsetReset = OffsetReset::Smallest,
         /// The most offsets that a direct stream takes from each partition in a second. 0 or less
         /// is no limit.
         "spark.streaming.kafka.maxRatePerPartition" max_rate_per_partition: f64 = 0.0,

@@ -6,6 +6,7 @@
 mod batch;
 pub(crate) mod blocking;
 mod builder;
+mod commits;
 mod config;
 mod plan;
 mod range;

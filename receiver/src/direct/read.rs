@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::DirectConfig;
 use super::batch::BatchRanges;
+use super::commits::Commits;
 use crate::decode::Decoded;
 use crate::record::{PairDecoder, decode_chunk};
 use crate::{Error, Record, RecordError, Result, SkipCause, Skipped};
@@ -26,6 +27,9 @@ use crate::{Error, Record, RecordError, Result, SkipCause, Skipped};
 /// How often a reading checks that the partitions still reach the ends of its ranges. If one is
 /// truncated within a range, fetching gets no error and would wait for new records instead.
 const END_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The skipped ranges that are kept for the error at the end of a drain. One is enough to fail it.
+const MOST_SKIPPED: usize = 1000;
 
 /// The partitions that no longer reach the ends of their ranges, with the offsets that they hold.
 type Truncated = Vec<(TopicPartition, Range<i64>)>;
@@ -40,6 +44,11 @@ pub(super) struct ReadContext {
     last_read: Mutex<HashMap<TopicPartition, LastRead>>,
     /// The number of the first batch that could not be read, and why.
     failure: Mutex<Option<(u64, Error)>>,
+    /// What any batch has skipped.
+    skipped: Mutex<Vec<Skipped>>,
+    pub(super) commits: Mutex<Commits>,
+    /// Held while offsets are stored, so that earlier ones cannot overwrite later ones.
+    pub(super) storing: tokio::sync::Mutex<()>,
 }
 
 /// A batch's records, undecoded. It is a [`Stream`] of chunks, which ends after its first error.
@@ -95,6 +104,9 @@ impl ReadContext {
             runtime: Handle::current(),
             last_read: Mutex::default(),
             failure: Mutex::default(),
+            skipped: Mutex::default(),
+            commits: Mutex::default(),
+            storing: tokio::sync::Mutex::default(),
         })
     }
 
@@ -104,6 +116,19 @@ impl ReadContext {
             Some((failed, error)) if *failed <= number => Err(error.clone()),
             _ => Ok(()),
         }
+    }
+
+    /// Fails if a batch could not be read, or has skipped records.
+    pub(super) fn check_complete(&self) -> Result<()> {
+        self.check_no_failure_up_to(u64::MAX)?;
+        let skipped = self.skipped.lock().clone();
+        if skipped.is_empty() { Ok(()) } else { Err(Error::RecordsMissing { skipped }) }
+    }
+
+    pub(super) fn note_skipped(&self, skipped: Skipped) {
+        let mut all = self.skipped.lock();
+        add_once(&mut all, skipped);
+        all.truncate(MOST_SKIPPED);
     }
 
     fn note_failure(&self, number: u64, error: &Error) {
@@ -214,6 +239,7 @@ impl Chunks {
     }
 
     fn note_skipped(&self, skipped: Skipped) {
+        self.context.note_skipped(skipped.clone());
         add_once(&mut self.batch.skipped.lock(), skipped);
     }
 

@@ -74,7 +74,9 @@ impl<K: Decoded, V: Decoded> DirectStream<K, V> {
     }
 
     /// Makes the batches end once they reach the ends that the partitions have at the next tick. It
-    /// has no deadline: a partition with no leader is waited for.
+    /// has no deadline: a partition with no leader is waited for. If `on.gap` or
+    /// `skip.corrupt.messages` has let the stream skip records, they end with
+    /// [`Error::RecordsMissing`].
     pub fn drain(&self) {
         self.shared.drain.cancel();
     }
@@ -95,7 +97,9 @@ impl<K: Decoded, V: Decoded> DirectStream<K, V> {
         // Batches may be read concurrently, so one can fail at any time, even after the last was cut.
         let no_failure = || self.context.check_no_failure_up_to(u64::MAX);
         if let Some(ending) = &self.ending {
-            return Poll::Ready(ending.clone().and_then(|()| no_failure()).map(|()| None));
+            return Poll::Ready(
+                ending.clone().and_then(|()| self.context.check_complete()).map(|()| None),
+            );
         }
         if !std::mem::replace(&mut self.is_waiting, true) {
             // If the task has died, receiving from it says so.
@@ -108,7 +112,10 @@ impl<K: Decoded, V: Decoded> DirectStream<K, V> {
             Ok(Some(ranges)) => {
                 Ok(Some(DirectBatch::new(ranges, self.context.clone(), self.decoder.clone())))
             }
-            ending => self.ending.insert(ending.map(drop)).clone().map(|()| None),
+            ending => {
+                let ending = ending.and_then(|_| self.context.check_complete());
+                self.ending.insert(ending).clone().map(|()| None)
+            }
         })
     }
 }

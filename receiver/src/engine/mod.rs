@@ -1,7 +1,6 @@
 //! Turns chunks into blocks and blocks into batches, and decides when an offset is safe to commit.
 //!
-//! The [`Engine`] takes the time as an argument, and uses no channel and no runtime. `thread` runs
-//! it.
+//! The [`Engine`] takes the time as an argument, and needs no runtime. `thread` runs it.
 
 mod capacity;
 mod gauges;
@@ -16,7 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka08_client::retry::RetryPolicy;
-use kafka08_client::{Fingerprint, OnGap, TopicPartition};
+use kafka08_client::{Fingerprint, TopicPartition};
+use tokio::sync::watch;
 
 pub(crate) use self::out_of_order::Superseded;
 use self::schedule::Schedule;
@@ -27,6 +27,7 @@ use crate::log::Journal;
 use crate::log::entry::{Amendment, BlockEntry, Commits, Counts, Entry, Progress};
 use crate::log::history::{Amender, History, Observation};
 use crate::log::state::{HeldBatch, LogState};
+use crate::log::unacknowledged::Unacknowledged;
 use crate::stored_chunk::StoredChunk;
 use crate::{Block, BlockId, Error, ReceiverConfig, Result, Skipped};
 
@@ -95,6 +96,12 @@ pub(crate) struct Engine<K, V> {
     ready: std::ops::Range<u64>,
     /// The numbers of the batches that are marked done, and wait for an earlier one.
     done: BTreeSet<u64>,
+    /// The batches that count as done once their claims have ended.
+    given_up: Vec<(u64, Vec<Arc<dyn Claim>>)>,
+    /// What the log holds. A block is in it before its commit is requested.
+    unacknowledged: watch::Sender<Unacknowledged>,
+    /// Whether the next [`Self::advance`] is to make batches of all blocks.
+    is_cut_wanted: bool,
     last_time: u64,
     is_receiving: bool,
     is_drained: bool,
@@ -114,6 +121,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
             schedule: Schedule::new(&config, now),
             ready: 0..journal.state().made.batches,
             last_time: journal.state().batches.back().map_or(0, |batch| batch.cut.time_ms),
+            unacknowledged: watch::Sender::new(journal.state().unacknowledged(0)),
             config,
             journal,
             loader,
@@ -123,6 +131,8 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
             unconfirmed: Ends::new(),
             deferred: VecDeque::new(),
             done: BTreeSet::new(),
+            given_up: Vec::new(),
+            is_cut_wanted: false,
             is_receiving: true,
             is_drained: false,
             final_observations: Vec::new(),
@@ -141,6 +151,10 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
 
     pub(crate) fn state(&self) -> &LogState {
         self.journal.state()
+    }
+
+    pub(crate) fn watch_unacknowledged(&self) -> watch::Receiver<Unacknowledged> {
+        self.unacknowledged.subscribe()
     }
 
     pub(crate) fn receive(&mut self, incoming: IncomingChunk) {
@@ -175,6 +189,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
     /// Makes the blocks and batches that are due. If the application has not yet taken its last
     /// batch, an idle tick makes no empty one.
     pub(crate) fn advance(&mut self, now: u64, application_is_behind: bool) {
+        self.finish_given_up();
         let tick = self.schedule.take_tick(now);
         let stored = self.loader.check().and_then(|()| self.make_blocks(now, tick.is_some()));
         self.stop_on_error(stored);
@@ -199,17 +214,10 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         (!self.is_receiving).then(|| failure().map_or(Ok(()), Err))
     }
 
-    /// The error that ends a drain if the log has any loss, from any run, that no setting allows.
+    /// The error that ends a drain if anything was skipped or lost, in any run with this log.
     fn drain_failure(&self) -> Option<Error> {
-        let consumer = &self.config.consumer;
-        let skips_gaps = consumer
-            .fetch
-            .on_gap
-            .map_or(consumer.offset_reset.is_some(), |policy| policy != OnGap::Stop);
-        let fails =
-            |each: &Skipped| each.offsets_may_be_reused() || !(each.is_loss() || skips_gaps);
         let skipped = &self.state().skipped;
-        (self.is_drained && skipped.iter().any(fails))
+        (self.is_drained && !skipped.is_empty())
             .then(|| Error::RecordsMissing { skipped: skipped.clone() })
     }
 
@@ -220,7 +228,8 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
 
     /// When [`Self::advance`] has to be called, if nothing else happens.
     pub(crate) fn next_deadline(&self, now: u64) -> u64 {
-        self.schedule.next_deadline(now, !self.gathered.is_empty() || self.free_bytes() == 0)
+        let is_waiting = !self.gathered.is_empty() || !self.given_up.is_empty();
+        self.schedule.next_deadline(now, is_waiting || self.free_bytes() == 0)
     }
 
     /// The source may send another chunk while the total weight that it has sent is below this.
@@ -242,7 +251,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         Ok(logged.map(|logged| (later.map_or_else(|| logged.clone(), progress), last_record)))
     }
 
-    pub(crate) fn acknowledge(&mut self, counts: Counts) -> Result<()> {
+    fn acknowledge(&mut self, counts: Counts) -> Result<()> {
         let outcome = self.loader.check().and_then(|()| self.free(counts));
         self.stop_on_error(outcome.clone());
         outcome
@@ -329,6 +338,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
             entry.progress = ends.values().map(progress).collect();
             self.journal.write(&Entry::Block(entry))?;
             self.journal.sync()?;
+            self.show_unacknowledged();
             self.store(&block)?;
             commit(&ends);
             self.unconfirmed.extend(ends);
@@ -354,7 +364,9 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         // needs a batch. If there is one already, another would only make small files.
         let needs_batch = self.free_bytes() == 0 && (!per_topic || self.state().batches.is_empty());
         let has_full_topic = per_topic && self.state().largest_topic_bytes() >= batch_bytes;
-        let cuts_all = tick.is_some() || !self.is_receiving || needs_batch || has_full_topic;
+        let is_wanted = std::mem::take(&mut self.is_cut_wanted);
+        let cuts_all =
+            tick.is_some() || is_wanted || !self.is_receiving || needs_batch || has_full_topic;
         let mut owes_batch = tick.is_some()
             && self.is_receiving
             && !application_is_behind
@@ -408,12 +420,19 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         self.loader.retire(counts.batches);
         if freed.is_empty() {
             self.shrink_log()?;
+        } else if self.config.write_ahead_log {
+            self.show_unacknowledged();
         }
         for sequence in freed {
             self.deferred.pop_front().iter().for_each(commit);
             self.loader.store.remove(self.block_id(sequence));
         }
         self.journal.release()
+    }
+
+    fn show_unacknowledged(&self) {
+        self.unacknowledged
+            .send_modify(|shown| *shown = self.state().unacknowledged(shown.version + 1));
     }
 
     /// Frees the log's acknowledged records early. It costs eight syncs, so it is for idle moments.

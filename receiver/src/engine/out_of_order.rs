@@ -1,8 +1,10 @@
 //! Batches that are finished out of order, and records that a seek has made obsolete.
 
+use std::sync::Arc;
+
 use kafka08_client::TopicPartition;
 
-use super::Engine;
+use super::{Claim, Engine};
 use crate::Result;
 use crate::decode::Decoded;
 use crate::log::state::HeldBatch;
@@ -28,6 +30,30 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         let outcome = self.acknowledge(counts);
         self.done = self.done.split_off(&counts.batches);
         outcome
+    }
+
+    /// Has the batch `sequence` count as done once `claims` have all ended, so that it commits nothing
+    /// under them.
+    pub(crate) fn mark_done_after(&mut self, sequence: u64, claims: Vec<Arc<dyn Claim>>) {
+        self.given_up.push((sequence, claims));
+    }
+
+    pub(super) fn finish_given_up(&mut self) {
+        let have_ended = |(_, claims): &mut (_, Vec<Arc<dyn Claim>>)| {
+            claims.iter().all(|claim| claim.is_ended())
+        };
+        for (sequence, _) in Vec::from_iter(self.given_up.extract_if(.., have_ended)) {
+            // If this fails, the batches end with the error.
+            let _ = self.mark_done(sequence);
+        }
+    }
+
+    /// The claims under which the plain receiver commits the records of `batch`.
+    pub(super) fn claims_of(&self, batch: &HeldBatch) -> Vec<Arc<dyn Claim>> {
+        let first = self.state().acknowledged.blocks;
+        let indexes = batch.blocks.iter().filter_map(|block| block.sequence.checked_sub(first));
+        let ends = indexes.filter_map(|index| self.deferred.get(index as usize));
+        ends.flat_map(|ends| ends.values().map(|(claim, _)| claim.clone())).collect()
     }
 
     /// Finds the records of `partition` in the blocks that are held. Only the plain receiver seeks.

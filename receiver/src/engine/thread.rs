@@ -13,10 +13,10 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use super::gauges::Gauges;
-use super::{Engine, IncomingChunk, StopReason, Superseded};
+use super::{Claim, Engine, IncomingChunk, StopReason, Superseded};
 use crate::decode::Decoded;
 use crate::id::now_ms;
-use crate::log::entry::{Counts, Progress};
+use crate::log::entry::Progress;
 use crate::log::history::{History, Observation};
 use crate::{Batch, Error, Result, Skipped};
 
@@ -62,8 +62,9 @@ enum Command {
     Checkpoint(TopicPartition, oneshot::Sender<Result<Option<Position>>>),
     Histories(oneshot::Sender<Vec<History>>),
     Observe(Vec<Observation>, oneshot::Sender<Result<()>>),
-    Acknowledge(Counts, oneshot::Sender<Result<()>>),
     MarkDone(u64, oneshot::Sender<Result<()>>),
+    MarkDoneAfter(u64, Vec<Arc<dyn Claim>>),
+    Cut,
     Supersede(TopicPartition, oneshot::Sender<Result<()>>),
     Close(oneshot::Sender<Result<()>>),
 }
@@ -124,12 +125,18 @@ impl EngineHandle {
         self.ask(|reply| Command::Checkpoint(partition, reply)).await.unwrap_or(Err(Error::Stopped))
     }
 
-    pub(crate) async fn acknowledge(&self, counts: Counts) -> Result<()> {
-        self.ask(|reply| Command::Acknowledge(counts, reply)).await.unwrap_or(Err(Error::Stopped))
-    }
-
     pub(crate) async fn mark_done(&self, batch: u64) -> Result<()> {
         self.ask(|reply| Command::MarkDone(batch, reply)).await.unwrap_or(Err(Error::Stopped))
+    }
+
+    /// See [`Engine::mark_done_after`].
+    pub(crate) fn mark_done_after(&self, batch: u64, claims: Vec<Arc<dyn Claim>>) {
+        self.send(Command::MarkDoneAfter(batch, claims));
+    }
+
+    /// Makes batches of all blocks, without waiting for the tick.
+    pub(crate) fn cut(&self) {
+        self.send(Command::Cut);
     }
 
     /// Takes the records that have come from `partition` so far out of the batches still to be taken.
@@ -188,11 +195,8 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
                     Command::Checkpoint(partition, reply) => {
                         let _ = reply.send(engine.checkpoint(&partition));
                     }
-                    Command::Acknowledge(counts, reply) => {
-                        let outcome = engine.acknowledge(counts);
-                        self.show_status(&engine);
-                        let _ = reply.send(outcome);
-                    }
+                    Command::MarkDoneAfter(batch, claims) => engine.mark_done_after(batch, claims),
+                    Command::Cut => engine.is_cut_wanted = true,
                     Command::MarkDone(batch, reply) => {
                         let outcome = engine.mark_done(batch);
                         self.show_status(&engine);
@@ -227,9 +231,16 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
         self.show_status(engine);
         if let Some(batches) = &self.batches {
             for held in engine.take_ready() {
-                let (loader, engine) = (engine.loader.clone(), self.handle.clone());
-                let (superseded, stop_guard) = Default::default();
-                let batch = Batch { held, is_replayed, loader, engine, superseded, stop_guard };
+                let batch = Batch {
+                    claims: engine.claims_of(&held),
+                    held,
+                    is_replayed,
+                    loader: engine.loader.clone(),
+                    engine: self.handle.clone(),
+                    superseded: Vec::new(),
+                    stop_guard: None,
+                    if_dropped: None,
+                };
                 self.queued.fetch_add(1, Relaxed);
                 let _ = batches.send(Ok(Some((batch, Instant::now()))));
             }

@@ -5,6 +5,7 @@ pub(crate) mod history;
 mod journal;
 mod replay;
 pub(crate) mod state;
+pub(crate) mod unacknowledged;
 
 use std::ops::Range;
 use std::path::Path;

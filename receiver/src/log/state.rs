@@ -9,6 +9,7 @@ use kafka08_wal::Position;
 
 use super::entry::{Amendment, BlockEntry, Counts, Cut, Entry, Progress, Snapshot};
 use super::history::History;
+use super::unacknowledged::{OffsetsByBlock, Unacknowledged};
 use crate::{BatchId, Skipped, Source};
 
 /// Every segment repeats the list of skipped offsets, so it must not grow without end.
@@ -32,6 +33,7 @@ pub(crate) struct LogState {
     topic_bytes: BTreeMap<Arc<str>, u64>,
     held_blocks: usize,
     held_records: u64,
+    held_offsets: OffsetsByBlock,
 }
 
 #[derive(Clone, Debug)]
@@ -65,6 +67,7 @@ impl LogState {
             topic_bytes: BTreeMap::new(),
             held_blocks: 0,
             held_records: 0,
+            held_offsets: OffsetsByBlock::default(),
         }
     }
 
@@ -141,6 +144,10 @@ impl LogState {
         self.held_records
     }
 
+    pub(crate) fn unacknowledged(&self, version: u64) -> Unacknowledged {
+        Unacknowledged { version, source: self.source, offsets: self.held_offsets.ranges() }
+    }
+
     pub(crate) fn blocks(&self) -> impl Iterator<Item = &HeldBlock> {
         self.batches.iter().flat_map(|batch| &batch.blocks).chain(&self.waiting)
     }
@@ -191,6 +198,7 @@ impl LogState {
                 chunk.plain_bytes;
         }
         let records = block.chunks.iter().map(|chunk| chunk.count).sum();
+        self.held_offsets.add(block);
         self.held_blocks += 1;
         self.held_records += records;
         self.waiting.push_back(HeldBlock {
@@ -225,6 +233,7 @@ impl LogState {
         self.reach(counts);
         self.acknowledged = self.acknowledged.max(counts);
         let count = self.batches.partition_point(|batch| batch.cut.sequence < counts.batches);
+        self.held_offsets.remove_before(counts.blocks);
         let in_no_batch = self.take_waiting(counts.blocks);
         for block in self.batches.drain(..count).flat_map(|batch| batch.blocks).chain(in_no_batch) {
             self.held_blocks -= 1;

@@ -8,6 +8,7 @@ use kafka08_client::retry::RetryPolicy;
 use kafka08_consumer::{Checkpoint, Checkpoints, Error, Lease, ResumeToken};
 use tokio::sync::watch;
 
+use super::reporter::LogReporter;
 use crate::engine::{Claim, EngineHandle};
 use crate::log::entry::Progress;
 
@@ -15,29 +16,65 @@ pub(super) struct Committer {
     pub(super) lease: Lease,
     token: Arc<[u8]>,
     commits: watch::Sender<Commits>,
+    /// `None` without a log.
+    reporter: Option<LogReporter>,
+}
+
+/// Gives the consumer the log's positions.
+pub(super) struct LogCheckpoints {
+    pub(super) engine: EngineHandle,
+    pub(super) reporter: LogReporter,
 }
 
 #[derive(Clone, Copy)]
 struct Commits {
     wanted: i64,
+    /// The offset that the lease would commit now.
+    marked: i64,
     confirmed: i64,
 }
 
 impl Committer {
-    pub(super) fn new(lease: Lease) -> Self {
-        let commits = Commits { wanted: lease.start_offset(), confirmed: lease.start_offset() };
-        Self { token: lease.token().to_bytes().into(), lease, commits: watch::Sender::new(commits) }
+    pub(super) fn new(lease: Lease, reporter: Option<LogReporter>) -> Self {
+        let start = lease.start_offset();
+        let commits =
+            watch::Sender::new(Commits { wanted: start, marked: start, confirmed: start });
+        Self { token: lease.token().to_bytes().into(), lease, commits, reporter }
     }
 
-    /// Commits one offset at a time, always the latest, until the lease ends or an error is fatal.
-    pub(super) async fn keep_committing(&self, retries: RetryPolicy) -> Result<(), Error> {
+    /// Commits what the engine asks for, until the lease ends or an error is fatal.
+    pub(super) async fn run(&self, retries: RetryPolicy) -> Result<(), Error> {
+        tokio::select! {
+            outcome = self.keep_marking() => outcome,
+            outcome = self.keep_committing(retries) => outcome,
+        }
+    }
+
+    /// Marks each offset once the group knows that the log holds the records before it. That does not
+    /// wait for a commit, so a rebalance stores the offset even while an earlier commit is under way.
+    async fn keep_marking(&self) -> Result<(), Error> {
+        let Some(reporter) = &self.reporter else { return std::future::pending().await };
+        loop {
+            let wanted = self.wait_for(|commits| commits.wanted != commits.marked).await.wanted;
+            reporter.reported().await?;
+            self.mark(wanted);
+        }
+    }
+
+    fn mark(&self, next: i64) {
+        self.lease.mark_all_done_before(next);
+        self.commits.send_modify(|commits| commits.marked = next);
+    }
+
+    /// Commits one offset at a time, always the latest.
+    async fn keep_committing(&self, retries: RetryPolicy) -> Result<(), Error> {
         let work = format!("commit {}", self.lease.partition());
         let commit_latest = || async {
-            let wanted = self.commits.borrow().wanted;
-            self.lease.commit_done().await.map(|()| wanted)
+            let marked = self.commits.borrow().marked;
+            self.lease.commit_done().await.map(|()| marked)
         };
         loop {
-            self.wait_for(|commits| commits.wanted != commits.confirmed).await;
+            self.wait_for(|commits| commits.marked != commits.confirmed).await;
             match retries.run(&work, Error::is_retriable, commit_latest).await {
                 Ok(offset) => self.commits.send_modify(|commits| commits.confirmed = offset),
                 Err(Error::LeaseEnded { .. }) => return Ok(()),
@@ -53,7 +90,7 @@ impl Committer {
     /// Waits until `offset` is committed and no other commit is under way, or the lease has ended.
     pub(super) async fn confirmed(&self, offset: i64) {
         tokio::select! {
-            _ = self.wait_for(|commits| [commits.wanted, commits.confirmed] == [offset; 2]) => {}
+            _ = self.wait_for(|commits| [commits.wanted, commits.marked, commits.confirmed] == [offset; 3]) => {}
             () = self.lease.ended() => {}
         }
     }
@@ -93,17 +130,21 @@ impl Claim for Committer {
     }
 
     fn commit(&self, next: i64) {
-        // Marked at once, so that a rebalance commits it even while an earlier commit is still
-        // under way.
-        self.lease.mark_done(next);
         self.commits.send_modify(|commits| commits.wanted = next);
+        if self.reporter.is_none() {
+            self.mark(next);
+        }
     }
 }
 
 #[async_trait]
-impl Checkpoints for EngineHandle {
+impl Checkpoints for LogCheckpoints {
     async fn checkpoint(&self, partition: &TopicPartition) -> Option<Checkpoint> {
-        let Ok(progress) = self.progress(partition.clone()).await else {
+        let progress = self.engine.progress(partition.clone()).await;
+        // The claim commits the log's position.
+        let reported = self.reporter.reported().await;
+        let reported = reported.map_err(|error| self.engine.stop_receiving(Some(error.into())));
+        let (Ok(progress), Ok(())) = (progress, reported) else {
             // The engine has failed. Returning `None` would make the claim commit a start offset
             // that overrules the log. The member is about to leave, which cancels this wait.
             return std::future::pending().await;

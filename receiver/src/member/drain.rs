@@ -28,18 +28,20 @@ impl Drain {
     }
 
     /// Returns once the group has read all that can still be read. What it could not is in the log,
-    /// or among the [`observations`](Self::observations).
-    pub(super) async fn run(&self, consumer: &Consumer) -> Result<()> {
+    /// or among the [`observations`](Self::observations). It does not wait for the log `own_log`,
+    /// whose batches come before the end.
+    pub(super) async fn run(&self, consumer: &Consumer, own_log: Option<String>) -> Result<()> {
         let is_retriable =
             |error: &Error| matches!(error, Error::Consumer(error) if error.is_retriable());
         let retries = self.config.client.retry_policy();
         let (admin, mut target) =
             retries.run("learn where the drain ends", is_retriable, || self.find_target()).await?;
         target.also_wait_for(consumer);
-        match self.target.get_or_init(|| target).reached().await {
-            Ok(()) | Err(kafka08_consumer::Error::DrainIncomplete { .. }) => {}
-            Err(error) => return Err(error.into()),
-        }
+        let target = self.target.get_or_init(|| target);
+        target.ends_committed().await?;
+        // Other members' drains may be waiting for this log as well.
+        self.engine.cut();
+        target.logs_finished(own_log.as_deref()).await?;
         // A topic that was deleted while the target was being found is not part of it.
         retries
             .run("look for deleted topics", is_retriable, || self.log_deleted_topics(&admin))

@@ -2,6 +2,7 @@
 
 mod committer;
 mod drain;
+mod reporter;
 mod stream_reader;
 
 use std::convert::Infallible;
@@ -13,8 +14,10 @@ use kafka08_consumer::{Consumer, ConsumerConfig, MessageStream, Subscription};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use self::committer::LogCheckpoints;
 use self::drain::Drain;
 pub(crate) use self::drain::find_deletions;
+use self::reporter::LogReporter;
 use self::stream_reader::StreamReader;
 use crate::engine::{EngineHandle, StopReason};
 use crate::log::history::Observation;
@@ -33,6 +36,8 @@ struct GroupMember {
     streams: Vec<MessageStream>,
     reader: StreamReader,
     drain: Drain,
+    /// `None` without a log.
+    reporter: Option<LogReporter>,
 }
 
 impl SourceSpec for Subscription {
@@ -41,13 +46,17 @@ impl SourceSpec for Subscription {
         context: SourceContext,
         positions: Positions,
     ) -> Box<dyn ChunkSource> {
-        let SourceContext { config, engine, status, controls } = &context;
+        let SourceContext { config, engine, status, unacknowledged, controls } = &context;
+        let folder = config.log_directory.as_ref().filter(|_| config.write_ahead_log);
+        let reporter = folder
+            .map(|folder| LogReporter::start(&config.consumer, folder, unacknowledged.clone()));
         Box::new(GroupMember {
             reader: StreamReader::new(
                 config,
                 engine.clone(),
                 status.clone(),
                 controls.rate.subscribe(),
+                reporter.clone(),
             ),
             drain: Drain::new(config.consumer.clone(), (*self).clone(), engine.clone()),
             subscription: *self,
@@ -55,6 +64,7 @@ impl SourceSpec for Subscription {
             seeks: Some(positions.seeks),
             consumer: None,
             streams: Vec::new(),
+            reporter,
             context,
         })
     }
@@ -63,18 +73,19 @@ impl SourceSpec for Subscription {
 #[async_trait(?Send)]
 impl ChunkSource for GroupMember {
     async fn connect(&mut self) -> Result<()> {
-        let SourceContext { config, engine, controls, .. } = &self.context;
+        let SourceContext { engine, controls, .. } = &self.context;
         let consumer = Consumer::connect(self.consumer_config()).await?;
         let consumer = self.consumer.insert(consumer);
         consumer.run_on(tokio::runtime::Handle::current());
         controls.monitor.get_or_init(|| consumer.monitor());
-        if config.write_ahead_log {
-            consumer.resume_from(Arc::new(engine.clone()));
+        if let Some(reporter) = self.reporter.clone() {
+            consumer.resume_from(Arc::new(LogCheckpoints { engine: engine.clone(), reporter }));
         }
         if let Some(start_from) = self.start_from.take() {
             start_from(consumer);
         }
-        self.streams = consumer.subscribe(self.subscription.clone()).await?;
+        let streams = consumer.subscribe(self.subscription.clone()).await?;
+        self.streams = streams.into_iter().map(MessageStream::untracked).collect();
         Ok(())
     }
 
@@ -84,7 +95,7 @@ impl ChunkSource for GroupMember {
         };
         let drained = async {
             self.context.controls.drain.cancelled().await;
-            self.drain.run(consumer).await
+            self.drain.run(consumer, self.reporter.as_ref().map(LogReporter::log_name)).await
         };
         tokio::select! {
             biased;
@@ -109,7 +120,21 @@ impl ChunkSource for GroupMember {
     }
 
     async fn close(&mut self) -> Result<()> {
-        let Some(consumer) = self.consumer.take() else { return Ok(()) };
+        let consumer = self.consumer.take();
+        // The application goes on acknowledging the log's batches after the member has left.
+        let closing_log = async {
+            if let Some(reporter) = &self.reporter {
+                self.context.controls.stop.cancelled().await;
+                reporter.close().await;
+            }
+        };
+        tokio::join!(self.leave(consumer), closing_log).0
+    }
+}
+
+impl GroupMember {
+    async fn leave(&self, consumer: Option<Consumer>) -> Result<()> {
+        let Some(consumer) = consumer else { return Ok(()) };
         match consumer.close().await {
             Err(kafka08_consumer::Error::Uncommitted { partition })
                 if self.context.config.write_ahead_log =>
@@ -122,11 +147,9 @@ impl ChunkSource for GroupMember {
             outcome => Ok(outcome?),
         }
     }
-}
 
-impl GroupMember {
     fn consumer_config(&self) -> ConsumerConfig {
-        let mut config = self.context.config.consumer.clone().auto_commit(false);
+        let mut config = self.context.config.consumer.clone();
         // The memory and disk budgets can be exceeded by one chunk, so small ones need small chunks.
         let largest = (self.context.config.step_bytes() as usize / 2).max(SMALLEST_FETCH);
         config.fetch = config.fetch.with_fetches_of_at_most(largest);

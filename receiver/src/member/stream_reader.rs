@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::committer::Committer;
 use super::drain::Drain;
+use super::reporter::LogReporter;
 use crate::engine::{EngineHandle, IncomingChunk, Status};
 use crate::rate::Limiter;
 use crate::stored_chunk::StoredChunk;
@@ -32,7 +33,8 @@ pub(super) struct StreamReader {
     /// The latest lease of each partition, with the task that commits under it.
     committers: HashMap<TopicPartition, (Arc<Committer>, AbortOnDropHandle<()>)>,
     retries: RetryPolicy,
-    has_log: bool,
+    /// `None` without a log.
+    reporter: Option<LogReporter>,
 }
 
 impl StreamReader {
@@ -41,6 +43,7 @@ impl StreamReader {
         engine: EngineHandle,
         status: watch::Receiver<Status>,
         estimated_rate: watch::Receiver<f64>,
+        reporter: Option<LogReporter>,
     ) -> Self {
         Self {
             engine,
@@ -51,7 +54,7 @@ impl StreamReader {
             estimated_rate,
             committers: HashMap::new(),
             retries: config.consumer.client.retry_policy(),
-            has_log: config.write_ahead_log,
+            reporter,
         }
     }
 
@@ -78,7 +81,9 @@ impl StreamReader {
                 left_over = Some((Chunk::new(chunk.partition.clone(), rest), lease.clone()));
             }
             match chunk.gap {
-                Some(Gap { expected, resumed, cause: GapCause::Truncated, .. }) if self.has_log => {
+                Some(Gap { expected, resumed, cause: GapCause::Truncated, .. })
+                    if self.reporter.is_some() =>
+                {
                     // A restart trusts the log only if the group's offset lies between the log's
                     // last confirmed commit and its position. So no other commit may be under way
                     // while the position moves backwards.
@@ -126,10 +131,10 @@ impl StreamReader {
         {
             return committer.clone();
         }
-        let committer = Arc::new(Committer::new(lease));
+        let committer = Arc::new(Committer::new(lease, self.reporter.clone()));
         let (held, engine, retries) = (committer.clone(), self.engine.clone(), self.retries);
         let task = tokio::spawn(async move {
-            match AssertUnwindSafe(held.keep_committing(retries)).catch_unwind().await {
+            match AssertUnwindSafe(held.run(retries)).catch_unwind().await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => engine.stop_receiving(Some(error.into())),
                 Err(_) => engine.stop_receiving(Some(Error::Thread("a commit panicked".into()))),

@@ -71,11 +71,7 @@ struct Episode {
 
 #[test]
 fn exit_0_means_that_every_record_is_in_the_files_and_exit_1_has_a_cause() {
-    let chosen = env::var("KAFKA08_SEEDS").map(|chosen| {
-        let (from, to) = chosen.split_once("..").expect("KAFKA08_SEEDS is FROM..TO");
-        Vec::from_iter(from.parse().unwrap()..to.parse::<u64>().unwrap())
-    });
-    for seed in chosen.unwrap_or_else(|_| (0..12).chain(TRUNCATED_WITHOUT_FILE).collect()) {
+    for seed in crate::harness::seeds_or((0..12).chain(TRUNCATED_WITHOUT_FILE)) {
         eprintln!("seed {seed}");
         run(async move || Episode::new(seed).play().await);
     }

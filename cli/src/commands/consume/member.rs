@@ -153,9 +153,9 @@ impl Consume {
 }
 
 fn member_config(target: &Target) -> Outcome<ConsumerConfig> {
-    let mut config = target.consumer_config()?.auto_commit(false);
+    let mut config = target.consumer_config()?;
     if target.properties.get("auto.commit.interval.ms").is_none() {
         config.commit_interval = COMMIT_INTERVAL;
     }
-    Ok(config.starting_at_the_beginning())
+    Ok(config)
 }

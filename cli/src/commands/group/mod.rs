@@ -4,6 +4,7 @@ mod describe;
 mod lag_metrics;
 mod migrate;
 mod report;
+mod rewind;
 mod set_offsets;
 mod watch;
 
@@ -60,6 +61,7 @@ Examples:
         #[command(flatten)]
         flags: ChangeFlags,
     },
+    Rewind(rewind::Rewind),
     /// Print a group's offsets as Kafka's ExportZkOffsets does
     #[command(
         after_help = "Example:\n  kafka08 group export billing --zookeeper zk1 > offsets.txt"
@@ -111,6 +113,7 @@ impl Group {
                 })
                 .await
             }
+            Action::Rewind(rewind) => rewind.run(config).await,
             Action::Migrate(migrate) => migrate.run(config, hook).await,
             Action::Export { group, store } => {
                 with_admin(config, async |admin| export(&store.apply_to(admin), group).await).await

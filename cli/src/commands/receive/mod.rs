@@ -127,7 +127,6 @@ impl Receive {
             config.batch_interval = config.batch_interval.min(longest);
         }
         config.max_byte_rate = self.max_byte_rate.unwrap_or(config.max_byte_rate);
-        config.consumer = config.consumer.starting_at_the_beginning();
         config.validate()?;
         Ok(config)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kafka08::consumer::OffsetReset;
+use kafka08::receiver::decode::StringDecoder;
 use kafka08::receiver::{DirectBatch, DirectConfig, DirectStream, create_direct_stream};
 use kafka08::testkit::Sandbox;
 
@@ -25,11 +26,13 @@ impl Wordcount {
         if target.properties.get("batch.interval.ms").is_none() {
             config.batch_interval = BATCH_INTERVAL;
         }
-        if sandbox.is_some() {
-            config.offset_reset = OffsetReset::Smallest;
+        // As in Spark, it starts at the end.
+        if sandbox.is_none() && target.properties.get("auto.offset.reset").is_none() {
+            config.offset_reset = OffsetReset::Largest;
         }
         let stream = create_direct_stream(brokers, topics.split(','));
         let stream = stream.configure(|_| config).hook(target.hook.clone());
+        let stream = stream.decoders(StringDecoder, StringDecoder);
 
         let counting = async {
             let stream = stream.start().await?;

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use clap::Args;
 use kafka08::archive::LineLimit;
+use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::{OffsetReset, Subscription};
+use kafka08::receiver::decode::StringDecoder;
 use kafka08::receiver::{Batch, KafkaInputStream, Receiver, ReceiverConfig, ReceiverKind};
 use kafka08::testkit::Sandbox;
 use tokio::task::spawn_blocking;
@@ -92,6 +94,7 @@ impl Wordcount {
         let subscription = Subscription::topics(topics.map(|topic| (topic, threads)));
 
         let stream = KafkaInputStream::new(self.config(&target)?, subscription);
+        let stream = stream.decoders(StringDecoder, StringDecoder);
         let stop = stop_on_signal()?;
         let Some(receiver) = stop.run_until_cancelled(stream.start()).await else { return Ok(()) };
         let mut receiver = receiver?;
@@ -112,8 +115,10 @@ impl Wordcount {
         if let Some(dir) = &self.wal {
             config = config.write_ahead_log(true).log_directory(Some(dir.clone()));
         }
-        if self.sandbox.is_some() {
-            config.consumer.offset_reset = Some(OffsetReset::Smallest);
+        // As in Spark, a new group starts at the end. That is no permission to skip a gap.
+        if self.sandbox.is_none() && config.consumer.offset_reset.is_none() {
+            config.consumer.offset_reset = Some(OffsetReset::Largest);
+            config.consumer.fetch.on_gap.get_or_insert(OnGap::Stop);
         }
         Ok(config)
     }
@@ -143,11 +148,12 @@ impl Wordcount {
             is_reported = !batch.is_replayed();
             let (held, done) =
                 if holds_batches { (Some(batch), None) } else { (None, Some(batch)) };
-            let expired = window.slide(time, counts?, held).flatten();
+            let expired = window.slide(time, counts?, held);
             if is_reported {
                 print(window.report(self.top)).await?;
             }
-            if let Some(batch) = done.or(expired) {
+            // The newest first, so that the log frees them all with one sync.
+            for batch in expired.into_iter().rev().flatten().chain(done) {
                 batch.ack().await?;
             }
         };

@@ -43,13 +43,12 @@ impl<T> Window<T> {
         self.batches.is_empty()
     }
 
-    /// Adds the batch at `time`. Returns the `T` of the newest batch that leaves the window as a
-    /// result.
-    pub(super) fn slide(&mut self, time: SystemTime, counts: Counts, item: T) -> Option<T> {
+    /// Adds the batch at `time`. Returns the `T` of each batch that leaves the window as a result.
+    pub(super) fn slide(&mut self, time: SystemTime, counts: Counts, item: T) -> Vec<T> {
         counts.0.iter().for_each(|(word, &count)| self.total.add(word, count));
         self.batches.push_back((time, counts, item));
         let expired = self.batches.partition_point(|(then, ..)| *then + self.length <= time);
-        let mut newest = None;
+        let mut items = Vec::new();
         for (_, counts, item) in self.batches.drain(..expired) {
             for (word, count) in counts.0 {
                 match self.total.0.get_mut(&word) {
@@ -57,9 +56,9 @@ impl<T> Window<T> {
                     _ => drop(self.total.0.remove(&word)),
                 }
             }
-            newest = Some(item);
+            items.push(item);
         }
-        newest
+        items
     }
 
     /// The `top` commonest words, laid out as Spark prints a batch.
@@ -83,7 +82,7 @@ impl<T> Window<T> {
 mod tests {
     use super::*;
 
-    fn slide(window: &mut Window<u64>, second: u64, lines: &[&str]) -> Option<u64> {
+    fn slide(window: &mut Window<u64>, second: u64, lines: &[&str]) -> Vec<u64> {
         let mut counts = Counts::default();
         lines.iter().for_each(|line| counts.add_line(line));
         window.slide(SystemTime::UNIX_EPOCH + Duration::from_secs(second), counts, second)
@@ -105,12 +104,12 @@ mod tests {
     #[test]
     fn a_batch_leaves_the_window_after_ten_minutes_and_takes_its_words_along() {
         let mut window = Window::new(Duration::from_secs(600));
-        assert_eq!(slide(&mut window, 2, &["old both"]), None);
-        assert_eq!(slide(&mut window, 600, &["both new"]), None);
+        assert_eq!(slide(&mut window, 2, &["old both"]), [0; 0]);
+        assert_eq!(slide(&mut window, 600, &["both new"]), [0; 0]);
         assert_eq!(words(&window, 10), "(both,2)(new,1)(old,1)");
-        assert_eq!(slide(&mut window, 602, &[]), Some(2));
+        assert_eq!(slide(&mut window, 602, &[]), [2]);
         assert_eq!(words(&window, 10), "(both,1)(new,1)");
-        assert_eq!(slide(&mut window, 5000, &[]), Some(602));
+        assert_eq!(slide(&mut window, 5000, &[]), [600, 602]);
         assert_eq!(words(&window, 10), "");
     }
 }

@@ -39,8 +39,9 @@ pub(super) fn join(
         .commit_interval(millis(1000..10_000))
         .offset_reset(Some(OffsetReset::Smallest));
     let lease_table = Arc::<LeaseTable>::default();
-    let streams =
-        Vec::from_iter(subscription.stream_topics().iter().map(|_| lease_table.add_stream()));
+    let streams = Vec::from_iter(
+        subscription.stream_topics().iter().map(|topic| lease_table.add_stream(*topic)),
+    );
     let first_session = session::open(&ensemble, &id, true);
     let environment =
         SimulatedWorld { ensemble: ensemble.clone(), id: id.clone(), clock: 0.into() };
@@ -90,7 +91,8 @@ async fn application(ensemble: Shared, lease_table: Arc<LeaseTable>, auto_commit
         ensemble.lock().checker.process(lease.partition(), from, to);
         lease.take_back();
         if !auto_commit {
-            let _ = lease.commit(to).await;
+            lease.mark_all_done_before(to);
+            let _ = lease.commit_done().await;
         }
     }
 }

@@ -23,8 +23,10 @@ const READY_LIMIT: Duration = Duration::from_secs(2);
 /// A partition that the assignment gives to this member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct AssignedStream {
-    /// The number of the stream, among those for its topic.
+    /// The number by which the group knows the stream, among those for its topic.
     pub(super) number: usize,
+    /// The index, among all of the member's streams, of the one that reads it.
+    pub(super) stream: usize,
     pub(super) token: ResumeToken,
 }
 

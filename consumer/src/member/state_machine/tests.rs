@@ -37,6 +37,7 @@ fn p(number: i32) -> TopicPartition {
 
 fn share(number: usize) -> AssignedStream {
     AssignedStream {
+        stream: number,
         number,
         token: ResumeToken { cluster: (1, 1), group: "g".into(), topic: 2, epoch: 0 },
     }

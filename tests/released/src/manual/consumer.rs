@@ -13,10 +13,8 @@ pub async fn main(zookeeper: &str) -> Result<(), kafka08::consumer::Error> {
                 record.topic, record.partition, record.offset, record.value
             );
         }
-        match leased.lease.commit(leased.chunk.offsets().end).await {
-            Ok(()) | Err(kafka08::consumer::Error::LeaseEnded { .. }) => {}
-            Err(error) => return Err(error),
-        }
+        leased.mark_done()?;
+        consumer.commit_done().await?;
     }
     consumer.close().await
 }

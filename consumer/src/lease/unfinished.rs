@@ -59,6 +59,13 @@ impl Unfinished {
         });
     }
 
+    /// Whether any of `offsets` is not done.
+    pub(crate) fn overlaps(&self, offsets: &Range<i64>) -> bool {
+        let mut last_ends =
+            self.stretches.iter().filter_map(|ranges| ranges.range(..offsets.end).next_back());
+        !offsets.is_empty() && last_ends.any(|(_, end)| *end > offsets.start)
+    }
+
     /// The offset that is safe to commit: everything that was handed out below it is done.
     pub(crate) fn first(&self) -> i64 {
         let firsts = self.stretches.iter().filter_map(|ranges| ranges.keys().next());
