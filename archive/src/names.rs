@@ -83,7 +83,8 @@ pub(crate) fn is_draft(name: &str) -> bool {
 
 /// Whether people or their tools give this name to notes, checksums and markers beside data.
 pub(crate) fn is_companion(name: &str) -> bool {
-    const STEMS: [&str; 6] = ["readme", "license", "notes", "sha256sums", "sha1sums", "md5sums"];
+    const STEMS: [&str; 7] =
+        ["readme", "license", "notes", "manifest", "sha256sums", "sha1sums", "md5sums"];
     const EXTENSIONS: [&str; 7] = ["md", "sha256", "sha1", "md5", "crc", "sig", "asc"];
     const WHOLE: [&str; 3] = ["_success", "thumbs.db", "desktop.ini"];
     let name = name.to_ascii_lowercase();
