@@ -33,8 +33,8 @@ async fn main() {
     println!("| Step | Seconds | Peak MiB |\n|---|---|---|");
     drain_through_kills(cluster, &topic, folder.path()).await;
     merge(folder.path(), &merged);
-    let verify = |cluster| format!("verify --contents -t {topic} -b {}", Cluster::brokers(cluster));
-    step("`verify --contents`", &verify(cluster), &merged);
+    let verify = |cluster| format!("verify -t {topic} -b {}", Cluster::brokers(cluster));
+    step("`verify`", &verify(cluster), &merged);
     find_damage(&verify(cluster), &merged);
 
     let second = start_servers().await;
@@ -42,7 +42,7 @@ async fn main() {
     let create = format!("topic create --partitions {PARTITIONS} --zookeeper {zookeeper}");
     assert!(timed(&create, Path::new(&topic)).0.status.success());
     step("`produce -J` into a second cluster", &format!("produce -J -b {brokers}"), &merged);
-    step("`verify --contents` against that", &verify(second.cluster()), &merged);
+    step("`verify` against that", &verify(second.cluster()), &merged);
     drop(second);
 
     for millions in [1, 10] {
@@ -50,7 +50,7 @@ async fn main() {
         let (out, zookeeper) = (folder.path().join(&topic), cluster.zookeeper());
         let receive = format!("receive -e -G {topic} -t {topic} --zookeeper {zookeeper} --out");
         assert!(timed(&receive, &out).0.status.success());
-        for flag in ["", " --contents"] {
+        for flag in [" --no-contents", ""] {
             let verify = format!("verify{flag} -t {topic} -b {}", cluster.brokers());
             step(&format!("`verify{flag}`, {millions} million small records"), &verify, &out);
         }

@@ -22,6 +22,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         10 => check::<FindCoordinatorRequest>,
         11 => check::<DescribeGroupsRequest>,
         12 => check::<ConsumerGroupDescribeRequest>,
+        13 => check::<IncrementalAlterConfigsRequest>,
         _ => return,
     };
     check(*version, &Bytes::copy_from_slice(frame));

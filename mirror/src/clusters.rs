@@ -15,8 +15,8 @@ use crate::source_records::{FetchedRecords, SourceRecords};
 use crate::state::{Creation, Entry, SourceTopic, StateTopic, TopicState};
 use crate::target::{PartitionEnd, Target};
 use crate::target_records::{Stretch, read_stretch};
-use crate::topics::rules_of;
-use crate::{CopyError, History};
+use crate::topics::{SourceSettings, is_compacted};
+use crate::{CopyError, History, SourceDefaults};
 
 /// Brokers register with this version from 0.10.0.
 const REGISTRATION_OF_0_10: i64 = 3;
@@ -81,6 +81,7 @@ pub(crate) struct RealClusters {
     pub(crate) histories: HistoryStore,
     pub(crate) target: Target,
     pub(crate) state: StateTopic,
+    pub(crate) source_defaults: Option<SourceDefaults>,
     source_topics: SharedLookup<Result<Option<SourceTopic>, CopyError>>,
     compacted: SharedLookup<Result<bool, CopyError>>,
 }
@@ -94,7 +95,21 @@ impl RealClusters {
     ) -> Result<Self, CopyError> {
         let histories = HistoryStore::open(&source, &target).await?;
         let (state, (source_topics, compacted)) = (StateTopic::new(target.clone()), <_>::default());
-        Ok(Self { source, fetch, histories, target, state, source_topics, compacted })
+        Ok(Self {
+            source,
+            fetch,
+            histories,
+            target,
+            state,
+            source_defaults: None,
+            source_topics,
+            compacted,
+        })
+    }
+
+    pub(crate) async fn source_settings(&self, topic: &str) -> Result<SourceSettings, CopyError> {
+        SourceSettings::read(&self.source, &self.histories, topic, self.source_defaults.as_ref())
+            .await
     }
 
     /// Whether a broker of the source is Kafka 0.10 or later. It reads that from ZooKeeper, since
@@ -136,8 +151,7 @@ impl Clusters for RealClusters {
     }
 
     async fn is_source_compacted(&self, topic: &str) -> Result<bool, CopyError> {
-        let lookup =
-            async { Ok(rules_of(&self.source.describe_topic(topic).await?.config).is_compacted) };
+        let lookup = async { Ok(is_compacted(&self.source_settings(topic).await?.config)) };
         Box::pin(self.compacted.get(topic, ago(MAX_SETTINGS_AGE), lookup)).await
     }
 

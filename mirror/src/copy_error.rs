@@ -7,6 +7,7 @@ use kafka08_protocol::EncodeError;
 use thiserror::Error;
 
 use crate::STATE_TOPIC;
+use crate::Shortfall;
 use crate::target::TargetError;
 
 /// What can go wrong in copying records to a target.
@@ -90,6 +91,51 @@ pub enum CopyError {
         needed: usize,
         /// How many the target has.
         found: usize,
+    },
+    /// The topic on the target has settings that would remove records which the source keeps.
+    #[error(
+        "topic {topic:?} on the target would keep less than the source: {}",
+        Vec::from_iter(.shortfalls.iter().map(Shortfall::to_string)).join("; ")
+    )]
+    #[non_exhaustive]
+    KeepsLess {
+        /// The topic.
+        topic: String,
+        /// The settings.
+        shortfalls: Vec<Shortfall>,
+    },
+    /// A load was asked for a setting that would make an existing topic remove more.
+    #[error(
+        "topic {topic:?} exists on the target, and {setting} would make it remove records that it \
+         now keeps; leave that setting out"
+    )]
+    #[non_exhaustive]
+    WouldRemove {
+        /// The topic.
+        topic: String,
+        /// `KEY=VALUE`.
+        setting: String,
+    },
+    /// Two topics cannot both be created, since Kafka treats `.` and `_` alike in its metrics.
+    #[error(
+        "topic {topic:?} collides with {other:?} on the target, which takes \".\" and \"_\" for the \
+         same; leave one of them out, or give it another target"
+    )]
+    #[non_exhaustive]
+    Collision {
+        /// The topic.
+        topic: String,
+        /// The other one.
+        other: String,
+    },
+    /// The note of a topic's settings, in the source's ZooKeeper, cannot be read.
+    #[error("the node /{path} in ZooKeeper cannot be interpreted: {problem}")]
+    #[non_exhaustive]
+    BadNote {
+        /// Its path below the chroot.
+        path: String,
+        /// What is wrong with its data.
+        problem: String,
     },
     /// Offsets were to be kept in a topic that is compacted on one side or both.
     #[error(

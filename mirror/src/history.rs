@@ -310,13 +310,25 @@ impl HistoryStore {
         let mut partitions = Vec::new();
         for topic in self.admin.node_children(&self.path("", "")[..3]).await? {
             if is_wanted(&topic) {
-                let names = self.admin.node_children(&self.path(&topic, "")[..4]).await?;
+                let names = self.admin.node_children(&self.topic_path(&topic)).await?;
                 let numbers = names.iter().filter_map(|name| name.parse().ok());
                 partitions.extend(numbers.map(|number| TopicPartition::new(&*topic, number)));
             }
         }
         partitions.sort();
         Ok(partitions)
+    }
+
+    /// The parent of a topic's histories.
+    pub(crate) fn topic_path<'a>(&'a self, topic: &'a str) -> [&'a str; 4] {
+        let [path @ .., _] = self.path(topic, "");
+        path
+    }
+
+    /// Fails if ZooKeeper would refuse to store the partition's history, or the note in its parent.
+    pub(crate) async fn check_writable(&self, of: &TopicPartition) -> Result<(), CopyError> {
+        self.admin.check_node_writable(&self.topic_path(&of.topic)).await?;
+        Ok(self.admin.check_node_writable(&self.path(&of.topic, &of.partition.to_string())).await?)
     }
 
     fn path<'a>(&'a self, topic: &'a str, partition: &'a str) -> [&'a str; 5] {

@@ -34,5 +34,5 @@ pub use mirror::{
     Copied, CopyReport, Mirror, MirrorConfig, PaddingCost, PartitionPlan, Plan, TopicPlan,
 };
 pub use state::STATE_TOPIC;
-pub use topics::TopicChange;
+pub use topics::{Shortfall, SourceDefaults, TopicChange};
 pub use verify::{Finding, FindingKind, Tally, Verification, Verifier};

@@ -131,7 +131,7 @@ async fn check_drains(cluster: &Cluster, topic: &str, expected: &[(i64, String)]
     for _ in 0..2 {
         ended(on_zookeeper(cluster, &receive)).await.bytes();
     }
-    for flags in ["", "--contents"] {
+    for flags in ["", "--no-contents"] {
         ended(on_brokers(cluster, &format!("verify -t {topic} {flags} {out}"))).await.bytes();
     }
 }

@@ -148,9 +148,12 @@ fn a_rejected_record_fails_every_load_and_a_bad_line_writes_nothing() {
 
         fs::write(&file, lines.replace(r#""key":"4""#, r#""key":null"#)).unwrap();
         scene.java().create_topic(&scene.topic, 1, 1, &[("cleanup.policy", "compact")]).await;
-        ended(load(&scene, &file, "")).await.assert(1, "offset 4 has a null key");
+        let compacted = "--topic-config cleanup.policy=compact";
+        ended(load(&scene, &file, compacted)).await.assert(1, "offset 4 has a null key");
         for flags in ["--on-reject skip", ""] {
-            ended(load(&scene, &file, flags)).await.assert(1, "skipped offset 4");
+            ended(load(&scene, &file, &format!("{compacted} {flags}")))
+                .await
+                .assert(1, "skipped offset 4");
         }
         scene.assert_copied(0, (0..4).chain(5..10)).await;
     });

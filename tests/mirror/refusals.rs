@@ -70,6 +70,9 @@ fn a_different_partition_count_is_refused() {
 #[ignore = "needs real servers"]
 fn a_record_that_the_target_does_not_take_stops_its_partition_unless_it_is_skipped() {
     from_sandbox(2, &[], async |scene| {
+        // Kafka 0.8 takes a null key in a compacted topic.
+        let compacted = r#"{"version":1,"config":{"cleanup.policy":"compact"}}"#;
+        scene.source.znodes().set(&format!("/config/topics/{}", scene.topic), compacted).await;
         let config = [("cleanup.policy", "compact"), ("max.message.bytes", "1000")];
         scene.java().create_topic(&scene.topic, 2, 1, &config).await;
         let rejected = [(None, Some(&b"no key"[..])), (Some(&b"key"[..]), Some(&[7; 2000][..]))];

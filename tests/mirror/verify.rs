@@ -54,8 +54,8 @@ fn a_record_that_was_changed_added_or_removed_is_named() {
             "/2: missing: the source's offset 0: not on the target",
             "/2: missing: the source's offset 2: not on the target",
         ];
-        assert_eq!(scene.findings("--contents").await, expected);
-        assert_eq!(scene.findings("").await, expected[1..]);
+        assert_eq!(scene.findings("").await, expected);
+        assert_eq!(scene.findings("--no-contents").await, expected[1..]);
     });
 }
 
@@ -66,7 +66,10 @@ fn it_waits_for_a_mirror_and_names_what_none_has_copied() {
         scene.write(0, 0..5).await;
         assert_eq!(scene.findings("").await, ["/0: missing: the target has no such partition"]);
         scene.drain("-z lz4").await.assert(0, "");
-        ended(scene.verify("--contents")).await.assert(0, "complete: 5 records of 1 partitions");
+        ended(scene.verify("")).await.assert(0, "complete: 5 records of 1 partitions");
+        let quick = ended(scene.verify("--no-contents")).await;
+        quick.assert(0, "not compared");
+        assert!(!quick.stderr.contains("complete"), "{}", quick.stderr);
 
         scene.write(0, 5..9).await;
         let mut verify =

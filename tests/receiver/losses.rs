@@ -224,8 +224,8 @@ async fn a_truncation_fails_every_run_until_the_files_are_reconciled(host: &mut 
         job.drain(flags).await.assert(0, "wrote 15 records, offsets 10 to 24");
         let both = [values("old", 0..20), values("new", 10..25)].concat();
         assert_eq!((job.values_in_files(), job.loaded().await), (both.clone(), both));
-        for verify in ["verify out -t TOPIC", "verify out -t TOPIC --contents"] {
-            job.run(verify).await.assert(0, "complete: 25 records");
+        for verify in ["verify out -t TOPIC", "verify out -t TOPIC --no-contents"] {
+            job.run(verify).await.assert(0, ": 25 records");
         }
         job.run(reconcile).await.assert(0, "have not diverged");
 
@@ -244,7 +244,7 @@ async fn a_truncation_between_runs_is_noticed_by_any_member(host: &mut Host) {
     for (job, end) in [(&longer, 25), (&same_length, 20)] {
         host.write(job, "new", 10..end).await;
         // Before any run has put the truncation into a log.
-        assert_finds(job.run("verify out -t TOPIC").await, "difference at offset 19");
+        assert_finds(job.run("verify out -t TOPIC --no-contents").await, "difference at offset 19");
         job.run("consume -e -G TOPIC -t TOPIC").await.assert(1, "offset 19");
         for flags in ["--out other-machine", "--out plain --no-wal", "--out out"] {
             job.drain(flags).await.assert(1, "after offset 19 was read");
@@ -354,7 +354,7 @@ async fn a_recreated_topic_is_received_beside_the_old_one(host: &mut Host) {
     job.run("topic create TOPIC").await.text();
     host.write(&job, "new", 0..30).await;
     job.drain("--out out").await.assert(1, "an earlier topic of the same name");
-    assert_finds(job.run("verify out -t TOPIC").await, "difference at offset 19");
+    assert_finds(job.run("verify out -t TOPIC --no-contents").await, "difference at offset 19");
 
     job.run("reconcile out -G TOPIC -t TOPIC").await.text();
     job.drain("--out out").await.assert(0, "wrote 30 records");

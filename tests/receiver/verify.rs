@@ -10,7 +10,7 @@ use crate::program::support::{Ended, ended};
 
 on_both!(
     holes_and_repeats_are_named_across_folders,
-    a_changed_value_is_found_only_by_comparing_contents,
+    a_changed_value_is_found_unless_contents_are_left_out,
     a_log_with_unacknowledged_records_gets_a_warning,
     a_file_that_is_cut_short_is_an_error,
 );
@@ -70,17 +70,19 @@ async fn holes_and_repeats_are_named_across_folders(cluster: &Cluster) {
     assert_eq!(findings(&ended(scene.verify("c")).await), ["1: hole at offset 0"]);
 }
 
-async fn a_changed_value_is_found_only_by_comparing_contents(cluster: &Cluster) {
+async fn a_changed_value_is_found_unless_contents_are_left_out(cluster: &Cluster) {
     let scene = Scene::new(cluster, 1).await;
     scene.write(0, 0..100).await;
     save(&scene, "a/1.jsonl", 0..100);
     let text = fs::read_to_string(scene.path("a/1.jsonl")).unwrap();
     let text = text.replace(r#""42""#, r#""24""#).replace(r#""7"}"#, r#""7","key":""}"#);
     fs::write(scene.path("a/1.jsonl"), text).unwrap();
-    ended(scene.verify("a")).await.assert(0, "complete");
-    let verified = ended(scene.verify("a --contents")).await;
+    let verified = ended(scene.verify("a")).await;
     verified.assert(1, "2 differ");
     assert_eq!(findings(&verified), [7, 42].map(|at| format!("0: difference at offset {at}")));
+    let quick = ended(scene.verify("a --no-contents")).await;
+    quick.assert(0, "not compared");
+    assert!(!quick.stderr.contains("complete"), "{}", quick.stderr);
 }
 
 async fn a_log_with_unacknowledged_records_gets_a_warning(cluster: &Cluster) {

@@ -56,7 +56,7 @@ impl Verifier {
             cluster: cluster.for_checked_action(),
             topics,
             topics_if_deleted: BTreeSet::new(),
-            contents: false,
+            contents: true,
             ends: BTreeMap::new(),
             fetch,
         }
@@ -68,7 +68,8 @@ impl Verifier {
         Self { topics_if_deleted: topics.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Whether to fetch every record, and compare its key and value too, by a hash of 64 bits.
+    /// Whether to fetch every record, and compare its key and value by a hash of 64 bits, which is the
+    /// default. With `false` the check is quicker, and proves only that no offset is missing.
     pub fn contents(self, contents: bool) -> Self {
         Self { contents, ..self }
     }

@@ -4,10 +4,11 @@ use clap::{Args, value_parser};
 use kafka08::client::hook::SharedHook;
 use kafka08::mirror::target::Target;
 use kafka08::mirror::{CopyReport, LoadConfig, Loader};
+use kafka08::protocol::Codec;
 use kafka08::receiver::archive::InOrder;
 use tokio::task::spawn_blocking;
 
-use super::mirror::report::conclude;
+use super::mirror::report::{conclude, failure};
 use super::produce::read_on_thread;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{CopyFlags, ToFlags};
@@ -16,7 +17,7 @@ use crate::signals::stop_on_signal;
 /// Write the files of `receive` into a current cluster, each record once and in order
 ///
 /// Each record goes to the topic and partition that it came from, as `mirror` would write it.
-/// Missing topics are created. After an interruption the same command goes on, and running it
+/// Missing topics are created, and keep everything. After an interruption the same command goes on, and running it
 /// again writes nothing twice.
 #[derive(Debug, Args)]
 #[command(after_help = "\
@@ -44,8 +45,10 @@ pub(crate) struct Load {
 
 impl Load {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let (target, stop) = (self.to.connect_to_write(hook)?, stop_on_signal()?);
-        let loaded = stop.run_until_cancelled(self.load(target)).await.transpose()?;
+        let (target, compression_type) = self.to.connect_to_write(hook)?;
+        let (codec, stop) =
+            (self.copy.codec(compression_type)?.unwrap_or_default(), stop_on_signal()?);
+        let loaded = stop.run_until_cancelled(self.load(target, codec)).await.transpose()?;
         let (report, superseded) = loaded.unwrap_or_default();
         conclude(report, true)?;
         if superseded > 0 && !self.without_superseded {
@@ -58,7 +61,7 @@ impl Load {
     }
 
     /// Also returns how many superseded records it left out.
-    async fn load(&self, target: Target) -> Outcome<(CopyReport, u64)> {
+    async fn load(&self, target: Target, codec: Codec) -> Outcome<(CopyReport, u64)> {
         // Before the files are read, which can take long.
         target.metadata(&[]).await?;
         let paths = self.paths.clone();
@@ -67,11 +70,13 @@ impl Load {
             return Err(Failure::new("there is no file of `receive` to load"));
         }
         let mut config = LoadConfig::default();
-        (config.codec, config.replication_factor) = (self.copy.codec, self.copy.replication_factor);
+        (config.codec, config.replication_factor) = (codec, self.copy.replication_factor);
+        config.topic_config = self.copy.topic_config();
         config.skip_rejected = self.copy.skips_rejected();
         config.accept_removed = self.without_removed;
         config.partitions = self.partitions.map(|count| count as usize);
-        let mut loader = Loader::start(target, config, archive.partitions()).await?;
+        let mut loader =
+            Loader::start(target, config, archive.partitions()).await.map_err(failure)?;
 
         let (mut groups, reader) = read_on_thread(archive);
         let mut superseded = 0;

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use super::{verify_manifest, verify_target};
 use crate::failure::{Failure, Outcome};
-use crate::flags::{ClusterFlags, ToFlags};
+use crate::flags::{ClusterFlags, ToFlags, parse_topic_setting, read_source_defaults};
 use crate::output;
 use crate::table::Table;
 use crate::target::{Target, chosen_partitions, with_admin};
@@ -25,11 +25,11 @@ use crate::target::{Target, chosen_partitions, with_admin};
 #[command(after_help = "\
 Examples:
   kafka08 verify clicks -b kafka1 -t clicks
-  kafka08 verify from-a from-b from-c --zookeeper zk1/kafka --include '.*' --contents
+  kafka08 verify from-a from-b from-c --zookeeper zk1/kafka --include '.*'
   kafka08 verify s3://lake/kafka state --zookeeper zk1/kafka -t clicks --up-to-group lake
   kafka08 verify clicks -b kafka1 -t clicks --write-manifest clicks.json
   kafka08 verify clicks --manifest clicks.json
-  kafka08 verify --zookeeper zk1/kafka -t clicks --to new1 --contents")]
+  kafka08 verify --zookeeper zk1/kafka -t clicks --to new1")]
 pub(crate) struct Verify {
     /// Folders or s3://BUCKET/PREFIX with files of records in or below them,
     /// single files, and logs' folders
@@ -45,13 +45,23 @@ pub(crate) struct Verify {
     /// Leave out the topics that match, from all or from those of --include
     #[arg(long, value_name = "REGEX", conflicts_with = "topics")]
     exclude: Option<String>,
-    /// Compare keys and values too, which fetches every record again
-    #[arg(long)]
+    /// Compare every key and value, which is the default
+    #[arg(long, overrides_with = "no_contents")]
     contents: bool,
+    /// Check only that no offset is missing, which is quicker
+    #[arg(long, conflicts_with_all = ["write_manifest", "manifest"])]
+    no_contents: bool,
+    /// With --to, accept this setting on the target's topics although it keeps less than the source;
+    /// may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_topic_setting, conflicts_with = "paths")]
+    topic_config: Vec<(String, String)>,
+    /// With --to, a server.properties of the source [default: the one that `mirror` was last given]
+    #[arg(long, value_name = "FILE", conflicts_with = "paths")]
+    source_defaults: Option<PathBuf>,
     /// Check only up to this group's offsets, while producers still write
     #[arg(long, value_name = "GROUP", conflicts_with = "target")]
     up_to_group: Option<String>,
-    /// Save what was proved, for --manifest; implies --contents
+    /// Save what was proved, for --manifest
     #[arg(long, value_name = "FILE", conflicts_with = "target")]
     write_manifest: Option<PathBuf>,
     /// Check the files against a saved manifest, with no cluster
@@ -80,7 +90,12 @@ impl Verify {
         if self.to.is_given() {
             let (source, filter) = (target.consumer_config()?, self.filter()?);
             let to = self.to.connect(target.hook)?;
-            return verify_target::check(source, to, self.topics, filter, self.contents).await;
+            let options = verify_target::Options {
+                compares_contents: !self.no_contents,
+                topic_config: self.topic_config.into_iter().collect(),
+                source_defaults: read_source_defaults(self.source_defaults.as_ref())?,
+            };
+            return verify_target::check(source, to, self.topics, filter, options).await;
         }
         let (client, fetch): (_, FetchConfig) = target.settings()?;
         let filter = self.filter()?;
@@ -89,7 +104,7 @@ impl Verify {
             Some(filter) => matching_topics(filter, &cluster, &target).await?,
             None => self.topics,
         };
-        let mut verifier = Verifier::new(cluster, &topics).contents(self.contents).fetch(fetch);
+        let mut verifier = Verifier::new(cluster, &topics).contents(!self.no_contents).fetch(fetch);
         if let Some(filter) = filter {
             verifier = verifier.deleted_topics(filter);
         }
@@ -123,7 +138,7 @@ impl Verify {
             spawn_blocking(move || save(manifest, &path)).await??;
         }
         // A closed pipe must not pass for a proof.
-        verdict(&report, self.up_to_group.as_deref()).and(printed)
+        verdict(&report, self.up_to_group.as_deref(), !self.no_contents).and(printed)
     }
 
     fn filter(&self) -> Outcome<Option<TopicFilter>> {
@@ -231,14 +246,15 @@ fn warn(report: &Report) {
     }
 }
 
-fn verdict(report: &Report, up_to_group: Option<&str>) -> Outcome {
+fn verdict(report: &Report, up_to_group: Option<&str>, compares_contents: bool) -> Outcome {
     let (partitions, files) = (report.partitions.len(), report.files);
     if report.is_complete() {
         let records = total(report, |tally| tally.records);
         let scope = up_to_group.map(|group| format!(" as far as the group {group:?} has written"));
         let scope = scope.unwrap_or_default();
+        let success = success(compares_contents);
         tracing::info!(
-            "complete{scope}: {records} records of {partitions} partitions, in {files} files"
+            "{success}{scope}: {records} records of {partitions} partitions, in {files} files"
         );
         return Ok(());
     }
@@ -262,6 +278,14 @@ fn verdict(report: &Report, up_to_group: Option<&str>) -> Outcome {
         total(report, |tally| tally.different),
         total(report, |tally| u64::from(!tally.is_complete())),
     )))
+}
+
+/// What a check that has found nothing may claim.
+pub(super) fn success(compares_contents: bool) -> &'static str {
+    match compares_contents {
+        true => "complete",
+        false => "keys and values were not compared, but no offset is missing",
+    }
 }
 
 fn total(report: &Report, count: impl Fn(&Tally) -> u64) -> u64 {

@@ -1,13 +1,23 @@
 //! `verify --to`: compares two clusters.
 
+use std::collections::BTreeMap;
+
 use kafka08::consumer::{ConsumerConfig, TopicFilter};
 use kafka08::mirror::target::Target;
-use kafka08::mirror::{Tally, Verification, Verifier};
+use kafka08::mirror::{FindingKind, SourceDefaults, Tally, Verification, Verifier};
 
+use super::mirror::report::settings_advice;
+use super::verify::success;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::table::Table;
 use crate::target::with_admin;
+
+pub(super) struct Options {
+    pub(super) compares_contents: bool,
+    pub(super) topic_config: BTreeMap<String, String>,
+    pub(super) source_defaults: Option<SourceDefaults>,
+}
 
 /// Checks the source's topics that `filter` allows, or else `topics`.
 pub(super) async fn check(
@@ -15,8 +25,9 @@ pub(super) async fn check(
     target: Target,
     mut topics: Vec<String>,
     filter: Option<TopicFilter>,
-    compares_contents: bool,
+    options: Options,
 ) -> Outcome {
+    let Options { compares_contents, topic_config, source_defaults } = options;
     let (fetch, exclude_internal) = (source.fetch.clone(), source.exclude_internal_topics);
     let mut printed = Ok(());
     let found = with_admin(source, async |admin| {
@@ -28,13 +39,23 @@ pub(super) async fn check(
             return Err(Failure::new("the pattern leaves none of the cluster's topics to check"));
         }
         let verifier = Verifier::new(admin.clone(), target, topics);
-        let mut verifier = verifier.contents(compares_contents).fetch(fetch);
+        let mut verifier =
+            verifier.contents(compares_contents).fetch(fetch).topic_config(topic_config);
+        if let Some(defaults) = source_defaults {
+            verifier = verifier.source_defaults(defaults);
+        }
         if let Some(filter) = filter {
             verifier = verifier.deleted_topics(filter);
         }
         let found = verifier.run(|finding| {
+            let advice = match &finding.kind {
+                FindingKind::KeepsLess(shortfall) => {
+                    settings_advice(std::slice::from_ref(shortfall))
+                }
+                _ => String::new(),
+            };
             if printed.is_ok() {
-                printed = output::print(format_args!("{finding}\n"));
+                printed = output::print(format_args!("{finding}{advice}\n"));
             }
         });
         Ok(found.await?)
@@ -47,7 +68,7 @@ pub(super) async fn check(
         tracing::warn!("{count} records were not compared, since the source no longer has them");
     }
     // A closed pipe must not pass for a proof.
-    verdict(found).and(printed)
+    verdict(found, compares_contents).and(printed)
 }
 
 fn table(found: &Verification) -> Table<8> {
@@ -69,10 +90,13 @@ fn table(found: &Verification) -> Table<8> {
     table
 }
 
-fn verdict(mut found: Verification) -> Outcome {
+fn verdict(mut found: Verification, compares_contents: bool) -> Outcome {
     if found.is_complete() {
         let (records, partitions) = (total(&found, |tally| tally.records), found.partitions.len());
-        tracing::info!("complete: {records} records of {partitions} partitions");
+        tracing::info!(
+            "{}: {records} records of {partitions} partitions",
+            success(compares_contents)
+        );
         return Ok(());
     }
     let summary = match (found.findings, found.errors.len()) {

@@ -10,7 +10,7 @@ mod subscription;
 mod to;
 
 pub(crate) use cluster::ClusterFlags;
-pub(crate) use copy::CopyFlags;
+pub(crate) use copy::{CopyFlags, parse_topic_setting, read_source_defaults};
 pub(crate) use format::{Delimiter, FormatFlags};
 pub(crate) use limits::{FileLimits, LimitFlags};
 pub(crate) use metrics::MetricsFlags;

@@ -13,15 +13,16 @@ use crate::catalog::{BROKER_KEYS, GROUP_KEY};
 use crate::failure::{Failure, Outcome};
 
 const TRANSACTIONAL_ID: &str = "transactional.id";
+/// The Java client's name, and librdkafka's.
+const CODEC_KEYS: [&str; 2] = ["compression.type", "compression.codec"];
 /// What an application's file commonly has, and what does not concern the connection. These cause
 /// no warning, so that the file can be used as it is.
-const APPLICATION_KEYS: [&str; 15] = [
+const APPLICATION_KEYS: [&str; 14] = [
     GROUP_KEY,
     "acks",
     "auto.offset.reset",
     "batch.size",
     "client.dns.lookup",
-    "compression.type",
     "enable.auto.commit",
     "isolation.level",
     "key.deserializer",
@@ -59,15 +60,17 @@ impl ToFlags {
         self.connect_with(self.properties()?, hook)
     }
 
-    /// As [`connect`](Self::connect), for a command that writes records.
-    pub(crate) fn connect_to_write(&self, hook: SharedHook) -> Outcome<Target> {
-        let properties = self.properties()?;
+    /// As [`connect`](Self::connect), for a command that writes records. It also returns the codec
+    /// that the properties name.
+    pub(crate) fn connect_to_write(&self, hook: SharedHook) -> Outcome<(Target, Option<String>)> {
+        let mut properties = self.properties()?;
         if properties.get(TRANSACTIONAL_ID).is_some_and(|id| !id.is_empty()) {
             let problem =
                 "records are written once each, but in no transaction; remove the setting";
             return Err(setting_error(properties.error(TRANSACTIONAL_ID, problem)).into());
         }
-        self.connect_with(properties, hook)
+        let codec = properties.take(&CODEC_KEYS);
+        Ok((self.connect_with(properties, hook)?, codec))
     }
 
     fn properties(&self) -> Outcome<Properties> {
@@ -80,6 +83,7 @@ impl ToFlags {
     }
 
     fn connect_with(&self, mut properties: Properties, hook: SharedHook) -> Outcome<Target> {
+        properties.take(&CODEC_KEYS);
         let in_properties = properties.take(&BROKER_KEYS);
         let brokers = self.to.clone().or(in_properties);
         let brokers =

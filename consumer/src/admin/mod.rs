@@ -13,6 +13,7 @@ mod set_offsets;
 mod topic_config;
 mod topics;
 mod unfinished_logs;
+mod write_check;
 
 use std::fmt;
 use std::sync::Arc;

@@ -82,7 +82,7 @@ impl Admin {
     }
 }
 
-fn path_of(names: &[&str]) -> Result<String, Error> {
+pub(super) fn path_of(names: &[&str]) -> Result<String, Error> {
     names.iter().try_for_each(|name| layout::check_name(name)).map_err(Error::Invalid)?;
     Ok(format!("/{}", names.join("/")))
 }

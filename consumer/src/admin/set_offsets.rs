@@ -185,7 +185,7 @@ impl Admin {
 
     /// The group's offsets in Kafka, for `wanted` and for every topic that it has read. `None`
     /// means that no group of this cluster has any.
-    async fn look_in_kafka(
+    pub(super) async fn look_in_kafka(
         &self,
         group: &str,
         wanted: &[TopicPartition],

@@ -6,6 +6,7 @@ use kafka08_client::Fingerprint;
 use kafka08_protocol::newer::{Header, RecordBatchBuilder};
 use kafka08_protocol::{Codec, EncodeError, Message, Messages};
 
+use super::codecs::Codecs;
 use super::memory::Held;
 use crate::header::OFFSET_HEADER;
 use crate::{Refusal, SkipCause};
@@ -26,13 +27,15 @@ pub(crate) struct TopicRules {
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     runs: VecDeque<(Messages, Held)>,
+    codecs: Codecs,
 }
 
 /// How to choose the records of a batch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cutter {
     pub(crate) rules: TopicRules,
-    pub(crate) codec: Codec,
+    /// Unset, each record keeps the codec that it has in the source.
+    codec: Option<Codec>,
     /// Where a batch is cut, before compression. A larger record gets a batch of its own.
     pub(crate) batch_bytes: usize,
 }
@@ -41,6 +44,7 @@ pub(crate) struct Cutter {
 #[derive(Debug)]
 pub(crate) struct Cut {
     pub(crate) records: RecordBatchBuilder,
+    pub(crate) codec: Codec,
     /// The source's offset of its first record, and its last record.
     pub(crate) span: Option<(i64, Fingerprint)>,
     /// The source's offset after the records that it has or skips.
@@ -52,6 +56,7 @@ pub(crate) struct Cut {
 impl Queue {
     pub(crate) fn push(&mut self, messages: Messages, held: Held) {
         if !messages.is_empty() {
+            self.codecs.push(&messages);
             self.runs.push_back((messages, held));
         }
     }
@@ -66,6 +71,7 @@ impl Queue {
 
     /// Frees the records whose offsets are below `next`.
     pub(crate) fn remove_before(&mut self, next: i64) {
+        self.codecs.remove_before(next);
         while let Some((messages, _)) = self.runs.front_mut() {
             if messages.last().is_some_and(|last| last.offset >= next) {
                 let count = messages.iter().take_while(|record| record.offset < next).count();
@@ -86,7 +92,7 @@ impl Queue {
 }
 
 impl Cutter {
-    pub(crate) fn new(rules: TopicRules, codec: Codec, batch_bytes: usize) -> Self {
+    pub(crate) fn new(rules: TopicRules, codec: Option<Codec>, batch_bytes: usize) -> Self {
         Self { rules, codec, batch_bytes: batch_bytes.min(rules.max_batch_bytes) }
     }
 
@@ -105,7 +111,12 @@ impl Cutter {
         let mut records = RecordBatchBuilder::with_capacity(capacity);
         let (mut first, mut last, mut refusal) = (None, None, None);
         let mut digits = itoa::Buffer::new();
+        let (codec, last_offset) =
+            self.codec.map_or_else(|| queue.codecs.next_batch(), |it| (it, i64::MAX));
         for record @ Message { offset, key, value, .. } in queue.records() {
+            if offset > last_offset {
+                break;
+            }
             let target_offset = kept_offset.map(|kept| kept + records.record_count() as i64);
             if let Some(target_offset) = target_offset.filter(|kept| *kept != offset) {
                 refusal = Some(Refusal::OffsetsDiffer { source_offset: offset, target_offset });
@@ -119,7 +130,7 @@ impl Cutter {
             {
                 break;
             }
-            match self.rejection(&record)? {
+            match self.rejection(&record, || codec)? {
                 Some((cause, _)) if skips(offset, cause) => {}
                 Some((_, rejection)) => {
                     refusal = Some(rejection);
@@ -134,14 +145,16 @@ impl Cutter {
         }
         let last = last.map(|last| Fingerprint::of_parts(last.offset, last.key, last.value));
         let refusal = refusal.filter(|_| records.is_empty());
-        Ok(Cut { records, span: first.zip(last), next, refusal })
+        Ok(Cut { records, codec, span: first.zip(last), next, refusal })
     }
 
-    /// Why the topic does not take `record`, if it does not.
+    /// Why the topic does not take `record`, if it does not. `source_codec` is asked only about a
+    /// record that is too large unless it is compressed.
     #[inline]
     pub(crate) fn rejection(
         &self,
         record: &Message<'_>,
+        source_codec: impl FnOnce() -> Codec,
     ) -> Result<Option<(SkipCause, Refusal)>, EncodeError> {
         let (offset, limit) = (record.offset, self.rules.max_batch_bytes);
         if self.rules.is_compacted && record.key.is_none() {
@@ -150,16 +163,16 @@ impl Cutter {
         if bytes_of(record) <= limit {
             return Ok(None);
         }
-        let size = self.size_alone(record)?;
+        let size = Self::size_alone(record, self.codec.unwrap_or_else(source_codec))?;
         Ok((size > limit)
             .then_some((SkipCause::TooLarge, Refusal::TooLarge { offset, size, limit })))
     }
 
     #[cold]
-    fn size_alone(&self, record: &Message<'_>) -> Result<usize, EncodeError> {
+    fn size_alone(record: &Message<'_>, codec: Codec) -> Result<usize, EncodeError> {
         let (mut alone, mut digits) = (RecordBatchBuilder::new(), itoa::Buffer::new());
         alone.push(record.key, record.value, &[offset_header(&mut digits, record.offset)])?;
-        Ok(alone.finish(self.codec, 0, None)?.len())
+        Ok(alone.finish(codec, 0, None)?.len())
     }
 
     /// Up to `count` records with no key, value or header.

@@ -17,6 +17,7 @@
 //! They reach both clusters only through the traits here and `Clusters`, so `simulation` runs the same code.
 
 pub(crate) mod batch;
+pub(crate) mod codecs;
 pub(crate) mod goal;
 pub(crate) mod holes;
 pub(crate) mod memory;

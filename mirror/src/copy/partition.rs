@@ -70,7 +70,7 @@ pub(crate) trait Claim: Send + Sync {
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub(crate) policy: Policy,
-    pub(crate) codec: Codec,
+    pub(crate) codec: Option<Codec>,
     pub(crate) batch_bytes: usize,
     pub(crate) retries: RetryPolicy,
     /// The target's `socket.timeout.ms`.
@@ -198,7 +198,9 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
             self.claim.report_stall(Some(Stall::Target(padding)));
             writer.wait_for_quota(|delay| self.report_throttle(delay)).await;
             self.shared.memory.room().await;
-            writer.append(writer.cutter.padding(goal - writer.end())?, Last::Padding).await?;
+            writer
+                .append(writer.cutter.padding(goal - writer.end())?, Codec::Gzip, Last::Padding)
+                .await?;
             self.retry.reset();
         }
         self.target.delete_before(goal).await?;
@@ -266,7 +268,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
             cut.refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
             if let Some((first, last)) = cut.span {
                 let records = cut.records.record_count();
-                let mut append = pin!(writer.append(cut.records, Last::Copy(last)));
+                let mut append = pin!(writer.append(cut.records, cut.codec, Last::Copy(last)));
                 let sent = match timeout(SLOW_APPEND, &mut append).await {
                     Ok(sent) => sent?,
                     Err(_) => {

@@ -69,10 +69,10 @@ impl<'a> Writer<'a> {
     pub(crate) async fn append(
         &mut self,
         records: RecordBatchBuilder,
+        codec: Codec,
         last: Last,
     ) -> Result<Option<usize>, Interruption> {
         let (raw_bytes, _held) = (records.len(), self.memory.hold(records.len()));
-        let codec = if last == Last::Padding { Codec::Gzip } else { self.cutter.codec };
         let batch = self.seal(records, codec).await?;
         let (bytes, count) = (batch.len(), batch.record_count());
         let permit = self.permit().await?;

@@ -2,6 +2,7 @@
 
 mod partition;
 mod present;
+mod topics;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,14 +14,13 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::partition::{PartitionLoad, Shared};
-use crate::copy::batch::Cutter;
+use self::topics::prepare_topics;
 use crate::copy::memory::{Held, Memory, Turns};
 use crate::copy::sender::Sender;
 use crate::copy::writer::check_producer_expiry;
-use crate::mirror::{BATCH_BYTES, MEMORY_BYTES};
+use crate::mirror::MEMORY_BYTES;
 use crate::state::{Entry, Fact, STATE_TOPIC, StateTopic};
-use crate::target::{NewTopic, Target, TargetMetadata, TopicId};
-use crate::topics::rules_of;
+use crate::target::{Target, TargetMetadata, TopicId};
 use crate::{CopyError, CopyReport, Refusal};
 
 /// A partition's records are passed to its task in runs of about this size.
@@ -45,6 +45,9 @@ pub struct LoadConfig {
     pub partitions: Option<usize>,
     /// The replicas of a topic that is created. Unset, the target's default applies.
     pub replication_factor: Option<i16>,
+    /// Settings for the topics. Without any, a topic is created to keep everything, and an existing one
+    /// that is compacted is refused. An empty value leaves a setting to the target.
+    pub topic_config: BTreeMap<String, String>,
 }
 
 /// Writes records to the partitions that they came from, as a [`Mirror`](crate::Mirror) would have.
@@ -224,66 +227,4 @@ async fn identify_topics<'a>(
         ids.insert(name, id);
     }
     Ok(ids)
-}
-
-async fn prepare_topics<'a>(
-    target: &Target,
-    config: &LoadConfig,
-    partitions: &'a [TopicPartition],
-) -> Result<BTreeMap<&'a str, Cutter>, CopyError> {
-    let mut needed = BTreeMap::new();
-    for partition @ TopicPartition { topic, partition: number } in partitions {
-        let Ok(number) = usize::try_from(*number) else {
-            let problem = format!("{partition} is not a partition; they are numbered from 0");
-            return Err(kafka08_consumer::Error::Invalid(problem).into());
-        };
-        let count = needed.entry(&**topic).or_insert(0);
-        *count = (number + 1).max(*count);
-    }
-    let names = Vec::from_iter(needed.keys().copied());
-    let mut retry = target.config().retry_policy().start();
-    loop {
-        let (metadata, mut missing) = (target.metadata(&names).await?, Vec::new());
-        for (&topic, &least) in &needed {
-            let wanted = config.partitions.unwrap_or(least);
-            if wanted < least {
-                let problem =
-                    format!("topic {topic:?} has records of {least} partitions, not {wanted}");
-                return Err(kafka08_consumer::Error::Invalid(problem).into());
-            }
-            match metadata.topics.get(topic).map(|found| found.partition_count()) {
-                Some(found)
-                    if found < wanted || config.partitions.is_some_and(|it| it != found) =>
-                {
-                    return Err(CopyError::PartitionCount {
-                        topic: topic.into(),
-                        needed: wanted,
-                        found,
-                    });
-                }
-                Some(_) => {}
-                None => missing.push((topic, wanted)),
-            }
-        }
-        if missing.is_empty() {
-            break;
-        }
-        for (topic, count) in missing {
-            let mut new = NewTopic::new(topic, count);
-            new.replication_factor = config.replication_factor;
-            if target.create_topic(&new, false).await? {
-                tracing::info!(
-                    "{topic}: created with partitions={count} and the target's defaults"
-                );
-            }
-        }
-        retry.log_failure("create the topics", &"the target does not list them yet");
-        retry.pause().await;
-    }
-    let mut cutters = BTreeMap::new();
-    for topic in names {
-        let rules = rules_of(&target.topic_config(topic).await?);
-        cutters.insert(topic, Cutter::new(rules, config.codec, BATCH_BYTES));
-    }
-    Ok(cutters)
 }

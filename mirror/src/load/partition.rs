@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kafka08_client::retry::RetryState;
 use kafka08_client::{Fingerprint, TopicPartition};
-use kafka08_protocol::Messages;
+use kafka08_protocol::{Codec, Messages};
 use tokio::sync::mpsc;
 
 use super::present::{Presence, PresentRecords};
@@ -197,7 +197,7 @@ impl PartitionLoad {
                     self.record_start(first).await?;
                 }
                 let records = cut.records.record_count();
-                let sent = writer.append(cut.records, Last::Copy(last)).await?;
+                let sent = writer.append(cut.records, cut.codec, Last::Copy(last)).await?;
                 (self.cutter, self.end) = (writer.cutter, writer.end());
                 if sent.is_none() {
                     continue;
@@ -249,7 +249,7 @@ impl PartitionLoad {
                         break;
                     }
                     Presence::Same => self.found += 1,
-                    absent => match self.cutter.rejection(&record)? {
+                    absent => match self.cutter.rejection(&record, Codec::default)? {
                         Some((cause, _)) => add_skip(&mut self.skipped, offset..offset + 1, cause),
                         None if absent == Presence::PerhapsRemoved => self.removed += 1,
                         None => return Err(self.refused(Refusal::NotOnTarget { offset })),

@@ -18,6 +18,7 @@ use super::Context;
 use super::board::Progress;
 use crate::clusters::Clusters;
 use crate::copy::batch::Cutter;
+use crate::copy::codecs::codec_at;
 use crate::copy::goal::Owed;
 use crate::copy::resume::Found;
 use crate::state::SourceTopic;
@@ -257,7 +258,7 @@ async fn has_nothing_to_copy(
             return Ok(false);
         }
         for record in chunk.messages.iter() {
-            match cutter.rejection(&record)? {
+            match cutter.rejection(&record, || codec_at(&chunk.messages, record.offset))? {
                 Some((cause, _)) if history.has_skipped(record.offset, cause) => {}
                 Some((_, refusal)) if !policy.skips_rejected => return refused(refusal),
                 None if policy.keeps_offsets && record.offset != first => {

@@ -20,6 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::board::Progress;
+use super::follow::follow_settings;
 use super::{Context, CopyReport, drain, plan};
 use crate::CopyError;
 use crate::clusters::Clusters;
@@ -88,6 +89,7 @@ pub(super) async fn run(
                         error = dispatcher.run() => error,
                         ended = &mut end => return ended,
                         never = keep_logging_errors(&context, joined, is_drain) => match never {},
+                        never = Box::pin(follow_settings(&context)) => match never {},
                     }
                 }
                 Err(error) => error,

@@ -2,6 +2,7 @@
 
 mod board;
 mod drain;
+mod follow;
 mod member;
 mod plan;
 mod source;
@@ -27,7 +28,7 @@ use crate::copy::writer::check_producer_expiry;
 use crate::origin::Origins;
 use crate::target::Target;
 use crate::topics::Topics;
-use crate::{CopyError, Skip};
+use crate::{CopyError, Skip, SourceDefaults};
 
 /// The most that a batch takes before compression, unless it has a single record. It is just below
 /// what brokers and consumers take by default.
@@ -44,8 +45,11 @@ const SMALLEST_FETCH: usize = 1 << 10;
 pub struct MirrorConfig {
     /// The source and the group. With `on.gap=skip`, records that the source has lost are skipped.
     pub consumer: ConsumerConfig,
-    /// How to compress batches for the target.
+    /// The codec to compress every batch with. With [`Codec::None`], the default, each batch keeps the
+    /// codec that it has in the source.
     pub codec: Codec,
+    /// Whether to write every batch uncompressed, whatever the source and [`codec`](Self::codec) have.
+    pub decompress: bool,
     /// Whether each record gets the offset that it has in the source. A partition is then first
     /// padded up to the source's first offset, and a compacted topic is refused.
     pub keep_offsets: bool,
@@ -53,9 +57,15 @@ pub struct MirrorConfig {
     pub skip_rejected: bool,
     /// The most bytes to read in a second, counted as the source stores them.
     pub max_byte_rate: Option<u64>,
-    /// The replicas of a topic that is created. Unset, it has as many as on the source, or as the
-    /// target has brokers if that is fewer.
+    /// The replicas of a topic that is created. Unset, it has the target's default, or as many as on
+    /// the source if that is more and the target has the brokers.
     pub replication_factor: Option<i16>,
+    /// Settings for the target's topics, in place of the source's. An empty value leaves a setting to
+    /// the target. A topic may keep less than the source only by a value that is given here.
+    pub topic_config: BTreeMap<String, String>,
+    /// What the source's topics keep by default. Unset, those apply that a mirror of the topic was
+    /// last given. A limit that is not known is left out, so that the copy keeps everything.
+    pub source_defaults: Option<SourceDefaults>,
 }
 
 /// Copies topics to the same topics and partitions of a current cluster, each record once and in
@@ -122,10 +132,22 @@ impl MirrorConfig {
         Self {
             consumer,
             codec: Codec::None,
+            decompress: false,
             keep_offsets: false,
             skip_rejected: false,
             max_byte_rate: None,
             replication_factor: None,
+            topic_config: BTreeMap::new(),
+            source_defaults: None,
+        }
+    }
+
+    /// The codec of every batch, unless each keeps its own.
+    pub(crate) fn chosen_codec(&self) -> Option<Codec> {
+        match self.codec {
+            _ if self.decompress => Some(Codec::None),
+            Codec::None => None,
+            codec => Some(codec),
         }
     }
 
@@ -176,14 +198,15 @@ impl Mirror {
         let policy = config.policy()?;
         let admin = Admin::connect(config.member_config()).await?;
         let fetch = config.member_config().fetch;
-        let clusters = RealClusters::open(admin.clone(), target.clone(), fetch).await?;
+        let mut clusters = RealClusters::open(admin.clone(), target.clone(), fetch).await?;
+        clusters.source_defaults = config.source_defaults.clone();
         check_producer_expiry(&target).await;
         let context = Context {
             shared: Shared {
                 origins: Origins::new(policy.skips_gaps),
                 socket_timeout: target.config().socket_timeout,
                 policy,
-                codec: config.codec,
+                codec: config.chosen_codec(),
                 batch_bytes: BATCH_BYTES,
                 retries: target.config().retry_policy(),
                 memory: Memory::new(MEMORY_BYTES),

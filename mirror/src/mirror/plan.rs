@@ -5,15 +5,17 @@ use std::fmt;
 use std::ops::Range;
 
 use futures::{StreamExt, stream};
+use kafka08_client::hook::Action;
 use kafka08_client::{Chunk, TopicPartition};
 
 use super::Context;
 use super::member::Pace;
 use crate::copy::batch::Cutter;
+use crate::copy::codecs::codec_at;
 use crate::copy::resume::{Found, Resume};
 use crate::ends::expired_copies;
 use crate::origin::TopicPair;
-use crate::topics::TopicSetup;
+use crate::topics::{TopicSetup, describe_settings};
 use crate::{CopyError, History, Refusal, Skip, SkipCause, TopicChange};
 
 const LOOKUPS_AT_ONCE: usize = 8;
@@ -40,7 +42,9 @@ pub struct TopicPlan {
     pub partition_count: usize,
     /// What must be done to it on the target.
     pub change: TopicChange,
-    /// What will differ from the source.
+    /// The settings that must be changed, if it exists on the target.
+    pub new_settings: BTreeMap<String, String>,
+    /// What will differ from the source. [`Plan::warnings`] lists each only once.
     pub warnings: Vec<String>,
     /// Those of its partitions in which the position is known.
     pub partitions: Vec<PartitionPlan>,
@@ -133,7 +137,7 @@ pub(super) async fn log_padding(context: &Context) {
 /// The plan as far as it is known without reading the records.
 async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Scan>), CopyError> {
     let (mut plan, mut scans) = (Plan::default(), BTreeMap::new());
-    let mut has_checked_state = false;
+    let (mut has_checked_state, mut created) = (false, BTreeMap::new());
     for (name, mut partitions) in context.source_topics().await? {
         let (partition_count, change) = (partitions.len(), TopicChange::None);
         let (warnings, obstacles) = (Vec::new(), Vec::new());
@@ -141,6 +145,7 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             name,
             partition_count,
             change,
+            new_settings: BTreeMap::new(),
             warnings,
             partitions: Vec::new(),
             obstacles,
@@ -149,7 +154,7 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             let pair = context.shared.origins.check(&context.clusters, &topic.name).await?;
             Ok::<_, CopyError>((pair, context.topics.inspect(&topic.name).await?))
         };
-        let (pair, TopicSetup { change, rules, warnings, obstacles, .. }) = match inspect.await {
+        let (pair, setup) = match inspect.await {
             Ok(setup) => setup,
             Err(error) if error.is_retriable() => return Err(error),
             Err(error) => {
@@ -158,9 +163,13 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
                 continue;
             }
         };
-        (topic.change, topic.warnings, topic.obstacles) = (change, warnings, obstacles);
-        let checked = context.topics.apply(&topic.name, partition_count, &topic.change, true).await;
-        topic.obstacles.extend(checked.err().map(CopyError::from));
+        let refusals = context.topics.validate(&topic.name, &setup).await;
+        let TopicSetup { change, new_settings, rules, warnings, obstacles, .. } = setup;
+        (topic.change, topic.new_settings, topic.warnings) = (change, new_settings, warnings);
+        let denial = check_rights(context, &TopicPartition::new(&*topic.name, 0)).await.err();
+        let collision = topic.collision(&mut created);
+        let obstacles = obstacles.into_iter().chain(refusals).chain(denial).chain(collision);
+        obstacles.for_each(|error| topic.add_obstacle(error));
         if pair.target.origin.is_none() && !std::mem::replace(&mut has_checked_state, true) {
             topic.obstacles.extend(context.clusters.state.check_writable().await.err());
         }
@@ -205,6 +214,14 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
     Ok((plan, scans))
 }
 
+/// Fails if a hook or ZooKeeper's ACLs would refuse what a run does, and the plan does not.
+async fn check_rights(context: &Context, partition: &TopicPartition) -> Result<(), CopyError> {
+    context.admin.check_can_join(&context.shared.policy.group, partition).await?;
+    context.clusters.histories.check_writable(partition).await?;
+    let write = Action::Write { topic: partition.topic.to_string() };
+    Ok(context.clusters.target.authorize(&write).await.map(drop)?)
+}
+
 /// Also refuses a partition whose start the target has deleted, as the end of a drain does.
 async fn inspect_both_ends(
     context: &Context,
@@ -243,7 +260,11 @@ impl Scan {
                 }
                 None => {}
             }
-            let Some((cause, refusal)) = self.cutter.rejection(&record)? else { continue };
+            let Some((cause, refusal)) =
+                self.cutter.rejection(&record, || codec_at(&chunk.messages, record.offset))?
+            else {
+                continue;
+            };
             plan.rejected += 1;
             if context.config.skip_rejected || self.history.has_skipped(offset, cause) {
                 refusals.extend(self.history.skip(offset..offset + 1, cause).err());
@@ -259,6 +280,18 @@ impl Scan {
 }
 
 impl Plan {
+    /// Each warning once, with the topics that it is about.
+    pub fn warnings(&self) -> BTreeMap<&str, Vec<&str>> {
+        let mut warnings = BTreeMap::<_, Vec<_>>::new();
+        for topic in &self.topics {
+            topic
+                .warnings
+                .iter()
+                .for_each(|it| warnings.entry(&**it).or_default().push(&*topic.name));
+        }
+        warnings
+    }
+
     /// The padding of all partitions, if any is needed.
     pub fn padding(&self) -> Option<PaddingCost> {
         let partitions = self.topics.iter().flat_map(|topic| &topic.partitions);
@@ -268,9 +301,22 @@ impl Plan {
 }
 
 impl TopicPlan {
-    /// The [`change`](Self::change) in words.
+    /// The [`change`](Self::change) and the [`new_settings`](Self::new_settings) in words.
     pub fn describe_change(&self) -> String {
-        self.change.describe(self.partition_count, false)
+        let change = self.change.describe(self.partition_count, false);
+        match self.new_settings.is_empty() {
+            true => change,
+            false => format!("{change}; set {}", describe_settings(&self.new_settings)),
+        }
+    }
+
+    /// The target checks a new name only against the topics that it has. `created` has the earlier
+    /// topics of the plan, by the form in which Kafka compares names.
+    fn collision(&self, created: &mut BTreeMap<String, String>) -> Option<CopyError> {
+        let TopicChange::Create { .. } = self.change else { return None };
+        let other = created.entry(self.name.replace('.', "_")).or_insert_with(|| self.name.clone());
+        (*other != self.name)
+            .then(|| CopyError::Collision { topic: self.name.clone(), other: other.clone() })
     }
 
     fn add_obstacle(&mut self, error: CopyError) {

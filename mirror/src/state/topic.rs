@@ -77,12 +77,12 @@ impl StateTopic {
 
     /// Fails if the target would not let this client append. It changes nothing.
     pub(crate) async fn check_writable(&self) -> Result<(), CopyError> {
-        let Some(found) = self.target.metadata(&[STATE_TOPIC]).await?.topics.remove(STATE_TOPIC)
-        else {
-            return Ok(self.create(true).await?);
-        };
+        let metadata = self.target.metadata(&[STATE_TOPIC]).await?;
+        if !metadata.topics.contains_key(STATE_TOPIC) {
+            self.create(true).await?;
+        }
         let mut needed = [Operation::Read, Operation::Write].into_iter();
-        match needed.find(|operation| found.allows(*operation) == Some(false)) {
+        match needed.find(|operation| metadata.allows(STATE_TOPIC, *operation) == Some(false)) {
             Some(denied) => Err(TargetError::denied_on_topic(denied, STATE_TOPIC).into()),
             None => Ok(()),
         }

@@ -122,6 +122,8 @@ pub enum Operation {
     Describe = 8,
     /// Seeing the settings of a topic or a broker.
     DescribeConfigs = 10,
+    /// Changing the settings of a topic.
+    AlterConfigs = 11,
 }
 
 /// What a request is about.

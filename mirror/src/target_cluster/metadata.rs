@@ -22,6 +22,8 @@ pub struct TargetMetadata {
     /// Those of the topics that were asked for which exist.
     pub topics: BTreeMap<String, TopicInfo>,
     controller: i32,
+    /// What this client may do to each topic that was asked for, also one that does not exist.
+    operations: HashMap<String, i32>,
 }
 
 /// One topic of the target.
@@ -170,7 +172,19 @@ impl TargetMetadata {
                 topics.insert(name.to_owned(), info);
             }
         }
-        Ok(Self { cluster_id: reply.cluster_id, brokers, topics, controller: reply.controller })
+        let operations = reply.topics.into_iter().map(|it| (it.name, it.operations)).collect();
+        Ok(Self {
+            cluster_id: reply.cluster_id,
+            brokers,
+            topics,
+            controller: reply.controller,
+            operations,
+        })
+    }
+
+    /// As [`TopicInfo::allows`], also for a topic that does not exist yet.
+    pub(crate) fn allows(&self, topic: &str, operation: Operation) -> Option<bool> {
+        allows(*self.operations.get(topic)?, operation)
     }
 }
 
@@ -201,8 +215,12 @@ impl TopicInfo {
 
     /// Whether the ACLs allow this client `operation` on the topic. `None` if the broker does not say.
     pub fn allows(&self, operation: Operation) -> Option<bool> {
-        (self.operations > 0).then_some(self.operations & (1 << operation as i32) != 0)
+        allows(self.operations, operation)
     }
+}
+
+fn allows(operations: i32, operation: Operation) -> Option<bool> {
+    (operations > 0).then_some(operations & (1 << operation as i32) != 0)
 }
 
 impl Leaders {

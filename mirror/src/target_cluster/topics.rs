@@ -1,13 +1,13 @@
-//! Creating and growing topics, and reading settings.
+//! Creating and growing topics, and reading and changing settings.
 
 use std::collections::BTreeMap;
 
 use kafka08_client::hook::Action;
-use kafka08_protocol::ErrorCode;
 use kafka08_protocol::newer::api::{
-    BROKER_RESOURCE, ConfigQuery, CreatableTopic, CreatePartitionsRequest, CreateTopicsRequest,
-    DescribeConfigsRequest, DescribeConfigsResponse, GrownTopic, TOPIC_RESOURCE, TopicOutcome,
-    TopicSetting,
+    BROKER_RESOURCE, ConfigChange, ConfigChanges, ConfigQuery, CreatableTopic,
+    CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DescribeConfigsRequest,
+    DescribeConfigsResponse, GrownTopic, IncrementalAlterConfigsRequest, SET_OPERATION,
+    TOPIC_RESOURCE, TopicSetting,
 };
 use kafka08_protocol::newer::codes;
 
@@ -21,10 +21,18 @@ pub struct NewTopic {
     pub name: String,
     /// How many partitions it has.
     pub partitions: usize,
-    /// Unset, the cluster's default applies, which needs Kafka 2.4.
+    /// Unset, the cluster's default applies.
     pub replication_factor: Option<i16>,
     /// The settings that differ from the cluster's defaults.
     pub config: BTreeMap<String, String>,
+}
+
+/// What the cluster says of a topic that it has checked and not created.
+#[derive(Debug, Default)]
+pub(crate) struct Preview {
+    pub(crate) replication_factor: Option<i16>,
+    /// All its settings, with the defaults.
+    pub(crate) config: BTreeMap<String, String>,
 }
 
 impl NewTopic {
@@ -42,6 +50,27 @@ impl Target {
         topic: &NewTopic,
         only_checks: bool,
     ) -> Result<bool, TargetError> {
+        Ok(self.send_create(topic, only_checks).await?.is_some())
+    }
+
+    /// What a topic would get from the cluster's defaults if it were created now.
+    pub(crate) async fn preview_topic(&self, topic: &NewTopic) -> Result<Preview, TargetError> {
+        let Some(created) = self.send_create(topic, true).await? else {
+            return Ok(Preview::default());
+        };
+        let settings = created.config.into_iter().flatten();
+        Ok(Preview {
+            replication_factor: Some(created.replication_factor).filter(|count| *count > 0),
+            config: settings.filter_map(|it| Some((it.name, it.value?))).collect(),
+        })
+    }
+
+    /// `None` if the topic exists.
+    async fn send_create(
+        &self,
+        topic: &NewTopic,
+        only_checks: bool,
+    ) -> Result<Option<CreatedTopic>, TargetError> {
         self.check_access(Action::CreateTopic { topic: topic.name.clone() }).await?;
         let settings = topic.config.clone().into_iter();
         let creatable = CreatableTopic {
@@ -55,23 +84,68 @@ impl Target {
         let request = CreateTopicsRequest { topics, timeout_ms, validate_only: only_checks };
         self.retrying(|| async {
             let reply = self.0.connections.call(&self.try_controller().await?.1, &request).await?;
-            has_changed(reply.topics, &topic.name, Operation::Create, codes::TOPIC_ALREADY_EXISTS)
+            let resource = Resource::Topic(topic.name.clone());
+            match reply.topics.into_iter().find(|it| it.name == topic.name) {
+                None => Err(resource.left_out()),
+                Some(it) if it.error == codes::TOPIC_ALREADY_EXISTS => Ok(None),
+                Some(it) => resource
+                    .check(Operation::Create, it.error, it.message.clone())
+                    .map(|()| Some(it)),
+            }
         })
         .await
     }
 
     /// Gives a topic `total` partitions. Returns false if it has that many or more.
     pub async fn add_partitions(&self, topic: &str, total: usize) -> Result<bool, TargetError> {
+        self.grow_topic(topic, total, false).await
+    }
+
+    /// As [`add_partitions`](Self::add_partitions), or with `only_checks` asks whether that would succeed.
+    pub(crate) async fn grow_topic(
+        &self,
+        topic: &str,
+        total: usize,
+        only_checks: bool,
+    ) -> Result<bool, TargetError> {
         self.check_access(Action::CreateTopic { topic: topic.to_owned() }).await?;
         let partitions = total.try_into().unwrap_or(i32::MAX);
         let request = CreatePartitionsRequest {
             topics: vec![GrownTopic { name: topic.to_owned(), partitions, assignments: None }],
             timeout_ms: self.broker_timeout_ms(),
-            validate_only: false,
+            validate_only: only_checks,
         };
         self.retrying(|| async {
             let reply = self.0.connections.call(&self.try_controller().await?.1, &request).await?;
-            has_changed(reply.topics, topic, Operation::Alter, codes::INVALID_PARTITIONS)
+            let resource = Resource::Topic(topic.to_owned());
+            match reply.topics.into_iter().find(|it| it.name == topic) {
+                None => Err(resource.left_out()),
+                Some(it) if it.error == codes::INVALID_PARTITIONS => Ok(false),
+                Some(it) => resource.check(Operation::Alter, it.error, it.message).map(|()| true),
+            }
+        })
+        .await
+    }
+
+    /// Sets some settings of a topic, or with `only_checks` asks whether that would succeed. The
+    /// brokers may describe the new values only a moment later.
+    pub(crate) async fn set_topic_config(
+        &self,
+        topic: &str,
+        config: &BTreeMap<String, String>,
+        only_checks: bool,
+    ) -> Result<(), TargetError> {
+        self.check_access(Action::CreateTopic { topic: topic.to_owned() }).await?;
+        let change =
+            |(name, value)| ConfigChange { name, operation: SET_OPERATION, value: Some(value) };
+        let (name, changes) = (topic.to_owned(), config.clone().into_iter().map(change).collect());
+        let resources = vec![ConfigChanges { resource_type: TOPIC_RESOURCE, name, changes }];
+        let request = IncrementalAlterConfigsRequest { resources, validate_only: only_checks };
+        self.retrying(|| async {
+            let mut reply = self.0.connections.call_any(&request).await?;
+            let resource = Resource::Topic(topic.to_owned());
+            let outcome = reply.resources.pop().ok_or_else(|| resource.left_out())?;
+            resource.check(Operation::AlterConfigs, outcome.error, outcome.message)
         })
         .await
     }
@@ -95,21 +169,6 @@ impl Target {
             settings_in(self.0.connections.call(&broker, &request).await?, Resource::Cluster)
         })
         .await
-    }
-}
-
-/// `is_so_already` is the code with which the broker says that there is nothing to change.
-fn has_changed(
-    outcomes: Vec<TopicOutcome>,
-    topic: &str,
-    operation: Operation,
-    is_so_already: ErrorCode,
-) -> Result<bool, TargetError> {
-    let resource = Resource::Topic(topic.to_owned());
-    match outcomes.into_iter().find(|outcome| outcome.name == topic) {
-        None => Err(resource.left_out()),
-        Some(outcome) if outcome.error == is_so_already => Ok(false),
-        Some(outcome) => resource.check(operation, outcome.error, outcome.message).map(|()| true),
     }
 }
 

@@ -1,8 +1,11 @@
 //! Giving the target the source's topics.
 
+mod defaults;
+mod retention;
 mod settings;
+mod source;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,15 +14,24 @@ use kafka08_consumer::Admin;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(crate) use self::settings::rules_of;
-use self::settings::{Translation, is_compacted, translate, with_defaults};
+pub use self::defaults::SourceDefaults;
+pub use self::retention::Shortfall;
+pub(crate) use self::retention::{is_compacted, shortfalls};
+pub(crate) use self::settings::{Choices, Earlier, rules_of};
+use self::settings::{Proposal, has_value};
+pub(crate) use self::source::SourceSettings;
 use crate::copy::batch::TopicRules;
 use crate::history::HistoryStore;
-use crate::target::{NewTopic, Operation, Target, TargetError, TopicInfo};
+use crate::target::{NewTopic, Operation, Target, TargetError, TargetMetadata};
 use crate::{CopyError, MirrorConfig};
 
 /// For this long, the partitions of a topic share one look at it.
 const SHARED_FOR: Duration = Duration::from_secs(2);
+/// How long a change of settings may take to reach every broker.
+const SETTLING_TIME: Duration = Duration::from_millis(500);
+
+/// A topic's settings.
+pub(crate) type Config = BTreeMap<String, String>;
 
 /// What a mirror must do to a topic on the target before it can write.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,9 +58,13 @@ pub enum TopicChange {
 /// A topic as it was found on both sides.
 #[derive(Debug)]
 pub(crate) struct TopicSetup {
-    pub(crate) partitions: usize,
+    source: SourceSettings,
+    /// What the target must keep.
+    required: Config,
     pub(crate) change: TopicChange,
-    /// What it takes once the change is made.
+    /// The settings to change, if it exists.
+    pub(crate) new_settings: Config,
+    /// What it takes once the changes are made.
     pub(crate) rules: TopicRules,
     pub(crate) warnings: Vec<String>,
     pub(crate) obstacles: Vec<CopyError>,
@@ -61,7 +77,10 @@ pub(crate) struct Topics {
     histories: HistoryStore,
     keeps_offsets: bool,
     replication_factor: Option<i16>,
+    choices: Choices,
+    source_defaults: Option<SourceDefaults>,
     prepared: Mutex<HashMap<Arc<str>, SharedLook>>,
+    logged_warnings: Mutex<HashSet<String>>,
 }
 
 /// The latest look at one topic. It is locked while the next is being taken.
@@ -81,14 +100,16 @@ impl Topics {
         histories: HistoryStore,
         config: &MirrorConfig,
     ) -> Self {
-        let MirrorConfig { keep_offsets: keeps_offsets, replication_factor, .. } = *config;
         Self {
             admin,
             target,
             histories,
-            keeps_offsets,
-            replication_factor,
+            keeps_offsets: config.keep_offsets,
+            replication_factor: config.replication_factor,
+            choices: Choices::new(&config.topic_config, config.chosen_codec()),
+            source_defaults: config.source_defaults.clone(),
             prepared: <_>::default(),
+            logged_warnings: <_>::default(),
         }
     }
 
@@ -115,30 +136,69 @@ impl Topics {
         prepared.outcome.clone().map(|(_, rules)| rules)
     }
 
+    /// The topics that were ready when they were last prepared.
+    pub(crate) fn prepared_topics(&self) -> Vec<Arc<str>> {
+        let is_ready = |look: &SharedLook| {
+            look.try_lock().is_ok_and(|look| look.as_ref().is_some_and(|it| it.outcome.is_ok()))
+        };
+        let prepared = self.prepared.lock();
+        prepared.iter().filter(|(_, look)| is_ready(look)).map(|(topic, _)| topic.clone()).collect()
+    }
+
+    /// Makes an existing topic keep what the source now does. It creates nothing.
+    pub(crate) async fn follow(&self, topic: &str) -> Result<(), CopyError> {
+        let setup = self.inspect(topic).await?;
+        match setup.change {
+            TopicChange::Create { .. } => Ok(()),
+            _ => self.accept(topic, &setup).await,
+        }
+    }
+
     async fn change_until_ready(&self, topic: &str) -> Result<(usize, TopicRules), CopyError> {
         let mut retry = self.target.config().retry_policy().start();
         let mut has_changed = false;
         loop {
-            let TopicSetup { partitions, change, rules, warnings, obstacles, .. } =
-                self.inspect(topic).await?;
-            obstacles.into_iter().next().map_or(Ok(()), Err)?;
-            if change == TopicChange::None {
-                return Ok((partitions, rules));
+            let setup = self.inspect(topic).await?;
+            self.accept(topic, &setup).await?;
+            let (partitions, change) = (setup.partitions(), &setup.change);
+            if *change == TopicChange::None {
+                return Ok((partitions, setup.rules));
             }
             if std::mem::replace(&mut has_changed, true) {
                 retry.log_failure(&format!("create {topic:?}"), &"the target does not list it yet");
                 retry.pause().await;
             }
-            if self.apply(topic, partitions, &change, false).await? {
+            if self.apply(topic, partitions, change, false).await? {
                 tracing::info!("{topic}: {} on the target", change.describe(partitions, true));
-                warnings.iter().for_each(|warning| tracing::warn!("{topic}: {warning}"));
             }
         }
     }
 
-    /// Returns whether it changed anything. With `only_checks`, the target only says if it would
-    /// create the topic.
-    pub(crate) async fn apply(
+    /// Fails with the first obstacle. Otherwise it changes the settings, and notes what they meet.
+    async fn accept(&self, topic: &str, setup: &TopicSetup) -> Result<(), CopyError> {
+        setup.obstacles.first().cloned().map_or(Ok(()), Err)?;
+        for warning in &setup.warnings {
+            if self.logged_warnings.lock().insert(warning.clone()) {
+                tracing::warn!("{topic}, and any other such topic: {warning}");
+            }
+        }
+        change_settings(&self.target, topic, &setup.new_settings).await?;
+        setup.source.note_accepted(&self.admin, &self.histories, &setup.required).await
+    }
+
+    /// Asks the target whether it would make the changes.
+    pub(crate) async fn validate(&self, topic: &str, setup: &TopicSetup) -> Vec<CopyError> {
+        let mut refusals = Vec::new();
+        refusals.extend(self.apply(topic, setup.partitions(), &setup.change, true).await.err());
+        if !setup.new_settings.is_empty() {
+            refusals
+                .extend(self.target.set_topic_config(topic, &setup.new_settings, true).await.err());
+        }
+        refusals.into_iter().map(CopyError::from).collect()
+    }
+
+    /// Returns whether it changed anything, or with `only_checks` whether it would.
+    async fn apply(
         &self,
         topic: &str,
         partitions: usize,
@@ -151,83 +211,157 @@ impl Topics {
                 (new.replication_factor, new.config) = (Some(*replication_factor), config.clone());
                 self.target.create_topic(&new, only_checks).await
             }
-            TopicChange::AddPartitions { .. } if !only_checks => {
-                self.target.add_partitions(topic, partitions).await
+            TopicChange::AddPartitions { .. } => {
+                self.target.grow_topic(topic, partitions, only_checks).await
             }
-            _ => Ok(false),
+            TopicChange::None => Ok(false),
         }
     }
 
     /// Compares the two sides, and changes nothing.
     pub(crate) async fn inspect(&self, topic: &str) -> Result<TopicSetup, CopyError> {
-        // The target first: another member may add partitions, but only those that the source has.
-        let metadata = self.target.metadata(&[topic]).await?;
-        let source = self.admin.describe_topic(topic).await?;
-        let partitions = source.partitions.len();
-        let (mut warnings, mut obstacles) = (Vec::new(), Vec::new());
-        let (change, config) = match metadata.topics.get(topic) {
-            Some(found) => {
-                let change = self.compare_partitions(topic, partitions, found).await?;
-                obstacles.extend(self.denial(topic, found));
-                let change = change.unwrap_or_else(|| {
-                    let (topic, found) = (topic.to_owned(), found.partition_count());
-                    obstacles.push(CopyError::PartitionCount { topic, needed: partitions, found });
-                    TopicChange::None
-                });
-                let config = self.target.topic_config(topic).await?;
-                if is_compacted(&source.config) && !is_compacted(&config) {
-                    warnings.push("it is compacted on the source, but not on the target".into());
-                }
-                (change, config)
-            }
-            None => {
-                let Translation { config, warnings: of_settings } = translate(&source.config);
-                warnings = of_settings;
-                let wanted = source.replication_factor();
-                let possible = wanted.min(metadata.brokers.len()).clamp(1, i16::MAX as usize);
-                if self.replication_factor.is_none() && possible < wanted {
-                    warnings.push(format!(
-                        "it has {wanted} replicas on the source, but the target has only \
-                         {possible} brokers"
-                    ));
-                }
-                let replication_factor = self.replication_factor.unwrap_or(possible as i16);
-                // Reading these takes a permission on the cluster, which a mirror need not have.
-                let defaults = self.target.broker_config().await.unwrap_or_default();
-                let in_force = with_defaults(config.clone(), &defaults);
-                (TopicChange::Create { replication_factor, config }, in_force)
-            }
-        };
-        if self.keeps_offsets && (is_compacted(&source.config) || is_compacted(&config)) {
-            obstacles.push(CopyError::Compacted { topic: topic.to_owned() });
+        let setup = self.inspect_once(topic).await?;
+        if !setup.obstacles.iter().any(|error| matches!(error, CopyError::KeepsLess { .. })) {
+            return Ok(setup);
         }
-        Ok(TopicSetup { partitions, change, rules: rules_of(&config), warnings, obstacles })
+        // Another member may just have raised a limit, and noted that before this broker heard of it.
+        tokio::time::sleep(SETTLING_TIME).await;
+        self.inspect_once(topic).await
     }
 
-    /// `None` if the numbers differ and must not be made equal. Only a topic that has been mirrored
-    /// is given more partitions, since that moves the keys of whoever else produces to it.
-    async fn compare_partitions(
-        &self,
-        topic: &str,
-        needed: usize,
-        found: &TopicInfo,
-    ) -> Result<Option<TopicChange>, CopyError> {
-        let from = found.partition_count();
-        for number in (0..from).filter(|_| from < needed) {
-            let partition = TopicPartition::new(topic, number as i32);
-            if self.histories.read(&partition).await?.history.is_some() {
-                return Ok(Some(TopicChange::AddPartitions { from }));
-            }
+    async fn inspect_once(&self, topic: &str) -> Result<TopicSetup, CopyError> {
+        // The target first: another member may add partitions, but only those that the source has.
+        let metadata = self.target.metadata(&[topic]).await?;
+        let defaults = self.source_defaults.as_ref();
+        let source = SourceSettings::read(&self.admin, &self.histories, topic, defaults).await?;
+        let mut setup = match metadata.topics.get(topic) {
+            Some(found) => self.inspect_existing(source, found.partition_count()).await?,
+            None => self.inspect_missing(source, &metadata).await?,
+        };
+        setup.obstacles.extend(self.denial(topic, &metadata));
+        if self.keeps_offsets && (is_compacted(&setup.source.config) || setup.rules.is_compacted) {
+            setup.obstacles.insert(0, CopyError::Compacted { topic: topic.to_owned() });
         }
-        Ok((from == needed).then_some(TopicChange::None))
+        Ok(setup)
+    }
+
+    async fn inspect_existing(
+        &self,
+        source: SourceSettings,
+        found: usize,
+    ) -> Result<TopicSetup, CopyError> {
+        let (topic, needed) =
+            (source.description.name.clone(), source.description.partitions.len());
+        let mut in_force = self.target.topic_config(&topic).await?;
+        let is_mirrored = self.is_mirrored(&topic, found).await?;
+        let earlier = match source.required_earlier() {
+            _ if !is_mirrored => Earlier::NotMirrored,
+            Some(required) => Earlier::Required(required),
+            None => Earlier::Unnoted,
+        };
+        let Proposal { config: new_settings, required, mut warnings, shortfalls } =
+            self.choices.for_existing_topic(&source.config, &in_force, earlier);
+        in_force.extend(new_settings.clone());
+        if is_compacted(&source.config) && !is_compacted(&in_force) {
+            warnings.push("it is compacted on the source, but not on the target".into());
+        }
+
+        let (mut change, mut obstacles) = (TopicChange::None, Vec::new());
+        // More partitions move the keys of whoever else produces to a topic.
+        if found < needed && is_mirrored {
+            change = TopicChange::AddPartitions { from: found };
+        } else if found != needed {
+            obstacles.push(CopyError::PartitionCount { topic: topic.clone(), needed, found });
+        }
+        if !shortfalls.is_empty() {
+            obstacles.push(CopyError::KeepsLess { topic, shortfalls });
+        }
+        let rules = rules_of(&in_force);
+        Ok(TopicSetup { source, required, change, new_settings, rules, warnings, obstacles })
+    }
+
+    async fn inspect_missing(
+        &self,
+        source: SourceSettings,
+        metadata: &TargetMetadata,
+    ) -> Result<TopicSetup, CopyError> {
+        let Proposal { config, required, mut warnings, .. } =
+            self.choices.for_new_topic(&source.config);
+        let mut new = NewTopic::new(&source.description.name, source.description.partitions.len());
+        (new.replication_factor, new.config) = (self.replication_factor, config);
+        // Unlike reading a broker's settings, this takes no permission on the cluster.
+        let (preview, obstacles) = match self.target.preview_topic(&new).await {
+            Ok(preview) => (preview, Vec::new()),
+            Err(error) if error.is_retriable() => return Err(error.into()),
+            Err(error) => (<_>::default(), vec![error.into()]),
+        };
+
+        let (on_source, brokers) =
+            (source.description.replication_factor(), metadata.brokers.len());
+        let possible = |count: usize| count.min(brokers).clamp(1, i16::MAX as usize) as i16;
+        // A target that does not tell its default gets the usual number.
+        let default = preview.replication_factor.unwrap_or(possible(3));
+        let replication_factor =
+            self.replication_factor.unwrap_or(possible(on_source).max(default));
+        if self.replication_factor.is_none() && brokers < on_source {
+            warnings.push(format!(
+                "it has {on_source} replicas on the source, but the target has only {brokers} brokers"
+            ));
+        }
+        let mut in_force = preview.config;
+        in_force.extend(new.config.clone());
+        let change = TopicChange::Create { replication_factor, config: new.config };
+        let (rules, new_settings) = (rules_of(&in_force), Config::new());
+        Ok(TopicSetup { source, required, change, new_settings, rules, warnings, obstacles })
+    }
+
+    /// Whether a mirror has begun any of the topic's first `partitions`.
+    async fn is_mirrored(&self, topic: &str, partitions: usize) -> Result<bool, CopyError> {
+        let names = self.admin.node_children(&self.histories.topic_path(topic)).await?;
+        Ok(names.iter().any(|name| name.parse().is_ok_and(|number: usize| number < partitions)))
     }
 
     /// A permission that the mirror will need and lacks.
-    fn denial(&self, topic: &str, found: &TopicInfo) -> Option<CopyError> {
-        let deletes = self.keeps_offsets.then_some(Operation::Delete);
-        let mut needed = [Operation::Write, Operation::Read].into_iter().chain(deletes);
-        let denied = needed.find(|operation| found.allows(*operation) == Some(false))?;
+    fn denial(&self, topic: &str, metadata: &TargetMetadata) -> Option<CopyError> {
+        use Operation::{Delete, DescribeConfigs, Read, Write};
+        let mut needed =
+            [Write, Read, DescribeConfigs].into_iter().chain(self.keeps_offsets.then_some(Delete));
+        let denied = needed.find(|operation| metadata.allows(topic, *operation) == Some(false))?;
         Some(TargetError::denied_on_topic(denied, topic).into())
+    }
+}
+
+/// Sets `config` in an existing topic, and waits until a broker has it.
+pub(crate) async fn change_settings(
+    target: &Target,
+    topic: &str,
+    config: &Config,
+) -> Result<(), TargetError> {
+    if config.is_empty() {
+        return Ok(());
+    }
+    target.set_topic_config(topic, config, false).await?;
+    tracing::info!("{topic}: set {} on the target", describe_settings(config));
+    let mut retry =
+        target.config().retry_policy().time_limit(target.config().connect_timeout).start();
+    // A broker may spell a value in a way of its own, so this gives up without an error.
+    while !retry.is_exhausted() {
+        let found = target.topic_config(topic).await?;
+        if config.iter().all(|(key, value)| has_value(&found, key, value)) {
+            break;
+        }
+        retry.pause().await;
+    }
+    Ok(())
+}
+
+pub(crate) fn describe_settings(config: &Config) -> String {
+    Vec::from_iter(config.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
+}
+
+impl TopicSetup {
+    fn partitions(&self) -> usize {
+        self.source.description.partitions.len()
     }
 }
 
@@ -241,10 +375,10 @@ impl TopicChange {
                 format!("{add} partitions {from} to {}", partitions - 1)
             }
             Self::Create { replication_factor, config } => {
-                let settings = config.iter().map(|(key, value)| format!(", {key}={value}"));
-                let settings = String::from_iter(settings);
+                let comma = if config.is_empty() { "" } else { ", " };
                 format!(
-                    "{create} with partitions={partitions}, replicas={replication_factor}{settings}"
+                    "{create} with partitions={partitions}, replicas={replication_factor}{comma}{}",
+                    describe_settings(config)
                 )
             }
         }

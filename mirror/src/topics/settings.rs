@@ -1,20 +1,21 @@
-//! A source topic's settings, in the terms of a current cluster.
+//! The settings that a topic gets on the target: the source's, in the terms of a current cluster.
 
-use std::collections::BTreeMap;
+use kafka08_protocol::Codec;
 
+use super::Config;
+use super::retention::{
+    LIMITS, POLICY, RETENTION_BYTES, RETENTION_MS, Shortfall, TOMBSTONE_MS, deletes, is_compacted,
+    is_limited, limit, limit_text, parse_limit, shortfalls, unlimited,
+};
 use crate::copy::batch::{MAX_OVERHEAD_BYTES, TopicRules};
 
-/// The settings that mean the same on both sides.
-const CARRIED: [&str; 10] = [
-    "cleanup.policy",
-    "compression.type",
-    "delete.retention.ms",
+const COMPRESSION: &str = "compression.type";
+/// The other settings that mean the same on both sides.
+const CARRIED: [&str; 5] = [
+    COMPRESSION,
     "max.compaction.lag.ms",
     "min.cleanable.dirty.ratio",
-    "min.compaction.lag.ms",
     "min.insync.replicas",
-    "retention.bytes",
-    "retention.ms",
     "segment.ms",
 ];
 /// Kafka 4 takes no smaller segments.
@@ -22,96 +23,219 @@ const MIN_SEGMENT_BYTES: i64 = 1 << 20;
 /// Kafka's default for `message.max.bytes`.
 const DEFAULT_MAX_BATCH_BYTES: usize = 1_048_588;
 
-/// The settings for a new topic, and what its operator should know about them.
+/// What the user has chosen for every topic on the target.
+#[derive(Clone, Debug)]
+pub(crate) struct Choices {
+    /// They replace the source's settings. An empty value leaves one to the target.
+    pub(crate) config: Config,
+    pub(crate) codec: Option<Codec>,
+}
+
+/// The settings to give a topic, and what its operator should know about them. No warning names the
+/// topic, so that one can stand for many.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Translation {
-    pub(super) config: BTreeMap<String, String>,
-    pub(super) warnings: Vec<String>,
+pub(crate) struct Proposal {
+    pub(crate) config: Config,
+    /// The policy and the limits that the target must meet, as far as they are known.
+    pub(crate) required: Config,
+    pub(crate) warnings: Vec<String>,
+    /// Why an existing topic is refused.
+    pub(crate) shortfalls: Vec<Shortfall>,
 }
 
-pub(super) fn translate(source: &BTreeMap<String, String>) -> Translation {
-    let number = |key: &str| source.get(key).and_then(|value| value.trim().parse::<i64>().ok());
-    let capped = |bytes: i64| bytes.min(i32::MAX.into()).to_string();
-    // A record that just fitted must still fit with its offset header.
-    let largest =
-        number("max.message.bytes").map(|it| it.saturating_add(MAX_OVERHEAD_BYTES as i64));
-    let mut translation = Translation::default();
-    for (key, value) in source {
-        let translated = match (&**key, number(key)) {
-            ("max.message.bytes", _) => largest.map(capped),
-            ("segment.bytes", bytes) => {
-                let least =
-                    largest.unwrap_or(DEFAULT_MAX_BATCH_BYTES as i64).max(MIN_SEGMENT_BYTES);
-                bytes.map(|bytes| capped(bytes.max(least)))
-            }
-            ("retention.ms" | "retention.bytes", Some(..0 | i64::MAX)) => Some("-1".to_owned()),
-            ("cleanup.policy", _) => Some(value.trim().to_lowercase()),
-            _ => CARRIED.contains(&&**key).then(|| value.trim().to_owned()),
+/// What is known of earlier runs with an existing topic.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Earlier<'a> {
+    NotMirrored,
+    /// Release 0.1.0 mirrored it, and noted no settings.
+    Unnoted,
+    /// It was last accepted as meeting this.
+    Required(&'a Config),
+}
+
+impl Choices {
+    pub(crate) fn new(config: &Config, codec: Option<Codec>) -> Self {
+        let trimmed = config.iter().map(|(key, value)| (key.trim().into(), value.trim().into()));
+        Self { config: trimmed.collect(), codec }
+    }
+
+    /// All the settings of a new topic. What it keeps is always stated, so that no default of the
+    /// target decides that.
+    pub(crate) fn for_new_topic(&self, source: &Config) -> Proposal {
+        let mut proposal = self.translate(source);
+        proposal.config.entry(POLICY.to_owned()).or_insert_with(|| "delete".to_owned());
+        proposal.config.extend(self.stated());
+        proposal.required = self.required(source, &proposal.config, &mut proposal.warnings);
+
+        let Proposal { config, required, warnings, .. } = &mut proposal;
+        let applies = |key: &&str| match *key {
+            TOMBSTONE_MS => is_compacted(config),
+            _ => deletes(config) || !config.contains_key(*key),
         };
-        match translated {
-            Some(value) => drop(translation.config.insert(key.clone(), value)),
-            None => translation.warnings.push(format!("{key}={value} is not carried over")),
+        let keys = [RETENTION_MS, RETENTION_BYTES, TOMBSTONE_MS].into_iter().filter(applies);
+        for key in Vec::from_iter(keys.filter(|key| !self.config.contains_key(*key))) {
+            let known = limit(required, key);
+            config.insert(key.to_owned(), known.map_or(unlimited(key), |it| limit_text(key, it)));
+            if known.is_none() && key != RETENTION_BYTES {
+                warnings.push(format!(
+                    "the source's {key} is in its brokers' server.properties and cannot be read, so \
+                     the copy gets no such limit; give those defaults to keep less"
+                ));
+            }
         }
+        // A broker that stored the records with another codec would reach the limit sooner.
+        if is_limited(config, RETENTION_BYTES) {
+            config.entry(COMPRESSION.to_owned()).or_insert_with(|| "producer".to_owned());
+        }
+        config.retain(|key, _| self.config.get(key).is_none_or(|value| !value.is_empty()));
+        proposal
     }
-    let Translation { config, warnings } = &mut translation;
-    if config.get("retention.bytes").is_some_and(|bytes| bytes != "-1") {
-        let warning = "retention.bytes is carried over, but holds fewer records if they are less \
-                       compressed on the target";
-        warnings.push(warning.to_owned());
+
+    /// The settings to change in a topic that has `found`.
+    ///
+    /// A limit that falls short is raised if the source has raised its own since the topic was last
+    /// accepted. Otherwise someone has chosen that limit, and the topic is refused.
+    pub(crate) fn for_existing_topic(
+        &self,
+        source: &Config,
+        found: &Config,
+        earlier: Earlier<'_>,
+    ) -> Proposal {
+        let differs = |(key, value): &(String, String)| !has_value(found, key, value);
+        let config = Config::from_iter(self.stated().filter(differs));
+        let mut changed = found.clone();
+        changed.extend(config.clone());
+        let mut warnings = Vec::new();
+        let required = self.required(source, &changed, &mut warnings);
+        let mut proposal = Proposal { config, required, warnings, shortfalls: Vec::new() };
+
+        let mut needed = proposal.required.clone();
+        let (compared, chosen) = match earlier {
+            Earlier::NotMirrored => (found, None),
+            Earlier::Unnoted => (&changed, Some(vec![POLICY])),
+            Earlier::Required(earlier) => {
+                // The source has dropped a limit of its own, for a default that may be any.
+                for key in [RETENTION_MS, RETENTION_BYTES, TOMBSTONE_MS] {
+                    if limit(earlier, key).is_some() && limit(&needed, key).is_none() {
+                        needed.insert(key.to_owned(), unlimited(key));
+                    }
+                }
+                let old = shortfalls(earlier, &changed, &self.config);
+                (&changed, Some(Vec::from_iter(old.into_iter().map(|it| it.key))))
+            }
+        };
+        for shortfall in shortfalls(&needed, compared, &self.config) {
+            match chosen.as_ref().is_none_or(|chosen| chosen.contains(&shortfall.key)) {
+                true => proposal.shortfalls.push(shortfall),
+                false => drop(proposal.config.insert(shortfall.key.to_owned(), shortfall.needed)),
+            }
+        }
+        let is_unproven = |key: &&str| {
+            limit(&needed, key).is_none()
+                && is_limited(&changed, key)
+                && !self.config.contains_key(*key)
+        };
+        if let Some(key) = [RETENTION_MS, RETENTION_BYTES].iter().find(|key| is_unproven(key)) {
+            proposal.warnings.push(format!(
+                "the existing topic on the target has {key}={}, and the source's cannot be read; \
+                 give the source's defaults to have them compared",
+                changed[*key]
+            ));
+        }
+        proposal
     }
-    if !is_compacted(config) && !config.contains_key("retention.ms") {
-        let warning = "it gets the target's default retention and cleanup.policy, since those in \
-                       the source brokers' files cannot be read";
-        warnings.push(warning.to_owned());
+
+    fn stated(&self) -> impl Iterator<Item = (String, String)> {
+        self.config.clone().into_iter().filter(|(_, value)| !value.is_empty())
     }
-    translation
+
+    /// What a topic with the settings `target` must keep.
+    fn required(&self, source: &Config, target: &Config, warnings: &mut Vec<String>) -> Config {
+        let mut required = source.clone();
+        required.retain(|key, _| key == POLICY || LIMITS.contains(&key.as_str()));
+        let may_grow = match target.get(COMPRESSION).map(String::as_str) {
+            None | Some("producer") => self.codec.is_some_and(|codec| codec != Codec::Gzip),
+            Some("gzip" | "zstd") => false,
+            Some(codec) => source.get(COMPRESSION).is_none_or(|own| own.trim() != codec),
+        };
+        let is_chosen = self.config.contains_key(RETENTION_BYTES);
+        if may_grow && deletes(target) && is_limited(source, RETENTION_BYTES) && !is_chosen {
+            required.insert(RETENTION_BYTES.to_owned(), unlimited(RETENTION_BYTES));
+            let warning = "retention.bytes is not carried over, since the same records can take \
+                           many more bytes with the codec that the copy has";
+            warnings.push(warning.to_owned());
+        }
+        required
+    }
+
+    fn translate(&self, source: &Config) -> Proposal {
+        let number = |key: &str| source.get(key).and_then(|value| value.trim().parse::<i64>().ok());
+        let capped = |bytes: i64| bytes.min(i32::MAX.into()).to_string();
+        // A record that just fitted must still fit with its offset header.
+        let largest =
+            number("max.message.bytes").map(|it| it.saturating_add(MAX_OVERHEAD_BYTES as i64));
+        let mut proposal = Proposal::default();
+        for (key, value) in source.iter().filter(|(key, _)| !self.config.contains_key(*key)) {
+            let translated = match (&**key, number(key)) {
+                ("max.message.bytes", _) => largest.map(capped),
+                ("segment.bytes", bytes) => {
+                    let least =
+                        largest.unwrap_or(DEFAULT_MAX_BATCH_BYTES as i64).max(MIN_SEGMENT_BYTES);
+                    bytes.map(|bytes| capped(bytes.max(least)))
+                }
+                (POLICY, _) => Some(value.trim().to_lowercase()),
+                (key, _) if LIMITS.contains(&key) => {
+                    parse_limit(value).map(|it| limit_text(key, it))
+                }
+                _ => CARRIED.contains(&&**key).then(|| value.trim().to_owned()),
+            };
+            match translated {
+                Some(value) => drop(proposal.config.insert(key.clone(), value)),
+                None => proposal.warnings.push(format!("{key}={value} is not carried over")),
+            }
+        }
+        proposal
+    }
 }
 
-pub(super) fn is_compacted(config: &BTreeMap<String, String>) -> bool {
-    config.get("cleanup.policy").is_some_and(|policy| policy.to_lowercase().contains("compact"))
+/// Whether `config`, as a broker describes it, has a value that was set as `value`.
+pub(super) fn has_value(config: &Config, key: &str, value: &str) -> bool {
+    let plain = |text: &str| text.to_lowercase().replace(' ', "");
+    let number = |text: &str| text.parse::<f64>().ok();
+    config.get(key).is_some_and(|found| {
+        plain(found) == plain(value) || number(found).is_some_and(|it| Some(it) == number(value))
+    })
 }
 
 /// What a topic with the settings `config` takes.
-pub(crate) fn rules_of(config: &BTreeMap<String, String>) -> TopicRules {
+pub(crate) fn rules_of(config: &Config) -> TopicRules {
     let bytes = |key: &str| config.get(key).and_then(|value| value.parse::<usize>().ok());
     let largest = bytes("max.message.bytes").unwrap_or(DEFAULT_MAX_BATCH_BYTES);
     let max_batch_bytes = largest.min(bytes("segment.bytes").unwrap_or(usize::MAX));
     TopicRules { max_batch_bytes, is_compacted: is_compacted(config) }
 }
 
-/// The settings that a topic created with `config` will have, as far as [`rules_of`] needs them.
-pub(super) fn with_defaults(
-    mut config: BTreeMap<String, String>,
-    broker: &BTreeMap<String, String>,
-) -> BTreeMap<String, String> {
-    for (key, default) in [
-        ("max.message.bytes", "message.max.bytes"),
-        ("segment.bytes", "log.segment.bytes"),
-        ("cleanup.policy", "log.cleanup.policy"),
-    ] {
-        if let Some(default) = broker.get(default) {
-            config.entry(key.to_owned()).or_insert_with(|| default.clone());
-        }
-    }
-    config
-}
-
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    fn settings(text: &str) -> BTreeMap<String, String> {
+    pub(in crate::topics) fn settings(text: &str) -> Config {
         let pairs = text.split_whitespace().filter_map(|pair| pair.split_once('='));
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    fn choices(config: &str) -> Choices {
+        Choices::new(&settings(config), None)
     }
 
     #[test]
     fn settings_are_carried_adjusted_or_named_as_left_out() {
         let source = "cleanup.policy=Compact max.message.bytes=2000000 segment.bytes=1024 \
-                      retention.ms=9223372036854775807 min.insync.replicas=2 flush.ms=5";
-        let Translation { config, warnings } = translate(&settings(source));
+                      retention.ms=9223372036854775807 min.insync.replicas=2 flush.ms=5 \
+                      delete.retention.ms=9";
+        let Proposal { config, warnings, .. } = choices("").for_new_topic(&settings(source));
         let expected = "cleanup.policy=compact max.message.bytes=2000128 segment.bytes=2000128 \
-                        retention.ms=-1 min.insync.replicas=2";
+                        retention.ms=-1 retention.bytes=-1 min.insync.replicas=2 delete.retention.ms=9";
         assert_eq!(config, settings(expected));
         assert_eq!(warnings, ["flush.ms=5 is not carried over"]);
         assert_eq!(
@@ -122,7 +246,42 @@ mod tests {
 
     #[test]
     fn the_largest_size_stays_an_int() {
-        let translated = translate(&settings("max.message.bytes=2147483647")).config;
-        assert_eq!(translated["max.message.bytes"], "2147483647");
+        let proposal = choices("").for_new_topic(&settings("max.message.bytes=2147483647"));
+        assert_eq!(proposal.config["max.message.bytes"], "2147483647");
+    }
+
+    #[test]
+    fn a_new_topic_never_falls_short_whatever_the_targets_defaults() {
+        let defaults = "cleanup.policy=compact,delete retention.ms=1 retention.bytes=1 \
+                        delete.retention.ms=1 min.compaction.lag.ms=0 compression.type=uncompressed";
+        let policies = [
+            "",
+            "cleanup.policy=compact",
+            "cleanup.policy=compact,delete",
+            "cleanup.policy=delete",
+        ];
+        for (own, asked) in policies.iter().flat_map(|own| policies.map(|asked| (own, asked))) {
+            for limits in ["", "retention.ms=5 retention.bytes=5 delete.retention.ms=5"] {
+                let (source, choices) = (settings(&format!("{own} {limits}")), choices(asked));
+                let (mut found, created) = (settings(defaults), choices.for_new_topic(&source));
+                found.extend(created.config);
+                for earlier in [Earlier::NotMirrored, Earlier::Required(&created.required)] {
+                    let again = choices.for_existing_topic(&source, &found, earlier);
+                    let outcome = (again.config, again.shortfalls, again.warnings);
+                    assert_eq!(outcome, <_>::default(), "{source:?}; {asked}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_topic_that_the_first_release_mirrored_is_raised_but_keeps_its_policy() {
+        let (source, choices) = (settings("retention.ms=9"), choices(""));
+        let week = settings("cleanup.policy=delete retention.ms=7");
+        let raised = choices.for_existing_topic(&source, &week, Earlier::Unnoted);
+        assert_eq!((raised.config, raised.shortfalls), (source.clone(), vec![]));
+        let compact = settings("cleanup.policy=compact");
+        let refused = choices.for_existing_topic(&source, &compact, Earlier::Unnoted);
+        assert_eq!(refused.shortfalls[0].key, POLICY);
     }
 }

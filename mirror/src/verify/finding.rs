@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use kafka08_client::TopicPartition;
 
-use crate::Skip;
+use crate::{Shortfall, Skip};
 
 /// A way in which a partition of the target is not a copy of the source's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +46,8 @@ pub enum FindingKind {
     NotOnTarget,
     /// The source has no such partition.
     NotOnSource,
+    /// The target's topic will remove records that the source keeps. It is reported for partition 0.
+    KeepsLess(Shortfall),
 }
 
 impl FindingKind {
@@ -92,6 +94,13 @@ impl fmt::Display for Finding {
             Skipped(skip) => return write!(f, "{partition}: missing: the mirror {skip}"),
             NotOnTarget => {
                 return write!(f, "{partition}: missing: the target has no such partition");
+            }
+            KeepsLess(shortfall) => {
+                let topic = &partition.topic;
+                return write!(
+                    f,
+                    "{topic}: retention: the target keeps less than the source: {shortfall}"
+                );
             }
             NotOnSource => {
                 return write!(f, "{partition}: added: the source has no such partition");

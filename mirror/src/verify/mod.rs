@@ -15,11 +15,11 @@ use parking_lot::Mutex;
 
 pub use self::finding::{Finding, FindingKind};
 use self::partition::{Job, losses};
-use crate::CopyError;
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::TopicPair;
 use crate::target::Target;
-use crate::topics::rules_of;
+use crate::topics::{is_compacted, shortfalls};
+use crate::{CopyError, SourceDefaults};
 
 /// With the size of a fetch, this bounds the memory.
 const PARTITIONS_AT_ONCE: usize = 4;
@@ -36,7 +36,7 @@ const PARTITIONS_AT_ONCE: usize = 4;
 /// # async fn example() -> Result<(), CopyError> {
 /// let source = Admin::connect(ConsumerConfig::new("zk1:2181/kafka", "")).await?;
 /// let target = Target::new("new1:9092", Default::default())?;
-/// let verifier = Verifier::new(source, target, ["clicks"]).contents(true);
+/// let verifier = Verifier::new(source, target, ["clicks"]);
 /// assert!(verifier.run(|finding| println!("{finding}")).await?.is_complete());
 /// # Ok(()) }
 /// ```
@@ -48,6 +48,8 @@ pub struct Verifier {
     deleted_topics: Option<TopicFilter>,
     compares_contents: bool,
     fetch: FetchConfig,
+    topic_config: BTreeMap<String, String>,
+    source_defaults: Option<SourceDefaults>,
 }
 
 /// What a [`Verifier`] found.
@@ -92,7 +94,16 @@ impl Verifier {
     ) -> Self {
         let topics = topics.into_iter().map(Into::into).collect();
         let fetch = FetchConfig::default();
-        Self { source, target, topics, deleted_topics: None, compares_contents: false, fetch }
+        Self {
+            source,
+            target,
+            topics,
+            deleted_topics: None,
+            compares_contents: true,
+            fetch,
+            topic_config: BTreeMap::new(),
+            source_defaults: None,
+        }
     }
 
     /// Also reports what a mirror is known to have missed of other topics that `filter` allows, such
@@ -102,11 +113,25 @@ impl Verifier {
         Self { deleted_topics: Some(filter), ..self }
     }
 
-    /// Whether to compare every key and value, by a hash of 64 bits. Otherwise only each partition's
-    /// last copy is compared, and the source is read only where the target has a gap.
+    /// Whether to compare every key and value, by a hash of 64 bits, which is the default. With
+    /// `false` only each partition's last copy is compared, and the source is read only where the
+    /// target has a gap. That is quicker, and proves only that no offset is missing.
     #[must_use]
     pub fn contents(self, compares_contents: bool) -> Self {
         Self { compares_contents, ..self }
+    }
+
+    /// Accepts these settings on the target although they keep less than the source, as
+    /// [`MirrorConfig::topic_config`](crate::MirrorConfig::topic_config) does.
+    #[must_use]
+    pub fn topic_config(self, topic_config: BTreeMap<String, String>) -> Self {
+        Self { topic_config, ..self }
+    }
+
+    /// Sets what the source's topics keep by default, in place of what a mirror was last given.
+    #[must_use]
+    pub fn source_defaults(self, defaults: SourceDefaults) -> Self {
+        Self { source_defaults: Some(defaults), ..self }
     }
 
     /// Sets how the source's records are fetched.
@@ -126,7 +151,9 @@ impl Verifier {
         };
         let (source, target, fetch) =
             (self.source.clone(), self.target.clone(), self.fetch.clone());
-        let clusters = &RealClusters::open(source, target, fetch).await?;
+        let mut clusters = RealClusters::open(source, target, fetch).await?;
+        clusters.source_defaults = self.source_defaults.clone();
+        let clusters = &clusters;
         let (mut verification, mut jobs) = (Verification::default(), Vec::new());
         for topic in &self.topics {
             match self.jobs_of(clusters, topic, &report).await {
@@ -166,10 +193,10 @@ impl Verifier {
         topic: &str,
         report: &impl Fn(&TopicPartition, FindingKind),
     ) -> Result<Vec<Job>, CopyError> {
-        let source = self.source.describe_topic(topic).await?;
+        let source = clusters.source_settings(topic).await?;
         let pair = Arc::new(TopicPair::read_with_histories(clusters, topic).await?);
         let on_target = pair.target.topic.map_or(0, |topic| topic.partitions);
-        let (mut shared, on_source) = (Vec::new(), source.partitions.len());
+        let (mut shared, on_source) = (Vec::new(), source.description.partitions.len());
         for number in 0..on_source.max(on_target) {
             let partition = TopicPartition::new(topic, number as i32);
             match (number < on_source, number < on_target) {
@@ -181,9 +208,12 @@ impl Verifier {
         if shared.is_empty() {
             return Ok(Vec::new());
         }
-        let is_source_compacted = clusters.is_source_compacted(topic).await?;
-        let is_target_compacted =
-            is_source_compacted && rules_of(&self.target.topic_config(topic).await?).is_compacted;
+        let target_config = self.target.topic_config(topic).await?;
+        for shortfall in shortfalls(&source.config, &target_config, &self.topic_config) {
+            report(&shared[0], FindingKind::KeepsLess(shortfall));
+        }
+        let is_source_compacted = is_compacted(&source.config);
+        let is_target_compacted = is_source_compacted && is_compacted(&target_config);
         let held = self.source.cluster().held_offsets(&shared).await?.into_iter();
         let job = |(partition, held)| Job {
             partition,

@@ -10,7 +10,7 @@
 //! ```no_run
 //! # use kafka08_receiver::{Error, archive::Verifier};
 //! # async fn example(cluster: kafka08_client::Cluster) -> Result<(), Error> {
-//! let verifier = Verifier::new(cluster, ["clicks"]).contents(true);
+//! let verifier = Verifier::new(cluster, ["clicks"]);
 //! let report = verifier.run(["from-a", "from-b"], |finding| println!("{finding}")).await?;
 //! assert!(report.is_complete());
 //! # Ok(()) }

@@ -59,7 +59,8 @@ impl Verifier {
         Self { deleted_topics: Some(filter), ..self }
     }
 
-    /// Whether to fetch every record, and compare its key and value too, by a hash of 64 bits.
+    /// Whether to fetch every record, and compare its key and value by a hash of 64 bits, which is the
+    /// default. With `false` the check is quicker, and proves only that no offset is missing.
     pub fn contents(self, contents: bool) -> Self {
         Self { files: self.files.contents(contents), ..self }
     }

@@ -238,6 +238,12 @@ impl Kafka4 {
         &self.clients
     }
 
+    /// The segment that starts at offset 0, if the broker has it.
+    pub fn first_segment(&self, id: usize, topic: &str, partition: i32) -> Option<Vec<u8>> {
+        let name = format!("logs/{topic}-{partition}/{:020}.log", 0);
+        std::fs::read(self.nodes[id].server.folder.join(name)).ok()
+    }
+
     /// `kill -9`. The controller notices after `broker.session.timeout.ms`, 9 s by default.
     pub fn kill_broker(&mut self, id: usize) {
         self.nodes[id].server.kill();

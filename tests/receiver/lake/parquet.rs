@@ -44,7 +44,9 @@ fn a_quiet_topics_file_is_finished_on_time() {
         let flags = "--out out --file-format parquet --roll 100ms";
         let _member = Process::spawn(&mut receive(&scene, flags));
         wait_until("there is a file", async || !parquet_files(&scene.path("out")).is_empty()).await;
-        assert_same(&read_back(&scene.path("out")), &expected(&[&scene.topic], 1, 0..3));
+        // The log may not have been told yet that its records are in the file.
+        let files = scene.path(&format!("out/topic={}", scene.topic));
+        assert_same(&read_back(&files), &expected(&[&scene.topic], 1, 0..3));
     });
 }
 

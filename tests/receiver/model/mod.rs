@@ -296,7 +296,7 @@ impl Episode {
         self.spawn(true, flags);
         self.end_member(None).await;
         self.model.records.iter_mut().for_each(|record| record.is_known |= record.leaves_gap);
-        let contents = if self.random.bool() { "--contents" } else { "" };
+        let contents = if self.random.bool() { "" } else { "--no-contents" };
         let run = self.run(&format!("verify out {contents}")).await;
         let in_files = self.read_files();
         if run.code == Some(0) {

@@ -1,13 +1,18 @@
 mod plan;
 pub(super) mod report;
 
+use std::path::PathBuf;
+
 use clap::{Args, value_parser};
 use kafka08::client::hook::SharedHook;
 use kafka08::mirror::{self, MirrorConfig};
+use kafka08::protocol::Codec;
 
 use self::report::conclude;
 use crate::failure::{Failure, Outcome};
-use crate::flags::{ClusterFlags, CopyFlags, MetricsFlags, SubscriptionFlags, ToFlags};
+use crate::flags::{
+    ClusterFlags, CopyFlags, MetricsFlags, SubscriptionFlags, ToFlags, read_source_defaults,
+};
 use crate::progress::Progress;
 use crate::prometheus::health;
 use crate::signals::stop_on_signal;
@@ -21,7 +26,7 @@ use crate::signals::stop_on_signal;
 #[command(after_help = "\
 Examples:
   kafka08 mirror --zookeeper zk1/kafka -G to-new --include '.*' --to new1 --dry-run
-  kafka08 mirror --zookeeper zk1/kafka -G to-new --include '.*' --to new1 -z lz4
+  kafka08 mirror --zookeeper zk1/kafka -G to-new --include '.*' --to new1 --source-defaults server.properties
   kafka08 mirror --zookeeper zk1/kafka -G to-new -t clicks --to new1 --keep-offsets -e")]
 pub(crate) struct Mirror {
     /// Print what would be created and copied, and what stands in the way; change nothing
@@ -30,6 +35,10 @@ pub(crate) struct Mirror {
     /// Give each record the offset that it has in the source, by first padding each partition
     #[arg(long)]
     keep_offsets: bool,
+    /// A server.properties of the source, which says what its topics keep by default. Without it, a
+    /// copy keeps everything unless its topic has limits of its own
+    #[arg(long, value_name = "FILE")]
+    source_defaults: Option<PathBuf>,
     /// Fetch at most this many bytes a second, counted as the brokers store them
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     max_byte_rate: Option<u64>,
@@ -56,12 +65,16 @@ impl Mirror {
             return Err(Failure::usage("name the mirror's group with -G"));
         }
         let mut config = MirrorConfig::new(source.consumer_config()?);
-        (config.codec, config.replication_factor) = (self.copy.codec, self.copy.replication_factor);
+        (config.replication_factor, config.topic_config) =
+            (self.copy.replication_factor, self.copy.topic_config());
+        config.source_defaults = read_source_defaults(self.source_defaults.as_ref())?;
         (config.keep_offsets, config.skip_rejected) =
             (self.keep_offsets, self.copy.skips_rejected());
         config.max_byte_rate = self.max_byte_rate;
-        let (subscription, target) =
-            (self.subscription.subscription()?, self.to.connect_to_write(hook)?);
+        let subscription = self.subscription.subscription()?;
+        let (target, compression_type) = self.to.connect_to_write(hook)?;
+        let codec = self.copy.codec(compression_type)?;
+        (config.codec, config.decompress) = (codec.unwrap_or_default(), codec == Some(Codec::None));
         health::expect_member();
         self.metrics.serve().await?;
 

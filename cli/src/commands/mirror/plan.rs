@@ -1,20 +1,27 @@
 //! The output of `mirror --dry-run`.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use indicatif::HumanBytes;
 use kafka08::mirror::{PartitionPlan, Plan};
 
+use super::report::failure;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::printable::printable;
 use crate::table::Table;
 
+/// How many of the topics that share a warning are named before it.
+const TOPICS_NAMED: usize = 5;
+
 /// Fails if anything stands in the mirror's way, whether or not the plan could be printed.
 pub(super) fn print(plan: &Plan) -> Outcome {
     let printed = output::print(describe(plan));
     let obstacles = plan.topics.iter().flat_map(|topic| &topic.obstacles);
-    match String::from_iter(obstacles.map(|error| format!("\n  {error}"))) {
+    let (lines, mut seen) =
+        (obstacles.map(|error| format!("\n  {}", failure(error.clone()))), HashSet::new());
+    match String::from_iter(lines.filter(|line| seen.insert(line.clone()))) {
         _ if plan.topics.is_empty() => Err(Failure::new("the pattern matches none of the topics")),
         lines if lines.is_empty() => printed,
         lines => Err(Failure::new(format!("the mirror would not copy everything:{lines}"))),
@@ -27,7 +34,7 @@ fn describe(plan: &Plan) -> String {
         Table::new(["PARTITION", "FROM", "END", "RECORDS", "BYTES", "REJECTED", "PADDING"]);
     let (mut all_records, mut all_bytes) = (0, 0);
     for topic in &plan.topics {
-        let mut notes = topic.warnings.clone();
+        let mut notes = Vec::new();
         for each in &topic.partitions {
             let PartitionPlan { partition, offsets, records, bytes, rejected, padding, .. } = each;
             table.push([
@@ -50,6 +57,14 @@ fn describe(plan: &Plan) -> String {
             printable(topic.describe_change())
         );
         text.extend(notes.iter().map(|note| format!("  {}\n", printable(note))));
+    }
+    for (warning, topics) in plan.warnings() {
+        let named = topics[..topics.len().min(TOPICS_NAMED)].join(", ");
+        let others = match topics.len().saturating_sub(TOPICS_NAMED) {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        let _ = writeln!(text, "{}", printable(format!("warning: {named}{others}: {warning}")));
     }
     let size = HumanBytes(all_bytes);
     let _ =

@@ -1,6 +1,6 @@
 //! How `mirror` and `load` end.
 
-use kafka08::mirror::{Copied, CopyReport};
+use kafka08::mirror::{Copied, CopyError, CopyReport, Shortfall};
 
 use crate::failure::{Failure, Outcome};
 
@@ -12,9 +12,10 @@ pub(crate) fn conclude(report: CopyReport, was_to_finish: bool) -> Outcome {
     }
     let CopyReport { mut errors, skipped, has_reached_the_end, .. } = report;
     if errors.len() == 1 && skipped.is_empty() {
-        return Err(errors.remove(0).into());
+        return Err(failure(errors.remove(0)));
     }
-    let mut lines = Vec::from_iter(errors.iter().map(|error| format!("\n  {error}")));
+    let mut lines =
+        Vec::from_iter(errors.iter().map(|error| format!("\n  {}", failure(error.clone()))));
     lines.sort();
     lines.extend(skipped.iter().map(|(partition, skip)| format!("\n  {partition}: {skip}")));
     let summary = match (errors.is_empty(), skipped.is_empty()) {
@@ -26,4 +27,25 @@ pub(crate) fn conclude(report: CopyReport, was_to_finish: bool) -> Outcome {
         _ => return Ok(()),
     };
     Err(Failure::new(format!("{summary}{}", lines.concat())))
+}
+
+/// `error`, with the flags that remedy it.
+pub(crate) fn failure(error: CopyError) -> Failure {
+    match &error {
+        CopyError::KeepsLess { shortfalls, .. } => {
+            Failure::new(format!("{error}{}", settings_advice(shortfalls)))
+        }
+        _ => error.into(),
+    }
+}
+
+/// The end of a message about a topic that keeps less than the source.
+pub(crate) fn settings_advice(shortfalls: &[Shortfall]) -> String {
+    let flag = |Shortfall { key, found, .. }: &Shortfall| format!(" --topic-config {key}={found}");
+    let flags = String::from_iter(shortfalls.iter().map(flag));
+    let mut advice = format!("; change that on the target, or accept it with{flags}");
+    if shortfalls.iter().any(|shortfall| shortfall.key == "cleanup.policy") {
+        advice += ". If the source's brokers compact by default, give `mirror` --source-defaults";
+    }
+    advice
 }

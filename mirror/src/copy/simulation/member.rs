@@ -10,7 +10,6 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use kafka08_client::{Fingerprint, RetryPolicy, Stall};
-use kafka08_protocol::Codec;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -42,7 +41,7 @@ impl Member {
     pub(super) fn claim(world: &SharedWorld, source: usize, policy: &Policy) -> Self {
         let shared = Shared {
             policy: policy.clone(),
-            codec: Codec::None,
+            codec: None,
             batch_bytes: 1 << 20,
             // Its jitter is not seeded, so the pauses are too short to matter.
             retries: RetryPolicy::new(Duration::ZERO),

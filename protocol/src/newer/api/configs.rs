@@ -1,4 +1,4 @@
-//! Reading the settings of topics and brokers.
+//! Reading and changing the settings of topics and brokers.
 
 use super::versioned::{versioned_calls, versioned_structures};
 use crate::ErrorCode;
@@ -7,9 +7,12 @@ use crate::ErrorCode;
 pub const TOPIC_RESOURCE: i8 = 2;
 /// The `resource_type` of a broker, whose name is its id. Only that broker answers for it.
 pub const BROKER_RESOURCE: i8 = 4;
+/// The `operation` that gives a setting a value.
+pub const SET_OPERATION: i8 = 0;
 
 versioned_calls! {
     32 "DescribeConfigs" [1..=2] DescribeConfigsRequest -> DescribeConfigsResponse;
+    44 "IncrementalAlterConfigs" [0..=1, flexible 1] IncrementalAlterConfigsRequest -> IncrementalAlterConfigsResponse;
 }
 
 versioned_structures! {
@@ -67,6 +70,54 @@ versioned_structures! {
         is_sensitive: bool,
         /// The value's sources, the strongest first.
         synonyms: Vec<ConfigSynonym>,
+    }
+
+    /// Changes some settings, and leaves the others as they are.
+    pub struct IncrementalAlterConfigsRequest {
+        /// Whose settings.
+        resources: Vec<ConfigChanges>,
+        /// Whether only to check that they could be changed.
+        validate_only: bool,
+    }
+
+    /// The changes to one topic or broker.
+    pub struct ConfigChanges {
+        /// [`TOPIC_RESOURCE`] or [`BROKER_RESOURCE`].
+        resource_type: i8,
+        /// The topic, or the broker's id.
+        name: String,
+        /// The changes.
+        changes: Vec<ConfigChange>,
+    }
+
+    /// The change of one setting.
+    pub struct ConfigChange {
+        /// Its name.
+        name: String,
+        /// What to do, such as [`SET_OPERATION`].
+        operation: i8,
+        /// The new value.
+        value: Option<String>,
+    }
+
+    /// Answers an [`IncrementalAlterConfigsRequest`].
+    pub struct IncrementalAlterConfigsResponse {
+        /// For how long a quota delays this client.
+        throttle_time_ms: i32,
+        /// The outcomes.
+        resources: Vec<ChangedConfig>,
+    }
+
+    /// The outcome for one topic or broker.
+    pub struct ChangedConfig {
+        /// The outcome.
+        error: ErrorCode,
+        /// The broker's words about the error.
+        message: Option<String>,
+        /// As asked.
+        resource_type: i8,
+        /// As asked.
+        name: String,
     }
 
     /// One source of a setting's value.

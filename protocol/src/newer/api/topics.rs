@@ -5,7 +5,7 @@ use crate::ErrorCode;
 
 versioned_calls! {
     3 "Metadata" [10..=11, flexible 9] MetadataRequest -> MetadataResponse;
-    19 "CreateTopics" [2..=4] CreateTopicsRequest -> CreateTopicsResponse;
+    19 "CreateTopics" [5..=6, flexible 5] CreateTopicsRequest -> CreateTopicsResponse;
     37 "CreatePartitions" [0..=1] CreatePartitionsRequest -> CreatePartitionsResponse;
 }
 
@@ -108,7 +108,7 @@ versioned_structures! {
         name: String,
         /// How many partitions it has.
         partitions: i32,
-        /// From version 4, -1 takes the broker's default.
+        /// -1 takes the broker's default.
         replication_factor: i16,
         /// Empty lets the controller place the replicas.
         assignments: Vec<ReplicaAssignment>,
@@ -137,10 +137,41 @@ versioned_structures! {
         /// For how long a quota delays this client.
         throttle_time_ms: i32,
         /// The outcomes.
-        topics: Vec<TopicOutcome>,
+        topics: Vec<CreatedTopic>,
     }
 
-    /// The outcome of creating or growing one topic.
+    /// The outcome of creating one topic. Only a client that may describe the topic's settings is
+    /// told more than the error.
+    pub struct CreatedTopic {
+        /// The topic.
+        name: String,
+        /// The outcome.
+        error: ErrorCode,
+        /// The broker's words about the error.
+        message: Option<String>,
+        /// How many partitions it has, or -1.
+        partitions: i32,
+        /// How many replicas each has, or -1.
+        replication_factor: i16,
+        /// All its settings, with the defaults.
+        config: Option<Vec<CreatedSetting>>,
+    }
+
+    /// One setting of a topic that was created.
+    pub struct CreatedSetting {
+        /// Its name.
+        name: String,
+        /// Null if it is unset or secret.
+        value: Option<String>,
+        /// Whether it cannot be changed.
+        is_read_only: bool,
+        /// As [`ConfigEntry::source`](super::ConfigEntry::source).
+        source: i8,
+        /// Whether it is secret.
+        is_sensitive: bool,
+    }
+
+    /// The outcome of growing one topic.
     pub struct TopicOutcome {
         /// The topic.
         name: String,

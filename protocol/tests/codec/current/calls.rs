@@ -91,6 +91,7 @@ same_as_kafka! {
     create_topics: CreateTopics CreateTopicsRequest CreateTopicsResponse;
     create_partitions: CreatePartitions CreatePartitionsRequest CreatePartitionsResponse;
     describe_configs: DescribeConfigs DescribeConfigsRequest DescribeConfigsResponse;
+    alter_configs: IncrementalAlterConfigs IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse;
     offset_commit: OffsetCommit OffsetCommitRequest OffsetCommitResponse;
     offset_fetch: OffsetFetch OffsetFetchRequest OffsetFetchResponse;
     find_coordinator: FindCoordinator FindCoordinatorRequest FindCoordinatorResponse;
@@ -149,7 +150,7 @@ fn the_newest_version_that_both_sides_have_is_chosen() {
 #[test]
 fn a_count_beyond_the_frame_is_refused_before_anything_is_reserved() {
     let frame = Bytes::from([&[0; 8][..], &i32::MAX.to_be_bytes(), &[0; 40]].concat());
-    assert_eq!(CreateTopicsRequest::decode_reply(4, &frame).unwrap_err().position, 8);
+    assert_eq!(CreatePartitionsRequest::decode_reply(1, &frame).unwrap_err().position, 8);
     let flexible = Bytes::from([&[0; 9][..], &[0xff, 0xff, 0xff, 0x7f], &[0; 40]].concat());
     assert_eq!(MetadataRequest::decode_reply(10, &flexible).unwrap_err().position, 9);
 }

@@ -148,6 +148,14 @@ fields! { requests
     CreatePartitionsRequest = kafka::CreatePartitionsRequest { topics topics, timeout_ms timeout_ms, validate_only validate_only }
     GrownTopic = kafka::create_partitions_request::CreatePartitionsTopic { name name, partitions count, assignments assignments }
 
+    IncrementalAlterConfigsRequest = kafka::IncrementalAlterConfigsRequest { resources resources, validate_only validate_only }
+    ConfigChanges = kafka::incremental_alter_configs_request::AlterConfigsResource {
+        resource_type resource_type, name resource_name, changes configs
+    }
+    ConfigChange = kafka::incremental_alter_configs_request::AlterableConfig {
+        name name, operation config_operation, value value
+    }
+
     DescribeConfigsRequest = kafka::DescribeConfigsRequest { resources resources, include_synonyms include_synonyms }
     ConfigQuery = kafka::describe_configs_request::DescribeConfigsResource {
         resource_type resource_type, name resource_name, keys configuration_keys
@@ -216,7 +224,20 @@ fields! { responses
     }
 
     CreateTopicsResponse = kafka::CreateTopicsResponse { throttle_time_ms throttle_time_ms, topics topics }
-    TopicOutcome = kafka::create_topics_response::CreatableTopicResult { name name, error error_code, message error_message }
+    CreatedTopic = kafka::create_topics_response::CreatableTopicResult {
+        name name, error error_code, message error_message, partitions num_partitions,
+        replication_factor replication_factor, config configs
+    }
+    CreatedSetting = kafka::create_topics_response::CreatableTopicConfigs {
+        name name, value value, is_read_only read_only, source config_source, is_sensitive is_sensitive
+    }
+
+    IncrementalAlterConfigsResponse = kafka::IncrementalAlterConfigsResponse {
+        throttle_time_ms throttle_time_ms, resources responses
+    }
+    ChangedConfig = kafka::incremental_alter_configs_response::AlterConfigsResourceResponse {
+        error error_code, message error_message, resource_type resource_type, name resource_name
+    }
 
     CreatePartitionsResponse = kafka::CreatePartitionsResponse { throttle_time_ms throttle_time_ms, topics results }
     TopicOutcome = kafka::create_partitions_response::CreatePartitionsTopicResult { name name, error error_code, message error_message }
@@ -289,6 +310,9 @@ structures! {
     TopicSetting: name value;
     CreatePartitionsRequest: topics timeout_ms validate_only;
     GrownTopic: name partitions assignments;
+    IncrementalAlterConfigsRequest: resources validate_only;
+    ConfigChanges: resource_type name changes;
+    ConfigChange: name operation value;
     DescribeConfigsRequest: resources include_synonyms;
     ConfigQuery: resource_type name keys;
     OffsetCommitRequest: group generation member_id instance_id retention_time_ms topics;
@@ -311,6 +335,10 @@ structures! {
     TopicMetadata: error name id is_internal partitions operations;
     PartitionMetadata: error partition leader leader_epoch replicas isr offline_replicas;
     CreateTopicsResponse: throttle_time_ms topics;
+    CreatedTopic: name error message partitions replication_factor config;
+    CreatedSetting: name value is_read_only source is_sensitive;
+    IncrementalAlterConfigsResponse: throttle_time_ms resources;
+    ChangedConfig: error message resource_type name;
     TopicOutcome: name error message;
     CreatePartitionsResponse: throttle_time_ms topics;
     DescribeConfigsResponse: throttle_time_ms resources;

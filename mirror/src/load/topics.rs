@@ -1,0 +1,110 @@
+//! Giving the target the topics of a load. Nothing is known of the source's settings.
+
+use std::collections::BTreeMap;
+
+use kafka08_client::TopicPartition;
+
+use super::LoadConfig;
+use crate::CopyError;
+use crate::copy::batch::Cutter;
+use crate::mirror::BATCH_BYTES;
+use crate::target::{NewTopic, Target};
+use crate::topics::{
+    Choices, Config, Earlier, change_settings, describe_settings, rules_of, shortfalls,
+};
+
+/// Creates the missing topics once the existing ones are accepted, and says what each takes.
+pub(super) async fn prepare_topics<'a>(
+    target: &Target,
+    config: &LoadConfig,
+    partitions: &'a [TopicPartition],
+) -> Result<BTreeMap<&'a str, Cutter>, CopyError> {
+    let mut needed = BTreeMap::new();
+    for partition @ TopicPartition { topic, partition: number } in partitions {
+        let Ok(number) = usize::try_from(*number) else {
+            let problem = format!("{partition} is not a partition; they are numbered from 0");
+            return Err(kafka08_consumer::Error::Invalid(problem).into());
+        };
+        let count = needed.entry(&**topic).or_insert(0);
+        *count = (number + 1).max(*count);
+    }
+    let names = Vec::from_iter(needed.keys().copied());
+    let choices = Choices::new(&config.topic_config, None);
+    let new_config = choices.for_new_topic(&Config::new()).config;
+    let mut new_settings = BTreeMap::new();
+    let mut retry = target.config().retry_policy().start();
+    loop {
+        let (metadata, mut missing) = (target.metadata(&names).await?, Vec::new());
+        for (&topic, &least) in &needed {
+            let wanted = config.partitions.unwrap_or(least);
+            if wanted < least {
+                let problem =
+                    format!("topic {topic:?} has records of {least} partitions, not {wanted}");
+                return Err(kafka08_consumer::Error::Invalid(problem).into());
+            }
+            match metadata.topics.get(topic).map(|found| found.partition_count()) {
+                Some(found)
+                    if found < wanted || config.partitions.is_some_and(|it| it != found) =>
+                {
+                    return Err(CopyError::PartitionCount {
+                        topic: topic.into(),
+                        needed: wanted,
+                        found,
+                    });
+                }
+                Some(_) if new_settings.contains_key(topic) => {}
+                Some(_) => {
+                    drop(new_settings.insert(topic, check_existing(target, topic, &choices).await?))
+                }
+                None => missing.push((topic, wanted)),
+            }
+        }
+        if missing.is_empty() {
+            break;
+        }
+        for (topic, count) in missing {
+            let mut new = NewTopic::new(topic, count);
+            (new.replication_factor, new.config) = (config.replication_factor, new_config.clone());
+            if target.create_topic(&new, false).await? {
+                tracing::info!(
+                    "{topic}: created with partitions={count}, {}",
+                    describe_settings(&new_config)
+                );
+            }
+        }
+        retry.log_failure("create the topics", &"the target does not list them yet");
+        retry.pause().await;
+    }
+    let mut cutters = BTreeMap::new();
+    for (topic, new_settings) in new_settings {
+        change_settings(target, topic, &new_settings).await?;
+        let rules = rules_of(&target.topic_config(topic).await?);
+        cutters.insert(topic, Cutter::new(rules, Some(config.codec), BATCH_BYTES));
+    }
+    Ok(cutters)
+}
+
+/// Returns the settings to change. The topic may hold another's records, so none may keep less.
+async fn check_existing(
+    target: &Target,
+    topic: &str,
+    choices: &Choices,
+) -> Result<Config, CopyError> {
+    let found = target.topic_config(topic).await?;
+    let proposal = choices.for_existing_topic(&Config::new(), &found, Earlier::NotMirrored);
+    if !proposal.shortfalls.is_empty() {
+        return Err(CopyError::KeepsLess {
+            topic: topic.to_owned(),
+            shortfalls: proposal.shortfalls,
+        });
+    }
+    let mut changed = found.clone();
+    changed.extend(proposal.config.clone());
+    match shortfalls(&found, &changed, &Config::new()).first() {
+        None => Ok(proposal.config),
+        Some(it) => Err(CopyError::WouldRemove {
+            topic: topic.to_owned(),
+            setting: format!("{}={}", it.key, it.found),
+        }),
+    }
+}

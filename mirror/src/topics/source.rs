@@ -1,0 +1,106 @@
+//! What is known of a source topic's settings, and the note that mirrors keep of that in ZooKeeper.
+
+use kafka08_consumer::{Admin, TopicDescription};
+use serde::{Deserialize, Serialize};
+
+use super::{Config, SourceDefaults};
+use crate::CopyError;
+use crate::history::HistoryStore;
+
+const VERSION: u32 = 1;
+
+/// A source's topic at one moment.
+#[derive(Debug)]
+pub(crate) struct SourceSettings {
+    pub(crate) description: TopicDescription,
+    /// Its own settings, over the brokers' defaults as far as those are known.
+    pub(crate) config: Config,
+    defaults: Config,
+    note: Option<Note>,
+    node_version: Option<i32>,
+}
+
+/// The data of the topic's node among the histories. `docs/mirror.md` describes it.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+struct Note {
+    version: u32,
+    /// The brokers' defaults, as a mirror was last given them.
+    defaults: Config,
+    /// What the target had to keep when a mirror last accepted it.
+    required: Config,
+}
+
+impl SourceSettings {
+    /// Without `defaults`, those apply that a mirror of the topic was last given.
+    pub(crate) async fn read(
+        admin: &Admin,
+        histories: &HistoryStore,
+        topic: &str,
+        defaults: Option<&SourceDefaults>,
+    ) -> Result<Self, CopyError> {
+        let path = histories.topic_path(topic);
+        let node = admin.read_node(&path).await?;
+        let node_version = node.as_ref().map(|(_, version)| *version);
+        // Release 0.1.0 made the node only as the parent of the histories.
+        let note = node.filter(|(json, _)| !json.is_empty()).map(|(json, _)| Note::parse(&json));
+        let unreadable = |problem| CopyError::BadNote { path: path.join("/"), problem };
+        let note = note.transpose().map_err(unreadable)?;
+
+        let description = admin.describe_topic(topic).await?;
+        let noted = || note.as_ref().map(|note| note.defaults.clone());
+        let defaults = defaults.map(|given| given.of(topic)).or_else(noted).unwrap_or_default();
+        let mut config = defaults.clone();
+        config.extend(description.config.clone());
+        Ok(Self { description, config, defaults, note, node_version })
+    }
+
+    /// What the target had to keep when a mirror last accepted it.
+    pub(super) fn required_earlier(&self) -> Option<&Config> {
+        self.note.as_ref().map(|note| &note.required)
+    }
+
+    /// Notes that the target was accepted for `required`. If another member has written the note since
+    /// it was read, that one stays.
+    pub(super) async fn note_accepted(
+        &self,
+        admin: &Admin,
+        histories: &HistoryStore,
+        required: &Config,
+    ) -> Result<(), CopyError> {
+        let note =
+            Note { version: VERSION, defaults: self.defaults.clone(), required: required.clone() };
+        if self.note.as_ref() != Some(&note) {
+            let json = serde_json::to_vec(&note).expect("strings and numbers always serialize");
+            let path = histories.topic_path(&self.description.name);
+            admin.write_node(&path, &json, self.node_version).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Note {
+    fn parse(json: &[u8]) -> Result<Self, String> {
+        match serde_json::from_slice(json) {
+            Ok(note @ Self { version: VERSION, .. }) => Ok(note),
+            Ok(Self { version, .. }) => {
+                Err(format!("it has version {version}, which a later release wrote"))
+            }
+            Err(error) => Err(format!("{:.200}", error.to_string())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_stored_form_is_read_and_written() {
+        let json = include_str!("../../fixtures/settings-v1.json").trim_end();
+        let note = Note::parse(json.as_bytes()).unwrap();
+        assert_eq!(note.required["retention.ms"], "86400000");
+        assert_eq!(serde_json::to_string(&note).unwrap(), json);
+        let later = json.replace(r#""version":1"#, r#""version":2"#);
+        assert!(Note::parse(later.as_bytes()).unwrap_err().contains("a later release"));
+    }
+}
