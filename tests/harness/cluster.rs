@@ -78,7 +78,18 @@ impl Cluster {
         replicas: usize,
         config: &[(&str, &str)],
     ) -> String {
-        let (topic, znodes) = (self.unique("topic"), self.znodes());
+        self.create_named_topic(self.unique("topic"), partitions, replicas, config).await
+    }
+
+    /// Like [`Self::create_topic_with`], for a name that another topic has, or has had.
+    pub async fn create_named_topic(
+        &self,
+        topic: String,
+        partitions: usize,
+        replicas: usize,
+        config: &[(&str, &str)],
+    ) -> String {
+        let znodes = self.znodes();
         let brokers = self.brokers.split(',').count();
         assert!(replicas <= brokers, "{replicas} replicas need more than {brokers} brokers");
 

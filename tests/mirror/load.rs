@@ -11,14 +11,14 @@ use crate::harness::s3::S3;
 use crate::harness::{Process, Signal};
 use crate::program::support::{ended, kafka08, on_zookeeper};
 
-fn load(scene: &Scene<'_>, folder: &Path, flags: &str) -> Command {
+pub(super) fn load(scene: &Scene<'_>, folder: &Path, flags: &str) -> Command {
     let mut command = kafka08(&format!("load --to {} {flags}", scene.target.brokers()));
     command.arg(folder);
     command
 }
 
 /// Saves the records of [`Scene::write`] as `receive` would.
-fn save(scene: &Scene<'_>, file: &Path, offsets: Range<i64>) {
+pub(super) fn save(scene: &Scene<'_>, file: &Path, offsets: Range<i64>) {
     let topic = &scene.topic;
     let line = |n| {
         format!(r#"{{"topic":"{topic}","partition":0,"offset":{n},"key":"{n}","payload":"{n}"}}"#)

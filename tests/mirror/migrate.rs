@@ -58,7 +58,7 @@ impl Scene<'_> {
         Some(offsets)
     }
 
-    async fn wait_until_source_holds(&self, offsets: &[i64]) {
+    pub(super) async fn wait_until_source_holds(&self, offsets: &[i64]) {
         let holds = async || self.on_source().await.is_some_and(|held| held == offsets);
         wait_until(&format!("the source holds {offsets:?}"), holds).await;
     }

@@ -3,11 +3,15 @@
 mod access;
 mod copying;
 mod dry_run;
+mod ends;
 mod faults;
 mod kept_offsets;
 mod load;
 mod migrate;
+mod moved_groups;
+mod origins;
 mod refusals;
 mod settings;
 mod support;
+mod target_limits;
 mod verify;

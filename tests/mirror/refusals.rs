@@ -9,12 +9,6 @@ use crate::program::support::{Ended, ended, on_zookeeper};
 
 const OTHER_WRITER: &str = "/0: another producer has written to this partition";
 
-/// A dry run must foresee each refusal.
-async fn assert_refused(scene: &Scene<'_>, notice: &str) {
-    ended(scene.mirror("--dry-run")).await.assert(1, notice);
-    scene.drain("").await.assert(1, notice);
-}
-
 async fn write_as_another(scene: &Scene<'_>, headers: &[(&str, &str)]) {
     let record = Record { partition: 0, key: None, value: Some(b"another's".into()) };
     scene.java().send(&scene.topic, &record, headers).await;

@@ -2,14 +2,21 @@
 
 use std::ops::Range;
 use std::process::Command;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka08::client::{self, ClientConfig, NewRecord, Producer, ProducerConfig, TopicPartition};
 use kafka08::mirror::target::Target;
+use kafka08::protocol::Codec;
+use kafka08::protocol::newer::{Header, ProducerSequence, RecordBatchBuilder};
 use kafka08::testkit::Proxy;
 
 use crate::harness::kafka4::{Clients, Stored};
 use crate::harness::{Cluster, Kafka4, Process, Signal, run, wait_until};
 use crate::program::support::{Ended, ended, on_zookeeper};
+
+/// The settings of a real source topic that keeps its last four records of one letter.
+pub(super) const KEEPS_FOUR: &[(&str, &str)] =
+    &[("segment.bytes", "30"), ("retention.bytes", "112")];
 
 /// A new topic of the source, and a new group to mirror it with.
 pub(super) struct Scene<'a> {
@@ -39,6 +46,27 @@ pub(super) fn from_sandbox(
     });
 }
 
+/// Runs `test` with a topic on the shared Kafka 0.8 broker, and the shared Kafka 4 broker.
+pub(super) fn from_real(
+    partitions: usize,
+    config: &'static [(&str, &str)],
+    test: impl AsyncFnOnce(Scene<'_>) + Send + 'static,
+) {
+    run(async move || {
+        let (source, target) = tokio::join!(Cluster::real(), Kafka4::shared());
+        let topic = source.create_topic_with(partitions, 1, config).await;
+        test(Scene::of(source, target, topic)).await;
+    });
+}
+
+/// A drain must be refused, and a dry run must foresee that. Neither may advise deleting the copy.
+pub(super) async fn assert_refused(scene: &Scene<'_>, notice: &str) {
+    for ended in [ended(scene.mirror("--dry-run")).await, scene.drain("").await] {
+        ended.assert(1, notice);
+        assert!(!ended.stderr.contains("delete "), "{}", ended.stderr);
+    }
+}
+
 impl<'a> Scene<'a> {
     pub(super) fn of(source: &'a Cluster, target: &'a Kafka4, topic: String) -> Self {
         Self { source, target, topic, group: source.unique("group") }
@@ -61,6 +89,31 @@ impl<'a> Scene<'a> {
             producer.send(record).await.unwrap();
         }
         producer.flush().await.unwrap();
+    }
+
+    /// Appends copies to partition 0 of the target as a mirror would, and records nothing else. Each
+    /// has its offset in the source, and the text of its key and value.
+    pub(super) async fn append_copies(&self, copies: impl IntoIterator<Item = (i64, String)>) {
+        let target = Target::new(self.target.brokers(), Default::default()).unwrap();
+        let (partition, mut records) =
+            (TopicPartition::new(&*self.topic, 0), RecordBatchBuilder::new());
+        for (offset, text) in copies {
+            let (digits, text) = (offset.to_string(), Some(text.as_bytes()));
+            let header = Header { name: b"kafka08.offset", value: Some(digits.as_bytes()) };
+            records.push(text, text, &[header]).unwrap();
+        }
+        let base_sequence = target.end_offset(&partition).await.unwrap() as i32;
+        let producer = ProducerSequence { producer_id: 0x6b61666b613038, epoch: 0, base_sequence };
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+        let batch = records.finish(Codec::None, now, Some(producer)).unwrap();
+        let leader = target.leader(&partition).await.unwrap();
+        target.produce(&leader, &[(partition, batch)], || true).await.remove(0).unwrap();
+    }
+
+    /// Creates the topic on the target, with one partition that keeps everything.
+    pub(super) async fn create_on_target(&self, config: &[(&str, &str)]) {
+        let config = [&[("retention.ms", "-1")], config].concat();
+        self.java().create_topic(&self.topic, 1, 1, &config).await;
     }
 
     pub(super) fn mirror(&self, flags: &str) -> Command {

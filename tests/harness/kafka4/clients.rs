@@ -97,6 +97,16 @@ impl Clients {
         self.ask(&format!("offsets {group}")).await.iter().map(parse).collect()
     }
 
+    /// The metadata of the group's commits, in any order.
+    pub async fn commit_metadata(&self, group: &str) -> Vec<String> {
+        self.ask(&format!("metadata {group}")).await
+    }
+
+    /// Sets `producer_byte_rate` or `consumer_byte_rate` for a `client.id`.
+    pub async fn set_quota(&self, client_id: &str, key: &str, bytes_per_second: u64) {
+        self.ask(&format!("quota {client_id} {key} {bytes_per_second}")).await;
+    }
+
     /// Returns once the record is acknowledged.
     pub async fn send(&self, topic: &str, record: &Record, headers: &[(&str, &str)]) {
         let (partition, key, value) =

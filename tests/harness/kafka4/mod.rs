@@ -18,7 +18,8 @@ use super::{Process, Signal, Version, wait_until};
 /// The password of the users `ann` and `bob`, for PLAIN and for both kinds of SCRAM.
 pub const PASSWORD: &str = "hunter2";
 
-const CLUSTER_ID: &str = "a2Fma2EwOC10ZXN0LWlkMQ";
+/// The id of every cluster that the harness starts.
+pub const CLUSTER_ID: &str = "a2Fma2EwOC10ZXN0LWlkMQ";
 const SECURE_LISTENERS: [&str; 3] = ["SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 /// A cluster whose nodes are each a broker and a controller. They end when this is dropped.
@@ -240,8 +241,13 @@ impl Kafka4 {
 
     /// The segment that starts at offset 0, if the broker has it.
     pub fn first_segment(&self, id: usize, topic: &str, partition: i32) -> Option<Vec<u8>> {
-        let name = format!("logs/{topic}-{partition}/{:020}.log", 0);
-        std::fs::read(self.nodes[id].server.folder.join(name)).ok()
+        let name = format!("{:020}.log", 0);
+        std::fs::read(self.partition_folder(id, topic, partition).join(name)).ok()
+    }
+
+    /// The folder in which a broker keeps the segments of one partition.
+    pub fn partition_folder(&self, id: usize, topic: &str, partition: i32) -> PathBuf {
+        self.nodes[id].server.folder.join(format!("logs/{topic}-{partition}"))
     }
 
     /// `kill -9`. The controller notices after `broker.session.timeout.ms`, 9 s by default.

@@ -27,6 +27,8 @@ import org.apache.kafka.common.acl.AclPermissionType;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.UnknownTopicOrPartitionException;
 import org.apache.kafka.common.header.Header;
+import org.apache.kafka.common.quota.ClientQuotaAlteration;
+import org.apache.kafka.common.quota.ClientQuotaEntity;
 import org.apache.kafka.common.resource.PatternType;
 import org.apache.kafka.common.resource.ResourcePattern;
 import org.apache.kafka.common.resource.ResourceType;
@@ -103,6 +105,13 @@ public final class Current {
             }
             case "offsets" -> admin.listConsumerGroupOffsets(name).partitionsToOffsetAndMetadata().get()
                     .forEach((p, stored) -> say(p.topic() + " " + p.partition() + " " + stored.offset()));
+            case "metadata" -> admin.listConsumerGroupOffsets(name).partitionsToOffsetAndMetadata().get()
+                    .values().forEach(stored -> say(stored.metadata()));
+            case "quota" -> {
+                var client = new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, name));
+                var limit = new ClientQuotaAlteration.Op(words[2], Double.valueOf(words[3]));
+                admin.alterClientQuotas(List.of(new ClientQuotaAlteration(client, List.of(limit)))).all().get();
+            }
             case "send" -> send(words);
             case "read" -> read(name);
             case "join" -> join(name, words[2], words[3]);
