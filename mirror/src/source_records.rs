@@ -135,6 +135,9 @@ impl FetchedRecords {
             Err(Error::OffsetOutOfRange { offset, held, .. }) if offset < held.start => {
                 (self.read_to, self.held.start) = (held.start, held.start);
             }
+            // It is not among the records that are wanted, so a new reader starts behind it.
+            Err(Error::Corrupt { cause, .. }) if cause.offset < offset && self.read_to < offset => {
+            }
             Err(error) => return Err(error),
         }
         Ok(())

@@ -7,11 +7,12 @@ use kafka08::mirror::{MigrateError, Migrator};
 use kafka08::protocol::api::{
     CommitPartitionV1, ConsumerMetadataRequest, OffsetCommitRequestV1, Topic,
 };
+use kafka08::protocol::{Codec, MessageSetBuilder};
 
 use super::support::*;
 use crate::harness::jvm::{Consumer, Record, Subscription};
 use crate::harness::{Kafka4, Process, Servers, Signal, Version, run, wait_for, wait_until};
-use crate::program::support::ended;
+use crate::program::support::{ended, on_zookeeper};
 
 impl Scene<'_> {
     /// Stores an offset for partition 0 in Kafka.
@@ -199,7 +200,57 @@ fn a_member_that_a_newer_source_coordinates_is_seen_and_such_a_broker_is_no_targ
         ended(scene.migrate(&group)).await.assert(0, "");
 
         let mirror = format!("mirror -e -G g -t {} --to {brokers}", scene.topic);
-        let refused = ended(crate::program::support::on_zookeeper(source, &mirror)).await;
+        let refused = ended(on_zookeeper(source, &mirror)).await;
         refused.assert(1, "a target must be Kafka 2.8 or later");
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_group_whose_receiver_left_records_in_its_log_is_refused_until_it_is_rewound() {
+    from_real(1, &[], async |scene| {
+        scene.write(0, 0..10).await;
+        scene.drain("").await.assert(0, "");
+        let (group, folder) = (scene.source.unique("group"), tempfile::tempdir().unwrap());
+        let flags = "--roll 1h -X zookeeper.session.timeout.ms=2000";
+        let mut receive =
+            on_zookeeper(scene.source, &format!("receive -G {group} -t {} {flags}", scene.topic));
+        let mut receiver = Process::spawn(receive.arg("--out").arg(folder.path()));
+        let (znodes, offset) =
+            (scene.source.znodes(), format!("/consumers/{group}/offsets/{}/0", scene.topic));
+        wait_until("it has committed", async || znodes.get(&offset).await.as_deref() == Some("10"))
+            .await;
+        stop(&mut receiver, Signal::Kill).await;
+        let members = format!("/consumers/{group}/ids");
+        wait_until("its session has expired", async || znodes.children(&members).await.is_empty())
+            .await;
+
+        let refused = ended(scene.migrate(&format!("{group} --on-gap skip"))).await;
+        refused.assert(1, "still unacknowledged in a receiver's log");
+        refused.assert(1, "`kafka08 group rewind`");
+        assert_eq!(scene.on_target(&group).await, [0; 0]);
+        let rewind =
+            async || ended(on_zookeeper(scene.source, &format!("group rewind {group}"))).await;
+        wait_until("the group is rewound", async || rewind().await.code == Some(0)).await;
+        ended(scene.migrate(&group)).await.assert(0, "");
+        assert_eq!(scene.read_as(&group).await.len(), 10);
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_corrupt_message_that_the_mirror_skipped_is_a_gap_like_any_other() {
+    from_sandbox(1, &[], async |scene| {
+        scene.write(0, 0..3).await;
+        let mut set = MessageSetBuilder::new();
+        set.push(3, None, Some(b"damaged")).unwrap();
+        let mut damaged = set.finish(Codec::None).unwrap().as_bytes().to_vec();
+        *damaged.last_mut().unwrap() ^= 1;
+        scene.source.as_sandbox().append_raw(&scene.topic, 0, &damaged).unwrap();
+        scene.write(0, 4..6).await;
+        scene.drain("-X skip.corrupt.messages=true").await.assert(1, "skipped offset 3");
+        let group = scene.assert_not_moved_from(2, "since the mirror skipped offset 3").await;
+        ended(scene.migrate(&format!("{group} --on-gap skip"))).await.assert(0, "");
+        assert_eq!(scene.read_as(&group).await, [(0, 2), (0, 4), (0, 5)]);
     });
 }

@@ -1,6 +1,7 @@
 use std::ops::Range;
 
 use kafka08_client::TopicPartition;
+use kafka08_consumer::UnfinishedLog;
 use thiserror::Error;
 
 use crate::target::TargetError;
@@ -29,6 +30,18 @@ pub enum MigrateError {
     ActiveOnSource {
         /// How many.
         members: usize,
+    },
+    /// The group has committed records that its application has yet to get, from a receiver's log.
+    #[error(
+        "it has committed records that are still unacknowledged in a receiver's log, so it would \
+         never get them on the target:{}\nrun that receiver again until it has finished them, or \
+         rewind the group on the source",
+        String::from_iter(.logs.iter().map(|log| format!("\n{log}")))
+    )]
+    #[non_exhaustive]
+    UnfinishedLogs {
+        /// The logs.
+        logs: Vec<UnfinishedLog>,
     },
     /// The group has committed on the source since its positions were found.
     #[error("its offsets on the source have changed meanwhile; stop all that commits for it first")]

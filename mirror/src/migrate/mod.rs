@@ -192,7 +192,7 @@ impl Migrator {
         Ok(self.clusters.target.commit_offsets(group, &offsets).await?)
     }
 
-    /// A group that has members on neither cluster, with its offsets in the chosen topics.
+    /// A group that has no members on either cluster and no unfinished log, with its offsets in the chosen topics.
     async fn describe_stopped(
         &self,
         group: &str,
@@ -208,10 +208,20 @@ impl Migrator {
             members += self.on_source(group).member_count().await?;
         }
         match (members, self.clusters.target.group_member_count(group).await?) {
-            (0, 0) => Ok((described, offsets)),
+            (0, 0) => self.check_logs(group).await.map(|()| (described, offsets)),
             (members, 0) => Err(MigrateError::ActiveOnSource { members }),
             (_, members) => Err(MigrateError::Active { members }),
         }
+    }
+
+    async fn check_logs(&self, group: &str) -> Result<(), MigrateError> {
+        let mut logs = match self.clusters.source.unfinished_logs(group).await {
+            // No receiver can have a name that only Kafka's store takes.
+            Err(kafka08_consumer::Error::Invalid(_)) => Vec::new(),
+            found => found?,
+        };
+        logs.retain(|log| log.offsets.keys().any(|partition| self.is_chosen(partition)));
+        if logs.is_empty() { Ok(()) } else { Err(MigrateError::UnfinishedLogs { logs }) }
     }
 
     /// Fails if the target has lost any of what was read for `migration`.
@@ -233,8 +243,12 @@ impl Migrator {
     }
 
     fn chosen(&self, mut offsets: BTreeMap<TopicPartition, i64>) -> BTreeMap<TopicPartition, i64> {
-        offsets.retain(|it, _| self.topics.is_empty() || self.topics.contains(&*it.topic));
+        offsets.retain(|partition, _| self.is_chosen(partition));
         offsets
+    }
+
+    fn is_chosen(&self, partition: &TopicPartition) -> bool {
+        self.topics.is_empty() || self.topics.contains(&*partition.topic)
     }
 
     async fn is_mirror(

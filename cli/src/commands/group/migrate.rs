@@ -102,6 +102,9 @@ impl Migrate {
 /// The error, and the flags that deal with it.
 fn describe(error: &MigrateError) -> String {
     let mut text = error.to_string();
+    if matches!(error, MigrateError::UnfinishedLogs { .. }) {
+        text += " (`kafka08 group rewind`)";
+    }
     let MigrateError::Refused(obstacles) = error else { return text };
     if obstacles.iter().any(|(_, obstacle)| obstacle.is_gap()) {
         text += "\nlet it read on the source what is still there; --on-gap skip moves it without the rest";
