@@ -65,6 +65,32 @@ fn a_drain_fails_while_the_target_has_deleted_records_that_the_source_still_has(
     });
 }
 
+#[test]
+#[ignore = "needs real servers"]
+fn verify_looks_again_at_what_it_has_finished() {
+    from_real(1, &[], async |deleted| {
+        let new = async || {
+            Scene::of(deleted.source, deleted.target, deleted.source.create_topic(1).await)
+        };
+        let (expired, slow) = (new().await, new().await);
+        slow.create_on_target(&[("max.message.bytes", "50000")]).await;
+        tokio::join!(deleted.write(0, 0..10), expired.write(0, 0..10), slow.write_kilobytes(1000));
+        let all = format!("-t {} -t {}", expired.topic, slow.topic);
+        deleted.drain(&all).await.assert(0, "");
+
+        // The quota holds up the large topic for seconds, and the small ones are read before it acts.
+        let quota = slow.under_quota("consumer_byte_rate", 50_000).await;
+        let mut verify = Process::spawn(&mut deleted.verify(&format!("{all} {quota}")));
+        wait_until("it is throttled", async || verify.stderr().contains("throttles")).await;
+        deleted.delete_copy().await;
+        expired.java().delete_records(&expired.topic, 0, 4).await;
+        let verified = Ended::of(&mut verify).await;
+        verified.assert(1, "was deleted or recreated while it was being checked");
+        let findings = String::from_utf8(verified.stdout).unwrap();
+        assert!(findings.contains("missing: the source's offsets 0 to 3"), "{findings}");
+    });
+}
+
 /// Scenes that can be made again, since a restart needs the target for itself.
 fn scenes<'a>(source: &'a Cluster, target: &'a Kafka4, topics: &[String]) -> [Scene<'a>; 4] {
     std::array::from_fn(|index| {

@@ -16,7 +16,7 @@ const METADATA: i16 = 3;
 const API_VERSIONS: i16 = 18;
 
 impl Scene<'_> {
-    async fn write_kilobytes(&self, count: usize) {
+    pub(super) async fn write_kilobytes(&self, count: usize) {
         let producer = self.producer(ProducerConfig::default());
         for _ in 0..count {
             let record = NewRecord::to(&self.topic).partition(0).value(&[7; 1000]);
@@ -26,7 +26,7 @@ impl Scene<'_> {
     }
 
     /// Sets a quota, and returns the flags for a client that has it and has short deadlines.
-    async fn under_quota(&self, key: &str, bytes_per_second: u64) -> String {
+    pub(super) async fn under_quota(&self, key: &str, bytes_per_second: u64) -> String {
         let client = self.source.unique("client");
         self.java().set_quota(&client, key, bytes_per_second).await;
         format!(

@@ -26,23 +26,45 @@ pub(crate) struct Owed {
 }
 
 impl Owed {
+    /// Its topic on both sides, or `None` if the source has deleted it. The partitions of a topic can
+    /// share this, provided that [`confirm_topic`](Self::confirm_topic) follows the last of them.
+    pub(crate) async fn pair(
+        &self,
+        clusters: &impl Clusters,
+    ) -> Result<Option<TopicPair>, CopyError> {
+        let now = clusters.source_topic(&self.partition.topic).await?;
+        match now.zip(self.topic.as_ref()).is_some_and(|(now, then)| now.is_same_as(then)) {
+            true => TopicPair::read(clusters, &self.partition.topic).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    /// Fails unless the target's topic is still that of `pair`.
+    pub(crate) async fn confirm_topic(
+        &self,
+        clusters: &impl Clusters,
+        pair: &TopicPair,
+    ) -> Result<(), CopyError> {
+        match clusters.topic_state(&self.partition.topic).await?.id() == pair.target.id() {
+            true => Ok(()),
+            false => Err(self.lost_from(self.offsets.start)),
+        }
+    }
+
     /// Fails unless the target has every record now, or the history lists it as skipped.
     pub(crate) async fn confirm(
         &self,
         clusters: &impl Clusters,
+        pair: Option<&TopicPair>,
         policy: &Policy,
         group: GroupPosition,
     ) -> Result<(), CopyError> {
-        let Self { partition, topic, offsets } = self;
-        let now = clusters.source_topic(&partition.topic).await?;
-        if !now.zip(topic.as_ref()).is_some_and(|(now, then)| now.is_same_as(then)) {
-            return self.confirm_without_source(clusters).await;
-        }
-        let pair = TopicPair::read(clusters, &partition.topic).await?;
+        let Self { partition, offsets, .. } = self;
+        let Some(pair) = pair else { return self.confirm_without_source(clusters).await };
         if pair.target.origin.is_none() || !pair.target.has(partition) {
             return Err(self.lost_from(offsets.start));
         }
-        let found = find(clusters, &pair, partition, policy, group).await?;
+        let found = find(clusters, pair, partition, policy, group).await?;
         let found = found.map_err(|refusal| self.refused(refusal))?;
         found.check(clusters, partition).await?;
         let Found { resume: Resume { next, pads, history, .. }, held, stored, .. } = found;
@@ -72,7 +94,7 @@ impl Owed {
         }
         match expired_copies(clusters, partition, Some(&history), next).await? {
             Some(offsets) => Err(self.refused(Refusal::Expired { offsets })),
-            None => pair.confirm(clusters).await.map(drop),
+            None => Ok(()),
         }
     }
 

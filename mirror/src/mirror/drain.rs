@@ -5,6 +5,7 @@
 //! acknowledge its end, or has found that end on the target. It must also pass a
 //! [last look](crate::copy::goal).
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use crate::clusters::Clusters;
 use crate::copy::batch::Cutter;
 use crate::copy::codecs::codec_at;
 use crate::copy::goal::Owed;
+use crate::copy::partition::Shared;
 use crate::copy::resume::Found;
 use crate::state::SourceTopic;
 use crate::{CopyError, History, Refusal, Skip, SkipCause};
@@ -56,8 +58,7 @@ pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>
         }
         partitions.insert(goal.partition);
     }
-    let looks = Vec::from_iter(reached.iter().map(|owed| look_last(context, owed)));
-    stream::iter(looks).buffer_unordered(LOOKS_AT_ONCE).collect::<()>().await;
+    look_last(context, &reached).await;
 
     // What a topic lacks still counts once the source has deleted it.
     let exclude_internal = context.config.consumer.exclude_internal_topics;
@@ -83,14 +84,42 @@ async fn report(context: &Context, error: CopyError) {
     }
 }
 
-async fn look_last(context: &Context, owed: &Owed) {
-    let Context { clusters, shared, .. } = context;
-    let confirm = || async {
-        owed.confirm(clusters, &shared.policy, context.group_position(&owed.partition).await?).await
-    };
-    let work = format!("check that {} is still on the target", owed.partition);
-    if let Err(error) = shared.retries.run(&work, CopyError::is_retriable, confirm).await {
-        report(context, error).await;
+/// Looks at each partition, and then at each topic.
+async fn look_last(context: &Context, reached: &[Owed]) {
+    let Context { clusters, shared: Shared { policy, retries, .. }, .. } = context;
+    let (work, may_pass) = ("check that the target still has everything", CopyError::is_retriable);
+    let mut topics = BTreeMap::new();
+    for owed in reached {
+        if let Entry::Vacant(topic) = topics.entry(&owed.partition.topic) {
+            topic.insert((owed, retries.run(work, may_pass, || owed.pair(clusters)).await));
+        }
+    }
+    let looks = Vec::from_iter(reached.iter().map(|owed| async {
+        let mut shared = Some(topics[&owed.partition.topic].1.clone());
+        // An attempt may have failed because the topic is gone, so the next one reads it again.
+        let attempt = || {
+            let shared = shared.take();
+            async {
+                let pair = match shared {
+                    Some(pair) => pair?,
+                    None => owed.pair(clusters).await?,
+                };
+                let group = context.group_position(&owed.partition).await?;
+                owed.confirm(clusters, pair.as_ref(), policy, group).await
+            }
+        };
+        if let Err(error) = retries.run(work, may_pass, attempt).await {
+            report(context, error).await;
+        }
+    }));
+    stream::iter(looks).buffer_unordered(LOOKS_AT_ONCE).collect::<()>().await;
+    for (owed, pair) in topics.values() {
+        if let Ok(Some(pair)) = pair
+            && let Err(error) =
+                retries.run(work, may_pass, || owed.confirm_topic(clusters, pair)).await
+        {
+            context.board.add_error(error);
+        }
     }
 }
 

@@ -23,6 +23,8 @@ use crate::{CopyError, SourceDefaults};
 
 /// With the size of a fetch, this bounds the memory.
 const PARTITIONS_AT_ONCE: usize = 4;
+/// A last look holds one batch of each side.
+const LOOKS_AT_ONCE: usize = 8;
 
 /// Compares topics of the source with their copies on the target. Producers and a mirror may be
 /// running: it checks all that the source had at the start, and waits for a mirror that is behind
@@ -172,13 +174,17 @@ impl Verifier {
         self.wait_for_mirror(&jobs).await;
         let checks = Vec::from_iter(jobs.iter().map(|job| job.compare(clusters, &report)));
         let compared: Vec<_> = stream::iter(checks).buffered(PARTITIONS_AT_ONCE).collect().await;
+        // Asking a deleted topic for its offsets would only time out.
+        let replaced = &replaced_topics(clusters, &jobs).await;
         let report = &report;
         let looks = Vec::from_iter(jobs.iter().zip(compared).map(|(job, compared)| async move {
+            replaced.get(&job.partition.topic).cloned().map_or(Ok(()), Err)?;
             job.look_last(clusters, compared?, report).await
         }));
-        let outcomes: Vec<_> = stream::iter(looks).buffered(PARTITIONS_AT_ONCE).collect().await;
+        let outcomes: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await;
+        let replaced = replaced_topics(clusters, &jobs).await;
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
-            match outcome {
+            match replaced.get(&job.partition.topic).cloned().map_or(outcome, Err) {
                 Ok(tally) => drop(verification.partitions.insert(job.partition, tally)),
                 Err(error) => verification.add_error(error),
             }
@@ -260,6 +266,17 @@ impl Verifier {
         let copied_to = found.last.map_or(Some(0), |last| Some(last.source_offset? + 1))?;
         (!job.held.is_empty() && copied_to < job.held.end).then_some(found.held.end)
     }
+}
+
+/// The topics of `jobs` that are not known to be still the same on both sides, each with the reason.
+async fn replaced_topics(clusters: &RealClusters, jobs: &[Job]) -> BTreeMap<Arc<str>, CopyError> {
+    let mut replaced = BTreeMap::new();
+    for (topic, pair) in
+        BTreeMap::from_iter(jobs.iter().map(|job| (&job.partition.topic, &job.pair)))
+    {
+        replaced.extend(pair.confirm(clusters).await.err().map(|error| (topic.clone(), error)));
+    }
+    replaced
 }
 
 impl Verification {

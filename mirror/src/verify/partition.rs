@@ -73,6 +73,7 @@ impl Job {
     }
 
     /// Reports what the partition has lost at either end since it was read, which may be hours ago.
+    /// The caller must then [confirm](TopicPair::confirm) the topic.
     pub(crate) async fn look_last(
         &self,
         clusters: &impl Clusters,
@@ -80,10 +81,8 @@ impl Job {
         report: &impl Fn(&TopicPartition, FindingKind),
     ) -> Result<Tally, CopyError> {
         let partition = &self.partition;
-        // Asking a deleted topic for its offsets would only time out.
-        let state = self.pair.confirm(clusters).await?.target;
         let now = clusters.target_offsets(partition).await?;
-        let history = state.history(&clusters.read_history(partition).await?);
+        let history = self.pair.target.history(&clusters.read_history(partition).await?);
         match seen.truncation(clusters, partition, &now).await? {
             Some(Truncation::Target(first)) => {
                 report(partition, FindingKind::Cut(first..seen.offsets.end))
@@ -102,7 +101,6 @@ impl Job {
             }
         }
         losses(history).filter(|it| !reported.contains(it)).for_each(|it| report(partition, it));
-        self.pair.confirm(clusters).await?;
         Ok(tally)
     }
 }

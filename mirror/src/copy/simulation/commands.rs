@@ -215,7 +215,11 @@ async fn look_last(network: &Network, pending: Pending, policy: &Policy) -> Resu
     let partition = &network.partition;
     let problem = match pending {
         Pending::Drain(owed) => {
-            owed.confirm(network, policy, network.group_position()).await.map_err(text)?;
+            let (pair, group) = (owed.pair(network).await.map_err(text)?, network.group_position());
+            owed.confirm(network, pair.as_ref(), policy, group).await.map_err(text)?;
+            if let Some(pair) = &pair {
+                owed.confirm_topic(network, pair).await.map_err(text)?;
+            }
             let stored = network.read_history(partition).await.map_err(text)?;
             let history =
                 network.topic_state(&partition.topic).await.map_err(text)?.history(&stored);
@@ -225,6 +229,7 @@ async fn look_last(network: &Network, pending: Pending, policy: &Policy) -> Resu
             let findings = Mutex::new(Vec::new());
             let report = |_: &_, kind| findings.lock().push(kind);
             job.look_last(network, compared, &report).await.map_err(text)?;
+            job.pair.confirm(network).await.map_err(text)?;
             findings.into_inner().first().map(|finding| format!("{finding:?}"))
         }
         Pending::Migrate(pair, translation) => {
