@@ -29,19 +29,22 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
 
 /// A blocking [`Producer`](crate::Producer). Records are written in the background, between calls
 /// too. Clones share their batches and connections. Dropping the last one waits for the queued
-/// records, but only [`close`](Self::close) can return a failure.
+/// records, and so does the end of each thread that has made or used it, but only [`close`](Self::close) can return a failure.
 #[derive(Clone, Debug)]
 pub struct Producer(crate::Producer);
 
 impl Producer {
     /// A producer for `cluster`. Nothing is opened until the first record is sent.
     pub fn new(cluster: Cluster, config: ProducerConfig) -> Result<Self, Error> {
-        block_on(async { crate::Producer::new(cluster, config) }).map(Self)
+        let producer = block_on(async { crate::Producer::new(cluster, config) })?;
+        producer.finish_with_this_thread();
+        Ok(Self(producer))
     }
 
     /// Queues `record`, waiting while the memory is full. [`block_on`] waits for its delivery.
     /// If an earlier record has failed unseen, it returns [`Error::EarlierRecord`] and queues nothing.
     pub fn send(&self, record: NewRecord<'_>) -> Result<Delivery, Error> {
+        self.0.finish_with_this_thread();
         block_on(self.0.send(record))
     }
 

@@ -114,8 +114,8 @@ settings! {
         "zookeeper.acl" acl: NodeAcl = NodeAcl::Auto,
     }
     without_effect {
-        /// Connections to ZooKeeper have no TLS, so true is an error.
-        "zookeeper.ssl.client.enable",
+        /// Connections to ZooKeeper have no TLS or SASL, so true is an error.
+        "zookeeper.ssl.client.enable" | "zookeeper.client.secure" | "zookeeper.sasl.client",
         /// zookeeper.digest and zookeeper.acl guard the nodes. If they do not, true is an error.
         "zookeeper.set.acl",
     }
@@ -126,11 +126,14 @@ settings! {
 
 fn check_zookeeper(config: &ZooKeeperConfig, properties: &Properties) -> Result<(), SettingError> {
     let is_guarded = config.digest.is_some() && config.acl != NodeAcl::Open;
+    let no_tls = "this client has no TLS for ZooKeeper; use a tunnel";
     for (key, is_met, problem) in [
+        ("zookeeper.ssl.client.enable", false, no_tls),
+        ("zookeeper.client.secure", false, no_tls),
         (
-            "zookeeper.ssl.client.enable",
+            "zookeeper.sasl.client",
             false,
-            "this client has no TLS for ZooKeeper; use a tunnel",
+            "this client has no SASL for ZooKeeper; use zookeeper.digest",
         ),
         (
             "zookeeper.set.acl",
@@ -146,7 +149,11 @@ fn check_zookeeper(config: &ZooKeeperConfig, properties: &Properties) -> Result<
 }
 
 fn check_unknown_for_zookeeper(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
-    refuse_misspelt(unknown, all, &["zookeeper.digest", "zookeeper.acl"])
+    refuse_misspelt(
+        unknown,
+        all,
+        &["zookeeper.digest", "zookeeper.acl", "zookeeper.ssl.client.enable", "zookeeper.set.acl"],
+    )
 }
 
 /// A shorter session would leave too little time to notice a silent server and move to another.

@@ -272,7 +272,10 @@ impl Consumer {
     /// Cancelling does not stop it.
     pub async fn commit_done(&self) -> Result<(), Error> {
         let leases = self.lease_table.leases();
-        try_join_all(leases.iter().map(|lease| lease.commit_unless_ended())).await.map(drop)
+        try_join_all(leases.iter().map(|lease| lease.commit_unless_ended())).await?;
+        // These cover the partitions that were given up with their stream.
+        self.lease_table.check_committed()?;
+        self.lease_table.check_no_chunk_dropped(true)
     }
 
     /// The present ends of the subscribed topics, for waiting until the group has reached them.
@@ -292,7 +295,8 @@ impl Consumer {
     /// nothing answers. Work in hand gets one second at most, whatever `rebalance.grace.ms` says, so
     /// finish it first. What is not done by then is read again by the next owner.
     ///
-    /// It returns the error that ended the member, if one did, or [`Error::Uncommitted`].
+    /// It returns the error that ended the member, if one did, or [`Error::Uncommitted`], or
+    /// [`Error::ChunkDropped`] if that chunk's stream was dropped before it could give the error.
     /// If it is cancelled, the member goes on leaving in the background.
     pub async fn close(self) -> Result<(), Error> {
         match self.stage {
@@ -303,7 +307,7 @@ impl Consumer {
             }
             Stage::Failed => {}
         }
-        Ok(())
+        self.lease_table.check_no_chunk_dropped(true)
     }
 
     fn assemble(

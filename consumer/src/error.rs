@@ -252,7 +252,7 @@ pub enum Error {
     /// A drain cannot end, because nobody reads one of its partitions.
     #[error(
         "the drain cannot reach the end of {partition}: this member has dropped every stream of \
-         that topic, and the group has no other member"
+         that topic, and no other member subscribes to it"
     )]
     #[non_exhaustive]
     NotRead {

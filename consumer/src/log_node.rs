@@ -62,6 +62,9 @@ pub struct LogNode {
     zookeeper: ZooKeeperConfig,
     group: String,
     log: UnfinishedLog,
+    /// How far the log had got in each partition when it was opened. It is `None` once the node that
+    /// an earlier run left has been compared with that.
+    opened_at: Option<BTreeMap<TopicPartition, i64>>,
     connection: Option<Connection>,
 }
 
@@ -161,14 +164,21 @@ impl fmt::Display for UnfinishedLog {
 }
 
 impl LogNode {
-    /// For the log `name` in `folder` on this host. It connects with the first write.
-    pub fn new(config: &ConsumerConfig, name: &str, folder: &Path) -> Self {
+    /// For the log `name` in `folder` on this host, which has received no record from the offsets
+    /// `opened_at` on. It connects with the first write.
+    pub fn new(
+        config: &ConsumerConfig,
+        name: &str,
+        folder: &Path,
+        opened_at: BTreeMap<TopicPartition, i64>,
+    ) -> Self {
         let host = gethostname::gethostname().to_string_lossy().into_owned();
         let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
         Self {
             zookeeper: config.zookeeper.clone(),
             group: config.group_id.clone(),
             log: UnfinishedLog::empty(name, host, folder.display().to_string()),
+            opened_at: Some(opened_at),
             connection: None,
         }
     }
@@ -187,6 +197,10 @@ impl LogNode {
         };
         let (session, paths, log) =
             (&*connection.session, GroupPaths::new(&self.group), &mut self.log);
+        if let Some(opened_at) = &self.opened_at {
+            keep_what_the_log_lacks(session, &paths, &log.name, opened_at).await?;
+            self.opened_at = None;
+        }
         (log.offsets, log.topic_czxids) = Default::default();
         for (partition, token, offsets) in offsets {
             if (token.cluster, &token.group) == (connection.cluster, &self.group) {
@@ -220,6 +234,25 @@ impl LogNode {
             connection.session.close().await;
         }
     }
+}
+
+/// A log that was restored from an older copy, or has lost its end, lacks records that its node
+/// names. Those get a node of their own, as a departed member's, before the log's is overwritten.
+async fn keep_what_the_log_lacks(
+    session: &dyn Session,
+    paths: &GroupPaths,
+    name: &str,
+    opened_at: &BTreeMap<TopicPartition, i64>,
+) -> Result<(), Error> {
+    let path = paths.log(name);
+    let Some(node) = session.get(&path, Watch::No).await? else { return Ok(()) };
+    let mut lacked =
+        UnfinishedLog::parse(&format!("{name}-{}", node.stat.mzxid), &path, &node.data)?;
+    lacked.offsets.retain(|partition, offsets| {
+        offsets.start = offsets.start.max(opened_at.get(partition).copied().unwrap_or(0));
+        !offsets.is_empty()
+    });
+    if lacked.offsets.is_empty() { Ok(()) } else { lacked.store(session, paths).await }
 }
 
 impl Connection {

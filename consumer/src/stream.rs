@@ -247,6 +247,7 @@ impl MessageStream {
 
     /// No commit can pass a dropped chunk, so the records behind it would all be processed twice.
     fn stop_at_dropped_chunk(&mut self, lease: &Lease) -> Result<(), Error> {
+        self.guard.iter().for_each(|guard| guard.forget_dropped_chunks(lease));
         lease.check_no_chunk_dropped().inspect_err(|error| {
             self.fetches.remove(lease.partition());
             lease.report_stall(Some(Stall::Failed(error.to_string())));

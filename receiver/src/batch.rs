@@ -9,8 +9,8 @@ use kafka08_client::{Chunk, TopicPartition};
 
 use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
-use crate::dropped::DroppedBatches;
 use crate::engine::{Claim, EngineHandle, Superseded};
+use crate::handed_out::HandedOut;
 use crate::handle::StopGuard;
 use crate::log::state::HeldBatch;
 use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result, Skipped};
@@ -34,8 +34,8 @@ pub struct Batch<K = String, V = String> {
     pub(crate) stop_guard: Option<Arc<StopGuard>>,
     /// Without a log: the claims under which its records were fetched.
     pub(crate) claims: Vec<Arc<dyn Claim>>,
-    /// Told if it is dropped. Set while the application has to acknowledge it.
-    pub(crate) if_dropped: Option<Arc<DroppedBatches>>,
+    /// Set while the application has to acknowledge it.
+    pub(crate) handed_out: Option<Arc<HandedOut>>,
 }
 
 impl<K, V> Batch<K, V> {
@@ -71,6 +71,24 @@ impl<K, V> Batch<K, V> {
     pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
         self.held.blocks.iter().flat_map(|block| &block.skipped)
     }
+
+    /// Makes it the application's to acknowledge.
+    pub(crate) fn hand_out(mut self, handed_out: &Arc<HandedOut>) -> Self {
+        if !self.is_empty() {
+            handed_out.note_new();
+        }
+        self.handed_out = Some(handed_out.clone());
+        self
+    }
+
+    /// Undoes [`Self::hand_out`]. `error` is for a batch that was dropped.
+    pub(crate) fn settle(&mut self, error: Option<Error>) -> Option<Arc<HandedOut>> {
+        let handed_out = self.handed_out.take()?;
+        if !self.is_empty() {
+            handed_out.note_settled(self.held.cut.sequence, error);
+        }
+        Some(handed_out)
+    }
 }
 
 impl<K: Decoded, V: Decoded> Batch<K, V> {
@@ -101,7 +119,7 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
     ///
     /// If the future is dropped, it may or may not take effect.
     pub async fn ack(mut self) -> Result<()> {
-        let (sequence, dropped) = (self.held.cut.sequence, self.if_dropped.take());
+        let (sequence, handed_out) = (self.held.cut.sequence, self.settle(None));
         let mut outcome = match self.engine.mark_done(sequence).await {
             // A receiver whose batches have ended does not wait for an empty one before it stops.
             Err(Error::Stopped) if self.held.blocks.is_empty() => Ok(()),
@@ -112,7 +130,7 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
             // No later call is left to report a dropped batch.
             (outcome, checked_below) = (outcome.and(guard.stop().await), u64::MAX);
         }
-        outcome.and(dropped.map_or(Ok(()), |dropped| dropped.check_below(checked_below)))
+        outcome.and(handed_out.map_or(Ok(()), |handed_out| handed_out.check_below(checked_below)))
     }
 
     /// The same as [`ack`](Self::ack), by the name that a consumer's chunks have for it.
@@ -130,7 +148,7 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
             superseded: self.superseded.clone(),
             stop_guard: None,
             claims: self.claims.clone(),
-            if_dropped: None,
+            handed_out: None,
         }
     }
 
@@ -158,20 +176,20 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
 impl<K, V> Drop for Batch<K, V> {
     fn drop(&mut self) {
         // The batch of an idle tick holds back nothing.
-        let Some(dropped) = self.if_dropped.take().filter(|_| !self.held.blocks.is_empty()) else {
+        if self.handed_out.is_none() || self.held.blocks.is_empty() {
             return;
-        };
-        let sequence = self.held.cut.sequence;
+        }
+        let (sequence, mut error) = (self.held.cut.sequence, None);
         if self.is_empty() {
             self.engine.mark_done_after(sequence, Vec::new());
         } else if !self.claims.is_empty() && self.claims.iter().all(|claim| claim.is_revoked()) {
             self.engine.mark_done_after(sequence, std::mem::take(&mut self.claims));
         } else {
             // If the batch could not be read, that is the cause.
-            let cause = self.loader.check().err();
-            let (batch, records) = (self.id(), self.len());
-            dropped.note(sequence, cause.unwrap_or(Error::BatchDropped { batch, records }));
+            let dropped = Error::BatchDropped { batch: self.id(), records: self.len() };
+            error = Some(self.loader.check().err().unwrap_or(dropped));
         }
+        self.settle(error);
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kafka08_archive::refuse_url;
-use kafka08_client::settings::SettingError;
+use kafka08_client::settings::{Properties, SettingError, refuse_misspelt};
 use kafka08_client::{named_values, settings};
 use kafka08_consumer::ConsumerConfig;
 
@@ -91,6 +91,11 @@ settings! {
             | "spark.streaming.stopGracefullyOnShutdown"
             | "spark.streaming.stopSparkContextByDefault",
     }
+    unknown_checked_by { check_unknown }
+}
+
+fn check_unknown(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
+    refuse_misspelt(unknown, all, &["spark.streaming.receiver.writeAheadLog.enable"])
 }
 
 /// How back-pressure estimates the application's pace.
@@ -182,7 +187,7 @@ impl ReceiverConfig {
 
 #[cfg(test)]
 mod tests {
-    use kafka08_client::{Properties, Settings};
+    use kafka08_client::Settings;
 
     use super::*;
 

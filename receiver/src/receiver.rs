@@ -5,21 +5,26 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures::stream::FusedStream;
 use futures::{FutureExt, Stream};
 use kafka08_client::{Monitor, Stall, Start, Status, TopicPartition};
 use kafka08_wal::Trim;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep};
 
 use crate::decode::Decoded;
-use crate::dropped::DroppedBatches;
 use crate::engine::EngineOutput;
+use crate::handed_out::HandedOut;
 use crate::handle::{StopGuard, Stopped};
 use crate::rate::BackPressure;
 use crate::source::{Controls, Seek, log_conflicts_with};
 use crate::{Batch, Error, ReceiverHandle, Result, Skipped};
+
+/// At the end of a drain, how long the `Stream` waits for the next of its batches to be acknowledged.
+/// It cannot tell slow work from an application that keeps its batches until the stream has ended.
+const FINAL_WAIT: Duration = Duration::from_secs(10);
 
 /// A member of a group that hands out its partitions' records in batches.
 ///
@@ -30,6 +35,9 @@ use crate::{Batch, Error, ReceiverHandle, Result, Skipped};
 /// The stream gives what [`next_batch`](Self::next_batch) does, and ends after an error. Its batches
 /// keep the receiver running, so they can be acknowledged after the stream has ended or was dropped.
 /// Acknowledging the last of them then stops the receiver, and waits for that.
+///
+/// At the end of a drain the stream first waits for its batches, so that it can report one that is
+/// dropped. It stops waiting once 10 s pass in which none is acknowledged.
 ///
 /// ```no_run
 /// # use futures::TryStreamExt;
@@ -56,7 +64,9 @@ pub struct Receiver<K = String, V = String> {
     pub(crate) stopped: Option<Stopped>,
     /// `None` with back-pressure off.
     pub(crate) back_pressure: Option<BackPressure>,
-    pub(crate) dropped: Arc<DroppedBatches>,
+    pub(crate) handed_out: Arc<HandedOut>,
+    /// The timer for [`FINAL_WAIT`], and how many batches were in hand when it was started.
+    pub(crate) final_wait: Option<(usize, Pin<Box<Sleep>>)>,
     /// The batch that a sink has not finished. It is the next to be handed out.
     pub(crate) unwritten: Option<Batch<K, V>>,
     pub(crate) ending: Option<Result<()>>,
@@ -128,10 +138,15 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
 
     /// Commits what is safe, leaves the group and seals the log, within 5 s whatever is down.
     ///
-    /// Batches that are not acknowledged come again in the next run. If the future is dropped,
-    /// stopping goes on in the background.
+    /// Batches that are not acknowledged come again in the next run. If one was dropped after the
+    /// batches had ended, this returns [`Error::BatchDropped`], since no other call can. If the future
+    /// is dropped, stopping goes on in the background.
     pub async fn stop(mut self) -> Result<()> {
-        poll_fn(|cx| self.poll_stop(cx)).await
+        poll_fn(|cx| self.poll_stop(cx)).await?;
+        match self.ending {
+            Some(Ok(())) => self.handed_out.check_below(u64::MAX),
+            _ => Ok(()),
+        }
     }
 
     /// A handle for snapshots of each partition's position, lag and stall. A position says what
@@ -191,22 +206,20 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
         {
             self.controls.rate.send_replace(rate);
         }
-        if let Err(error) = self.dropped.check_or_wake(cx.waker()) {
+        if let Err(error) = self.handed_out.check_or_wake(cx.waker()) {
             // No later batch can be freed, so each would only be processed twice.
             self.wind_down();
             self.ending = Some(self.ending.take().unwrap_or(Ok(())).and(Err(error)));
-        } else if let Some(mut batch) = self.unwritten.take() {
-            batch.if_dropped = Some(self.dropped.clone());
-            return Poll::Ready(Ok(Some(batch)));
+        } else if let Some(batch) = self.unwritten.take() {
+            return Poll::Ready(Ok(Some(batch.hand_out(&self.handed_out))));
         }
         if self.ending.is_none() {
             match ready!(self.output.poll_next(cx)) {
-                Ok(Some((mut batch, cut))) => {
+                Ok(Some((batch, cut))) => {
                     if let Some(back_pressure) = &mut self.back_pressure {
                         back_pressure.begin_batch(batch.len(), cut, Instant::now());
                     }
-                    batch.if_dropped = Some(self.dropped.clone());
-                    return Poll::Ready(Ok(Some(batch)));
+                    return Poll::Ready(Ok(Some(batch.hand_out(&self.handed_out))));
                 }
                 ending => self.ending = Some(ending.map(drop)),
             }
@@ -216,6 +229,19 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
             self.ending = self.ending.take().map(|ending| ending.and(stopped));
         }
         Poll::Ready(self.ending.clone().transpose().map(|_| None))
+    }
+
+    /// Waits until no batch is in hand, and fails if one was dropped. [`Self::poll_batch`] has just
+    /// asked for this task to be woken when one is settled.
+    fn poll_batches_settled(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let in_hand = self.handed_out.in_hand();
+        if in_hand > 0 {
+            self.final_wait.take_if(|(before, _)| *before != in_hand);
+            let (_, timer) =
+                self.final_wait.get_or_insert_with(|| (in_hand, Box::pin(sleep(FINAL_WAIT))));
+            ready!(timer.as_mut().poll(cx));
+        }
+        Poll::Ready(self.handed_out.check_below(u64::MAX))
     }
 
     /// Whether batches from the stream are, or were at its end, still to be acknowledged.
@@ -244,7 +270,8 @@ impl<K: Decoded, V: Decoded> Stream for Receiver<K, V> {
                 batch.stop_guard = self.stop_guard.clone();
                 return Poll::Ready(Some(Ok(batch)));
             }
-            ending => ending,
+            Ok(None) if self.controls.drain.is_cancelled() => ready!(self.poll_batches_settled(cx)),
+            ending => ending.map(drop),
         };
         // This stops the receiver unless batches share the guard. The stream then must not end before
         // the last commit is made.

@@ -66,7 +66,7 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
         sink: &mut S,
         mut batch: Batch<K, V>,
     ) -> Result<(), S::Error> {
-        batch.if_dropped = None;
+        batch.settle(None);
         self.unwritten = Some(batch.replayed());
         sink.write_batch(Arc::new(batch)).await?;
         if let Some(written) = self.unwritten.take() {

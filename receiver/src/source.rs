@@ -3,6 +3,7 @@
 //! The source has a thread of its own, so that an application which blocks delays no fetch and no
 //! commit.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::{Arc, OnceLock};
 
@@ -55,6 +56,8 @@ pub(crate) struct SourceContext {
     pub(crate) engine: EngineHandle,
     pub(crate) status: watch::Receiver<Status>,
     pub(crate) unacknowledged: watch::Receiver<Unacknowledged>,
+    /// How far the log had got in each partition when it was opened.
+    pub(crate) log_ends: BTreeMap<TopicPartition, i64>,
     pub(crate) controls: Controls,
 }
 

@@ -179,11 +179,17 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
             false => ReceiverKind::KafkaReceiver,
         };
         let back_pressure = config.backpressure.then(|| BackPressure::new(&config, Instant::now()));
-        let unacknowledged = engine.watch_unacknowledged();
+        let (unacknowledged, log_ends) = (engine.watch_unacknowledged(), engine.state().ends());
         let (engine, output) = engine::spawn(engine)?;
         let (status, controls) = (output.status.clone(), Controls::default());
-        let context =
-            SourceContext { config, engine, status, unacknowledged, controls: controls.clone() };
+        let context = SourceContext {
+            config,
+            engine,
+            status,
+            unacknowledged,
+            log_ends,
+            controls: controls.clone(),
+        };
         let (seeks, requested_seeks) = mpsc::unbounded_channel();
         let positions = Positions { start_from, seeks: requested_seeks };
         let (connected, stopped) = source::spawn(source, context, positions)?;
@@ -197,7 +203,8 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
             stopped: Some(stop_guard.stopped()),
             stop_guard: Some(Arc::new(stop_guard)),
             back_pressure,
-            dropped: Arc::default(),
+            handed_out: Arc::default(),
+            final_wait: None,
             unwritten: None,
             ending: None,
             has_stream_ended: false,

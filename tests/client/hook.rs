@@ -71,7 +71,9 @@ async fn every_connection_and_reconnection_goes_through_the_hook(cluster: &Clust
     }
     // One for fetching and one for the rest, each time.
     assert!(proxy.connections() >= 6);
-    assert_eq!(hook.connections.load(SeqCst), proxy.connections());
+    // The hook counts a connection a moment before the proxy has accepted it.
+    let are_equal = async || hook.connections.load(SeqCst) == proxy.connections();
+    crate::harness::wait_until("the hook has opened every connection", are_equal).await;
     // Once to write, and once to read.
     assert_eq!(hook.authorizations.load(SeqCst), 2);
 }

@@ -24,6 +24,7 @@ use crate::program::support::ended;
 on_both!(
     dropping_the_producer_finishes_its_records_on_any_runtime,
     a_runtime_that_ends_finishes_the_records_of_a_producer_that_lives_on,
+    a_thread_that_ends_finishes_the_records_of_a_blocking_producer_that_lives_on,
     the_next_send_names_a_failed_record_whose_delivery_was_dropped,
     a_failure_that_was_awaited_or_is_still_held_does_not_fail_a_send,
     a_sync_producers_send_returns_the_records_own_result,
@@ -101,6 +102,23 @@ async fn a_runtime_that_ends_finishes_the_records_of_a_producer_that_lives_on(cl
             assert_eq!(contents(cluster, &partition).await, numbers(0..1000));
         }
     }
+}
+
+async fn a_thread_that_ends_finishes_the_records_of_a_blocking_producer_that_lives_on(
+    cluster: &Cluster,
+) {
+    let (partition, client) = (new_partition(cluster).await, connect(cluster, quick()));
+    let to = partition.clone();
+    let sending = std::thread::spawn(move || {
+        let producer = blocking::Producer::new(client, lingering()).unwrap();
+        for value in numbers(0..1000) {
+            producer.send(record_for(&to).value(&value)).unwrap();
+        }
+        producer
+    });
+    // It stands for a `static`, which is never dropped.
+    let _kept = spawn_blocking(|| sending.join().unwrap()).await.unwrap();
+    assert_eq!(contents(cluster, &partition).await, numbers(0..1000));
 }
 
 async fn the_next_send_names_a_failed_record_whose_delivery_was_dropped(cluster: &Cluster) {

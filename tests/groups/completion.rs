@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use kafka08::consumer::{Consumer, Error, LeasedChunk, MessageStream};
 use kafka08::{Stall, TopicPartition};
 
-use super::support::{Group, MANUAL_COMMIT, assert_mentions, produce, take};
+use super::support::{Group, MANUAL_COMMIT, assert_mentions, produce, take, zookeeper_proxy};
 use crate::client::support::partition_compacted_to_0_1_5_9;
 use crate::harness::jvm::{self, Subscription};
 use crate::harness::{Cluster, run, wait_until};
@@ -21,6 +21,8 @@ on_both!(
     a_chunk_is_in_hand_for_as_long_as_its_lease_is,
     a_chunk_that_is_dropped_after_its_revocation_is_no_error,
     work_that_outlasts_its_stream_is_committed,
+    a_dropped_chunk_is_reported_also_if_its_stream_is_not_read_again,
+    a_commit_that_fails_after_the_stream_was_dropped_is_an_error,
     a_join_waits_for_work_in_hand_for_as_long_as_the_grace,
 );
 
@@ -147,6 +149,29 @@ async fn a_chunk_that_is_dropped_after_its_revocation_is_no_error(cluster: &Clus
     joined.wait_for(&topic, 0, 0).await;
     assert!(stream.next_chunk().now_or_never().is_none());
     consumer.close().await.unwrap();
+}
+
+async fn a_dropped_chunk_is_reported_also_if_its_stream_is_not_read_again(cluster: &Cluster) {
+    let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
+    let (consumer, mut stream) = group.open("a", &topic, &[]).await;
+    drop(next_record(cluster, &topic, &mut stream).await);
+    let drained = consumer.drain_target().await.unwrap().reached().await;
+    drop(stream);
+    wait_until("it has left", async || group.members().await.is_empty()).await;
+    for outcome in [drained, consumer.commit_done().await, consumer.close().await] {
+        assert!(matches!(outcome, Err(Error::ChunkDropped { .. })), "{outcome:?}");
+    }
+}
+
+async fn a_commit_that_fails_after_the_stream_was_dropped_is_an_error(cluster: &Cluster) {
+    let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
+    let (proxy, address) = zookeeper_proxy(cluster);
+    let (consumer, mut stream) = group.open("a", &topic, &[("zookeeper.connect", &address)]).await;
+    let chunk = next_record(cluster, &topic, &mut stream).await;
+    proxy.black_hole();
+    chunk.mark_done().unwrap();
+    drop(stream);
+    assert!(matches!(consumer.commit_done().await, Err(Error::Uncommitted { .. })));
 }
 
 async fn work_that_outlasts_its_stream_is_committed(cluster: &Cluster) {

@@ -85,6 +85,7 @@ async fn a_topic_with_no_stream_left_goes_to_other_members_and_fails_a_drain_wit
     produce(cluster, &dropped, 0..1, 1).await;
     let mut stream =
         consumer.create_message_streams([(&kept, 1), (&dropped, 1)]).await.unwrap().remove(0);
+    let _of_another_topic = group.join("c", &kept, &[]).await;
     let target = consumer.drain_target().await.unwrap();
     assert_mentions(&target.reached().await.unwrap_err(), &[&format!("{dropped}/0"), "dropped"]);
 

@@ -42,10 +42,19 @@ async fn with_largest_new_members_that_start_together_skip_every_backlog(cluster
 #[test]
 fn a_partition_that_was_added_while_the_group_was_down_starts_at_its_beginning() {
     run(async || {
-        for storage in [&[], KAFKA_ALONE] {
+        for (storage, has_older_member) in
+            [(&[][..], false), (&[], true), (KAFKA_ALONE, false), (KAFKA_ALONE, true)]
+        {
             let (cluster, settings) = (&Cluster::sandbox(1), [storage, &[LARGEST]].concat());
             let (group, topic) = (Group::new(cluster), cluster.create_topic(1).await);
             produce(cluster, &topic, 0..1, 3).await;
+            // It stands for a member of another topic, or one whose session outlasts a kill.
+            let other = cluster.create_topic(1).await;
+            let _older = if has_older_member {
+                Some(group.join("older", &other, &settings).await)
+            } else {
+                None
+            };
             group.join("a", &topic, &settings).await.close().await;
 
             cluster.as_sandbox().add_partitions(&topic, 1).unwrap();

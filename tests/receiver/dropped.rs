@@ -13,7 +13,8 @@ use crate::on_both;
 on_both!(
     an_acknowledgement_covers_no_earlier_batch,
     a_dropped_batch_is_an_error_that_names_it_and_comes_again,
-    a_batch_that_is_dropped_after_a_drains_end_fails_the_last_acknowledgement,
+    a_drain_fails_if_its_last_batch_is_dropped_by_concurrent_work,
+    a_batch_that_is_dropped_after_the_end_fails_the_last_acknowledgement_or_the_stop,
     batches_without_records_may_be_dropped,
     a_batch_of_a_partition_that_has_moved_may_be_dropped,
     writing_to_a_sink_again_repeats_the_batch_that_it_did_not_finish,
@@ -67,7 +68,41 @@ async fn a_dropped_batch_is_an_error_that_names_it_and_comes_again(cluster: &Clu
     }
 }
 
-async fn a_batch_that_is_dropped_after_a_drains_end_fails_the_last_acknowledgement(
+async fn a_drain_fails_if_its_last_batch_is_dropped_by_concurrent_work(cluster: &Cluster) {
+    for has_log in [false, true] {
+        let scene = Scene::new(cluster, 1).await;
+        scene.write(0, 0..10).await;
+        let receiver = start(&scene, has_log).await;
+        receiver.drain();
+        let monitor = receiver.monitor();
+        let work = async |_: Batch| {
+            let has_ended =
+                async || !has_log || monitor.status().stall == Some(kafka08::Stall::Stopped);
+            wait_until("no batch will follow", has_ended).await;
+            tokio::task::yield_now().await;
+            Ok(())
+        };
+        let outcome = receiver.try_for_each_concurrent(None, work).await;
+        assert!(matches!(outcome, Err(Error::BatchDropped { records: 10, .. })), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_drains_batches_can_be_collected_first_and_acknowledged_afterwards() {
+    crate::harness::run(async || {
+        let cluster = &Cluster::sandbox(1);
+        let scene = Scene::new(cluster, 1).await;
+        scene.write(0, 0..10).await;
+        let receiver = start(&scene, true).await;
+        receiver.drain();
+        let batches: Vec<_> = receiver.try_collect().await.unwrap();
+        assert_eq!(offsets_of(&batches), exactly(1, 0..10));
+        ack(batches).await;
+        assert_eq!(drain_again(&scene, true).await, Offsets::new());
+    });
+}
+
+async fn a_batch_that_is_dropped_after_the_end_fails_the_last_acknowledgement_or_the_stop(
     cluster: &Cluster,
 ) {
     let scene = Scene::new(cluster, 1).await;
@@ -79,11 +114,18 @@ async fn a_batch_that_is_dropped_after_a_drains_end_fails_the_last_acknowledgeme
             batches.extend(receiver.try_next().await.unwrap().filter(|batch| !batch.is_empty()));
         }
     }
-    receiver.drain();
+    receiver.wind_down();
     receiver.try_for_each(async |idle| idle.ack().await).await.unwrap();
     batches.pop();
     assert!(matches!(batches.remove(0).ack().await, Err(Error::BatchDropped { .. })));
-    assert_eq!(drain_again(&scene, true).await, exactly(1, 1..2));
+
+    let mut receiver = start(&scene, true).await;
+    receiver.drain();
+    let in_hand = take(&mut receiver, 1).await;
+    assert_eq!(offsets_of(&in_hand), exactly(1, 1..2));
+    while receiver.next_batch().await.unwrap().is_some() {}
+    drop(in_hand);
+    assert!(matches!(receiver.stop().await, Err(Error::BatchDropped { .. })));
 }
 
 async fn batches_without_records_may_be_dropped(cluster: &Cluster) {

@@ -17,6 +17,7 @@ on_both!(
     a_drain_fails_for_a_killed_members_log_and_names_the_command_that_fetches_its_records,
     running_the_departed_member_again_or_resetting_the_group_lets_a_drain_pass,
     a_drain_waits_for_a_running_members_log_but_only_up_to_its_ends,
+    an_older_copy_of_a_log_does_not_answer_for_the_records_that_it_lacks,
     two_drains_with_long_batches_do_not_wait_for_each_other,
 );
 
@@ -115,6 +116,28 @@ async fn a_drain_waits_for_a_running_members_log_but_only_up_to_its_ends(cluster
     wait_until("it has left", async || scene.members().await.len() == 1).await;
     ack(before_the_end).await;
     Ended::of(&mut drain).await.text();
+}
+
+async fn an_older_copy_of_a_log_does_not_answer_for_the_records_that_it_lacks(cluster: &Cluster) {
+    let scene = Scene::new(cluster, 1).await;
+    let (receiver, _batches) = holding_3_to_9(&scene).await;
+    receiver.stop().await.unwrap();
+    Process::stdout_of(
+        Command::new("cp").arg("-r").args(["log", "copy"].map(|dir| scene.path(dir))),
+        b"",
+    )
+    .await;
+    scene.write(0, 10..15).await;
+    let receiver = scene.reliable().start().await.unwrap();
+    scene.wait_for_commit(0, 15).await;
+    receiver.stop().await.unwrap();
+
+    let mut restored = scene.plain().write_ahead_log(scene.path("copy")).start().await.unwrap();
+    restored.drain();
+    let (offsets, error) = until_the_end(&mut restored).await;
+    assert_eq!(offsets, exactly(1, 3..10));
+    let error = error.expect("the drain should fail").to_string();
+    assert!(error.contains("offsets 10 to 14"), "{error}");
 }
 
 async fn two_drains_with_long_batches_do_not_wait_for_each_other(cluster: &Cluster) {

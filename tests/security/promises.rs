@@ -8,10 +8,10 @@ use kafka08::{Admin, Consumer, ConsumerConfig, DirectConfig, ProducerConfig, Rec
 
 use crate::client::support::{new_partition, write};
 use crate::harness::{Cluster, run};
-use crate::program::support::{ended, ended_with_input, on_brokers, on_zookeeper};
+use crate::program::support::{ended, ended_with_input, kafka08, on_brokers, on_zookeeper};
 
 /// Each is an error by itself, and none is once the protocol is stated.
-const SECURITY_SETTINGS: [&str; 13] = [
+const SECURITY_SETTINGS: [&str; 15] = [
     "ssl.ca.location=ca.pem",
     "ssl.truststore.type=PEM",
     "ssl.truststore.password=hunter2",
@@ -25,6 +25,8 @@ const SECURITY_SETTINGS: [&str; 13] = [
     "tls=true",
     "use.ssl=true",
     "truststore.location=ca.pem",
+    "javax.net.ssl.trustStore=ca.jks",
+    "java.security.auth.login.config=jaas.conf",
 ];
 
 const MISSPELT_PROTOCOLS: [&str; 10] = [
@@ -101,6 +103,26 @@ fn a_security_setting_with_no_protocol_reaches_no_broker() {
 }
 
 #[test]
+fn an_address_that_names_a_secure_listener_needs_a_protocol_too() {
+    run(async || {
+        let cluster = Cluster::sandbox(1);
+        let (brokers, zookeeper) = (cluster.brokers(), cluster.zookeeper());
+        for name in ["SSL", "sasl_ssl", "SASL_PLAINTEXT", "INTERNAL_TLS"] {
+            for call in ["metadata -b", &format!("mirror --zookeeper {zookeeper} -G g -t t --to")] {
+                ended(kafka08(&format!("{call} {name}://{brokers}")))
+                    .await
+                    .assert(2, "security.protocol");
+            }
+        }
+        assert!(cluster.as_sandbox().requests().is_empty());
+        ended(kafka08(&format!("metadata -b PLAINTEXT://{brokers}"))).await.text();
+        ended(kafka08(&format!("metadata -b SSL://{brokers} -X security.protocol=plaintext")))
+            .await
+            .text();
+    });
+}
+
+#[test]
 fn a_stated_protocol_decides_and_other_unknown_keys_are_no_error() {
     run(async || {
         let cluster = Cluster::sandbox(1);
@@ -135,6 +157,10 @@ fn a_misspelt_key_that_would_leave_a_safeguard_off_is_refused() {
         ("partitoner.class=a.B", "partitioner.class"),
         ("enable.auto.comit=false", "enable.auto.commit"),
         ("on.gaps=stop", "on.gap"),
+        ("zookeeper.ssl.client.enabled=true", "zookeeper.ssl.client.enable"),
+        ("zookeeper.client.secure=true", "no TLS"),
+        ("zookeeper.sasl.client=true", "no SASL"),
+        ("spark.streaming.receiver.writeAheadLog.enabled=true", "writeAheadLog.enable"),
     ] {
         let error = refusal::<All>(text).unwrap_or_else(|| panic!("{text} was accepted"));
         assert!(error.problem.contains(meant) && !error.problem.contains("hunter2"), "{error}");

@@ -3,7 +3,7 @@
 //! No file that may hold records is passed over: it is read, or it is an error.
 
 use std::fs::{self, DirEntry, ReadDir};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::contents::Contents;
@@ -215,7 +215,7 @@ impl Walk {
 
 /// What a regular file or an object in a folder is, or `None` if it holds no records.
 fn classify(path: PathBuf, name: &str, around: Surroundings) -> Result<Option<Found>> {
-    if names::is_draft(name) || names::is_parquet_summary(name) {
+    if names::is_draft(name) || names::is_parquet_summary(name) && starts_as_parquet(&path)? {
         return Ok(None);
     }
     if !around.is_hidden && names::is_superseded_list(name) {
@@ -233,15 +233,31 @@ fn classify(path: PathBuf, name: &str, around: Surroundings) -> Result<Option<Fo
              it out of the folder",
         ),
         Contents::Records => Ok(Some(Found::File(path))),
-        Contents::Unknown if around.is_hidden || around.is_in_log || names::is_companion(name) => {
-            Ok(None)
-        }
+        Contents::Unknown if around.is_hidden && !has_data_extension(name) => Ok(None),
+        Contents::Unknown if around.is_in_log || names::is_companion(name) => Ok(None),
         Contents::Unknown => refuse(
             &path,
             "it may hold records, but not as Parquet or as the JSON lines of `consume -J`, plain or \
              gzipped; convert it, or move it out of the folder",
         ),
     }
+}
+
+fn starts_as_parquet(path: &Path) -> Result<bool> {
+    let mut start = Vec::new();
+    open_file(path)?.take(4).read_to_end(&mut start).context("read", path)?;
+    Ok(start == b"PAR1")
+}
+
+/// Whether the name says that a file holds data, perhaps compressed. macOS keeps a file's attributes
+/// beside it, under its name with `._` in front.
+fn has_data_extension(name: &str) -> bool {
+    const EXTENSIONS: [&str; 16] = [
+        "avro", "bz2", "csv", "gz", "json", "jsonl", "lz4", "ndjson", "orc", "parquet", "snappy",
+        "tar", "tsv", "xz", "zip", "zst",
+    ];
+    let extension = name.rsplit_once('.').unwrap_or_default().1;
+    !name.starts_with("._") && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 fn refuse<T>(path: &Path, problem: &str) -> Result<T> {

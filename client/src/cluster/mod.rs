@@ -89,7 +89,7 @@ struct CachedMetadata {
 impl Cluster {
     /// A cluster that has some of the brokers `HOST[:PORT],...`. Nothing is opened yet.
     pub fn new(brokers: &str, config: ClientConfig) -> Result<Self, Error> {
-        config.security.validate()?;
+        config.security.validate_for(brokers)?;
         Ok(Self::with_seeds(Address::parse_brokers(brokers)?, config))
     }
 

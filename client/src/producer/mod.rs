@@ -189,6 +189,11 @@ impl Producer {
         self.shared().runtime.stop.cancel();
     }
 
+    /// For the blocking producer, whose callers have no runtime that ends.
+    pub(crate) fn finish_with_this_thread(&self) {
+        self.queues.0.watch_callers_thread();
+    }
+
     fn shared(&self) -> &Shared {
         &self.queues.0.shared
     }

@@ -1,5 +1,6 @@
 //! The records of all topics that wait to be written, and finishing them when the producer ends.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,6 +32,17 @@ pub(super) struct FinishOnDrop(pub(super) Arc<Queues>);
 /// A task on the application's runtime holds this, so it is dropped when that runtime ends. It
 /// covers a producer that is never dropped, such as one in a `static`.
 struct FinishWithRuntime(Weak<Queues>);
+
+/// A thread that has used a blocking producer holds this until it ends, for the same purpose.
+struct FinishWithThread {
+    queues: Weak<Queues>,
+    /// After any other thread, later calls can still return a failure.
+    is_main: bool,
+}
+
+thread_local! {
+    static USED_BY_THREAD: RefCell<Vec<FinishWithThread>> = const { RefCell::new(Vec::new()) };
+}
 
 impl Queues {
     pub(super) fn new(shared: Shared) -> Arc<Self> {
@@ -71,6 +83,19 @@ impl Queues {
         Ok(())
     }
 
+    /// Has the end of this thread wait for the records that are queued then.
+    pub(super) fn watch_callers_thread(self: &Arc<Self>) {
+        // This fails only if the thread is ending already.
+        let _ = USED_BY_THREAD.try_with(|used| {
+            let mut used = used.borrow_mut();
+            if !used.iter().any(|each| each.queues.as_ptr() == Arc::as_ptr(self)) {
+                used.retain(|each| each.queues.strong_count() > 0);
+                let is_main = std::thread::current().name() == Some("main");
+                used.push(FinishWithThread { queues: Arc::downgrade(self), is_main });
+            }
+        });
+    }
+
     fn topic(&self, name: &str) -> Arc<TopicWriter> {
         let mut topics = self.topics.lock();
         if let Some(topic) = topics.get(name) {
@@ -90,20 +115,22 @@ impl Queues {
         });
     }
 
-    /// Has `wait` block until the queues are settled, and reports what failed unseen.
-    fn finish(self: &Arc<Self>, wait: fn(&ProducerRuntime, BoxFuture<'static, ()>)) {
+    /// Has `wait` block until the queues are settled, and with `is_last` reports what failed unseen.
+    fn finish(self: &Arc<Self>, wait: fn(&ProducerRuntime, BoxFuture<'static, ()>), is_last: bool) {
         let (queues, runtime) = (self.clone(), &self.shared.runtime);
         if !runtime.stop.is_cancelled() {
             // An error means that the producer was aborted meanwhile.
             wait(runtime, Box::pin(async move { queues.settle().await.unwrap_or(()) }));
-            self.shared.failures.print_unseen();
+            if is_last {
+                self.shared.failures.print_unseen();
+            }
         }
     }
 }
 
 impl Drop for FinishOnDrop {
     fn drop(&mut self) {
-        self.0.finish(ProducerRuntime::stop_after);
+        self.0.finish(ProducerRuntime::stop_after, true);
     }
 }
 
@@ -111,7 +138,15 @@ impl Drop for FinishWithRuntime {
     fn drop(&mut self) {
         if let Some(queues) = self.0.upgrade() {
             queues.watches_runtime.store(false, Relaxed);
-            queues.finish(ProducerRuntime::run_blocking);
+            queues.finish(ProducerRuntime::run_blocking, true);
+        }
+    }
+}
+
+impl Drop for FinishWithThread {
+    fn drop(&mut self) {
+        if let Some(queues) = self.queues.upgrade() {
+            queues.finish(ProducerRuntime::run_blocking, self.is_main);
         }
     }
 }

@@ -7,9 +7,12 @@ use crate::{Properties, Settings};
 const PROTOCOL: &str = "security.protocol";
 const NEEDS_PROTOCOL: &str = "this needs security.protocol, which is not set. Set that to ssl or \
     sasl_ssl; or, to connect with no encryption, to sasl_plaintext or plaintext";
-/// An unknown key is about security if it starts with one of these words, after any `use` or `enable`.
+/// An unknown key is about security if it starts with one of these words, after any `IGNORED_WORDS`.
 const TLS_WORDS: [&str; 4] = ["keystore", "ssl", "tls", "truststore"];
 const OTHER_SECURITY_WORDS: [&str; 3] = ["jaas", "sasl", "security"];
+/// These include the start of the JVM's system properties, such as `javax.net.ssl.trustStore`.
+const IGNORED_WORDS: [&str; 6] = ["", "enable", "java", "javax", "net", "use"];
+const SECURE_LISTENER_WORDS: [&str; 4] = ["https", "sasl", "ssl", "tls"];
 /// Other clients' keys that choose an implementation, and make TLS no stricter.
 const HARMLESS_TLS_KEYS: [&str; 6] = [
     "ssl.ca.certificate.stores",
@@ -55,13 +58,29 @@ pub(super) fn require_protocol(config: &SecurityConfig) -> Result<(), SettingErr
     error.map_or(Ok(()), Err)
 }
 
+/// The name before a bootstrap address, as in `SSL://HOST:PORT`, does not choose the protocol.
+pub(super) fn check_listener_names(
+    config: &SecurityConfig,
+    brokers: &str,
+) -> Result<(), SettingError> {
+    let mut names = brokers.split(',').filter_map(|item| Some(item.split_once("://")?.0.trim()));
+    let is_secure =
+        |name: &&str| SECURE_LISTENER_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+    match names.find(is_secure).filter(|_| config.protocol.is_none()) {
+        Some(name) => {
+            Err(SettingError::new("bootstrap.servers", format!("{name:?}: {NEEDS_PROTOCOL}")))
+        }
+        None => Ok(()),
+    }
+}
+
 pub(super) fn check_unknown(unknown: &Properties, all: &Properties) -> Result<(), SettingError> {
     refuse_misspelt(unknown, all, &security_keys())?;
     let protocol = all.get(PROTOCOL).and_then(parse_protocol);
     for (key, value) in unknown.iter() {
         let lowercase = key.to_lowercase();
         let mut words = lowercase.split(|c: char| !c.is_alphanumeric());
-        let first = words.find(|word| !matches!(*word, "" | "use" | "enable")).unwrap_or_default();
+        let first = words.find(|word| !IGNORED_WORDS.contains(word)).unwrap_or_default();
         let is_about_tls = TLS_WORDS.contains(&first);
         let is_about_security = is_about_tls || OTHER_SECURITY_WORDS.contains(&first);
         let names_protocol =

@@ -97,6 +97,14 @@ impl SecurityConfig {
         intent::require_protocol(self)
     }
 
+    /// As [`validate`](Self::validate), and also refuses an address such as `SSL://HOST:PORT` among
+    /// `brokers` while no protocol is stated.
+    #[doc(hidden)]
+    pub fn validate_for(&self, brokers: &str) -> Result<(), SettingError> {
+        self.validate()?;
+        intent::check_listener_names(self, brokers)
+    }
+
     pub(crate) fn needs_encryption(&self) -> bool {
         matches!(self.protocol, Some(SecurityProtocol::Ssl | SecurityProtocol::SaslSsl))
     }

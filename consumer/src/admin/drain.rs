@@ -308,17 +308,23 @@ impl DrainTarget {
         })
     }
 
-    /// Fails if this member no longer reads `partition`, and no other member could.
+    /// Fails if this member has dropped a chunk, or if no member reads `partition` any more.
     async fn check_is_read(&self, partition: &TopicPartition) -> Result<(), Error> {
         let Some(member) = &self.member else { return Ok(()) };
+        member.check_no_chunk_dropped(false)?;
         if member.has_stream_for(&partition.topic) || member.get(partition).is_some() {
             return Ok(());
         }
-        let ids = &GroupPaths::new(&self.group).ids();
+        let paths = &GroupPaths::new(&self.group);
         let members =
-            self.admin.retrying(|s| async move { s.children(ids, Watch::No).await }).await?;
-        let others = members.len().saturating_sub(usize::from(member.has_any_stream()));
-        if others > 0 { Ok(()) } else { Err(Error::NotRead { partition: partition.clone() }) }
+            self.admin.retrying(|s| async move { s.child_nodes(&paths.ids(), Watch::No).await });
+        for (id, node) in members.await? {
+            let subscription = Subscription::from_registration(&paths.id(&id), &node.data)?;
+            if subscription.includes(&partition.topic, self.admin.config.exclude_internal_topics) {
+                return Ok(());
+            }
+        }
+        Err(Error::NotRead { partition: partition.clone() })
     }
 
     async fn wait_for(&self, partition: &TopicPartition, goal: &Goal) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use kafka08_client::Chunk;
 use parking_lot::Mutex;
 
 use super::Lease;
-use crate::member::{Notice, StreamGuard};
+use crate::member::StreamGuard;
 
 /// Shared by the lease that comes with one chunk, and by that lease's clones. The chunk can be
 /// marked for as long as any of them exists.
@@ -64,7 +64,9 @@ impl Drop for ChunkGuard {
             self.note_marked(&self.offsets);
         } else if !self.lease.is_finished(&self.offsets) {
             self.lease.update(|state| state.progress.note_dropped(self.offsets.clone()));
-            stream.send(Notice::ChunkDropped(self.lease.clone()));
+            if !self.lease.is_revoked() {
+                stream.note_dropped_chunk(&self.lease, self.offsets.clone());
+            }
         }
     }
 }

@@ -230,12 +230,13 @@ impl Lease {
     /// expected, since the next owner reads the chunk again.
     pub(crate) fn check_no_chunk_dropped(&self) -> Result<(), Error> {
         let dropped = self.shared.state.lock().progress.first_dropped();
-        match dropped.filter(|_| !self.is_revoked()) {
-            Some(offsets) => {
-                Err(Error::ChunkDropped { partition: self.partition().clone(), offsets })
-            }
-            None => Ok(()),
-        }
+        dropped
+            .filter(|_| !self.is_revoked())
+            .map_or(Ok(()), |offsets| Err(self.dropped_error(offsets)))
+    }
+
+    pub(crate) fn dropped_error(&self, offsets: Range<i64>) -> Error {
+        Error::ChunkDropped { partition: self.partition().clone(), offsets }
     }
 
     /// Starts storing what is done. A lease that has ended is no failure here.
@@ -403,7 +404,7 @@ impl Lease {
         self.update(|state| state.progress.finish(offsets, self.delivered_offset()));
     }
 
-    fn is_finished(&self, offsets: &Range<i64>) -> bool {
+    pub(crate) fn is_finished(&self, offsets: &Range<i64>) -> bool {
         self.shared.state.lock().progress.is_finished(offsets)
     }
 

@@ -47,20 +47,23 @@ impl MemberSession {
         })
     }
 
-    /// Whether the group read `topic` before any of its present members joined, or with a filter, ran
-    /// before the topic was created. A partition with no offset was then added while it was down.
+    /// Whether the group read `topic` before the topic last changed or before any of its present
+    /// members joined, or with a filter, ran before the topic was created. A partition with no offset
+    /// was then added later.
     ///
-    /// Comparing with the members' ages, not just looking for offsets, keeps the offsets that a new
-    /// group is storing at this moment from counting.
+    /// Comparing ages, not just looking for offsets, keeps the offsets that a new group is storing at
+    /// this moment from counting.
     async fn is_established(&self, topic: &str, token: &ResumeToken) -> Result<bool, Error> {
         let (Member { config, subscription, .. }, paths) = (&*self.member, &self.store.paths);
         let members = self.session().child_nodes(&paths.ids(), Watch::No).await?;
-        let joined = members.iter().map(|(_, node)| node.stat.czxid).min().unwrap_or(i64::MAX);
+        let joined = members.iter().map(|(_, node)| node.stat.czxid).min().unwrap_or_default();
+        let changed = self.session().exists(&layout::topic(topic), Watch::No).await?;
+        let since = joined.max(changed.unwrap_or_default().mzxid);
         // Offsets in Kafka have no age, but the parents of owner nodes outlast their members.
         let folder = if config.stores_in_kafka() { paths.owners() } else { paths.offsets() };
-        let mut signs = vec![(format!("{folder}/{topic}"), joined), (paths.epoch(topic), joined)];
+        let mut signs = vec![(format!("{folder}/{topic}"), since), (paths.epoch(topic), since)];
         if subscription.is_filter() {
-            signs.push((folder, joined.min(token.topic)));
+            signs.push((folder, token.topic));
         }
         let is_older = async |(path, zxid): (String, i64)| {
             let node = self.session().exists(&path, Watch::No).await?;

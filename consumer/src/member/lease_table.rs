@@ -1,6 +1,7 @@
 //! The leases that a member holds, as the application and the streams see them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use kafka08_client::{PartitionStatus, Stall, Status, TopicPartition};
@@ -38,6 +39,8 @@ struct StreamEntry {
     /// `None` once the member has left.
     notices: Option<mpsc::UnboundedSender<Notice>>,
     is_dropped: bool,
+    /// The chunks that were dropped unfinished since the stream was last read.
+    dropped_chunks: Vec<(Lease, Range<i64>)>,
 }
 
 #[derive(Debug, Default)]
@@ -70,6 +73,8 @@ struct State {
     deletions: BTreeMap<TopicPartition, DrainLoss>,
     /// The gaps that the streams have passed, as the settings allowed.
     gaps: Vec<DrainLoss>,
+    /// A partition that was given up with its stream, and whose last commit was not confirmed.
+    uncommitted: Option<TopicPartition>,
 }
 
 impl LeaseTable {
@@ -81,7 +86,12 @@ impl LeaseTable {
         let (sender, notices) = mpsc::unbounded_channel();
         let streams = &mut self.state.lock().streams;
         let topic = topic.map(str::to_owned);
-        streams.push(StreamEntry { topic, notices: Some(sender), is_dropped: false });
+        streams.push(StreamEntry {
+            topic,
+            notices: Some(sender),
+            is_dropped: false,
+            dropped_chunks: Vec::new(),
+        });
         (notices, StreamGuard { lease_table: Arc::downgrade(self), stream: streams.len() - 1 })
     }
 
@@ -102,13 +112,31 @@ impl LeaseTable {
         self.stream_for(topic, 0).is_some()
     }
 
-    pub(crate) fn has_any_stream(&self) -> bool {
+    pub(super) fn has_any_stream(&self) -> bool {
         self.state.lock().streams.iter().any(|stream| !stream.is_dropped)
     }
 
     /// Waits until a stream has been dropped since the last call.
     pub(super) async fn stream_dropped(&self) {
         self.stream_dropped.notified().await;
+    }
+
+    /// Fails if a chunk was dropped unfinished, and its stream has not reported that. With
+    /// `is_stream_dropped` it looks only at the streams that no longer can.
+    pub(crate) fn check_no_chunk_dropped(&self, is_stream_dropped: bool) -> Result<(), Error> {
+        let state = self.state.lock();
+        let streams = state.streams.iter().filter(|stream| stream.is_dropped || !is_stream_dropped);
+        let mut chunks = streams.flat_map(|stream| &stream.dropped_chunks);
+        match chunks.find(|(lease, offsets)| !lease.is_finished(offsets)) {
+            Some((lease, offsets)) => Err(lease.dropped_error(offsets.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails, once, if the last commit for a dropped stream's partition was not confirmed.
+    pub(crate) fn check_committed(&self) -> Result<(), Error> {
+        let uncommitted = self.state.lock().uncommitted.take();
+        uncommitted.map_or(Ok(()), |partition| Err(Error::Uncommitted { partition }))
     }
 
     pub(crate) fn gaps(&self) -> Vec<DrainLoss> {
@@ -250,6 +278,9 @@ impl LeaseTable {
     ) {
         let mut state = self.state.lock();
         if let Some((lease, stream)) = state.leases.remove(partition) {
+            if state.streams[stream].is_dropped && !lease.is_stored() {
+                state.uncommitted = Some(partition.clone());
+            }
             lease.end();
             state.notify(&lease, stream);
             state.publish(event(partition.clone()));
@@ -269,16 +300,28 @@ impl LeaseTable {
         }
         failure.inspect(|failure| self.fail_streams(failure));
         let mut state = self.state.lock();
-        let State { mut streams, deletions, gaps, .. } = std::mem::take(&mut *state);
+        let State { mut streams, deletions, gaps, uncommitted, .. } = std::mem::take(&mut *state);
         streams.iter_mut().for_each(|stream| stream.notices = None);
-        *state = State { has_left: true, streams, deletions, gaps, ..State::default() };
+        *state =
+            State { has_left: true, streams, deletions, gaps, uncommitted, ..State::default() };
     }
 }
 
 impl StreamGuard {
-    pub(crate) fn send(&self, notice: Notice) {
+    /// Has the stream report that the chunk with `offsets` was dropped unfinished.
+    pub(crate) fn note_dropped_chunk(&self, lease: &Lease, offsets: Range<i64>) {
         if let Some(lease_table) = self.lease_table.upgrade() {
-            lease_table.state.lock().streams[self.stream].send(notice);
+            let stream = &mut lease_table.state.lock().streams[self.stream];
+            stream.dropped_chunks.push((lease.clone(), offsets));
+            stream.send(Notice::ChunkDropped(lease.clone()));
+        }
+    }
+
+    /// Notes that the stream has dealt with the dropped chunks of `lease`.
+    pub(crate) fn forget_dropped_chunks(&self, lease: &Lease) {
+        if let Some(lease_table) = self.lease_table.upgrade() {
+            let stream = &mut lease_table.state.lock().streams[self.stream];
+            stream.dropped_chunks.retain(|(each, _)| each != lease);
         }
     }
 

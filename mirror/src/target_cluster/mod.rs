@@ -55,7 +55,7 @@ struct Shared {
 impl Target {
     /// A cluster that has some of the brokers `HOST[:PORT],...`. Nothing is opened yet.
     pub fn new(brokers: &str, config: ClientConfig) -> Result<Self, TargetError> {
-        config.security.validate().map_err(kafka08_client::Error::from)?;
+        config.security.validate_for(brokers).map_err(kafka08_client::Error::from)?;
         let seeds = Address::parse_brokers(brokers).map_err(kafka08_client::Error::from)?;
         let cluster = Cluster::with_seeds(seeds.clone(), config);
         let connections = Connections::new(seeds, cluster.config().clone());

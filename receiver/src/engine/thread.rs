@@ -239,7 +239,7 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
                     engine: self.handle.clone(),
                     superseded: Vec::new(),
                     stop_guard: None,
-                    if_dropped: None,
+                    handed_out: None,
                 };
                 self.queued.fetch_add(1, Relaxed);
                 let _ = batches.send(Ok(Some((batch, Instant::now()))));

@@ -148,6 +148,17 @@ impl LogState {
         Unacknowledged { version, source: self.source, offsets: self.held_offsets.ranges() }
     }
 
+    /// For each partition, an offset above every record that the log holds or has been acknowledged.
+    pub(crate) fn ends(&self) -> BTreeMap<TopicPartition, i64> {
+        let mut ends =
+            BTreeMap::from_iter(self.progress.values().map(|at| (at.partition.clone(), at.next)));
+        // After a truncation, the position is below records that the log still holds.
+        for (partition, _, held) in self.held_offsets.ranges() {
+            ends.entry(partition).and_modify(|end| *end = held.end.max(*end));
+        }
+        ends
+    }
+
     pub(crate) fn blocks(&self) -> impl Iterator<Item = &HeldBlock> {
         self.batches.iter().flat_map(|batch| &batch.blocks).chain(&self.waiting)
     }

@@ -46,10 +46,8 @@ impl SourceSpec for Subscription {
         context: SourceContext,
         positions: Positions,
     ) -> Box<dyn ChunkSource> {
-        let SourceContext { config, engine, status, unacknowledged, controls } = &context;
-        let folder = config.log_directory.as_ref().filter(|_| config.write_ahead_log);
-        let reporter = folder
-            .map(|folder| LogReporter::start(&config.consumer, folder, unacknowledged.clone()));
+        let SourceContext { config, engine, status, controls, .. } = &context;
+        let reporter = LogReporter::start(&context);
         Box::new(GroupMember {
             reader: StreamReader::new(
                 config,

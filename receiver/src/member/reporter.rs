@@ -1,15 +1,14 @@
 //! Keeps the group informed of the unacknowledged records in this member's log.
 
-use std::path::Path;
-
 use kafka08_client::retry::RetryPolicy;
 use kafka08_client::shutdown;
-use kafka08_consumer::{ConsumerConfig, Error, LogNode, ResumeToken};
+use kafka08_consumer::{Error, LogNode, ResumeToken};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::log::unacknowledged::Unacknowledged;
+use crate::source::SourceContext;
 
 /// A handle on the task that writes the log's node in ZooKeeper.
 #[derive(Clone)]
@@ -21,15 +20,15 @@ pub(super) struct LogReporter {
 }
 
 impl LogReporter {
-    pub(super) fn start(
-        config: &ConsumerConfig,
-        folder: &Path,
-        unacknowledged: watch::Receiver<Unacknowledged>,
-    ) -> Self {
-        let mut node = LogNode::new(config, &unacknowledged.borrow().source.to_string(), folder);
+    /// `None` without a log.
+    pub(super) fn start(context: &SourceContext) -> Option<Self> {
+        let SourceContext { config, unacknowledged, log_ends, .. } = context;
+        let folder = config.log_directory.as_ref().filter(|_| config.write_ahead_log)?;
+        let name = unacknowledged.borrow().source.to_string();
+        let mut node = LogNode::new(&config.consumer, &name, folder, log_ends.clone());
         let ((outcomes, reported), close) = (watch::channel(None), CancellationToken::new());
         let (changes, closed) = (unacknowledged.clone(), close.clone());
-        let retries = config.client.retry_policy();
+        let retries = config.consumer.client.retry_policy();
         tokio::spawn(async move {
             let writing = keep_writing(&mut node, changes, &outcomes, retries);
             if let Some(Err(error)) = closed.run_until_cancelled(writing).await {
@@ -37,7 +36,7 @@ impl LogReporter {
             }
             node.close().await;
         });
-        Self { unacknowledged, reported, close }
+        Some(Self { unacknowledged: unacknowledged.clone(), reported, close })
     }
 
     /// The name of the log's node.

@@ -1,7 +1,7 @@
 //! The examples and the manual's programs as release 0.1.0 had them, run against today's code.
 //!
-//! Never edit a file under `examples` or `manual`: if one stops compiling or working, a user's
-//! program has too. They differ from the originals only in that addresses and paths are arguments.
+//! If a file under `examples` or `manual` stops compiling or working, a user's program has too, so
+//! edit one only with an upgrade step in `CHANGELOG.md`. They differ from the originals only in that addresses and paths are arguments.
 
 #![cfg(test)]
 

@@ -25,6 +25,8 @@ pub(super) struct Printed {
     /// How many bytes the reader had taken at the last check.
     taken: u64,
     is_commit_due: bool,
+    /// The chunk in which `-c` ended. Dropping it before the member has left would be an error.
+    partly_printed: Option<PrintedChunk>,
 }
 
 struct PrintedChunk {
@@ -44,7 +46,14 @@ struct PrintedChunk {
 
 impl Printed {
     pub(super) fn new(meter: Arc<Meter>, format: Format) -> Self {
-        Self { meter, format, chunks: VecDeque::new(), taken: 0, is_commit_due: false }
+        Self {
+            meter,
+            format,
+            chunks: VecDeque::new(),
+            taken: 0,
+            is_commit_due: false,
+            partly_printed: None,
+        }
     }
 
     /// Call it before printing the first `count` records of `leased`. It waits while the reader is
@@ -135,7 +144,10 @@ impl Printed {
             }
             chunk.mark_first(chunk.count)?;
             self.is_commit_due |= chunk.commits_at_once;
-            self.chunks.pop_front();
+            self.partly_printed = self
+                .chunks
+                .pop_front()
+                .filter(|chunk| chunk.count < chunk.leased.chunk.messages.len());
         }
         Ok(())
     }

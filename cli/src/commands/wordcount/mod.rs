@@ -101,7 +101,9 @@ impl Wordcount {
         if self.exit_at_end || sandbox.is_some() {
             receiver.drain();
         }
-        let outcome = stop.run_until_cancelled(self.count(&mut receiver)).await;
+        // The window's batches stay in the log for the next run, so they are kept until it has stopped.
+        let mut window = Window::new(self.window_length().unwrap_or(WINDOW));
+        let outcome = stop.run_until_cancelled(self.count(&mut receiver, &mut window)).await;
         let stopped = receiver.stop().await;
         outcome.unwrap_or(Ok(()))?;
         Ok(stopped?)
@@ -127,11 +129,10 @@ impl Wordcount {
         self.window.map(|seconds| Duration::from_secs(seconds.get().into()))
     }
 
-    async fn count(&self, receiver: &mut Receiver) -> Outcome {
+    async fn count(&self, receiver: &mut Receiver, window: &mut Window<Option<Batch>>) -> Outcome {
         // With a write-ahead log, a batch is acknowledged only when it leaves the window, so that a
         // restart replays the whole window.
         let holds_batches = receiver.kind() == ReceiverKind::ReliableKafkaReceiver;
-        let mut window = Window::new(self.window_length().unwrap_or(WINDOW));
         let mut is_reported = false;
         let ending = loop {
             let next = tokio::select! {
