@@ -14,6 +14,7 @@ mod load;
 mod migrate;
 mod mirror;
 mod origin;
+mod refusal;
 mod search;
 mod shared_lookup;
 mod source_records;
@@ -25,7 +26,7 @@ mod target_records;
 mod topics;
 mod verify;
 
-pub use copy_error::{CopyError, Refusal};
+pub use copy_error::CopyError;
 pub use header::{OFFSET_HEADER, source_offset};
 pub use history::{History, Skip, SkipCause};
 pub use load::{LoadConfig, Loader};
@@ -33,6 +34,7 @@ pub use migrate::{MigrateError, Migration, Migrator, Obstacle, Position};
 pub use mirror::{
     Copied, CopyReport, Mirror, MirrorConfig, PaddingCost, PartitionPlan, Plan, TopicPlan,
 };
+pub use refusal::Refusal;
 pub use state::STATE_TOPIC;
 pub use topics::{Shortfall, SourceDefaults, TopicChange};
 pub use verify::{Finding, FindingKind, Tally, Verification, Verifier};

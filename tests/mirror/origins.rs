@@ -80,6 +80,26 @@ fn two_clusters_with_a_topic_of_one_name_never_share_a_copy() {
             a.drain("").await.assert(0, "copied 1 records");
         }
 
+        // The second cluster has compacted away its record at the target's last offset.
+        for is_of_first_release in [false, true] {
+            let a = Scene::of(first, target, first.create_topic(1).await);
+            let compacts = [
+                ("cleanup.policy", "compact"),
+                ("min.cleanable.dirty.ratio", "0"),
+                ("segment.bytes", "30"),
+            ];
+            second.cluster().create_named_topic(a.topic.clone(), 1, 1, &compacts).await;
+            let b = Scene::of(second.cluster(), target, a.topic.clone());
+            tokio::join!(a.write_keys(FIRST), b.write_keys("wxyzzq"));
+            b.wait_until_source_holds(&[0, 1, 2, 4, 5]).await;
+            if is_of_first_release {
+                a.mirror_as_the_first_release(FIRST, "[]").await;
+            } else {
+                a.drain("").await.assert(0, "");
+            }
+            b.assert_all_refuse("a copy of another cluster").await;
+        }
+
         // The origin outlives the records.
         let [a, b] = pair([FIRST, SECOND]).await;
         a.drain("").await.assert(0, "");

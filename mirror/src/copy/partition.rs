@@ -221,13 +221,12 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     ) -> Result<Infallible, Interruption> {
         let policy = &self.shared.policy;
         self.claim.report_stall(None);
-        let (mut is_throttled, mut arrival) = (false, (reading.read_to, Instant::now()));
+        let (mut is_throttled, mut arrived_to, mut last_arrival) = (false, reading.read_to, None);
         loop {
             reading.take_arrived(&mut history).map_err(|it| self.refused(it))?;
-            if reading.read_to != arrival.0 {
-                let (_, before) =
-                    std::mem::replace(&mut arrival, (reading.read_to, Instant::now()));
-                if before.elapsed() > RECREATION_TIME {
+            if std::mem::replace(&mut arrived_to, reading.read_to) != reading.read_to {
+                let before = last_arrival.replace(Instant::now());
+                if before.is_none_or(|before| before.elapsed() > RECREATION_TIME) {
                     self.confirm_source(pair).await?;
                 }
             }
