@@ -7,6 +7,7 @@ mod ends;
 mod faults;
 mod kept_offsets;
 mod load;
+mod markers;
 mod migrate;
 mod moved_groups;
 mod origins;
