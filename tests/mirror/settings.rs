@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::dry_run::every_acl_that_a_run_needs_is_asked_for;
 use super::support::*;
+use crate::harness::jvm::Record;
 use crate::harness::kafka4::PASSWORD;
 use crate::harness::{Cluster, Kafka4, Process, Signal, run, wait_until};
 use crate::program::support::{Ended, ended, kafka08, on_zookeeper};
@@ -53,6 +54,15 @@ impl<'a> Scene<'a> {
     async fn wait_until_it_keeps(&self, expected: [&str; 3]) {
         wait_until(&format!("it keeps {expected:?}"), async || self.keeps().await == expected)
             .await;
+    }
+
+    async fn partitions_on_target(&self) -> usize {
+        self.java().leaders(&self.topic).await.len()
+    }
+
+    async fn write_as_another_producer(&self) {
+        let record = Record { partition: 0, key: None, value: Some(b"theirs".into()) };
+        self.java().send(&self.topic, &record, &[]).await;
     }
 
     /// As `kafka-topics.sh --alter` stores them.
@@ -133,7 +143,8 @@ fn no_default_of_the_target_decides_what_is_kept_or_lowers_its_replicas() {
         scene.assert_copied(0, 0..1000).await;
 
         let limited = scene.another(&[("retention.bytes", "5000000")]).await;
-        limited.drain("--replication-factor 1").await.assert(0, "");
+        let flags = "--replication-factor 1 --topic-config retention.bytes=5000000";
+        limited.drain(flags).await.assert(0, "");
         assert_eq!(limited.keeps().await, ["delete", "-1", "5000000"]);
         assert_eq!(limited.java().config(&limited.topic).await["compression.type"], "producer");
         assert_eq!(replicas(&limited), 1);
@@ -168,10 +179,10 @@ fn the_source_brokers_file_says_what_is_kept() {
             "\u{feff}broker.id=0\r\nlog.retention.hours = 8760 \r\nlog.retention.bytes=9000000\r\n",
         );
         scene.drain(&flag(&year)).await.assert(0, "");
-        assert_eq!(scene.keeps().await, ["delete", YEAR, "9000000"]);
+        assert_eq!(scene.keeps().await, ["delete", YEAR, "-1"]);
         let own = scene.another(&[("retention.ms", DAY)]).await;
         own.drain(&flag(&year)).await.assert(0, "");
-        assert_eq!(own.keeps().await, ["delete", DAY, "9000000"]);
+        assert_eq!(own.keeps().await, ["delete", DAY, "-1"]);
 
         // Later commands know the defaults without the file.
         let (compacted, policy) = (scene.another(&[]).await, file("log.cleanup.policy=compact"));
@@ -195,6 +206,7 @@ fn an_existing_topic_that_keeps_less_is_refused_unless_that_is_asked_for() {
             (None, compact),
             (Some(("retention.ms", YEAR)), ("retention.ms", DAY)),
             (Some(("retention.bytes", "-1")), ("retention.bytes", "5000000")),
+            (Some(("retention.bytes", "4000000")), ("retention.bytes", "5000000")),
             (Some(compact), ("retention.ms", DAY)),
         ] {
             let scene = scene.another(on_source.as_slice()).await;
@@ -233,7 +245,7 @@ fn the_target_follows_a_source_that_is_told_to_keep_more() {
         assert!(ended(scene.mirror("--dry-run")).await.text().contains(YEAR));
         assert_eq!(scene.keeps().await[1], DAY);
         let mut mirror = Process::spawn(&mut scene.mirror(""));
-        scene.wait_until_it_keeps(["delete", YEAR, "5000000"]).await;
+        scene.wait_until_it_keeps(["delete", YEAR, "-1"]).await;
         // The brokers' defaults apply again, and they are not known.
         scene.set_on_source(&[]).await;
         scene.wait_until_it_keeps(EVERYTHING).await;
@@ -298,19 +310,108 @@ fn each_batch_keeps_its_codec_unless_one_is_chosen() {
 
 #[test]
 #[ignore = "needs real servers"]
-fn a_compressed_topic_does_not_outgrow_its_retention_bytes() {
-    on_real_servers(
-        &[("retention.bytes", "3000000"), ("segment.bytes", "1048576")],
-        async |scene| {
-            scene.write_with(Codec::Gzip, 50_000).await;
-            scene.drain("").await.assert(0, "");
-            assert_eq!(scene.keeps().await[2], "3000000");
-            assert_eq!(scene.stored_codecs().len(), 50_000);
+fn a_copy_that_is_larger_than_its_source_is_not_cut_to_the_sources_size() {
+    // A copy's batch is cut at `max.message.bytes` before it is compressed, the source's after.
+    const SMALL: &[(&str, &str)] = &[("retention.bytes", "20000"), ("max.message.bytes", "400")];
+    on_real_servers(SMALL, async |scene| {
+        let producer = scene.producer(ProducerConfig::default().codec(Codec::Gzip));
+        for count in 1..=400 {
+            producer.send(NewRecord::to(&scene.topic).value(&[b'x'; 300])).await.unwrap();
+            if count % 20 == 0 {
+                producer.flush().await.unwrap();
+            }
+        }
+        let drained = scene.drain("").await;
+        let bytes = scene.target.first_segment(0, &scene.topic, 0).unwrap().len();
+        assert!(bytes > 40_000, "the copy takes only {bytes} bytes");
+        assert_eq!(scene.keeps().await, EVERYTHING, "the copy takes {bytes} bytes");
+        drained.assert(0, "retention.bytes is not carried over");
+        ended(scene.verify("")).await.assert(0, "complete: 400 records");
 
-            scene.delete_copy().await;
-            scene.drain("-z none").await.assert(0, "retention.bytes");
-            assert_eq!(scene.keeps().await[2], "-1");
-            ended(scene.verify("")).await.assert(0, "complete: 50000 records");
-        },
-    );
+        scene.set_on_target("retention.bytes", "2000000").await;
+        ended(scene.verify("")).await.assert(1, "");
+        scene.assert_refused_with("", "retention.bytes=2000000, and needs -1").await;
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn no_flag_makes_a_topic_that_has_records_keep_less() {
+    on_real_servers(&[("retention.ms", YEAR)], async |scene| {
+        scene.write(0, 0..3).await;
+        scene.drain("").await.assert(0, "");
+        for setting in ["retention.ms=5000", "retention.bytes=1", "cleanup.policy=compact"] {
+            let notice = format!("{setting} would make it remove");
+            scene.assert_refused_with(&format!("--topic-config {setting}"), &notice).await;
+            assert_eq!(scene.keeps().await, ["delete", YEAR, "-1"]);
+        }
+        scene.drain("--topic-config retention.ms=-1").await.assert(0, "");
+        assert_eq!(scene.keeps().await, EVERYTHING);
+        scene.assert_copied(0, 0..3).await;
+
+        // A limit that compaction has left without effect must not come into force.
+        let compacted =
+            scene.another(&[("cleanup.policy", "compact"), ("retention.ms", DAY)]).await;
+        compacted.drain("").await.assert(0, "");
+        let tombstones = "--topic-config delete.retention.ms=1";
+        compacted.assert_refused_with(tombstones, "would make it remove").await;
+        compacted.set_on_source(&[("cleanup.policy", "delete"), ("retention.ms", DAY)]).await;
+        compacted.drain("").await.assert(0, "");
+        assert_eq!(compacted.keeps().await, EVERYTHING);
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn nothing_is_changed_in_another_producers_topic() {
+    from_real(2, &[], async |scene| {
+        scene.write(1, 0..3).await;
+        scene.java().create_topic(&scene.topic, 2, 1, &[("retention.ms", DAY)]).await;
+        scene.write_as_another_producer().await;
+        let before = scene.java().config(&scene.topic).await;
+        for flags in ["--topic-config retention.ms=5000", "--topic-config segment.ms=60000"] {
+            scene.assert_refused_with(flags, "another producer").await;
+            assert_eq!(scene.java().config(&scene.topic).await, before);
+        }
+        assert_eq!(scene.java().read(&scene.topic).await.len(), 1);
+
+        let cut_over = scene.another(&[("retention.ms", DAY)]).await;
+        cut_over.drain("").await.assert(0, "");
+        cut_over.write_as_another_producer().await;
+        cut_over.assert_refused_with("--topic-config retention.ms=-1", "another producer").await;
+        assert_eq!(cut_over.keeps().await[1], DAY);
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_topic_that_the_first_release_loaded_is_raised() {
+    on_real_servers(&[], async |scene| {
+        let year = file("log.retention.hours=8760");
+        let defaults = format!("--source-defaults {}", year.path().display());
+        for (own, flags) in [(&[("retention.ms", YEAR)][..], ""), (&[], &*defaults)] {
+            let scene = scene.another(own).await;
+            scene.java().create_topic(&scene.topic, 1, 1, &[]).await;
+            scene.append_copies((0..2).map(|offset| (offset, offset.to_string()))).await;
+            assert!(ended(scene.mirror(&format!("--dry-run {flags}"))).await.text().contains(YEAR));
+            scene.drain(flags).await.assert(0, "copied 1 records");
+            assert_eq!(scene.keeps().await[1], YEAR);
+            scene.assert_copied(0, 0..3).await;
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn the_histories_of_a_deleted_copy_do_not_count_for_a_new_topic() {
+    from_real(3, &[("retention.ms", DAY)], async |scene| {
+        scene.write(0, 0..3).await;
+        scene.drain("").await.assert(0, "");
+        scene.delete_copy().await;
+        scene.java().create_topic(&scene.topic, 1, 1, &[]).await;
+        scene.assert_refused_with("", "needs 3 partitions").await;
+        scene.write_as_another_producer().await;
+        scene.assert_refused_with("", "another producer").await;
+        assert_eq!(scene.partitions_on_target().await, 1);
+    });
 }

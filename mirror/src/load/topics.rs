@@ -29,7 +29,7 @@ pub(super) async fn prepare_topics<'a>(
         *count = (number + 1).max(*count);
     }
     let names = Vec::from_iter(needed.keys().copied());
-    let choices = Choices::new(&config.topic_config, None);
+    let choices = Choices::new(&config.topic_config);
     let new_config = choices.for_new_topic(&Config::new()).config;
     let mut new_settings = BTreeMap::new();
     let mut retry = target.config().retry_policy().start();

@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep};
 
 use super::Context;
 use crate::CopyError;
-use crate::origin::TopicPair;
 
 /// How often each topic's settings are read in the source's ZooKeeper.
 const SOURCE_INTERVAL: Duration = Duration::from_secs(3);
@@ -28,11 +27,7 @@ pub(super) async fn follow_settings(context: &Context) -> Infallible {
             if compared.get(&topic).is_some_and(is_recent) {
                 continue;
             }
-            let follow = async {
-                TopicPair::read(&context.clusters, &topic).await?;
-                context.topics.follow(&topic).await
-            };
-            match follow.await {
+            match context.topics.follow(&context.clusters, &topic).await {
                 Err(error) if error.is_retriable() => continue,
                 Err(error @ (CopyError::KeepsLess { .. } | CopyError::Target(_))) => {
                     context.board.add_error(error);

@@ -152,7 +152,10 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
         };
         let inspect = async {
             let pair = context.shared.origins.check(&context.clusters, &topic.name).await?;
-            Ok::<_, CopyError>((pair, context.topics.inspect(&topic.name).await?))
+            Ok::<_, CopyError>((
+                pair,
+                context.topics.inspect(&context.clusters, &topic.name).await?,
+            ))
         };
         let (pair, setup) = match inspect.await {
             Ok(setup) => setup,

@@ -118,6 +118,6 @@ impl Context {
 
 impl TargetTopics for Context {
     async fn prepare(&self, partition: &TopicPartition) -> Result<TopicRules, CopyError> {
-        Box::pin(self.topics.prepare(partition)).await
+        Box::pin(self.topics.prepare(&self.clusters, partition)).await
     }
 }

@@ -1,5 +1,6 @@
 //! Giving the target the source's topics.
 
+mod contents;
 mod defaults;
 mod retention;
 mod settings;
@@ -14,14 +15,18 @@ use kafka08_consumer::Admin;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::contents::{Contents, is_mirrored};
 pub use self::defaults::SourceDefaults;
+use self::retention::RETENTION_BYTES;
 pub use self::retention::Shortfall;
 pub(crate) use self::retention::{is_compacted, shortfalls};
 pub(crate) use self::settings::{Choices, Earlier, rules_of};
 use self::settings::{Proposal, has_value};
 pub(crate) use self::source::SourceSettings;
+use crate::clusters::{Clusters, RealClusters};
 use crate::copy::batch::TopicRules;
 use crate::history::HistoryStore;
+use crate::origin::TopicPair;
 use crate::target::{NewTopic, Operation, Target, TargetError, TargetMetadata};
 use crate::{CopyError, MirrorConfig};
 
@@ -68,6 +73,8 @@ pub(crate) struct TopicSetup {
     pub(crate) rules: TopicRules,
     pub(crate) warnings: Vec<String>,
     pub(crate) obstacles: Vec<CopyError>,
+    /// Whether it exists and is to be changed, but is not yet recorded as this source's copy.
+    awaits_origin: bool,
 }
 
 #[derive(Debug)]
@@ -89,8 +96,14 @@ type SharedLook = Arc<tokio::sync::Mutex<Option<Prepared>>>;
 #[derive(Debug)]
 struct Prepared {
     at: Instant,
-    /// With the number of partitions.
-    outcome: Result<(usize, TopicRules), CopyError>,
+    outcome: Result<Ready, CopyError>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Ready {
+    partitions: usize,
+    rules: TopicRules,
+    awaits_origin: bool,
 }
 
 impl Topics {
@@ -106,7 +119,7 @@ impl Topics {
             histories,
             keeps_offsets: config.keep_offsets,
             replication_factor: config.replication_factor,
-            choices: Choices::new(&config.topic_config, config.chosen_codec()),
+            choices: Choices::new(&config.topic_config),
             source_defaults: config.source_defaults.clone(),
             prepared: <_>::default(),
             logged_warnings: <_>::default(),
@@ -114,26 +127,27 @@ impl Topics {
     }
 
     /// Makes sure that the target has `partition`, and says what its topic takes.
+    ///
+    /// An existing topic with no recorded origin is only checked. The caller records the origin, and
+    /// then calls this again.
     pub(crate) async fn prepare(
         &self,
+        clusters: &RealClusters,
         partition: &TopicPartition,
     ) -> Result<TopicRules, CopyError> {
-        let prepared = self.prepared.lock().entry(partition.topic.clone()).or_default().clone();
+        let topic = &partition.topic;
+        let prepared = self.prepared.lock().entry(topic.clone()).or_default().clone();
         let mut prepared = prepared.lock().await;
-        let applies = |Prepared { at, outcome }: &Prepared| {
-            at.elapsed() < SHARED_FOR
-                && outcome
-                    .as_ref()
-                    .map_or(true, |(count, _)| (partition.partition as usize) < *count)
-        };
-        let prepared = match prepared.take().filter(applies) {
-            Some(recent) => prepared.insert(recent),
-            None => {
-                let outcome = self.change_until_ready(&partition.topic).await;
-                prepared.insert(Prepared { at: Instant::now(), outcome })
-            }
-        };
-        prepared.outcome.clone().map(|(_, rules)| rules)
+        let recent = prepared.as_ref().filter(|it| it.at.elapsed() < SHARED_FOR);
+        if let Some(ready) = recent.map(|it| it.outcome.clone()).transpose()?
+            && (partition.partition as usize) < ready.partitions
+            && !(ready.awaits_origin && clusters.topic_state(topic).await?.origin.is_some())
+        {
+            return Ok(ready.rules);
+        }
+        let outcome = self.change_until_ready(clusters, topic).await;
+        *prepared = Some(Prepared { at: Instant::now(), outcome: outcome.clone() });
+        outcome.map(|ready| ready.rules)
     }
 
     /// The topics that were ready when they were last prepared.
@@ -146,23 +160,32 @@ impl Topics {
     }
 
     /// Makes an existing topic keep what the source now does. It creates nothing.
-    pub(crate) async fn follow(&self, topic: &str) -> Result<(), CopyError> {
-        let setup = self.inspect(topic).await?;
+    pub(crate) async fn follow(
+        &self,
+        clusters: &RealClusters,
+        topic: &str,
+    ) -> Result<(), CopyError> {
+        let setup = self.inspect(clusters, topic).await?;
         match setup.change {
             TopicChange::Create { .. } => Ok(()),
             _ => self.accept(topic, &setup).await,
         }
     }
 
-    async fn change_until_ready(&self, topic: &str) -> Result<(usize, TopicRules), CopyError> {
+    async fn change_until_ready(
+        &self,
+        clusters: &RealClusters,
+        topic: &str,
+    ) -> Result<Ready, CopyError> {
         let mut retry = self.target.config().retry_policy().start();
         let mut has_changed = false;
         loop {
-            let setup = self.inspect(topic).await?;
+            let setup = self.inspect(clusters, topic).await?;
             self.accept(topic, &setup).await?;
             let (partitions, change) = (setup.partitions(), &setup.change);
-            if *change == TopicChange::None {
-                return Ok((partitions, setup.rules));
+            let TopicSetup { rules, awaits_origin, .. } = setup;
+            if *change == TopicChange::None || awaits_origin {
+                return Ok(Ready { partitions, rules, awaits_origin });
             }
             if std::mem::replace(&mut has_changed, true) {
                 retry.log_failure(&format!("create {topic:?}"), &"the target does not list it yet");
@@ -174,9 +197,13 @@ impl Topics {
         }
     }
 
-    /// Fails with the first obstacle. Otherwise it changes the settings, and notes what they meet.
+    /// Fails with the first obstacle. Otherwise, unless the topic awaits its origin, it changes the
+    /// settings, and notes what they meet.
     async fn accept(&self, topic: &str, setup: &TopicSetup) -> Result<(), CopyError> {
         setup.obstacles.first().cloned().map_or(Ok(()), Err)?;
+        if setup.awaits_origin {
+            return Ok(());
+        }
         for warning in &setup.warnings {
             if self.logged_warnings.lock().insert(warning.clone()) {
                 tracing::warn!("{topic}, and any other such topic: {warning}");
@@ -219,26 +246,42 @@ impl Topics {
     }
 
     /// Compares the two sides, and changes nothing.
-    pub(crate) async fn inspect(&self, topic: &str) -> Result<TopicSetup, CopyError> {
-        let setup = self.inspect_once(topic).await?;
+    pub(crate) async fn inspect(
+        &self,
+        clusters: &RealClusters,
+        topic: &str,
+    ) -> Result<TopicSetup, CopyError> {
+        let setup = self.inspect_once(clusters, topic).await?;
         if !setup.obstacles.iter().any(|error| matches!(error, CopyError::KeepsLess { .. })) {
             return Ok(setup);
         }
         // Another member may just have raised a limit, and noted that before this broker heard of it.
         tokio::time::sleep(SETTLING_TIME).await;
-        self.inspect_once(topic).await
+        self.inspect_once(clusters, topic).await
     }
 
-    async fn inspect_once(&self, topic: &str) -> Result<TopicSetup, CopyError> {
+    async fn inspect_once(
+        &self,
+        clusters: &RealClusters,
+        topic: &str,
+    ) -> Result<TopicSetup, CopyError> {
         // The target first: another member may add partitions, but only those that the source has.
         let metadata = self.target.metadata(&[topic]).await?;
         let defaults = self.source_defaults.as_ref();
         let source = SourceSettings::read(&self.admin, &self.histories, topic, defaults).await?;
         let mut setup = match metadata.topics.get(topic) {
-            Some(found) => self.inspect_existing(source, found.partition_count()).await?,
+            Some(found) => self.inspect_existing(clusters, source, found.partition_count()).await?,
             None => self.inspect_missing(source, &metadata).await?,
         };
         setup.obstacles.extend(self.denial(topic, &metadata));
+        let lifts_size_limit = matches!(setup.change, TopicChange::Create { .. })
+            || setup.new_settings.contains_key(RETENTION_BYTES);
+        let is_chosen = self.choices.config.contains_key(RETENTION_BYTES);
+        if setup.source.has_size_limit && lifts_size_limit && !is_chosen {
+            let warning = "retention.bytes is not carried over, since the same records can take \
+                           many times as many bytes on the target; its size there has no limit";
+            setup.warnings.push(warning.to_owned());
+        }
         if self.keeps_offsets && (is_compacted(&setup.source.config) || setup.rules.is_compacted) {
             setup.obstacles.insert(0, CopyError::Compacted { topic: topic.to_owned() });
         }
@@ -247,37 +290,70 @@ impl Topics {
 
     async fn inspect_existing(
         &self,
+        clusters: &RealClusters,
         source: SourceSettings,
         found: usize,
     ) -> Result<TopicSetup, CopyError> {
         let (topic, needed) =
             (source.description.name.clone(), source.description.partitions.len());
         let mut in_force = self.target.topic_config(&topic).await?;
-        let is_mirrored = self.is_mirrored(&topic, found).await?;
+        let state = TopicPair::read(clusters, &topic).await?.target;
+        let is_mirrored = is_mirrored(clusters, &topic, &state).await?;
         let earlier = match source.required_earlier() {
             _ if !is_mirrored => Earlier::NotMirrored,
             Some(required) => Earlier::Required(required),
             None => Earlier::Unnoted,
         };
-        let Proposal { config: new_settings, required, mut warnings, shortfalls } =
-            self.choices.for_existing_topic(&source.config, &in_force, earlier);
+        let propose = |earlier| self.choices.for_existing_topic(&source.config, &in_force, earlier);
+        let mut proposal = propose(earlier);
+        // Its records are read only if it is to be changed, by the mirror or on the mirror's advice.
+        let contents =
+            match found == needed && proposal.config.is_empty() && proposal.shortfalls.is_empty() {
+                true => Contents::default(),
+                false => Contents::read(clusters, &topic, found).await?,
+            };
+        if contents.has_copies && !is_mirrored {
+            proposal = propose(Earlier::Unnoted);
+        }
+        let Proposal { config: mut new_settings, required, mut warnings, shortfalls } = proposal;
+
+        let (mut change, mut obstacles) = (TopicChange::None, Vec::new());
+        if let Some(error) = contents.other_writer {
+            obstacles.push(error);
+            new_settings.clear();
+        } else {
+            // More partitions move the keys of whoever else produces to a topic.
+            if found < needed && is_mirrored {
+                change = TopicChange::AddPartitions { from: found };
+            } else if found != needed {
+                obstacles.push(CopyError::PartitionCount { topic: topic.clone(), needed, found });
+            }
+            if contents.is_written
+                && let Some(setting) = self.choices.keep_as_much(&in_force, &mut new_settings)
+            {
+                obstacles.push(CopyError::WouldRemove { topic: topic.clone(), setting });
+                new_settings.clear();
+            }
+            if !shortfalls.is_empty() {
+                obstacles.push(CopyError::KeepsLess { topic, shortfalls });
+            }
+        }
         in_force.extend(new_settings.clone());
         if is_compacted(&source.config) && !is_compacted(&in_force) {
             warnings.push("it is compacted on the source, but not on the target".into());
         }
-
-        let (mut change, mut obstacles) = (TopicChange::None, Vec::new());
-        // More partitions move the keys of whoever else produces to a topic.
-        if found < needed && is_mirrored {
-            change = TopicChange::AddPartitions { from: found };
-        } else if found != needed {
-            obstacles.push(CopyError::PartitionCount { topic: topic.clone(), needed, found });
-        }
-        if !shortfalls.is_empty() {
-            obstacles.push(CopyError::KeepsLess { topic, shortfalls });
-        }
-        let rules = rules_of(&in_force);
-        Ok(TopicSetup { source, required, change, new_settings, rules, warnings, obstacles })
+        let is_changed = change != TopicChange::None || !new_settings.is_empty();
+        let (rules, awaits_origin) = (rules_of(&in_force), is_changed && state.origin.is_none());
+        Ok(TopicSetup {
+            source,
+            required,
+            change,
+            new_settings,
+            rules,
+            warnings,
+            obstacles,
+            awaits_origin,
+        })
     }
 
     async fn inspect_missing(
@@ -311,14 +387,17 @@ impl Topics {
         let mut in_force = preview.config;
         in_force.extend(new.config.clone());
         let change = TopicChange::Create { replication_factor, config: new.config };
-        let (rules, new_settings) = (rules_of(&in_force), Config::new());
-        Ok(TopicSetup { source, required, change, new_settings, rules, warnings, obstacles })
-    }
-
-    /// Whether a mirror has begun any of the topic's first `partitions`.
-    async fn is_mirrored(&self, topic: &str, partitions: usize) -> Result<bool, CopyError> {
-        let names = self.admin.node_children(&self.histories.topic_path(topic)).await?;
-        Ok(names.iter().any(|name| name.parse().is_ok_and(|number: usize| number < partitions)))
+        let (rules, new_settings, awaits_origin) = (rules_of(&in_force), Config::new(), false);
+        Ok(TopicSetup {
+            source,
+            required,
+            change,
+            new_settings,
+            rules,
+            warnings,
+            obstacles,
+            awaits_origin,
+        })
     }
 
     /// A permission that the mirror will need and lacks.

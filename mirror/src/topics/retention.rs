@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Config;
+use super::settings::has_value;
 
 pub(super) const POLICY: &str = "cleanup.policy";
 pub(super) const RETENTION_MS: &str = "retention.ms";
@@ -11,6 +12,8 @@ pub(super) const RETENTION_BYTES: &str = "retention.bytes";
 pub(super) const TOMBSTONE_MS: &str = "delete.retention.ms";
 /// For how long compaction leaves a record that a later one replaces.
 pub(super) const COMPACTION_LAG_MS: &str = "min.compaction.lag.ms";
+/// Turning this off deletes the segments that are only in remote storage.
+const TIERED: &str = "remote.storage.enable";
 
 /// The settings that say what is kept, apart from the policy. A higher value keeps more.
 pub(super) const LIMITS: [&str; 4] =
@@ -55,6 +58,16 @@ pub(crate) fn shortfalls(source: &Config, target: &Config, asked: &Config) -> Ve
         }
     }
     shortfalls
+}
+
+/// Where a topic would keep less if its settings went from `found` to `changed`.
+pub(super) fn reductions(found: &Config, changed: &Config) -> Vec<Shortfall> {
+    let mut reductions = shortfalls(found, changed, &Config::new());
+    let is_tiered = |config| has_value(config, TIERED, "true");
+    if is_tiered(found) && !is_tiered(changed) {
+        reductions.push(Shortfall { key: TIERED, found: "false".into(), needed: "true".into() });
+    }
+    reductions
 }
 
 /// What a topic keeps by the setting `key`. `None` if that is not known, or if `key` is about

@@ -1,11 +1,9 @@
 //! The settings that a topic gets on the target: the source's, in the terms of a current cluster.
 
-use kafka08_protocol::Codec;
-
 use super::Config;
 use super::retention::{
     LIMITS, POLICY, RETENTION_BYTES, RETENTION_MS, Shortfall, TOMBSTONE_MS, deletes, is_compacted,
-    is_limited, limit, limit_text, parse_limit, shortfalls, unlimited,
+    is_limited, limit, limit_text, parse_limit, reductions, shortfalls, unlimited,
 };
 use crate::copy::batch::{MAX_OVERHEAD_BYTES, TopicRules};
 
@@ -28,7 +26,6 @@ const DEFAULT_MAX_BATCH_BYTES: usize = 1_048_588;
 pub(crate) struct Choices {
     /// They replace the source's settings. An empty value leaves one to the target.
     pub(crate) config: Config,
-    pub(crate) codec: Option<Codec>,
 }
 
 /// The settings to give a topic, and what its operator should know about them. No warning names the
@@ -47,16 +44,16 @@ pub(crate) struct Proposal {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Earlier<'a> {
     NotMirrored,
-    /// Release 0.1.0 mirrored it, and noted no settings.
+    /// It has copies, and no settings were noted: a load wrote it, or release 0.1.0.
     Unnoted,
     /// It was last accepted as meeting this.
     Required(&'a Config),
 }
 
 impl Choices {
-    pub(crate) fn new(config: &Config, codec: Option<Codec>) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
         let trimmed = config.iter().map(|(key, value)| (key.trim().into(), value.trim().into()));
-        Self { config: trimmed.collect(), codec }
+        Self { config: trimmed.collect() }
     }
 
     /// All the settings of a new topic. What it keeps is always stated, so that no default of the
@@ -65,7 +62,7 @@ impl Choices {
         let mut proposal = self.translate(source);
         proposal.config.entry(POLICY.to_owned()).or_insert_with(|| "delete".to_owned());
         proposal.config.extend(self.stated());
-        proposal.required = self.required(source, &proposal.config, &mut proposal.warnings);
+        proposal.required = required(source);
 
         let Proposal { config, required, warnings, .. } = &mut proposal;
         let applies = |key: &&str| match *key {
@@ -105,9 +102,7 @@ impl Choices {
         let config = Config::from_iter(self.stated().filter(differs));
         let mut changed = found.clone();
         changed.extend(config.clone());
-        let mut warnings = Vec::new();
-        let required = self.required(source, &changed, &mut warnings);
-        let mut proposal = Proposal { config, required, warnings, shortfalls: Vec::new() };
+        let mut proposal = Proposal { config, required: required(source), ..<_>::default() };
 
         let mut needed = proposal.required.clone();
         let (compared, chosen) = match earlier {
@@ -145,27 +140,26 @@ impl Choices {
         proposal
     }
 
-    fn stated(&self) -> impl Iterator<Item = (String, String)> {
-        self.config.clone().into_iter().filter(|(_, value)| !value.is_empty())
+    /// Makes `changes` keep all that a topic with `found` does, where that takes only settings which
+    /// the user has not chosen: a limit that a new policy would bring into force is lifted. Returns
+    /// a chosen setting that would still make it keep less.
+    pub(super) fn keep_as_much(&self, found: &Config, changes: &mut Config) -> Option<String> {
+        let mut changed = found.clone();
+        changed.extend(changes.clone());
+        let mut chosen = None;
+        for Shortfall { key, found: lower, needed } in reductions(found, &changed) {
+            match self.config.get(key) {
+                Some(value) if !value.is_empty() => {
+                    chosen.get_or_insert(format!("{key}={lower}"));
+                }
+                _ => drop(changes.insert(key.to_owned(), needed)),
+            }
+        }
+        chosen
     }
 
-    /// What a topic with the settings `target` must keep.
-    fn required(&self, source: &Config, target: &Config, warnings: &mut Vec<String>) -> Config {
-        let mut required = source.clone();
-        required.retain(|key, _| key == POLICY || LIMITS.contains(&key.as_str()));
-        let may_grow = match target.get(COMPRESSION).map(String::as_str) {
-            None | Some("producer") => self.codec.is_some_and(|codec| codec != Codec::Gzip),
-            Some("gzip" | "zstd") => false,
-            Some(codec) => source.get(COMPRESSION).is_none_or(|own| own.trim() != codec),
-        };
-        let is_chosen = self.config.contains_key(RETENTION_BYTES);
-        if may_grow && deletes(target) && is_limited(source, RETENTION_BYTES) && !is_chosen {
-            required.insert(RETENTION_BYTES.to_owned(), unlimited(RETENTION_BYTES));
-            let warning = "retention.bytes is not carried over, since the same records can take \
-                           many more bytes with the codec that the copy has";
-            warnings.push(warning.to_owned());
-        }
-        required
+    fn stated(&self) -> impl Iterator<Item = (String, String)> {
+        self.config.clone().into_iter().filter(|(_, value)| !value.is_empty())
     }
 
     fn translate(&self, source: &Config) -> Proposal {
@@ -198,6 +192,13 @@ impl Choices {
     }
 }
 
+/// The policy and the limits among the `source`'s settings.
+fn required(source: &Config) -> Config {
+    let mut required = source.clone();
+    required.retain(|key, _| key == POLICY || LIMITS.contains(&key.as_str()));
+    required
+}
+
 /// Whether `config`, as a broker describes it, has a value that was set as `value`.
 pub(super) fn has_value(config: &Config, key: &str, value: &str) -> bool {
     let plain = |text: &str| text.to_lowercase().replace(' ', "");
@@ -225,7 +226,7 @@ pub(super) mod tests {
     }
 
     fn choices(config: &str) -> Choices {
-        Choices::new(&settings(config), None)
+        Choices::new(&settings(config))
     }
 
     #[test]
@@ -271,6 +272,21 @@ pub(super) mod tests {
                     assert_eq!(outcome, <_>::default(), "{source:?}; {asked}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn no_change_makes_a_topic_keep_less() {
+        let found = settings("cleanup.policy=compact retention.ms=7 remote.storage.enable=true");
+        for (asked, refused, added) in [
+            ("retention.ms=1", None, ""),
+            ("cleanup.policy=compact,delete", None, "retention.ms=-1"),
+            ("cleanup.policy=delete retention.ms=9", Some("retention.ms=9"), ""),
+            ("remote.storage.enable=false", Some("remote.storage.enable=false"), ""),
+        ] {
+            let mut changes = settings(asked);
+            assert_eq!(choices(asked).keep_as_much(&found, &mut changes).as_deref(), refused);
+            assert_eq!(changes, settings(&format!("{asked} {added}")));
         }
     }
 

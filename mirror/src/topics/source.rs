@@ -3,6 +3,7 @@
 use kafka08_consumer::{Admin, TopicDescription};
 use serde::{Deserialize, Serialize};
 
+use super::retention::{RETENTION_BYTES, is_limited, unlimited};
 use super::{Config, SourceDefaults};
 use crate::CopyError;
 use crate::history::HistoryStore;
@@ -13,8 +14,14 @@ const VERSION: u32 = 1;
 #[derive(Debug)]
 pub(crate) struct SourceSettings {
     pub(crate) description: TopicDescription,
-    /// Its own settings, over the brokers' defaults as far as those are known.
+    /// The settings that a copy must match: the topic's own, over the brokers' defaults as far as
+    /// those are known, and with any `retention.bytes` lifted.
+    ///
+    /// The same records can take any multiple of their size on the target, whose batches have other
+    /// headers and are cut before compression. So no limit of size there is sure to keep as much.
     pub(crate) config: Config,
+    /// Whether `retention.bytes` limits the topic on the source.
+    pub(super) has_size_limit: bool,
     defaults: Config,
     note: Option<Note>,
     node_version: Option<i32>,
@@ -51,7 +58,11 @@ impl SourceSettings {
         let defaults = defaults.map(|given| given.of(topic)).or_else(noted).unwrap_or_default();
         let mut config = defaults.clone();
         config.extend(description.config.clone());
-        Ok(Self { description, config, defaults, note, node_version })
+        let has_size_limit = is_limited(&config, RETENTION_BYTES);
+        if let Some(bytes) = config.get_mut(RETENTION_BYTES) {
+            *bytes = unlimited(RETENTION_BYTES);
+        }
+        Ok(Self { description, config, has_size_limit, defaults, note, node_version })
     }
 
     /// What the target had to keep when a mirror last accepted it.

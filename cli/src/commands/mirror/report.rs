@@ -43,7 +43,10 @@ pub(crate) fn failure(error: CopyError) -> Failure {
 pub(crate) fn settings_advice(shortfalls: &[Shortfall]) -> String {
     let flag = |Shortfall { key, found, .. }: &Shortfall| format!(" --topic-config {key}={found}");
     let flags = String::from_iter(shortfalls.iter().map(flag));
-    let mut advice = format!("; change that on the target, or accept it with{flags}");
+    // The flag holds for all topics of a command, so also for those that it creates.
+    let mut advice = format!(
+        "; change that on the target, or accept it with{flags} in a command for this topic alone"
+    );
     if shortfalls.iter().any(|shortfall| shortfall.key == "cleanup.policy") {
         advice += ". If the source's brokers compact by default, give `mirror` --source-defaults";
     }
