@@ -37,8 +37,8 @@ mod zookeeper;
 
 pub use admin::{
     Admin, DrainLoss, DrainLossCause, DrainTarget, FoundOffsets, GroupDescription, GroupMember,
-    GroupPartition, GroupProblem, NewTopic, NodeStat, OffsetFile, OffsetFileError, OffsetPlan,
-    PartitionReplicas, Rewind, TopicDescription,
+    GroupPartition, GroupProblem, NewTopic, NodeStat, OffsetFile, OffsetFileError, OffsetOrigin,
+    OffsetPlan, PartitionReplicas, Rewind, TopicDescription,
 };
 pub use assignment::Strategy;
 pub use config::{ConsumerConfig, NodeAcl, OffsetReset, OffsetStorage, ZooKeeperConfig};

@@ -254,3 +254,62 @@ fn a_corrupt_message_that_the_mirror_skipped_is_a_gap_like_any_other() {
         assert_eq!(scene.read_as(&group).await, [(0, 2), (0, 4), (0, 5)]);
     });
 }
+
+#[test]
+#[ignore = "needs real servers"]
+fn an_offset_from_an_earlier_topic_or_a_lost_log_is_not_moved() {
+    from_real(1, &[], async |scene| {
+        let source = scene.source;
+        let [ours, in_kafka, jvm, truncated] = [(); 4].map(|()| source.unique("group"));
+        let consume = async |group: &str, flags: &str| {
+            let consume = format!("consume -e -G {group} -t {} {flags}", scene.topic);
+            ended(on_zookeeper(source, &consume)).await.assert(0, "");
+        };
+        scene.write_keys("abcdef").await;
+        consume(&ours, "").await;
+        consume(&in_kafka, "-X offsets.storage=kafka -X dual.commit.enabled=false").await;
+        scene.commit(&jvm, 0, 6).await;
+        scene.recreate_on_source().await;
+        scene.write(0, 0..10).await;
+        scene.drain("").await.assert(0, "");
+
+        // What a member leaves if the log is replaced after it has read another last record.
+        consume(&truncated, "").await;
+        let node = format!("/consumers/{truncated}/fingerprints/{}/0", scene.topic);
+        let stored = source.znodes().get(&node).await.unwrap();
+        let mut stored: serde_json::Value = serde_json::from_str(&stored).unwrap();
+        stored["offset"] = 5.into();
+        source.znodes().set(&node, &stored.to_string()).await;
+        scene.commit(&truncated, 0, 6).await;
+
+        let earlier = "is from an earlier topic of the same name";
+        let cases =
+            [(ours, earlier), (jvm, earlier), (in_kafka, earlier), (truncated, "was truncated")];
+        for (group, notice) in cases {
+            for flags in ["--dry-run", "--on-gap skip"] {
+                ended(scene.migrate(&format!("{group} {flags}"))).await.assert(1, notice);
+            }
+            assert_eq!(scene.on_target(&group).await, [0; 0]);
+            let reset = format!("group reset {group} -t {} -p 0 --to 6", scene.topic);
+            ended(on_zookeeper(source, &reset)).await.assert(0, "");
+            ended(scene.migrate(&group)).await.assert(0, "");
+            assert_eq!(scene.on_target(&group).await, [6]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_group_is_not_moved_to_a_topic_that_keeps_less() {
+    from_real(1, &[("retention.ms", "86400000")], async |scene| {
+        scene.write(0, 0..10).await;
+        scene.drain("").await.assert(0, "");
+        for (key, value) in [("retention.ms", "3600000"), ("cleanup.policy", "compact")] {
+            scene.set_on_target(key, value).await;
+            let group = scene.assert_not_moved_from(3, &format!("it has {key}={value}")).await;
+            let accepted = format!("{group} --topic-config {key}={value}");
+            ended(scene.migrate(&accepted)).await.assert(0, "");
+            assert_eq!(scene.on_target(&group).await, [3]);
+        }
+    });
+}

@@ -30,14 +30,23 @@ impl OffsetStore {
         partition: &TopicPartition,
         topic_czxid: i64,
     ) -> Result<Option<Fingerprint>, Error> {
+        let stored = self.read_any_fingerprint(partition).await?;
+        Ok(stored.and_then(|(czxid, fingerprint)| (czxid == topic_czxid).then_some(fingerprint)))
+    }
+
+    /// The stored fingerprint, after the czxid of the topic that it belongs to.
+    pub(crate) async fn read_any_fingerprint(
+        &self,
+        partition: &TopicPartition,
+    ) -> Result<Option<(i64, Fingerprint)>, Error> {
         let path = self.paths.fingerprint(partition);
         let node = warn_if_refused(self.session.get(&path, Watch::No).await)?;
         let Some(node) = node.filter(|node| !node.data.is_empty()) else { return Ok(None) };
-        let Some((czxid, fingerprint)) = decode(&node.data) else {
+        let stored = decode(&node.data);
+        if stored.is_none() {
             tracing::warn!("ignoring the ZooKeeper node {path}, which holds no fingerprint");
-            return Ok(None);
-        };
-        Ok((czxid == topic_czxid).then_some(fingerprint))
+        }
+        Ok(stored)
     }
 
     pub(super) async fn write_fingerprint(

@@ -5,7 +5,7 @@ use kafka08_consumer::UnfinishedLog;
 use thiserror::Error;
 
 use crate::target::TargetError;
-use crate::{CopyError, Skip};
+use crate::{CopyError, Shortfall, Skip};
 
 /// Why a group is not migrated.
 #[derive(Clone, Debug, Error)]
@@ -83,6 +83,32 @@ pub enum Obstacle {
         /// The source's end.
         end: i64,
     },
+    /// The source's topic was deleted and created again after the group had committed.
+    #[error(
+        "the group's offset {offset} is from an earlier topic of the same name, so it would miss the \
+         first records of this one; say where it is to start by resetting it on the source"
+    )]
+    #[non_exhaustive]
+    EarlierTopic {
+        /// The group's offset.
+        offset: i64,
+    },
+    /// The source has lost records that the group had read, and has others at their offsets.
+    #[error(
+        "the source was truncated after the group had read offset {offset}, so the group would miss \
+         the records that were written up to there since; say where it is to start by resetting it \
+         on the source"
+    )]
+    #[non_exhaustive]
+    Truncated {
+        /// The offset of a record that the group has read and the source has lost.
+        offset: i64,
+    },
+    /// The target's topic may remove records that the group could still read on the source.
+    #[error(
+        "the topic on the target keeps less than the source, so the group may miss records: {0}"
+    )]
+    KeepsLess(Shortfall),
     /// The target's retention has deleted records that the group has yet to read on the source.
     #[error(
         "the group has yet to read offsets {} to {}, which the target has deleted; let it read \

@@ -8,7 +8,7 @@ mod translate;
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kafka08_client::{FetchConfig, TopicPartition};
+use kafka08_client::{FetchConfig, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, GroupDescription};
 
 pub use self::error::{MigrateError, Obstacle};
@@ -18,6 +18,7 @@ use crate::CopyError;
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::{Origins, TopicPair};
 use crate::target::Target;
+use crate::topics::shortfalls;
 
 /// With the size of a fetch, this bounds the memory.
 const PARTITIONS_AT_ONCE: usize = 4;
@@ -41,6 +42,7 @@ pub struct Migrator {
     clusters: RealClusters,
     origins: Origins,
     topics: BTreeSet<String>,
+    topic_config: BTreeMap<String, String>,
     accepts_gaps: bool,
 }
 
@@ -80,7 +82,8 @@ impl Migrator {
         let clusters = RealClusters::open(source, target, FetchConfig::default()).await?;
         // Whether a gap concerns a group depends on where that group is.
         let origins = Origins::new(true);
-        Ok(Self { clusters, origins, topics: BTreeSet::new(), accepts_gaps: false })
+        let (topics, topic_config) = Default::default();
+        Ok(Self { clusters, origins, topics, topic_config, accepts_gaps: false })
     }
 
     /// Migrates only the offsets in these topics. With none, it migrates all.
@@ -101,6 +104,13 @@ impl Migrator {
     #[must_use]
     pub fn accept_gaps(self, accepts_gaps: bool) -> Self {
         Self { accepts_gaps, ..self }
+    }
+
+    /// Accepts these settings on the target although they keep less than the source, as
+    /// [`MirrorConfig::topic_config`](crate::MirrorConfig::topic_config) does.
+    #[must_use]
+    pub fn topic_config(self, topic_config: BTreeMap<String, String>) -> Self {
+        Self { topic_config, ..self }
     }
 
     /// The source's groups that have an offset in the chosen topics, without the mirrors' own.
@@ -142,6 +152,11 @@ impl Migrator {
                     false => obstacles.push((partition, Obstacle::NotOnTarget)),
                 }
             }
+            if pair.target.topic.is_some() {
+                let first = TopicPartition::new(&*topic, 0);
+                let found = self.check_settings(&topic).await?;
+                obstacles.extend(found.into_iter().map(|it| (first.clone(), it)));
+            }
             migration.pairs.insert(topic, pair);
         }
         let committed = self.clusters.target.group_offsets(group, &partitions).await?;
@@ -149,7 +164,7 @@ impl Migrator {
         partitions.retain(|it| migration.offsets.contains_key(it) || !committed.contains_key(it));
         let lookups = Vec::from_iter(partitions.iter().map(|it| {
             let offset = migration.offsets.get(it).copied();
-            translate(&self.clusters, &migration.pairs[&*it.topic], it, offset)
+            self.find_position(group, &migration.pairs[&*it.topic], it, offset)
         }));
         let found: Vec<_> =
             stream::iter(lookups).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
@@ -190,6 +205,43 @@ impl Migrator {
         }
         refuse(obstacles)?;
         Ok(self.clusters.target.commit_offsets(group, &offsets).await?)
+    }
+
+    /// Translates the group's `offset`, unless that is a position in a log which the source has lost.
+    async fn find_position(
+        &self,
+        group: &str,
+        pair: &TopicPair,
+        partition: &TopicPartition,
+        offset: Option<i64>,
+    ) -> Result<Result<Translation, Obstacle>, CopyError> {
+        let mut last_read = None;
+        if let Some(offset) = offset {
+            let origin = self.clusters.source.offset_origin(group, partition, offset).await?;
+            if origin.is_earlier_topic {
+                return Ok(Err(Obstacle::EarlierTopic { offset }));
+            }
+            last_read = origin.last_record;
+        }
+        let found = translate(&self.clusters, pair, partition, offset).await?;
+        let (Ok(translation), Some(read)) = (&found, last_read) else { return Ok(found) };
+        let is_lost = match self.clusters.check_record(partition, read).await? {
+            FingerprintCheck::Same => false,
+            // The target may still have the record that took its offset.
+            FingerprintCheck::Removed => {
+                translation.last_passed.is_some_and(|it| it.offset() == read.offset() && it != read)
+            }
+            _ => true,
+        };
+        Ok(if is_lost { Err(Obstacle::Truncated { offset: read.offset() }) } else { found })
+    }
+
+    /// An obstacle for each setting with which the target keeps less of `topic` than the source.
+    async fn check_settings(&self, topic: &str) -> Result<Vec<Obstacle>, CopyError> {
+        let source = self.clusters.source_settings(topic).await?;
+        let on_target = self.clusters.target.topic_config(topic).await?;
+        let found = shortfalls(&source.config, &on_target, &self.topic_config);
+        Ok(found.into_iter().map(Obstacle::KeepsLess).collect())
     }
 
     /// A group that has no members on either cluster and no unfinished log, with its offsets in the chosen topics.

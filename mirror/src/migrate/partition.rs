@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kafka08_client::{FingerprintCheck, TopicPartition};
+use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
 
 use super::Obstacle;
 use super::translate::Facts;
@@ -29,6 +29,8 @@ pub(crate) struct Translation {
     /// The records that the group will never get on the target, since they are gone or were skipped.
     pub(crate) gaps: Vec<Obstacle>,
     pub(crate) seen: Seen,
+    /// The last copy before the place.
+    pub(crate) last_passed: Option<Fingerprint>,
 }
 
 /// Translates a group's `offset`. A group with none gets the source's first record.
@@ -48,7 +50,8 @@ pub(crate) async fn translate(
     let is_source_compacted = clusters.is_source_compacted(&partition.topic).await?;
     let facts =
         Facts { offset, source_end: held.end, is_source_compacted, on_target, place, history };
-    if let Some(copy) = place.before.and_then(|record| record.copy)
+    let last_passed = place.before.and_then(|record| record.copy);
+    if let Some(copy) = last_passed
         && let FingerprintCheck::Different | FingerprintCheck::PastTheEnd { .. } =
             clusters.check_record(partition, copy).await?
     {
@@ -62,7 +65,7 @@ pub(crate) async fn translate(
     // A mirror goes on copying, unless another producer has written to the partition.
     let (seen, is_final) = (Seen::of(&found), Tail::of(found).is_err());
     let gaps = check_unread(clusters, partition, &facts, held, is_final).await?;
-    Ok(gaps.map(|gaps| Translation { source: offset, target, gaps, seen }))
+    Ok(gaps.map(|gaps| Translation { source: offset, target, gaps, seen, last_passed }))
 }
 
 /// Compares all that follows the group's place, and returns the gaps in it. If the copy `is_final`,

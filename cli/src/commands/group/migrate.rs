@@ -7,8 +7,9 @@ use kafka08::consumer::ConsumerConfig;
 use kafka08::mirror::{MigrateError, Migration, Migrator, Obstacle};
 
 use super::StoreFlag;
+use crate::commands::mirror::report::settings_advice;
 use crate::failure::{Failure, Outcome};
-use crate::flags::ToFlags;
+use crate::flags::{ToFlags, parse_topic_setting};
 use crate::output;
 use crate::table::{Table, or_dash};
 use crate::target::with_admin;
@@ -34,6 +35,10 @@ pub(super) struct Migrate {
     /// What to do with a group that has not read records which are gone, or which the mirror skipped
     #[arg(long, value_parser = ["stop", "skip"])]
     on_gap: Option<String>,
+    /// Accept this setting on the target's topics although it keeps less than the source; may be
+    /// repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_topic_setting)]
+    topic_config: Vec<(String, String)>,
     #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
@@ -53,6 +58,7 @@ impl Migrate {
             let accepts_gaps = self.on_gap.as_ref().map_or(in_properties, |it| it == "skip");
             let migrator = Migrator::connect(admin, target).await?.topics(&self.topics);
             let migrator = migrator.fetch(fetch).accept_gaps(accepts_gaps);
+            let migrator = migrator.topic_config(self.topic_config.iter().cloned().collect());
             let groups = if self.all { migrator.groups().await? } else { self.groups.clone() };
             if groups.is_empty() {
                 return Err(Failure::new("no group of the source has offsets to migrate"));
@@ -106,6 +112,23 @@ fn describe(error: &MigrateError) -> String {
         text += " (`kafka08 group rewind`)";
     }
     let MigrateError::Refused(obstacles) = error else { return text };
+    let mut shortfalls = Vec::new();
+    for (_, obstacle) in obstacles {
+        match obstacle {
+            Obstacle::KeepsLess(it) if !shortfalls.contains(it) => shortfalls.push(it.clone()),
+            _ => {}
+        }
+    }
+    if !shortfalls.is_empty() {
+        text +=
+            &format!("\nthe target must keep what the source does{}", settings_advice(&shortfalls));
+    }
+    if obstacles
+        .iter()
+        .any(|(_, it)| matches!(it, Obstacle::EarlierTopic { .. } | Obstacle::Truncated { .. }))
+    {
+        text += "\n`kafka08 group reset` sets its offset on the source";
+    }
     if obstacles.iter().any(|(_, obstacle)| obstacle.is_gap()) {
         text += "\nlet it read on the source what is still there; --on-gap skip moves it without the rest";
     }
