@@ -46,6 +46,31 @@ pub enum CopyError {
         /// The topic.
         topic: String,
     },
+    /// The target's topic has copies and no origin, and the source has none of their records to compare.
+    #[error(
+        "topic {topic:?} on the target has copies, and nothing shows that they are from this source, \
+         which has none of their records; if you know that they are, run `kafka08 mirror` once with \
+         --adopt {topic}, and otherwise leave the topic out, or give it another target"
+    )]
+    #[non_exhaustive]
+    Unproven {
+        /// The topic.
+        topic: String,
+    },
+    /// A load was to write to an existing topic whose retention would delete the records.
+    #[error(
+        "topic {topic:?} exists on the target with {key}={limit}, so it would delete loaded records; \
+         give --topic-config {key}=-1 to keep them, or state the limit that you want in the same way"
+    )]
+    #[non_exhaustive]
+    Limited {
+        /// The topic.
+        topic: String,
+        /// `retention.ms` or `retention.bytes`.
+        key: &'static str,
+        /// Its value.
+        limit: String,
+    },
     /// The topic was deleted or created on one of the clusters while it was being looked at.
     #[error("topic {topic:?} was deleted or recreated while it was being checked; run this again")]
     #[non_exhaustive]

@@ -1,6 +1,7 @@
 //! Whose copy a topic is: other clusters, recreated topics, and what release 0.1.0 began.
 
 use kafka08::mirror::STATE_TOPIC;
+use kafka08::protocol::{Codec, MessageSetBuilder};
 
 use super::load::{load, save};
 use super::support::*;
@@ -12,6 +13,7 @@ use crate::program::support::{Ended, ended};
 /// The letters of two topics. The target's last record, at offset 3, is the same in both.
 const FIRST: &str = "abch";
 const SECOND: &str = "xyzhij";
+const UNPROVEN: &str = "nothing shows that they are from this source";
 
 impl Scene<'_> {
     /// Every command must refuse the topic, and change nothing on the target.
@@ -32,7 +34,7 @@ impl Scene<'_> {
         records.map(|record| String::from_utf8(record.value.unwrap()).unwrap()).collect()
     }
 
-    async fn recreate_on_source(&self) {
+    pub(super) async fn recreate_on_source(&self) {
         let znodes = self.source.znodes();
         znodes.set(&format!("/admin/delete_topics/{}", self.topic), "").await;
         let is_gone = async || !znodes.children("/admin/delete_topics").await.contains(&self.topic);
@@ -251,9 +253,9 @@ fn a_mirror_does_not_vouch_for_files_of_another_cluster() {
         let folder = tempfile::tempdir().unwrap();
         scene.write(0, 0..4).await;
         scene.drain("").await.assert(0, "");
-        // The files go on where the mirror stopped, and only their last record is this source's.
+        // Of the files' new records, only the last is this source's.
         scene.write_keys("xy6").await;
-        save(&scene, &folder.path().join("a.jsonl"), 4..7);
+        save(&scene, &folder.path().join("a.jsonl"), 3..7);
         ended(load(&scene, folder.path(), "")).await.assert(0, "");
         assert_refused(&scene, "the target's copy of offset 4 is not the source's record").await;
     });
@@ -291,5 +293,63 @@ fn a_tombstone_removes_an_origin_and_a_later_version_stops_only_its_topic() {
             put(&key, None).await;
         }
         moved.drain("").await.assert(0, "copied 2 records");
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_copy_of_which_the_source_has_no_record_left_goes_on_only_by_its_history_or_if_adopted() {
+    from_real(1, KEEPS_FOUR, async |loaded| {
+        let (source, target) = (loaded.source, loaded.target);
+        let new =
+            async || Scene::of(source, target, source.create_topic_with(1, 1, KEEPS_FOUR).await);
+        let (mirrored, behind) = (new().await, new().await);
+        for scene in [&loaded, &mirrored, &behind] {
+            scene.write_keys("01234567").await;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        save(&loaded, &folder.path().join("a.jsonl"), 0..4);
+        ended(load(&loaded, folder.path(), "")).await.assert(0, "");
+        mirrored.mirror_as_the_first_release("0123", "[]").await;
+        behind.create_on_target(&[]).await;
+        behind.append_copies([(0, "0".to_owned())]).await;
+        for scene in [&loaded, &mirrored, &behind] {
+            scene.wait_until_source_holds(&[4, 5, 6, 7]).await;
+        }
+        mirrored.drain("").await.assert(0, "copied 4 records");
+
+        for scene in [&loaded, &behind] {
+            scene.assert_all_refuse(UNPROVEN).await;
+            ended(scene.verify("")).await.assert(1, UNPROVEN);
+            scene.drain("--on-gap skip --adopt another").await.assert(1, UNPROVEN);
+        }
+        let adopt = |scene: &Scene<'_>| format!("--adopt {}", scene.topic);
+        ended(loaded.mirror(&format!("--dry-run {}", adopt(&loaded)))).await.assert(0, "");
+        loaded.drain(&adopt(&loaded)).await.assert(0, "copied 4 records");
+        ended(loaded.verify("")).await.assert(0, "complete");
+        loaded.assert_copied(0, 0..8).await;
+        behind.drain(&adopt(&behind)).await.assert(1, "deleted offsets 1 to 3");
+        behind.drain("--on-gap skip").await.assert(1, "skipped offsets 1 to 3");
+        assert_eq!(behind.values().await, "04567");
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_compacted_topic_of_another_cluster_does_not_take_over_a_copy_with_no_origin() {
+    from_real(1, &[], async |scene| {
+        scene.write_keys(FIRST).await;
+        scene.mirror_as_the_first_release(FIRST, "[]").await;
+        let other = Cluster::sandbox(1);
+        other.create_named_topic(scene.topic.clone(), 1, 1, &[("cleanup.policy", "compact")]).await;
+        let mut set = MessageSetBuilder::new();
+        set.push(80, Some(b"k"), Some(b"v")).unwrap();
+        let set = set.finish(Codec::None).unwrap();
+        other.as_sandbox().append_raw(&scene.topic, 0, set.as_bytes()).unwrap();
+        let other = Scene::of(&other, scene.target, scene.topic.clone());
+        other.assert_all_refuse(UNPROVEN).await;
+        scene.write_keys("k").await;
+        scene.drain("").await.assert(0, "copied 1 records");
+        other.drain(&format!("--adopt {}", scene.topic)).await.assert(1, "of another cluster");
     });
 }

@@ -7,7 +7,7 @@ mod member;
 mod plan;
 mod source;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,6 +66,9 @@ pub struct MirrorConfig {
     /// What the source's topics keep by default. Unset, those apply that a mirror of the topic was
     /// last given. A limit that is not known is left out, so that the copy keeps everything.
     pub source_defaults: Option<SourceDefaults>,
+    /// Topics on the target that are known to be this source's copies, though the source has none of
+    /// their records left to show that. A topic with another origin or other records is still refused.
+    pub adopt: BTreeSet<String>,
 }
 
 /// Copies topics to the same topics and partitions of a current cluster, each record once and in
@@ -139,6 +142,7 @@ impl MirrorConfig {
             replication_factor: None,
             topic_config: BTreeMap::new(),
             source_defaults: None,
+            adopt: BTreeSet::new(),
         }
     }
 
@@ -203,7 +207,7 @@ impl Mirror {
         check_producer_expiry(&target).await;
         let context = Context {
             shared: Shared {
-                origins: Origins::new(policy.skips_gaps),
+                origins: Origins::new(policy.skips_gaps).adopting(config.adopt.clone()),
                 socket_timeout: target.config().socket_timeout,
                 policy,
                 codec: config.chosen_codec(),

@@ -19,44 +19,80 @@ use crate::{CopyError, History, Refusal};
 const SAMPLE: i64 = 10_000;
 const PARTITIONS_AT_ONCE: usize = 4;
 
+/// How to look for evidence.
+#[derive(Clone, Copy, Debug)]
+struct Search {
+    skips_gaps: bool,
+    /// Whether a history or an equal last record ends it, because the caller goes on to compare all.
+    stops_early: bool,
+}
+
 /// What one partition has shown. A record that differs ends the search.
 #[derive(Default)]
 struct Evidence {
+    has_copy: bool,
     has_equal_record: bool,
     has_history: bool,
     /// The source has a record that the target should have, and lacks.
     lacking: Option<CopyError>,
-    /// It has had records, none of which can be compared, and a mirror could not go on in it.
-    unproven: Option<CopyError>,
+    /// It has had records, and has deleted them all.
+    emptied: Option<CopyError>,
 }
 
-/// Fails if the topic is not this source's copy. It also fails if nothing shows that it is and a
-/// mirror could not go on in it, since recording this source would then lock out the right one.
+/// Fails if the topic is not this source's copy. Unless the user `is_adopting` it, it also fails if
+/// nothing shows that it is, since recording this source would then lock out the right one.
 pub(super) async fn check(
     clusters: &impl Clusters,
     pair: &TopicPair,
     skips_gaps: bool,
+    is_adopting: bool,
 ) -> Result<(), CopyError> {
     check_histories(clusters, pair).await?;
-    let searches = Vec::from_iter(partitions(pair).into_iter().map(|partition| async move {
-        let mut evidence = Evidence::default();
-        evidence.gather(clusters, pair, &partition, skips_gaps).await.map(|()| evidence)
-    }));
-    let all: Vec<_> = stream::iter(searches).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
+    let all = gather_all(clusters, pair, Search { skips_gaps, stops_early: false }).await?;
     if all.iter().any(|evidence| evidence.has_equal_record) {
         return Ok(());
     }
     let lacking = all.iter().find_map(|evidence| evidence.lacking.clone());
     let has_history = all.iter().any(|evidence| evidence.has_history);
-    let unproven = all.into_iter().find_map(|evidence| evidence.unproven).filter(|_| !has_history);
-    lacking.or(unproven).map_or(Ok(()), Err)
+    let emptied = all.iter().find_map(|evidence| evidence.emptied.clone()).filter(|_| !has_history);
+    let unproven = unproven(pair, &all).filter(|_| !is_adopting);
+    lacking.or(emptied).or(unproven).map_or(Ok(()), Err)
 }
 
-/// Fails if a partition's records were copied before the source's topic was created.
-pub(super) async fn check_histories(
+/// As [`check`], for a caller that compares every record itself and reports those that differ.
+pub(super) async fn check_before_comparing(
     clusters: &impl Clusters,
     pair: &TopicPair,
 ) -> Result<(), CopyError> {
+    check_histories(clusters, pair).await?;
+    match gather_all(clusters, pair, Search { skips_gaps: false, stops_early: true }).await {
+        Ok(all) => unproven(pair, &all).map_or(Ok(()), Err),
+        Err(CopyError::Refused(_, Refusal::Differs { .. })) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// The error for a topic that has copies, none of which is known to be from this source.
+fn unproven(pair: &TopicPair, all: &[Evidence]) -> Option<CopyError> {
+    let is_proven = all.iter().any(|evidence| evidence.has_equal_record || evidence.has_history);
+    (!is_proven && all.iter().any(|evidence| evidence.has_copy))
+        .then(|| CopyError::Unproven { topic: pair.source.topic.clone() })
+}
+
+async fn gather_all(
+    clusters: &impl Clusters,
+    pair: &TopicPair,
+    search: Search,
+) -> Result<Vec<Evidence>, CopyError> {
+    let searches = Vec::from_iter(partitions(pair).into_iter().map(|partition| async move {
+        let mut evidence = Evidence::default();
+        evidence.gather(clusters, pair, &partition, search).await.map(|()| evidence)
+    }));
+    stream::iter(searches).buffered(PARTITIONS_AT_ONCE).try_collect().await
+}
+
+/// Fails if a partition's records were copied before the source's topic was created.
+async fn check_histories(clusters: &impl Clusters, pair: &TopicPair) -> Result<(), CopyError> {
     for partition in partitions(pair) {
         let written_at = clusters.history_written_at(&partition).await?;
         if written_at.is_some_and(|zxid| zxid < pair.source.incarnation.czxid)
@@ -81,7 +117,7 @@ impl Evidence {
         clusters: &impl Clusters,
         pair: &TopicPair,
         partition: &TopicPartition,
-        skips_gaps: bool,
+        Search { skips_gaps, stops_early }: Search,
     ) -> Result<(), CopyError> {
         let refused = |refusal| CopyError::Refused(partition.clone(), refusal);
         let found = clusters.target_end(partition).await?;
@@ -93,25 +129,27 @@ impl Evidence {
         let is_ours = history.as_ref().is_some_and(|it| it.truncated.is_none());
         self.has_history = is_ours;
         let (Last::Copy(last) | Last::EarlierCopy(last)) = tail.last else {
-            self.unproven.get_or_insert(refused(Refusal::Emptied { end: tail.end }));
+            self.emptied = Some(refused(Refusal::Emptied { end: tail.end }));
             return Ok(());
         };
         if is_ours && history.as_ref().is_some_and(History::has_truncation) {
             return Ok(());
         }
-        if let FingerprintCheck::Different | FingerprintCheck::PastTheEnd { .. } =
-            clusters.check_record(partition, last).await?
-        {
+        let check = clusters.check_record(partition, last).await?;
+        if let FingerprintCheck::Different | FingerprintCheck::PastTheEnd { .. } = check {
             // The partition's owner goes on to store this as a truncation.
             let is_accepted = skips_gaps && history.is_some();
             let differs = refused(Refusal::Differs { offset: last.offset() });
             return if is_accepted { Ok(()) } else { Err(differs) };
         }
-        let held = clusters.source_offsets(partition).await?;
-        if held.start > last.offset() + 1 && !skips_gaps {
-            let offsets = last.offset() + 1..held.start;
-            self.unproven.get_or_insert(refused(Refusal::Deleted { offsets }));
+        // A history that never had a record, or that begins behind them, is not about these copies.
+        self.has_history &=
+            history.as_ref().is_some_and(|it| it.is_written && it.first_offset <= last.offset());
+        (self.has_copy, self.has_equal_record) = (true, check == FingerprintCheck::Same);
+        if stops_early && (self.has_equal_record || self.has_history) {
+            return Ok(());
         }
+        let held = clusters.source_offsets(partition).await?;
         let read = |offsets| clusters.read_target(partition, offsets, SEARCH_BYTES);
         let Some(first) = find_place(on_target, held.start, read).await?.after else {
             return Ok(());

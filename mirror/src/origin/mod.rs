@@ -5,6 +5,8 @@
 
 mod evidence;
 
+use std::collections::BTreeSet;
+
 use kafka08_client::TopicPartition;
 use tokio::time::Instant;
 
@@ -21,6 +23,8 @@ use crate::target::TopicId;
 pub(crate) struct Origins {
     /// Whether the user accepts that the source has lost records.
     skips_gaps: bool,
+    /// The topics that the user says are this source's copies.
+    adopted: BTreeSet<String>,
     /// The two topics whose records were compared last, and the outcome.
     compared: PerTopic<Option<Compared>>,
     claims: PerTopic<Claims>,
@@ -67,14 +71,15 @@ impl TopicPair {
     }
 
     /// As [`read`](Self::read), but if no origin is recorded, it also fails if the histories show that
-    /// the source's topic is newer than its copy.
-    pub(crate) async fn read_with_histories(
+    /// the source's topic is newer than its copy, or if nothing shows that the copy is this source's.
+    /// Records that differ are left for the caller to report.
+    pub(crate) async fn read_for_comparing(
         clusters: &impl Clusters,
         topic: &str,
     ) -> Result<Self, CopyError> {
         let pair = Self::read(clusters, topic).await?;
         if pair.target.origin.is_none() {
-            evidence::check_histories(clusters, &pair).await?;
+            Box::pin(evidence::check_before_comparing(clusters, &pair)).await?;
         }
         Ok(pair)
     }
@@ -95,6 +100,11 @@ impl Origins {
         Self { skips_gaps, ..Self::default() }
     }
 
+    /// Takes these topics for this source's copies unless something shows that they are not.
+    pub(crate) fn adopting(self, adopted: BTreeSet<String>) -> Self {
+        Self { adopted, ..self }
+    }
+
     /// Fails if the target's topic is the copy of another. If no origin is recorded, its records are
     /// compared with the source's. It changes nothing.
     pub(crate) async fn check(
@@ -108,7 +118,9 @@ impl Origins {
         if let Some((_, outcome)) = compared.as_ref().filter(|(earlier, _)| *earlier == both) {
             return outcome.clone().map(|()| pair);
         }
-        let outcome = Box::pin(evidence::check(clusters, &pair, self.skips_gaps)).await;
+        let is_adopting = self.adopted.contains(topic);
+        let outcome =
+            Box::pin(evidence::check(clusters, &pair, self.skips_gaps, is_adopting)).await;
         // Another member may have recorded the origin and begun to write meanwhile.
         let pair = pair.confirm(clusters).await?;
         if pair.target.origin.is_some() {

@@ -200,7 +200,7 @@ impl Verifier {
         report: &impl Fn(&TopicPartition, FindingKind),
     ) -> Result<Vec<Job>, CopyError> {
         let source = clusters.source_settings(topic).await?;
-        let pair = Arc::new(TopicPair::read_with_histories(clusters, topic).await?);
+        let pair = Arc::new(TopicPair::read_for_comparing(clusters, topic).await?);
         let on_target = pair.target.topic.map_or(0, |topic| topic.partitions);
         let (mut shared, on_source) = (Vec::new(), source.description.partitions.len());
         for number in 0..on_source.max(on_target) {

@@ -39,6 +39,10 @@ pub(crate) struct Mirror {
     /// copy keeps everything unless its topic has limits of its own
     #[arg(long, value_name = "FILE")]
     source_defaults: Option<PathBuf>,
+    /// Go on in a loaded topic that you know to be this source's copy, though the source has none of
+    /// its records left to compare; may be repeated
+    #[arg(long, value_name = "TOPIC")]
+    adopt: Vec<String>,
     /// Fetch at most this many bytes a second, counted as the brokers store them
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     max_byte_rate: Option<u64>,
@@ -71,6 +75,7 @@ impl Mirror {
         (config.keep_offsets, config.skip_rejected) =
             (self.keep_offsets, self.copy.skips_rejected());
         config.max_byte_rate = self.max_byte_rate;
+        config.adopt = self.adopt.into_iter().collect();
         let subscription = self.subscription.subscription()?;
         let (target, compression_type) = self.to.connect_to_write(hook)?;
         let codec = self.copy.codec(compression_type)?;

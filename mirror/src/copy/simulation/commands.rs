@@ -179,7 +179,7 @@ async fn wait_for_end(network: &Network, owed: Owed) -> Result<Pending, String> 
 
 async fn compare(network: &Network) -> Result<Pending, String> {
     let partition = network.partition.clone();
-    let pair = TopicPair::read_with_histories(network, &partition.topic).await.map_err(text)?;
+    let pair = TopicPair::read_for_comparing(network, &partition.topic).await.map_err(text)?;
     let held = network.source_offsets(&partition).await.map_err(text)?;
     let is_compacted = network.world.lock().is_compacted;
     has_caught_up(network, held.end).await;

@@ -139,6 +139,7 @@ impl Scenario {
         let refusal = match error {
             CopyError::OtherSource { .. } => return matches!(self, TwoSources | Upgraded),
             CopyError::Recreated { .. } => return self == SourceRecreated,
+            CopyError::Unproven { .. } => return matches!(self, Upgraded | Loaded),
             CopyError::Refused(_, refusal) => refusal,
             _ => return false,
         };
