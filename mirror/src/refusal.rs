@@ -241,6 +241,39 @@ pub enum Refusal {
         /// How many.
         count: u64,
     },
+    /// A load was to add to a mirror's copy, and has no record in common with it.
+    #[error(
+        "the topic is a mirror's copy of the cluster whose ZooKeeper was {zookeeper:?}, and the files \
+         have no record that this partition has, so they may be another cluster's; load them \
+         together with earlier files, or give --same-source if you know that they are from that cluster"
+    )]
+    #[non_exhaustive]
+    UnprovenFiles {
+        /// The `zookeeper.connect` with which it was first mirrored.
+        zookeeper: String,
+    },
+    /// A load would leave a gap behind the target's last record.
+    #[error(
+        "the target and the files both lack offsets {} to {}, which cannot be added after later \
+         records; load their files too, or mirror them first; if compaction removed them or they are \
+         lost, then, to go on, set on.gap=skip",
+        .offsets.start, .offsets.end - 1
+    )]
+    #[non_exhaustive]
+    NotInFiles {
+        /// The source's offsets.
+        offsets: Range<i64>,
+    },
+    /// The target deleted records of a load before that had ended.
+    #[error(
+        "the target has already deleted {count} of the loaded records; keep the files and check the \
+         topic's retention, or accept removed records"
+    )]
+    #[non_exhaustive]
+    DeletedSinceLoaded {
+        /// How many offsets it has deleted, from the load's first record on.
+        count: u64,
+    },
     /// A load was given a partition's records out of order.
     #[error("offset {offset} comes after offset {previous}, and offsets must rise")]
     #[non_exhaustive]

@@ -165,8 +165,8 @@ fn a_partition_that_loses_its_log_is_copied_again_or_refused() {
         }
         ended(expired.verify("--contents")).await.assert(1, "not a complete copy");
 
-        ended(load(&loaded, &late, "")).await.assert(1, "a load began it at offset 0");
-        ended(load(&loaded, folder.path(), "")).await.assert(0, "copied 8 records");
+        ended(load(&loaded, &late, "--same-source")).await.assert(1, "a load began it at offset 0");
+        ended(load(&loaded, folder.path(), "--same-source")).await.assert(0, "copied 8 records");
         loaded.drain("").await.assert(0, "");
         ended(loaded.verify("--contents")).await.assert(0, "complete");
     });

@@ -6,6 +6,10 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use kafka08::client::TopicPartition;
+use kafka08::mirror::target::Target;
+use kafka08::mirror::{LoadConfig, Loader};
+
 use super::support::*;
 use crate::harness::s3::S3;
 use crate::harness::{Process, Signal};
@@ -70,7 +74,7 @@ fn a_load_goes_on_after_a_kill_and_a_lost_reply() {
     from_sandbox(1, &[], async |scene| {
         let (folder, proxies) = (tempfile::tempdir().unwrap(), Proxies::before(scene.target));
         save(&scene, &folder.path().join("a.jsonl"), 0..2000);
-        scene.java().create_topic(&scene.topic, 1, 1, &[("max.message.bytes", "2000")]).await;
+        scene.create_on_target(&[("max.message.bytes", "2000")]).await;
         proxies.each[0].delay(Duration::from_millis(50));
         let mut loading = Process::spawn(&mut load(&scene, folder.path(), &proxies.flag));
         scene.wait_for_end(0, 1).await;
@@ -128,7 +132,8 @@ fn a_mirror_does_not_vouch_for_what_a_load_left_out() {
         // The same holds for a load behind a mirror.
         scene.write(0, 10..20).await;
         save(&scene, &file, 15..18);
-        ended(load(&scene, &file, "")).await.assert(0, "offsets 10 to 14 are left out between");
+        let accepted = ended(load(&scene, &file, "--same-source --on-gap skip")).await;
+        accepted.assert(0, "offsets 10 to 14 are left out between");
         scene.drain("").await.assert(1, "offsets 10 to 14, which a load left out");
         scene.assert_copied(0, (5..10).chain(15..18)).await;
     });
@@ -178,5 +183,91 @@ fn superseded_records_are_left_out_which_must_be_accepted() {
         assert!(records.iter().map(source_offset).eq(0..records.len() as i64));
         let values = [9, 10].map(|offset| records[offset].value.as_deref().unwrap());
         assert_eq!(values, [b"old-00009", b"new-00010"]);
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn files_are_added_to_a_mirrored_topic_only_if_they_are_known_to_continue_it() {
+    from_real(1, &[], async |scene| {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("a.jsonl");
+        let load_of = async |offsets, flags| {
+            save(&scene, &file, offsets);
+            ended(load(&scene, &file, flags)).await
+        };
+        scene.drain("").await.assert(0, "");
+        load_of(0..5, "").await.assert(1, "--same-source");
+        scene.write(0, 0..10).await;
+        scene.drain("").await.assert(0, "copied 10 records");
+        load_of(10..20, "").await.assert(1, "--same-source");
+        load_of(20..30, "--on-gap skip").await.assert(1, "--same-source");
+        load_of(20..30, "--same-source").await.assert(1, "lack offsets 10 to 19");
+        save(&scene, &folder.path().join("b.jsonl"), 5..10);
+        ended(load(&scene, folder.path(), "")).await.assert(1, "lack offsets 10 to 19");
+        scene.assert_copied(0, 0..10).await;
+
+        scene.write(0, 10..25).await;
+        load_of(9..15, "").await.assert(0, "copied 5 records");
+        load_of(15..20, "--same-source").await.assert(0, "copied 5 records");
+        scene.drain("").await.assert(0, "copied 5 records");
+        scene.assert_copied(0, 0..25).await;
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_later_load_goes_on_behind_one_of_the_first_release_but_leaves_no_gap() {
+    from_sandbox(1, &[], async |scene| {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("a.jsonl");
+        // That release left the retention to the target's default.
+        scene.java().create_topic(&scene.topic, 1, 1, &[]).await;
+        scene.append_copies((0..4).map(|offset| (offset, offset.to_string()))).await;
+        save(&scene, &file, 6..8);
+        ended(load(&scene, &file, "")).await.assert(1, "lack offsets 4 to 5");
+        save(&scene, &file, 4..8);
+        ended(load(&scene, &file, "")).await.assert(0, "copied 4 records");
+        scene.assert_copied(0, 0..8).await;
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_topic_that_would_delete_what_is_loaded_is_refused() {
+    from_real(1, &[], async |first| {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("a.jsonl");
+        for (key, limit, asked) in
+            [("retention.bytes", "1048576", "-1"), ("retention.ms", "3600000", "3600000")]
+        {
+            let scene = Scene::of(first.source, first.target, first.source.unique("topic"));
+            scene.create_on_target(&[]).await;
+            scene.set_on_target(key, limit).await;
+            save(&scene, &file, 0..10);
+            ended(load(&scene, &file, "")).await.assert(1, &format!("--topic-config {key}=-1"));
+            scene.assert_copied(0, 0..0).await;
+            let flag = format!("--topic-config {key}={asked}");
+            ended(load(&scene, &file, &flag)).await.assert(0, "copied 10 records");
+            assert_eq!(scene.java().config(&scene.topic).await[key], asked);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_load_fails_if_its_first_records_are_deleted_before_it_ends() {
+    from_sandbox(1, &[], async |scene| {
+        let target = Target::new(scene.target.brokers(), Default::default()).unwrap();
+        let partitions = [TopicPartition::new(&*scene.topic, 0)];
+        let mut loader = Loader::start(target, LoadConfig::default(), &partitions).await.unwrap();
+        // Each is large enough to be written at once.
+        for offset in 0..3 {
+            loader.push(&partitions[0], offset, None, Some(&vec![7; 300_000])).await.unwrap();
+        }
+        scene.wait_for_end(0, 3).await;
+        scene.java().delete_records(&scene.topic, 0, 2).await;
+        let errors = Vec::from_iter(loader.finish().await.errors.iter().map(ToString::to_string));
+        assert!(errors.concat().contains("has already deleted 2 of"), "{errors:?}");
     });
 }

@@ -37,6 +37,13 @@ pub(crate) struct Load {
     /// Accept that records are left out where the target has deleted or compacted its own
     #[arg(long)]
     without_removed: bool,
+    /// What to do if offsets are missing behind the target's last record
+    #[arg(long, value_parser = ["stop", "skip"], default_value = "stop")]
+    on_gap: String,
+    /// The files are from the cluster that a topic was mirrored from, though they have no record in
+    /// common with its copy
+    #[arg(long)]
+    same_source: bool,
     #[command(flatten)]
     copy: CopyFlags,
     #[command(flatten)]
@@ -74,6 +81,7 @@ impl Load {
         config.topic_config = self.copy.topic_config();
         config.skip_rejected = self.copy.skips_rejected();
         config.accept_removed = self.without_removed;
+        (config.accept_gaps, config.is_same_source) = (self.on_gap == "skip", self.same_source);
         config.partitions = self.partitions.map(|count| count as usize);
         let mut loader =
             Loader::start(target, config, archive.partitions()).await.map_err(failure)?;

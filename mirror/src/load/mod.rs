@@ -39,14 +39,21 @@ pub struct LoadConfig {
     pub skip_rejected: bool,
     /// Whether it is no error that records are left out because the target has deleted or compacted
     /// their part of the partition, and so cannot show that it ever had them.
+    /// That includes records which its retention deletes before the load has ended.
     pub accept_removed: bool,
+    /// Whether offsets may be missing between the target's last record and the first to be loaded, or
+    /// between the records that are added to a mirror's copy.
+    pub accept_gaps: bool,
+    /// Whether the records are known to be from the cluster whose mirror has written their topic.
+    /// Otherwise a partition of such a topic takes them only if it has one of them already.
+    pub is_same_source: bool,
     /// How many partitions each topic must have. Unset, a topic needs only as many as reach the last
     /// partition that has records, and is created with that many.
     pub partitions: Option<usize>,
     /// The replicas of a topic that is created. Unset, the target's default applies.
     pub replication_factor: Option<i16>,
     /// Settings for the topics. Without any, a topic is created to keep everything, and an existing one
-    /// that is compacted is refused. An empty value leaves a setting to the target.
+    /// that is compacted or has a retention limit is refused. An empty value leaves a setting to the target.
     pub topic_config: BTreeMap<String, String>,
 }
 
@@ -100,6 +107,8 @@ impl Loader {
             turns: Turns::new(),
             skips_rejected: config.skip_rejected,
             accepts_removed: config.accept_removed,
+            accepts_gaps: config.accept_gaps,
+            is_same_source: config.is_same_source,
         });
         let (mut inputs, mut tasks) = (HashMap::new(), JoinSet::new());
         for partition in partitions {

@@ -30,6 +30,8 @@ pub(super) struct Shared {
     pub(super) turns: Turns,
     pub(super) skips_rejected: bool,
     pub(super) accepts_removed: bool,
+    pub(super) accepts_gaps: bool,
+    pub(super) is_same_source: bool,
 }
 
 #[derive(Debug)]
@@ -45,6 +47,10 @@ pub(super) struct PartitionLoad {
     topic_id: TopicId,
     /// Whether the target knows where this load began to append.
     is_recorded: bool,
+    /// Whether the topic is a mirror's copy. It is looked up before the first append.
+    is_mirrored: Option<bool>,
+    /// The target's offset of the first record that it was given, or was seen to have.
+    first_place: Option<i64>,
     /// The furthest end that the target has shown.
     end: i64,
     /// How many records the target had already, and how many it may have had and removed.
@@ -74,6 +80,8 @@ impl PartitionLoad {
             present: PresentRecords::default(),
             topic_id,
             is_recorded: false,
+            is_mirrored: None,
+            first_place: None,
             end: 0,
             found: 0,
             removed: 0,
@@ -104,12 +112,16 @@ impl PartitionLoad {
         self
     }
 
-    /// Looks at the partition's end once more, since loading the others may have taken long.
+    /// Looks at both ends of the partition once more, since loading the others may have taken long.
     pub(super) async fn finish(mut self) -> CopyReport {
         if self.report.errors.is_empty() {
             let work = format!("check that {} is still on the target", self.partition);
             let retries = self.shared.sender.target().config().retry_policy();
-            let checked = retries.run(&work, CopyError::is_retriable, || self.check_end()).await;
+            let check = || async {
+                self.check_end().await?;
+                self.check_start().await
+            };
+            let checked = retries.run(&work, CopyError::is_retriable, check).await;
             checked.unwrap_or_else(|error| self.report.add_error(error));
         }
         let Self { shared, partition, found, removed, skipped, mut report, .. } = self;
@@ -137,6 +149,52 @@ impl PartitionLoad {
             true => Ok(()),
             false => Err(CopyError::Refused(self.partition.clone(), Refusal::TargetTruncated)),
         }
+    }
+
+    /// Fails if the target has deleted records that it was seen to have, unless that is accepted.
+    async fn check_start(&self) -> Result<(), CopyError> {
+        let Some(first) = self.first_place else { return Ok(()) };
+        let start = self.shared.sender.target().held_offsets(&self.partition).await?.start;
+        let count = start.min(self.end).saturating_sub(first).max(0).unsigned_abs();
+        if count > 0 && !self.shared.accepts_removed {
+            let refusal = Refusal::DeletedSinceLoaded { count };
+            return Err(CopyError::Refused(self.partition.clone(), refusal));
+        } else if count > 0 {
+            tracing::warn!(
+                "{}: the target has already deleted {count} of the records",
+                self.partition
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails if the queue's records, which are to follow the one before `next`, would spoil a mirror's
+    /// copy: they may be another cluster's, or leave out records that the mirror could have copied.
+    async fn check_mirrored(&mut self, next: i64) -> Result<(), Interruption> {
+        let shared = self.shared.clone();
+        if self.is_mirrored.is_none() {
+            let origin = shared.state.read(&self.partition.topic).await?.origin;
+            if let Some(origin) = &origin
+                && self.found == 0
+                && !shared.is_same_source
+            {
+                let zookeeper = origin.zookeeper.clone();
+                return Err(self.refused(Refusal::UnprovenFiles { zookeeper }));
+            }
+            self.is_mirrored = Some(origin.is_some());
+        }
+        if self.is_mirrored == Some(false) || self.cutter.rules.is_compacted || shared.accepts_gaps
+        {
+            return Ok(());
+        }
+        let mut expected = (self.end > 0).then_some(next);
+        for record in self.queue.records() {
+            if let Some(from) = expected.replace(record.offset + 1).filter(|it| *it < record.offset)
+            {
+                return Err(self.refused(Refusal::NotInFiles { offsets: from..record.offset }));
+            }
+        }
+        Ok(())
     }
 
     /// Tells the target where this load begins, before its first append. A mirror then knows which
@@ -180,9 +238,13 @@ impl PartitionLoad {
         );
         while self.take_arrived().await {
             if !std::mem::replace(&mut self.has_begun, true) && end > 0 {
-                self.warn_of_gap(next);
+                self.check_gap(next)?;
             }
             self.compare_before(next).await?;
+            if self.queue.is_empty() {
+                continue;
+            }
+            self.check_mirrored(next).await?;
             writer.wait_for_quota(|_| {}).await;
             let skipped = &mut self.skipped;
             let cut = writer.cutter.cut(&self.queue, next, None, |offset, cause| {
@@ -196,6 +258,7 @@ impl PartitionLoad {
                 if !self.is_recorded {
                     self.record_start(first).await?;
                 }
+                self.first_place.get_or_insert(self.end);
                 let records = cut.records.record_count();
                 let sent = writer.append(cut.records, cut.codec, Last::Copy(last)).await?;
                 (self.cutter, self.end) = (writer.cutter, writer.end());
@@ -212,17 +275,21 @@ impl PartitionLoad {
         Ok(())
     }
 
-    /// Warns if the first record does not follow the target's last, which is the one before `next`.
-    fn warn_of_gap(&self, next: i64) {
-        if let Some(first) = self.queue.records().next().filter(|first| first.offset > next) {
+    /// Fails if the first record does not follow the target's last, which is the one before `next`,
+    /// unless that is accepted.
+    fn check_gap(&self, next: i64) -> Result<(), Interruption> {
+        let first = self.queue.records().next().map_or(next, |first| first.offset);
+        if first > next && !self.shared.accepts_gaps {
+            return Err(self.refused(Refusal::NotInFiles { offsets: next..first }));
+        } else if first > next {
             tracing::warn!(
                 "{}: offsets {next} to {} are left out between the target's last record and the \
-                 files' first; unless compaction removed them, some files are missing, and cannot \
-                 be loaded after these",
+                 files' first",
                 self.partition,
-                first.offset - 1
+                first - 1
             );
         }
+        Ok(())
     }
 
     /// Waits until the queue has records. Returns false if no more are coming.
@@ -248,7 +315,10 @@ impl PartitionLoad {
                         needs_more = true;
                         break;
                     }
-                    Presence::Same => self.found += 1,
+                    Presence::Same => {
+                        self.found += 1;
+                        self.first_place.get_or_insert(self.present.place());
+                    }
                     absent => match self.cutter.rejection(&record, Codec::default)? {
                         Some((cause, _)) => add_skip(&mut self.skipped, offset..offset + 1, cause),
                         None if absent == Presence::PerhapsRemoved => self.removed += 1,

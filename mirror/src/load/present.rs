@@ -59,6 +59,11 @@ impl PresentRecords {
         }
     }
 
+    /// The target's offset of the record that was just found.
+    pub(super) fn place(&self) -> i64 {
+        self.passed - 1
+    }
+
     /// Each offset that the target has removed below `place` can explain one absent record.
     fn absence_before(&mut self, place: i64) -> Presence {
         if self.passed >= place {

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use kafka08_client::TopicPartition;
 
 use super::LoadConfig;
-use crate::CopyError;
 use crate::copy::batch::Cutter;
+use crate::copy::tail::{Last, Tail};
 use crate::mirror::BATCH_BYTES;
 use crate::target::{NewTopic, Target};
 use crate::topics::{
     Choices, Config, Earlier, change_settings, describe_settings, rules_of, shortfalls,
 };
+use crate::{CopyError, Shortfall};
 
 /// Creates the missing topics once the existing ones are accepted, and says what each takes.
 pub(super) async fn prepare_topics<'a>(
@@ -53,8 +54,10 @@ pub(super) async fn prepare_topics<'a>(
                     });
                 }
                 Some(_) if new_settings.contains_key(topic) => {}
-                Some(_) => {
-                    drop(new_settings.insert(topic, check_existing(target, topic, &choices).await?))
+                Some(count) => {
+                    let settings = check_existing(target, topic, &choices).await?;
+                    check_limits(target, topic, count, &choices).await?;
+                    new_settings.insert(topic, settings);
                 }
                 None => missing.push((topic, wanted)),
             }
@@ -107,4 +110,41 @@ async fn check_existing(
             setting: format!("{}={}", it.key, it.found),
         }),
     }
+}
+
+/// Fails if an existing topic with `count` partitions has a retention limit that the user has not stated.
+///
+/// A limit of time only gets a warning if the topic has copies already. A mirror or an earlier load
+/// has then accepted it, or release 0.1.0 left it, and more records do not make it delete any sooner.
+async fn check_limits(
+    target: &Target,
+    topic: &str,
+    count: usize,
+    choices: &Choices,
+) -> Result<(), CopyError> {
+    const TIME: &str = "retention.ms";
+    let mut config = target.topic_config(topic).await?;
+    config.extend(choices.config.clone().into_iter().filter(|(_, value)| !value.is_empty()));
+    let everything =
+        Config::from_iter([TIME, "retention.bytes"].map(|key| (key.to_owned(), "-1".to_owned())));
+    for Shortfall { key, found, .. } in shortfalls(&everything, &config, &choices.config) {
+        if key != TIME || !has_copies(target, topic, count).await? {
+            return Err(CopyError::Limited { topic: topic.to_owned(), key, limit: found });
+        }
+        tracing::warn!(
+            "{topic}: the target deletes its records after {key}={found}; \
+             --topic-config {key}=-1 keeps them"
+        );
+    }
+    Ok(())
+}
+
+async fn has_copies(target: &Target, topic: &str, count: usize) -> Result<bool, CopyError> {
+    for number in 0..count {
+        let found = target.last_record(&TopicPartition::new(topic, number as i32)).await?;
+        if let Ok(Tail { last: Last::Copy(_) | Last::EarlierCopy(_), .. }) = Tail::of(found) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
