@@ -260,7 +260,8 @@ fn a_corrupt_message_that_the_mirror_skipped_is_a_gap_like_any_other() {
 fn an_offset_from_an_earlier_topic_or_a_lost_log_is_not_moved() {
     from_real(1, &[], async |scene| {
         let source = scene.source;
-        let [ours, in_kafka, jvm, truncated] = [(); 4].map(|()| source.unique("group"));
+        let [ours, in_kafka, jvm, jvm_in_kafka, truncated] =
+            [(); 5].map(|()| source.unique("group"));
         let consume = async |group: &str, flags: &str| {
             let consume = format!("consume -e -G {group} -t {} {flags}", scene.topic);
             ended(on_zookeeper(source, &consume)).await.assert(0, "");
@@ -269,6 +270,7 @@ fn an_offset_from_an_earlier_topic_or_a_lost_log_is_not_moved() {
         consume(&ours, "").await;
         consume(&in_kafka, "-X offsets.storage=kafka -X dual.commit.enabled=false").await;
         scene.commit(&jvm, 0, 6).await;
+        scene.commit_to_kafka(&jvm_in_kafka, 6, "checkpoint").await;
         scene.recreate_on_source().await;
         scene.write(0, 0..10).await;
         scene.drain("").await.assert(0, "");
@@ -283,8 +285,13 @@ fn an_offset_from_an_earlier_topic_or_a_lost_log_is_not_moved() {
         scene.commit(&truncated, 0, 6).await;
 
         let earlier = "is from an earlier topic of the same name";
-        let cases =
-            [(ours, earlier), (jvm, earlier), (in_kafka, earlier), (truncated, "was truncated")];
+        let cases = [
+            (ours, earlier),
+            (jvm, earlier),
+            (in_kafka, earlier),
+            (jvm_in_kafka, earlier),
+            (truncated, "was truncated"),
+        ];
         for (group, notice) in cases {
             for flags in ["--dry-run", "--on-gap skip"] {
                 ended(scene.migrate(&format!("{group} {flags}"))).await.assert(1, notice);

@@ -7,8 +7,10 @@ use futures::future::try_join_all;
 use kafka08_client::TopicPartition;
 use kafka08_client::hook::Action;
 use kafka08_protocol::ErrorCode;
+use tokio::sync::MutexGuard;
 
 use super::Admin;
+use super::offsets_topic::OffsetsTopicIndex;
 use crate::filter::OFFSETS_TOPIC;
 use crate::layout::{self, GroupPaths};
 use crate::offsets::{Coordinator, OffsetStore};
@@ -64,15 +66,22 @@ impl Admin {
     pub async fn all_groups(&self) -> Result<Vec<String>, Error> {
         let mut groups = BTreeSet::from_iter(self.groups().await?);
         if self.looks_in_kafka() && self.has_offsets_topic().await? {
-            self.refresh_brokers().await?;
-            let mut index = self.offsets_topic.lock().await;
-            index.update(&self.cluster).await.map_err(|error| match error {
-                Error::Client(cause) => Error::GroupsUnknown { problem: cause.to_string() },
-                other => other,
-            })?;
-            groups.extend(index.groups().cloned());
+            groups.extend(self.read_offsets_topic().await?.groups().cloned());
         }
         Ok(Vec::from_iter(groups))
+    }
+
+    /// Reads what is new in the offsets topic, which must exist.
+    pub(super) async fn read_offsets_topic(
+        &self,
+    ) -> Result<MutexGuard<'_, OffsetsTopicIndex>, Error> {
+        self.refresh_brokers().await?;
+        let mut index = self.offsets_topic.lock().await;
+        index.update(&self.cluster).await.map_err(|error| match error {
+            Error::Client(cause) => Error::GroupsUnknown { problem: cause.to_string() },
+            other => other,
+        })?;
+        Ok(index)
     }
 
     /// Every offset that `group` has stored for a topic that exists, in ZooKeeper or in Kafka:

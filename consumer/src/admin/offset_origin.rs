@@ -4,9 +4,11 @@ use kafka08_client::{Fingerprint, TopicPartition};
 
 use super::Admin;
 use super::find_offsets::can_be_in_zookeeper;
-use crate::{ConsumerConfig, Error};
+use crate::filter::OFFSETS_TOPIC;
+use crate::zookeeper::{Stat, Watch};
+use crate::{ConsumerConfig, Error, layout};
 
-/// What ZooKeeper shows about the log in which a group has committed an offset.
+/// What the cluster shows about the log in which a group has committed an offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OffsetOrigin {
@@ -18,8 +20,10 @@ pub struct OffsetOrigin {
 }
 
 impl Admin {
-    /// Where `offset`, which `group` has stored for `partition`, comes from. Nothing is known of an
-    /// offset that is only in Kafka, unless a member of this library has stored a fingerprint with it.
+    /// Where `offset`, which `group` has stored for `partition`, comes from.
+    ///
+    /// For an offset that is only in Kafka, and a topic that is newer than `__consumer_offsets`, it
+    /// reads that as [`all_groups`](Self::all_groups) does, to find the time of the commit.
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn offset_origin(
@@ -29,12 +33,12 @@ impl Admin {
         offset: i64,
     ) -> Result<OffsetOrigin, Error> {
         self.check_group_access(group).await?;
-        if !can_be_in_zookeeper(group) {
-            return Ok(OffsetOrigin::default());
-        }
         let unknown = || kafka08_client::Error::unknown_topic(&partition.topic, [].into_iter());
-        let topic = self.resume_token(group, &partition.topic).await?.ok_or_else(unknown)?.topic;
+        let topic = self.topic_node(&partition.topic).await?.ok_or_else(unknown)?;
         let reads = self.retrying(|session| async move {
+            if !can_be_in_zookeeper(group) {
+                return Ok(Default::default());
+            }
             let store = self.store(session, group, &ConsumerConfig::default());
             Ok((store.read(partition).await?, store.read_any_fingerprint(partition).await?))
         });
@@ -42,10 +46,34 @@ impl Admin {
         // A JVM tool that moved the group back has left the fingerprint behind.
         let last = last.filter(|(_, record)| record.offset() < offset);
         let is_earlier_topic = match in_zookeeper.offset() == Some(offset) {
-            true => in_zookeeper.predates(topic),
-            false => last.is_some_and(|(of_topic, _)| of_topic != topic),
+            true => in_zookeeper.predates(topic.czxid),
+            false => {
+                last.is_some_and(|(of_topic, _)| of_topic != topic.czxid)
+                    || (offset > 0 && self.is_kafka_commit_older(group, partition, topic).await?)
+            }
         };
-        let last_record = last.and_then(|(of_topic, record)| (of_topic == topic).then_some(record));
+        let last_record =
+            last.and_then(|(of_topic, record)| (of_topic == topic.czxid).then_some(record));
         Ok(OffsetOrigin { is_earlier_topic, last_record })
+    }
+
+    /// Whether the last commit of `group` to Kafka was made before the node `topic` was created.
+    async fn is_kafka_commit_older(
+        &self,
+        group: &str,
+        partition: &TopicPartition,
+        topic: Stat,
+    ) -> Result<bool, Error> {
+        if self.topic_node(OFFSETS_TOPIC).await?.is_none_or(|it| it.czxid > topic.czxid) {
+            return Ok(false);
+        }
+        let time = self.read_offsets_topic().await?.commit_time(group, partition);
+        Ok(time.is_some_and(|time| time < topic.ctime))
+    }
+
+    async fn topic_node(&self, topic: &str) -> Result<Option<Stat>, Error> {
+        layout::check_name(topic).map_err(Error::Invalid)?;
+        let path = &layout::topic(topic);
+        self.retrying(|session| async move { session.exists(path, Watch::No).await }).await
     }
 }

@@ -17,8 +17,8 @@ const MAX_KEYS: usize = 2_000_000;
 #[derive(Default)]
 pub(super) struct OffsetsTopicIndex {
     positions: BTreeMap<TopicPartition, i64>,
-    /// The partitions that have a commit, by group and topic.
-    commits: BTreeMap<String, BTreeMap<String, BTreeSet<i32>>>,
+    /// The time of each partition's last commit, if that states one, by group and topic.
+    commits: BTreeMap<String, BTreeMap<String, BTreeMap<i32, Option<i64>>>>,
     key_count: usize,
 }
 
@@ -26,6 +26,11 @@ impl OffsetsTopicIndex {
     /// The groups that have a commit.
     pub(super) fn groups(&self) -> impl Iterator<Item = &String> {
         self.commits.keys()
+    }
+
+    /// When `group` last committed in `partition`, in milliseconds since 1970.
+    pub(super) fn commit_time(&self, group: &str, partition: &TopicPartition) -> Option<i64> {
+        *self.commits.get(group)?.get(&*partition.topic)?.get(&partition.partition)?
     }
 
     /// Reads up to the topic's present end. If it fails or is cancelled, what was read is kept.
@@ -67,17 +72,19 @@ impl OffsetsTopicIndex {
         let Some((group, topic, partition)) = record.key.and_then(parse_key) else { return Ok(()) };
         let topics = self.commits.get_mut(group);
         let known = topics.and_then(|topics| topics.get_mut(topic));
-        match (known, record.value) {
-            (Some(known), Some(_)) => self.key_count += usize::from(known.insert(partition)),
-            (None, Some(_)) => {
+        match (known, record.value.map(parse_time)) {
+            (Some(known), Some(time)) => {
+                self.key_count += usize::from(known.insert(partition, time).is_none());
+            }
+            (None, Some(time)) => {
                 let topics = self.commits.entry(group.to_owned()).or_default();
-                topics.insert(topic.to_owned(), [partition].into());
+                topics.insert(topic.to_owned(), [(partition, time)].into());
                 self.key_count += 1;
             }
             // A null value means that the offset has expired.
             (Some(known), None) => {
-                self.key_count -= usize::from(known.remove(&partition));
-                if self.commits[group].values().all(BTreeSet::is_empty) {
+                self.key_count -= usize::from(known.remove(&partition).is_some());
+                if self.commits[group].values().all(BTreeMap::is_empty) {
                     self.commits.remove(group);
                 }
             }
@@ -98,6 +105,18 @@ fn parse_key(key: &[u8]) -> Option<(&str, &str, i32)> {
     let (group, rest) = parse_string(rest)?;
     let (topic, rest) = parse_string(rest)?;
     Some((group, topic, i32::from_be_bytes(rest.try_into().ok()?)))
+}
+
+/// The time in a commit's value. It follows the version, the offset, from version 3 on the leader's
+/// epoch, and the metadata.
+fn parse_time(value: &[u8]) -> Option<i64> {
+    let before_metadata = match value.first_chunk()? {
+        [0, 0..=2] => 10,
+        [0, 3] => 14,
+        _ => return None,
+    };
+    let (_, rest) = parse_string(value.get(before_metadata..)?)?;
+    Some(i64::from_be_bytes(*rest.first_chunk()?)).filter(|time| *time > 0)
 }
 
 fn parse_string(bytes: &[u8]) -> Option<(&str, &[u8])> {
