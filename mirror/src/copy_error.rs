@@ -128,7 +128,7 @@ pub enum CopyError {
         /// The settings.
         shortfalls: Vec<Shortfall>,
     },
-    /// A load was asked for a setting that would make an existing topic remove more.
+    /// A mirror or a load was asked for a setting that would make an existing topic remove more.
     #[error(
         "topic {topic:?} exists on the target, and {setting} would make it remove records that it \
          now keeps; leave that setting out"

@@ -61,7 +61,8 @@ pub struct MirrorConfig {
     /// the source if that is more and the target has the brokers.
     pub replication_factor: Option<i16>,
     /// Settings for the target's topics, in place of the source's. An empty value leaves a setting to
-    /// the target. A topic may keep less than the source only by a value that is given here.
+    /// the target. A topic may keep less than the source only by a value that is given here. A value
+    /// that would make a topic with records keep less than it does is refused.
     pub topic_config: BTreeMap<String, String>,
     /// What the source's topics keep by default. Unset, those apply that a mirror of the topic was
     /// last given. A limit that is not known is left out, so that the copy keeps everything.
