@@ -13,12 +13,15 @@
 //! | See positions, lag and what holds a partition up | [`Monitor`] |
 //! | Do without an async runtime | [`blocking`] |
 //!
-//! This crate only re-exports. The features `mirror`, `testkit` and `replay` add the modules of
+//! Every error converts into [`Error`]. The features `mirror`, `testkit` and `replay` add the modules of
 //! those names, `tls` and `scram` add those kinds of security, and `serde` and `arbitrary`
 //! implement those crates' traits for requests and responses. Items that the documentation hides are
 //! internal, and may change in any release.
 
+mod error;
+
 pub use bytes;
+pub use error::Error;
 pub use kafka08_archive as archive;
 pub use kafka08_client as client;
 pub use kafka08_client::{

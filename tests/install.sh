@@ -36,7 +36,7 @@ case ${1:-} in
     ;;
   package)
     cargo package --quiet --workspace --no-verify \
-      --exclude kafka08-benches --exclude kafka08-released --exclude kafka08-tests --allow-dirty --manifest-path "$root/Cargo.toml"
+      --exclude kafka08-benches --exclude kafka08-tests --allow-dirty --manifest-path "$root/Cargo.toml"
     mkdir .cargo
     echo '[patch.crates-io]' >.cargo/config.toml
     for crate in "$CARGO_TARGET_DIR"/package/*.crate; do

@@ -80,6 +80,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The action that the message suggests, if a program could offer it.
+    pub fn remedy(&self) -> Option<kafka08_client::Remedy> {
+        if let Self::Client(error) = self { error.remedy() } else { None }
+    }
+
     /// Whether the same call may succeed later.
     pub fn is_retriable(&self) -> bool {
         match self {

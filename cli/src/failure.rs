@@ -1,24 +1,22 @@
 //! How a command ends, and the exit code for it.
 
-use std::error::Error;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use kafka08::client::{self, settings::SettingError};
 use kafka08::mirror::CopyError;
 use kafka08::mirror::target::TargetError;
-use kafka08::{consumer, receiver};
+use kafka08::{Error, client, consumer, receiver};
 use tracing::Level;
 
-use crate::advice::with_advice;
 use crate::logging::render;
 use crate::mapped_addresses::annotate;
 use crate::printable::printable;
+use crate::remedy::with_remedy;
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
-/// Any error converts into this with `?`.
+/// Any error of the library converts into this with `?`.
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// The call is wrong: exit 2.
@@ -44,8 +42,7 @@ impl Failure {
             Self::Failed(message) => (1, message),
             Self::Usage(message) => (2, message),
         };
-        let message =
-            annotate(with_advice(message)).lines().map(printable).collect::<Vec<_>>().join("\n");
+        let message = annotate(message).lines().map(printable).collect::<Vec<_>>().join("\n");
         // With standard error gone too, the code is all that is left to say it with.
         let _ = writeln!(io::stderr(), "{}", render(Level::ERROR, &message));
         ExitCode::from(code)
@@ -61,34 +58,28 @@ impl Display for Failure {
     }
 }
 
-impl<E: Error + 'static> From<E> for Failure {
+impl<E: Into<Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        if is_wrong_call(&error) { Self::usage(error) } else { Self::new(error) }
+        let error = error.into();
+        let message = with_remedy(&error, error.remedy());
+        if is_wrong_call(&error) { Self::Usage(message) } else { Self::Failed(message) }
     }
 }
 
-fn is_wrong_call(error: &(dyn Error + 'static)) -> bool {
-    match error.downcast_ref() {
-        Some(CopyError::Source(error)) => return is_wrong_call(error),
-        Some(CopyError::Target(error)) => return is_wrong_call(error),
-        _ => {}
-    }
-    if let Some(TargetError::Client(error)) = error.downcast_ref() {
-        return is_wrong_call(error);
-    }
-    match error.downcast_ref() {
-        Some(receiver::Error::Consumer(error)) => return is_wrong_call(error),
-        Some(receiver::Error::Setting(_)) => return true,
-        _ => {}
-    }
-    match error.downcast_ref() {
-        Some(consumer::Error::Client(error)) => is_wrong_call(error),
-        Some(consumer::Error::Setting(_) | consumer::Error::Filter { .. }) => true,
-        Some(consumer::Error::Invalid(_)) => true,
-        _ => {
-            use client::Error::{Address, Setting};
-            error.is::<SettingError>()
-                || matches!(error.downcast_ref(), Some(Setting(_) | Address(_)))
+fn is_wrong_call(error: &Error) -> bool {
+    use consumer::Error::{Client, Filter, Invalid, Setting};
+    let of_client =
+        |error| matches!(error, &client::Error::Setting(_) | &client::Error::Address(_));
+    match error {
+        Error::Client(error) | Error::Mirror(CopyError::Target(TargetError::Client(error))) => {
+            of_client(error)
         }
+        Error::Consumer(error)
+        | Error::Receiver(receiver::Error::Consumer(error))
+        | Error::Mirror(CopyError::Source(error)) => match error {
+            Client(error) => of_client(error),
+            _ => matches!(error, Setting(_) | Filter { .. } | Invalid(_)),
+        },
+        _ => matches!(error, Error::Receiver(receiver::Error::Setting(_))),
     }
 }

@@ -10,7 +10,6 @@
 //! }
 //! ```
 
-mod advice;
 mod catalog;
 mod commands;
 mod failure;
@@ -23,6 +22,7 @@ mod output;
 mod printable;
 mod progress;
 mod prometheus;
+mod remedy;
 mod signals;
 mod table;
 mod target;

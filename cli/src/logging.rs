@@ -1,12 +1,16 @@
 //! Shows `tracing` events on standard error.
 
 use std::collections::BTreeSet;
+use std::error::Error;
 use std::fmt;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use clap::ValueEnum;
+use kafka08::mirror::CopyError;
+use kafka08::{client, consumer, receiver};
 use parking_lot::Mutex;
+use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -15,10 +19,10 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::advice::with_advice;
 use crate::mapped_addresses::annotate;
 use crate::printable::printable;
 use crate::progress::AboveProgress;
+use crate::remedy::with_remedy;
 
 /// How messages look on standard error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -79,18 +83,46 @@ where
 {
     fn format_event(
         &self,
-        context: &FmtContext<'_, S, N>,
+        _: &FmtContext<'_, S, N>,
         mut writer: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let mut message = String::new();
-        context.format_fields(Writer::new(&mut message), event)?;
+        let mut parts = Parts::default();
+        event.record(&mut parts);
+        let message = parts.message + &parts.fields;
         // A command may read the same properties several times.
         let is_about_settings = event.metadata().target().starts_with("kafka08_settings");
         if is_about_settings && !SHOWN.lock().insert(message.clone()) {
             return Ok(());
         }
-        let message = printable(annotate(with_advice(message)));
+        let message = printable(annotate(message));
         writeln!(writer, "{}", render(*event.metadata().level(), &message))
+    }
+}
+
+/// An event's message, and the text of its other fields.
+#[derive(Default)]
+struct Parts {
+    message: String,
+    fields: String,
+}
+
+impl Visit for Parts {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        match field.name() {
+            "message" => self.message = format!("{value:?}"),
+            name => self.fields += &format!(" {name}={value:?}"),
+        }
+    }
+
+    fn record_error(&mut self, _: &Field, error: &(dyn Error + 'static)) {
+        let remedy_of = |error: &(dyn Error + 'static)| {
+            (error.downcast_ref().and_then(client::Error::remedy))
+                .or_else(|| error.downcast_ref().and_then(consumer::Error::remedy))
+                .or_else(|| error.downcast_ref().and_then(receiver::Error::remedy))
+                .or_else(|| error.downcast_ref().and_then(CopyError::remedy))
+        };
+        let remedy = remedy_of(error).or_else(|| remedy_of(error.source()?));
+        self.fields += &format!(": {}", with_remedy(error, remedy));
     }
 }

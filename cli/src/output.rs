@@ -144,7 +144,7 @@ impl Output {
 
     /// Prints a line that is not a record.
     pub(crate) fn json_line(&mut self, line: &impl serde::Serialize) -> Outcome {
-        serde_json::to_writer(&mut self.buffer, line)?;
+        serde_json::to_writer(&mut self.buffer, line).map_err(Failure::new)?;
         self.buffer.push(b'\n');
         if self.buffer.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
     }
@@ -175,7 +175,7 @@ impl Output {
             }
             self.flush().map(|()| self)
         });
-        with_grace_period(stop, printing).await.ok_or_else(stalled)??
+        with_grace_period(stop, printing).await.ok_or_else(stalled)?.map_err(Failure::new)?
     }
 }
 

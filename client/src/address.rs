@@ -30,6 +30,14 @@ pub struct AddressError {
     form: &'static str,
 }
 
+const WITHOUT_CHROOT: &str = "HOST[:PORT]; one with a /CHROOT is for zookeeper.connect";
+
+impl AddressError {
+    pub(crate) fn remedy(&self) -> Option<crate::Remedy> {
+        (self.form == WITHOUT_CHROOT).then_some(crate::Remedy::UseAsZooKeeper)
+    }
+}
+
 impl Address {
     /// Reads `HOST[:PORT],...`, with IPv6 addresses in brackets.
     pub fn parse_list(text: &str, default_port: u16) -> Result<Vec<Self>, AddressError> {
@@ -41,8 +49,7 @@ impl Address {
     pub fn parse_brokers(text: &str) -> Result<Vec<Self>, AddressError> {
         let parse = |item: &str| match item.split_once("://").map_or(item, |(_, bare)| bare) {
             bare if bare.contains('/') => {
-                let form = "HOST[:PORT]; one with a /CHROOT is for zookeeper.connect";
-                Err(AddressError { text: item.to_owned(), form })
+                Err(AddressError { text: item.to_owned(), form: WITHOUT_CHROOT })
             }
             bare => bare.parse(),
         };

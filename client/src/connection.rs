@@ -230,14 +230,10 @@ impl Connection {
     }
 
     fn hung_up(&self) -> io::Error {
-        let hint = match self.has_answered {
-            true => "",
-            false => {
-                " unanswered. If it is a ZooKeeper, give it as zookeeper.connect; \
-                 if it is a broker that demands SASL or TLS, set security.protocol"
-            }
-        };
-        io::Error::new(UnexpectedEof, format!("it closed the connection{hint}"))
+        match self.has_answered {
+            true => io::Error::new(UnexpectedEof, "it closed the connection"),
+            false => io::Error::new(UnexpectedEof, crate::error::NeverAnswered),
+        }
     }
 
     async fn read_array(&mut self) -> Result<[u8; 4], Error> {

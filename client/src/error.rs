@@ -9,7 +9,7 @@ use thiserror::Error;
 
 use crate::hook::Action;
 use crate::settings::SettingError;
-use crate::{Address, AddressError, FailedRecord, TopicPartition};
+use crate::{Address, AddressError, FailedRecord, Remedy, TopicPartition};
 
 /// What can go wrong between this client and the brokers.
 #[derive(Clone, Debug, Error)]
@@ -29,8 +29,8 @@ pub enum Error {
     NoBrokers,
     /// A broker's host name does not resolve.
     #[error(
-        "the host name of broker {broker} does not resolve ({cause}); reroute it with the setting \
-         address.map={broker}=HOST:PORT, or correct its advertised.host.name"
+        "the host name of broker {broker} does not resolve ({cause}); correct its \
+         advertised.host.name, or reroute it with the setting address.map={broker}=HOST:PORT"
     )]
     Unresolved {
         /// The broker, as advertised.
@@ -305,6 +305,21 @@ impl Error {
         }
     }
 
+    /// The action that the message suggests, if a program could offer it.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Address(error) => error.remedy(),
+            Self::Unresolved { .. } => Some(Remedy::MapAddress),
+            Self::Connection { cause, .. } => {
+                cause.get_ref()?.is::<NeverAnswered>().then_some(Remedy::UseAsZooKeeper)
+            }
+            Self::BrokerTooNew { .. } => Some(Remedy::UseCurrentClient),
+            Self::OffsetOutOfRange { .. } => Some(Remedy::SkipGap),
+            Self::EarlierRecord(record) => record.cause.remedy(),
+            _ => None,
+        }
+    }
+
     /// An [`Error::UnknownTopic`] that suggests the `known` topics whose names are close to `topic`.
     pub fn unknown_topic<'a>(topic: &str, known: impl Iterator<Item = &'a str>) -> Self {
         let similar = similar_names(topic, known.filter(|known| *known != topic));
@@ -323,6 +338,14 @@ impl Error {
         Self::Partition { partition: partition.clone(), code }
     }
 }
+
+/// The cause of an [`Error::Connection`] whose peer hung up before its first reply.
+#[derive(Debug, Error)]
+#[error(
+    "it closed the connection unanswered. If it is a broker that demands SASL or TLS, set \
+     security.protocol. If it is a ZooKeeper, give it as zookeeper.connect"
+)]
+pub(crate) struct NeverAnswered;
 
 fn suggest(similar: &[String]) -> String {
     if similar.is_empty() {

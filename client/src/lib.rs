@@ -20,6 +20,7 @@ mod metadata;
 mod partition;
 mod producer;
 mod reader;
+mod remedy;
 pub mod retry;
 mod security;
 pub mod settings;
@@ -47,6 +48,7 @@ pub use producer::{
     ProducerType, java_string_hash,
 };
 pub use reader::{PartitionReader, Start};
+pub use remedy::Remedy;
 pub use retry::RetryPolicy;
 pub use security::{SaslMechanism, SecurityConfig, SecurityProtocol, TlsConfig};
 pub use status::{Monitor, PartitionStatus, Stall, Status};

@@ -18,7 +18,7 @@
 //! # Ok(()) }
 //! ```
 
-use std::fmt::Display;
+use std::error::Error as StdError;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
@@ -106,7 +106,7 @@ impl RetryPolicy {
     ///
     /// `work` is for the log, where it completes "still trying to", as in `commit clicks/0`.
     /// Cancelling this cancels the attempt that is in progress.
-    pub async fn run<T, E: Display, F: Future<Output = Result<T, E>>>(
+    pub async fn run<T, E: StdError + 'static, F: Future<Output = Result<T, E>>>(
         self,
         work: &str,
         mut is_retriable: impl FnMut(&E) -> bool,
@@ -117,7 +117,7 @@ impl RetryPolicy {
 
     /// Like [`run`](Self::run), but `is_retriable` also gets the state, which
     /// [`Cluster::is_fatal`](crate::Cluster::is_fatal) needs.
-    pub async fn run_with_state<T, E: Display, F: Future<Output = Result<T, E>>>(
+    pub async fn run_with_state<T, E: StdError + 'static, F: Future<Output = Result<T, E>>>(
         self,
         work: &str,
         mut is_retriable: impl FnMut(&E, &mut RetryState) -> bool,
@@ -142,7 +142,7 @@ impl RetryPolicy {
 
     /// Like [`run`](Self::run) for work that blocks. It sleeps on the calling thread, and needs no
     /// async runtime.
-    pub fn run_blocking<T, E: Display>(
+    pub fn run_blocking<T, E: StdError + 'static>(
         self,
         work: &str,
         mut is_retriable: impl FnMut(&E) -> bool,
@@ -174,13 +174,13 @@ impl RetryState {
     /// Logs that `error` will be retried. `work` completes "still trying to".
     ///
     /// Only work with no limit warns, because any other work soon returns its error to the caller.
-    pub fn log_failure(&mut self, work: &str, error: &dyn Display) {
+    pub fn log_failure(&mut self, work: &str, error: &(dyn StdError + 'static)) {
         let is_unlimited = self.policy.time_limit.is_none() && self.policy.max_retries.is_none();
         let failing_for = self.failing_for();
         if is_unlimited && self.warnings.is_due(failing_for) {
-            tracing::warn!("still trying to {work}: {error}");
+            tracing::warn!(error, "still trying to {work}");
         } else {
-            tracing::debug!("trying again to {work}: {error}");
+            tracing::debug!(error, "trying again to {work}");
         }
     }
 
@@ -281,25 +281,32 @@ mod tests {
         assert!(backoff.next_pause().as_millis() <= 100);
     }
 
+    #[derive(Debug, PartialEq, thiserror::Error)]
+    #[error("attempt {0} failed")]
+    struct Failed(u32);
+
     #[tokio::test(start_paused = true)]
     async fn retries_end_at_a_success_a_fatal_error_or_a_limit() {
         let run = async |policy: RetryPolicy, fatal: u32| {
-            let mut attempts = (1..).map(|n: u32| if n == 50 { Ok(n) } else { Err(n) });
-            policy.run("test", |&n| n != fatal, || ready(attempts.next().unwrap())).await
+            let mut attempts = (1..).map(|n: u32| if n == 50 { Ok(n) } else { Err(Failed(n)) });
+            policy.run("test", |&Failed(n)| n != fatal, || ready(attempts.next().unwrap())).await
         };
         assert_eq!(run(POLICY, 0).await, Ok(50));
-        assert_eq!(run(POLICY, 7).await, Err(7));
-        assert_eq!(run(POLICY.max_retries(3), 0).await, Err(4));
+        assert_eq!(run(POLICY, 7).await, Err(Failed(7)));
+        assert_eq!(run(POLICY.max_retries(3), 0).await, Err(Failed(4)));
         // Three pauses take at most 700 ms, and four at least 1,125 ms.
-        assert_eq!(run(POLICY.time_limit(Duration::from_secs(1)), 0).await, Err(4));
+        assert_eq!(run(POLICY.time_limit(Duration::from_secs(1)), 0).await, Err(Failed(4)));
     }
 
     #[test]
     fn blocking_work_gets_the_same_number_of_retries() {
         let (policy, mut attempts) = (RetryPolicy::new(Duration::ZERO).max_retries(3), 1..);
-        let result =
-            policy.run_blocking("test", |_| true, || Err::<(), _>(attempts.next().unwrap()));
-        assert_eq!(result, Err(4));
+        let result = policy.run_blocking(
+            "test",
+            |_| true,
+            || Err::<(), _>(Failed(attempts.next().unwrap())),
+        );
+        assert_eq!(result, Err(Failed(4)));
     }
 
     #[tokio::test(start_paused = true)]

@@ -2,13 +2,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka08_client::TopicPartition;
 use kafka08_client::settings::SettingError;
+use kafka08_client::{Remedy, TopicPartition};
 use kafka08_protocol::ErrorCode;
 use thiserror::Error;
 
 /// The reason of an [`Error::ZooKeeperRefused`] that is a denial.
 pub(crate) const REFUSED_BY_ACL: &str = "its ACL does not allow it; check zookeeper.digest";
+
+const WRONG_PORT: &str =
+    ". Is that a ZooKeeper port? Those are usually 2181; a broker's belongs in bootstrap.servers";
 
 /// What can go wrong in a group, or in administering a cluster.
 #[derive(Clone, Debug, Error)]
@@ -32,12 +35,15 @@ pub enum Error {
         reason: String,
     },
     /// No ZooKeeper server answered.
-    #[error("cannot reach ZooKeeper at {connect}: {cause}")]
+    #[error("cannot reach ZooKeeper at {connect}: {cause}{}", if *.suggests_wrong_port { WRONG_PORT } else { "" })]
+    #[non_exhaustive]
     ZooKeeperUnreachable {
         /// The connect string.
         connect: String,
         /// What happened on the last attempt.
         cause: String,
+        /// Whether another kind of server, or none, would behave like this.
+        suggests_wrong_port: bool,
     },
     /// The chroot is missing, or no Kafka has ever registered under it.
     #[error("ZooKeeper at {connect} has no node {path}; {}", suggest(.connect, .chroots))]
@@ -83,6 +89,18 @@ pub enum Error {
         path: String,
         /// What is wrong with it.
         reason: String,
+    },
+    /// A group's offset node does not hold a number.
+    #[error(
+        "the ZooKeeper node {path:?} cannot be interpreted: {text:?} is not an offset; replace it by \
+         resetting the group's offsets"
+    )]
+    #[non_exhaustive]
+    BadOffset {
+        /// The node.
+        path: String,
+        /// The start of its data.
+        text: String,
     },
     /// Round-robin has no result for this group, here or in the JVM.
     #[error(
@@ -138,7 +156,7 @@ pub enum Error {
     /// The group has no offset in ZooKeeper, and the brokers could not say whether it has one in Kafka.
     #[error(
         "the group {group:?} has no offset in ZooKeeper, and cannot be looked up in Kafka: {cause}. \
-         If it is new, say where it starts with `kafka08 group reset --configured-store-only`"
+         If it is new, say where it starts by setting its offsets in ZooKeeper only"
     )]
     #[non_exhaustive]
     StartUnknown {
@@ -185,11 +203,14 @@ pub enum Error {
     /// A [`Checkpoint`](crate::Checkpoint) was made somewhere else, or a stored offset is older
     /// than its topic.
     #[error("the saved position of {partition} belongs to {origin}")]
+    #[non_exhaustive]
     ForeignCheckpoint {
         /// The partition.
         partition: TopicPartition,
         /// Where it was made, and what to do.
         origin: String,
+        /// The same as a value, if a program could offer it.
+        remedy: Option<Remedy>,
     },
     /// No record came within `consumer.timeout.ms`. The stream can be read again.
     #[error("no record came within consumer.timeout.ms ({0:?})")]
@@ -263,16 +284,18 @@ pub enum Error {
     /// member that has gone.
     #[error(
         "the group has committed records that only the log of a departed member holds:{}\n\
-         Run that member again. If its log is lost, stop the group and take those records from \
-         Kafka again with `{command}`, and then drain again",
+         Run that member again. If its log is lost, drain again after you have stopped the group \
+         and rewound it, which takes those records from Kafka again",
         .logs.iter().map(|log| format!("\n  {log}")).collect::<String>()
     )]
     #[non_exhaustive]
     UnfinishedLogs {
         /// The logs.
         logs: Vec<crate::UnfinishedLog>,
-        /// The command that does [`Admin::rewind`](crate::Admin::rewind).
-        command: String,
+        /// The group, for [`Admin::rewind`](crate::Admin::rewind).
+        group: String,
+        /// Its `zookeeper.connect`.
+        zookeeper: String,
     },
     /// A rewind was refused, because the cluster no longer has records that a log holds.
     #[error(
@@ -333,6 +356,25 @@ impl Error {
             Self::InvalidStart { offset, .. } => *offset >= 0,
             Self::DrainIncomplete { .. } | Self::RewindIncomplete { .. } => true,
             _ => false,
+        }
+    }
+
+    /// The action that the message suggests, if a program could offer it.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Client(error) => error.remedy(),
+            Self::ZooKeeperUnreachable { suggests_wrong_port: true, .. } => {
+                Some(Remedy::UseAsBroker)
+            }
+            Self::BadOffset { .. } => Some(Remedy::ResetGroup),
+            Self::OffsetStoreUnknown { cause, .. } => cause.remedy(),
+            Self::StartUnknown { .. } => Some(Remedy::ResetNewGroup),
+            Self::ForeignCheckpoint { remedy, .. } => remedy.clone(),
+            Self::UnfinishedLogs { group, zookeeper, .. } => {
+                Some(Remedy::RewindGroup { group: group.clone(), zookeeper: zookeeper.clone() })
+            }
+            Self::RewindIncomplete { .. } => Some(Remedy::SkipGap),
+            _ => None,
         }
     }
 

@@ -145,11 +145,7 @@ pub(crate) fn parse_offset(path: &str, data: &[u8]) -> Result<Option<i64>, Error
     match text.trim().parse() {
         Ok(offset) => Ok(Some(offset).filter(|&offset| offset >= 0)),
         Err(_) => {
-            let reason = format!(
-                "{:?} is not an offset; replace it by resetting the group's offsets",
-                abridged(&text)
-            );
-            Err(Error::bad_node(path, reason))
+            Err(Error::BadOffset { path: path.to_owned(), text: abridged(&text).to_string() })
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use futures::future::try_join3;
-use kafka08_client::{Fingerprint, TopicPartition};
+use kafka08_client::{Fingerprint, Remedy, TopicPartition};
 
 use crate::Error;
 use crate::layout::{self, GroupPaths};
@@ -113,7 +113,9 @@ impl ResumeToken {
              offsets of group {} in topic {}, with offsets.storage=kafka if the group uses that",
             self.group, partition.topic
         );
-        Error::ForeignCheckpoint { partition: partition.clone(), origin }
+        let (group, topic) = (self.group.clone(), partition.topic.to_string());
+        let remedy = Some(Remedy::ResetTopic { group, topic });
+        Error::ForeignCheckpoint { partition: partition.clone(), origin, remedy }
     }
 }
 
@@ -142,8 +144,9 @@ impl Checkpoint {
         stored: Option<i64>,
     ) -> Result<Option<i64>, Error> {
         let then = &self.token;
-        let foreign =
-            |origin| Err(Error::ForeignCheckpoint { partition: partition.clone(), origin });
+        let foreign = |origin| {
+            Err(Error::ForeignCheckpoint { partition: partition.clone(), origin, remedy: None })
+        };
         if then.cluster != now.cluster {
             return foreign("another cluster; give this cluster a log folder of its own".into());
         }

@@ -1,6 +1,6 @@
 //! Why a mirror or a load stops copying.
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Remedy, TopicPartition};
 use kafka08_protocol::EncodeError;
 use thiserror::Error;
 
@@ -49,8 +49,8 @@ pub enum CopyError {
     /// The target's topic has copies and no origin, and the source has none of their records to compare.
     #[error(
         "topic {topic:?} on the target has copies, and nothing shows that they are from this source, \
-         which has none of their records; if you know that they are, run `kafka08 mirror` once with \
-         --adopt {topic}, and otherwise leave the topic out, or give it another target"
+         which has none of their records; leave the topic out, give it another target, or, if you \
+         know that they are, adopt the copy"
     )]
     #[non_exhaustive]
     Unproven {
@@ -60,7 +60,7 @@ pub enum CopyError {
     /// A load was to write to an existing topic whose retention would delete the records.
     #[error(
         "topic {topic:?} exists on the target with {key}={limit}, so it would delete loaded records; \
-         give --topic-config {key}=-1 to keep them, or state the limit that you want in the same way"
+         state the limit that you want, or -1 to keep them"
     )]
     #[non_exhaustive]
     Limited {
@@ -204,6 +204,18 @@ impl CopyError {
             Self::Target(error) => error.is_retriable(),
             Self::Replaced { .. } | Self::Unlisted { .. } => true,
             _ => false,
+        }
+    }
+
+    /// The action that the message suggests, if a program could offer it.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Source(error) => error.remedy(),
+            Self::Target(TargetError::Client(error)) => error.remedy(),
+            Self::Refused(_, refusal) => refusal.remedy(),
+            Self::Unproven { topic } => Some(Remedy::AdoptCopy(topic.clone())),
+            Self::Limited { key, .. } => Some(Remedy::KeepEverything(key)),
+            _ => None,
         }
     }
 }

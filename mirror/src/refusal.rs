@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use kafka08_client::Remedy;
 use thiserror::Error;
 
 /// Why nothing more is copied into a partition.
@@ -46,8 +47,8 @@ pub enum Refusal {
     /// The target has deleted the partition's records, and its end does not fit the group's offset.
     #[error(
         "the target has deleted all records of this partition; by its end the copy had reached \
-         offset {expected}, but the group's offset is {committed}; if no other producer has written \
-         to it, reset the group to offset {expected}, and otherwise leave the topic out"
+         offset {expected}, but the group's offset is {committed}; if another producer has written \
+         to it, leave the topic out, and otherwise reset the group to offset {expected}"
     )]
     #[non_exhaustive]
     Unaccounted {
@@ -245,7 +246,7 @@ pub enum Refusal {
     #[error(
         "the topic is a mirror's copy of the cluster whose ZooKeeper was {zookeeper:?}, and the files \
          have no record that this partition has, so they may be another cluster's; load them \
-         together with earlier files, or give --same-source if you know that they are from that cluster"
+         together with earlier files, or confirm that they are from that cluster"
     )]
     #[non_exhaustive]
     UnprovenFiles {
@@ -296,4 +297,23 @@ pub enum Refusal {
         /// The source's offset of that load's first record.
         first: i64,
     },
+}
+
+impl Refusal {
+    pub(crate) fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Unaccounted { .. } => Some(Remedy::ResetGroup),
+            Self::TooLarge { .. } | Self::NullKey { .. } => Some(Remedy::SkipRejected),
+            Self::Deleted { .. }
+            | Self::LostOnTarget { .. }
+            | Self::NotLoaded { .. }
+            | Self::Truncated { .. }
+            | Self::NotInFiles { .. } => Some(Remedy::SkipGap),
+            Self::PerhapsRemoved { .. } | Self::DeletedSinceLoaded { .. } => {
+                Some(Remedy::AcceptRemoved)
+            }
+            Self::UnprovenFiles { .. } => Some(Remedy::ConfirmSameSource),
+            _ => None,
+        }
+    }
 }

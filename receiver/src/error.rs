@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use kafka08_client::TopicPartition;
 use kafka08_client::settings::SettingError;
+use kafka08_client::{Remedy, TopicPartition};
 use kafka08_wal::Position;
 
 use crate::{BadRecord, BatchId, BlockId, RecordError, Skipped};
@@ -220,6 +220,20 @@ impl Error {
             Self::Archive(error) => error.is_gap(),
             Self::RecordsMissing { .. } | Self::RangeOutsideLog { .. } => true,
             _ => false,
+        }
+    }
+
+    /// The action that the message suggests, if a program could offer it.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Consumer(error) => error.remedy(),
+            Self::Archive(error) => error.remedy(),
+            Self::RangeOutsideLog { .. } => Some(Remedy::SkipGap),
+            Self::Log(error) => match &**error {
+                kafka08_wal::Error::Damaged { dir, .. } => Some(Remedy::RepairLog(dir.clone())),
+                _ => None,
+            },
+            _ => None,
         }
     }
 

@@ -158,7 +158,7 @@ fn it_goes_on_after_the_target_has_deleted_all_records_if_the_group_agrees() {
         let (znodes, offset) = (scene.source.znodes(), scene.group_node("offsets", 0));
         for wrong in ["12", "18"] {
             znodes.set(&offset, wrong).await;
-            scene.drain("").await.assert(1, "reset the group (`kafka08 group reset`) to offset 15");
+            scene.drain("").await.assert(1, "reset the group to offset 15 (`kafka08 group reset`)");
         }
         znodes.set(&offset, "15").await;
         scene.drain("").await.assert(0, "copied 5 records");

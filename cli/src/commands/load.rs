@@ -72,7 +72,7 @@ impl Load {
         // Before the files are read, which can take long.
         target.metadata(&[]).await?;
         let paths = self.paths.clone();
-        let archive = spawn_blocking(|| InOrder::open(paths)).await??;
+        let archive = spawn_blocking(|| InOrder::open(paths)).await.map_err(Failure::new)??;
         if archive.files().is_empty() {
             return Err(Failure::new("there is no file of `receive` to load"));
         }
@@ -100,7 +100,10 @@ impl Load {
             }
         }
         // The channel also closes if the reader dies, which is not the end of the files.
-        reader.await?.map_err(|_| Failure::new("reading the files ended early"))?;
+        reader
+            .await
+            .map_err(Failure::new)?
+            .map_err(|_| Failure::new("reading the files ended early"))?;
         Ok((loader.finish().await, superseded))
     }
 }

@@ -84,7 +84,7 @@ impl Verify {
         if let Some(manifest) = self.manifest {
             let check =
                 move || verify_manifest::check(&self.paths, &manifest, self.accept_known_losses);
-            return spawn_blocking(check).await?;
+            return spawn_blocking(check).await.map_err(Failure::new)?;
         }
         let target = self.cluster.resolve(hook)?;
         if self.to.is_given() {
@@ -135,7 +135,7 @@ impl Verify {
             );
         }
         if let Some(path) = self.write_manifest {
-            spawn_blocking(move || save(manifest, &path)).await??;
+            spawn_blocking(move || save(manifest, &path)).await.map_err(Failure::new)??;
         }
         // A closed pipe must not pass for a proof.
         verdict(&report, self.up_to_group.as_deref(), !self.no_contents).and(printed)

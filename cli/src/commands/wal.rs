@@ -1,6 +1,5 @@
 //! `wal`: checks, dumps and repairs a receiver's write-ahead log.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
@@ -44,8 +43,8 @@ pub(crate) enum Wal {
 impl Wal {
     pub(crate) fn run(self) -> Outcome {
         match self {
-            Self::Check { dir } => output::print(describe(&log::check(log_in(&dir))?)?),
-            Self::Repair { dir } => output::print(describe_repair(&log::repair(log_in(&dir))?)?),
+            Self::Check { dir } => output::print(describe(&log::check(log_in(&dir))?)),
+            Self::Repair { dir } => output::print(describe_repair(&log::repair(log_in(&dir))?)),
             Self::Dump { dir, format } => dump(&log_in(&dir), Output::new(format.format())),
         }
     }
@@ -67,34 +66,29 @@ fn dump(dir: &Path, mut output: Output) -> Outcome {
     Ok(())
 }
 
-fn describe(summary: &Summary) -> Outcome<String> {
+fn describe(summary: &Summary) -> String {
     let Summary { files, source, batches, records, uncommitted, skipped, .. } = summary;
-    let mut text = String::new();
     let closing = if files.sealed { "closed cleanly" } else { "in use, or left by a crash" };
-    writeln!(text, "log {source}: intact, {closing}")?;
-    writeln!(text, "{} bytes in {} segments", files.bytes, files.segments)?;
-    if let Some(trim) = &files.trimmed {
-        writeln!(text, "the next start trims {trim}")?;
-    }
-    writeln!(text, "not acknowledged: {records} records, {batches} batches")?;
+    let mut text = format!("log {source}: intact, {closing}\n");
+    text += &format!("{} bytes in {} segments\n", files.bytes, files.segments);
+    text.extend(files.trimmed.iter().map(|trim| format!("the next start trims {trim}\n")));
+    text += &format!("not acknowledged: {records} records, {batches} batches\n");
     for (partition, offsets) in uncommitted {
-        writeln!(text, "{partition}: next offset {}, committed {}", offsets.end, offsets.start)?;
+        text += &format!("{partition}: next offset {}, committed {}\n", offsets.end, offsets.start);
     }
-    skipped.iter().try_for_each(|skipped| writeln!(text, "{skipped}"))?;
-    Ok(text)
+    text.extend(skipped.iter().map(|skipped| format!("{skipped}\n")));
+    text
 }
 
-fn describe_repair(Repair { files, lost, .. }: &Repair) -> Outcome<String> {
+fn describe_repair(Repair { files, lost, .. }: &Repair) -> String {
     if !files.repaired {
-        return Ok("the log is intact; nothing was changed\n".to_owned());
+        return "the log is intact; nothing was changed\n".to_owned();
     }
-    let mut text = String::new();
-    files.lost.iter().try_for_each(|loss| writeln!(text, "damaged: {loss}"))?;
-    files.kept.iter().try_for_each(|path| writeln!(text, "kept: {}", path.display()))?;
-    lost.iter().try_for_each(|lost| writeln!(text, "{lost}"))?;
-    text.push_str(match lost.is_empty() {
+    let mut text = String::from_iter(files.lost.iter().map(|loss| format!("damaged: {loss}\n")));
+    text.extend(files.kept.iter().map(|path| format!("kept: {}\n", path.display())));
+    text.extend(lost.iter().map(|lost| format!("{lost}\n")));
+    text + match lost.is_empty() {
         true => "repaired; as far as the remaining log shows, no unacknowledged record was lost\n",
         false => "repaired; while Kafka has the lost offsets, `kafka08 consume -o` reads them\n",
-    });
-    Ok(text)
+    }
 }

@@ -67,7 +67,8 @@ impl Shared {
         }
         cursor.tracker.note_fault(Stall::Retrying, &error);
         if self.warnings.lock().is_due(failing_for) {
-            tracing::warn!("{} is not being read, and will be retried: {error}", cursor.partition);
+            let error = &error as &dyn std::error::Error;
+            tracing::warn!(error, "{} is not being read, and will be retried", cursor.partition);
         } else {
             tracing::debug!("retrying {}: {error}", cursor.partition);
         }

@@ -284,8 +284,12 @@ impl DrainTarget {
                 // Its member may be starting just now, or replacing a session that has expired.
                 None if started.elapsed() < QUIET_PERIOD => {}
                 None => {
-                    let command = self.admin.rewind_command(&self.group);
-                    return Err(Error::UnfinishedLogs { logs, command });
+                    let zookeeper = self.admin.config.zookeeper.connect.clone();
+                    return Err(Error::UnfinishedLogs {
+                        logs,
+                        group: self.group.clone(),
+                        zookeeper,
+                    });
                 }
             }
             sleep(POLL).await;

@@ -121,16 +121,6 @@ impl Admin {
         .await
     }
 
-    /// The command for [`rewind`](Self::rewind), as it is typed in a shell.
-    pub(super) fn rewind_command(&self, group: &str) -> String {
-        let connect = &self.config.zookeeper.connect;
-        let zookeeper = shlex::try_quote(connect).unwrap_or_else(|_| "HOSTS".into());
-        match group.starts_with('-') {
-            true => format!("kafka08 group rewind --zookeeper {zookeeper} -- {group}"),
-            false => format!("kafka08 group rewind {group} --zookeeper {zookeeper}"),
-        }
-    }
-
     /// What the cluster holds of the log's partitions. Those of a deleted topic are left out.
     async fn held_by_cluster(
         &self,

@@ -2,11 +2,17 @@
 
 use std::ops::Range;
 
+use futures::TryFutureExt;
 use kafka08_client::retry::{QUIET_PERIOD, RetryState};
 use kafka08_client::{Stall, Start, TopicPartition};
 
 use super::Member;
 use crate::{Claim, Error, StartError};
+
+/// A [`StartError`] as a standard error, which it cannot be itself, since any of those converts into it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Unanswered(StartError);
 
 impl Member {
     /// The offset at which the application wants `claim` to start, if it has a say.
@@ -50,15 +56,19 @@ impl Member {
     async fn ask_application(&self, claim: &Claim) -> Result<Option<Start>, Error> {
         let Some(source) = &self.start_source else { return Ok(None) };
         let (partition, mut shown) = (&claim.partition, None);
-        let is_retriable = |error: &StartError| {
+        let is_retriable = |Unanswered(error): &Unanswered| {
             let stall = Stall::Retrying(error.to_string());
             shown.replace(self.lease_table.show_claim_stall(partition, stall));
             error.is_retriable
         };
         let work = format!("learn where {partition} starts");
         let policy = self.config.client.retry_policy();
-        let answer = policy.run(&work, is_retriable, || source(claim.clone())).await;
-        answer.map_err(|error| Error::NoStart { partition: partition.clone(), cause: error.cause })
+        let answer =
+            policy.run(&work, is_retriable, || source(claim.clone()).map_err(Unanswered)).await;
+        answer.map_err(|Unanswered(error)| Error::NoStart {
+            partition: partition.clone(),
+            cause: error.cause,
+        })
     }
 
     /// An offset below the partition's start is left to `on.gap`, as a stored one is.

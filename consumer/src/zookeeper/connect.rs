@@ -24,8 +24,6 @@ const ATTEMPT: Duration = Duration::from_secs(2);
 const CONNECT_RETRIES: RetryPolicy = RetryPolicy::new(Duration::from_millis(100));
 /// How many of the root's children are searched for a Kafka, to say which chroot was meant.
 const MOST_CHROOTS: usize = 200;
-const WRONG_PORT: &str = "Is that a ZooKeeper port? Those are usually 2181; a broker's belongs in \
-                          bootstrap.servers";
 
 /// Opens a session, trying the servers in random order for the connection timeout. It creates
 /// nothing, and refuses a chroot under which there is no Kafka.
@@ -42,7 +40,7 @@ pub(crate) async fn open(
     let digest = config.credentials()?;
     let digest = digest.as_deref();
     let deadline = Instant::now() + config.connection_timeout.unwrap_or(config.session_timeout);
-    let mut cause = explain(&ConnectionError::Silent);
+    let mut cause = ServerFailure::from(ConnectionError::Silent);
     let attempts = async {
         let mut retry = CONNECT_RETRIES.start();
         loop {
@@ -69,12 +67,18 @@ pub(crate) async fn open(
         }
     };
     let outcome = timeout_at(deadline, attempts).await;
-    outcome.map_err(|_| Error::ZooKeeperUnreachable { connect: config.connect.clone(), cause })?
+    let (connect, ServerFailure { cause, suggests_wrong_port }) = (config.connect.clone(), cause);
+    outcome.map_err(|_| Error::ZooKeeperUnreachable { connect, cause, suggests_wrong_port })?
+}
+
+/// Another server, or a later attempt, may do better.
+struct ServerFailure {
+    cause: String,
+    suggests_wrong_port: bool,
 }
 
 enum Failure {
-    /// Another server, or a later attempt, may do better.
-    OfServer(String),
+    OfServer(ServerFailure),
     Fatal(Error),
 }
 
@@ -86,7 +90,7 @@ async fn attempt(
     config: &ZooKeeperConfig,
 ) -> Result<Option<(Arc<dyn Session>, SessionEvents)>, Failure> {
     let opened = GuardedSession::open(addresses, chroot, digest, config).await;
-    let (session, session_events) = opened.map_err(|fault| Failure::OfServer(explain(&fault)))?;
+    let (session, session_events) = opened.map_err(|fault| Failure::OfServer(fault.into()))?;
     match session.exists(layout::BROKERS, Watch::No).await {
         Ok(Some(_)) => Ok(Some((Arc::new(session), session_events))),
         Ok(None) => {
@@ -94,25 +98,29 @@ async fn attempt(
             Ok(None)
         }
         Err(error @ (Error::ZooKeeperLost { .. } | Error::ZooKeeperCorrupt { .. })) => {
-            Err(Failure::OfServer(error.to_string()))
+            Err(Failure::OfServer(ServerFailure {
+                cause: error.to_string(),
+                suggests_wrong_port: false,
+            }))
         }
         Err(error) => Err(Failure::Fatal(error)),
     }
 }
 
-/// Asks about the port only where another kind of server, or none, would behave like this.
-fn explain(fault: &ConnectionError) -> String {
-    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
-    let suggests_wrong_port = match fault {
-        ConnectionError::Closed | ConnectionError::Silent | ConnectionError::Corrupt(_) => true,
-        ConnectionError::Io(error) => {
-            matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset)
-        }
-        ConnectionError::Expired | ConnectionError::Moved | ConnectionError::CredentialsRefused => {
-            false
-        }
-    };
-    if suggests_wrong_port { format!("{fault}. {WRONG_PORT}") } else { fault.to_string() }
+impl From<ConnectionError> for ServerFailure {
+    fn from(fault: ConnectionError) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
+        let suggests_wrong_port = match &fault {
+            ConnectionError::Closed | ConnectionError::Silent | ConnectionError::Corrupt(_) => true,
+            ConnectionError::Io(error) => {
+                matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset)
+            }
+            ConnectionError::Expired
+            | ConnectionError::Moved
+            | ConnectionError::CredentialsRefused => false,
+        };
+        Self { cause: fault.to_string(), suggests_wrong_port }
+    }
 }
 
 /// Those of the root and its children under which a Kafka has registered.
@@ -134,7 +142,7 @@ async fn find_chroots(
 }
 
 /// Every address of every server whose name resolves, shuffled.
-async fn resolve(servers: &[Address], cause: &mut String) -> Vec<SocketAddr> {
+async fn resolve(servers: &[Address], last: &mut ServerFailure) -> Vec<SocketAddr> {
     let lookups = servers.iter().map(|server| lookup_host((&*server.host, server.port)));
     let mut addresses = Vec::new();
     let mut failure = None;
@@ -149,7 +157,8 @@ async fn resolve(servers: &[Address], cause: &mut String) -> Vec<SocketAddr> {
     }
     if let Some(failure) = failure.filter(|_| addresses.is_empty()) {
         // The resolver reports a lack of file descriptors as an unknown name.
-        *cause = TcpSocket::new_v4().map_or_else(|error| error.to_string(), |_| failure);
+        let cause = TcpSocket::new_v4().map_or_else(|error| error.to_string(), |_| failure);
+        *last = ServerFailure { cause, suggests_wrong_port: false };
     }
     fastrand::shuffle(&mut addresses);
     addresses

@@ -29,7 +29,6 @@ mod simulation;
 pub(crate) mod tail;
 pub(crate) mod writer;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,13 +99,16 @@ pub(crate) struct Permit {
 }
 
 /// Why a copy does not go on from where it stood.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Interruption {
     /// What it knew is out of date, for this reason. It starts over from what the target holds.
+    #[error("{0}")]
     Outdated(String),
     /// The broker rejected the sequence number of a batch for this offset.
+    #[error("the target does not take a batch at offset {0}")]
     OutOfSequence(i64),
-    Failed(CopyError),
+    #[error("{0}")]
+    Failed(#[source] CopyError),
 }
 
 /// Decides whether to start over after an [`Interruption`].
@@ -171,17 +173,5 @@ impl Interruption {
 impl<E: Into<CopyError>> From<E> for Interruption {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
-    }
-}
-
-impl fmt::Display for Interruption {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Outdated(reason) => f.write_str(reason),
-            Self::OutOfSequence(end) => {
-                write!(f, "the target does not take a batch at offset {end}")
-            }
-            Self::Failed(error) => error.fmt(f),
-        }
     }
 }

@@ -75,7 +75,10 @@ pub(super) async fn prepare_topics<'a>(
                 );
             }
         }
-        retry.log_failure("create the topics", &"the target does not list them yet");
+        retry.log_failure(
+            "create the topics",
+            &std::io::Error::other("the target does not list them yet"),
+        );
         retry.pause().await;
     }
     let mut cutters = BTreeMap::new();
@@ -132,8 +135,7 @@ async fn check_limits(
             return Err(CopyError::Limited { topic: topic.to_owned(), key, limit: found });
         }
         tracing::warn!(
-            "{topic}: the target deletes its records after {key}={found}; \
-             --topic-config {key}=-1 keeps them"
+            "{topic}: the target deletes its records after {key}={found}; {key}=-1 keeps them"
         );
     }
     Ok(())

@@ -186,7 +186,7 @@ async fn keep_logging_errors(context: &Context, consumer: &Consumer, is_drain: b
             (logged, reminder) = (0, Instant::now() + REMINDER_INTERVAL);
         }
         for error in errors.iter().skip(logged) {
-            tracing::error!("{error}. The other partitions go on");
+            tracing::error!(error = error as &dyn std::error::Error, "the other partitions go on");
         }
         logged = errors.len();
     }

@@ -188,7 +188,10 @@ impl Topics {
                 return Ok(Ready { partitions, rules, awaits_origin });
             }
             if std::mem::replace(&mut has_changed, true) {
-                retry.log_failure(&format!("create {topic:?}"), &"the target does not list it yet");
+                retry.log_failure(
+                    &format!("create {topic:?}"),
+                    &CopyError::Unlisted { topic: topic.to_owned() },
+                );
                 retry.pause().await;
             }
             if self.apply(topic, partitions, change, false).await? {

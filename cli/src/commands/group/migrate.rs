@@ -107,7 +107,7 @@ impl Migrate {
 
 /// The error, and the flags that deal with it.
 fn describe(error: &MigrateError) -> String {
-    let mut text = error.to_string();
+    let mut text = Failure::from(error.clone()).to_string();
     if matches!(error, MigrateError::UnfinishedLogs { .. }) {
         text += " (`kafka08 group rewind`)";
     }

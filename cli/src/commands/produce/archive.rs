@@ -14,7 +14,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::pending_sends::{InputLine, PendingSends};
 use super::{Produce, nothing_written};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::input::Source;
 
 /// Records pass from the reading thread in groups of about this size.
@@ -39,7 +39,10 @@ impl Produce {
                 Source(stream.clone())
             )));
         }
-        let archive = spawn_blocking(|| InOrder::open(paths)).await?.map_err(nothing_written)?;
+        let archive = spawn_blocking(|| InOrder::open(paths))
+            .await
+            .map_err(Failure::new)?
+            .map_err(nothing_written)?;
         if archive.files().is_empty() {
             return Err(nothing_written("there is no file of records in the folder"));
         }

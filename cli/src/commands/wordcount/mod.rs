@@ -144,7 +144,8 @@ impl Wordcount {
                 Ok(Some(batch)) => batch,
                 ending => break ending.map(drop),
             };
-            let (counts, batch) = spawn_blocking(|| (count_words(&batch), batch)).await?;
+            let (counts, batch) =
+                spawn_blocking(|| (count_words(&batch), batch)).await.map_err(Failure::new)?;
             let time = batch.time();
             is_reported = !batch.is_replayed();
             let (held, done) =
@@ -176,7 +177,7 @@ fn count_words(batch: &Batch) -> Outcome<Counts> {
 
 /// Prints on another thread, so that a stalled reader cannot delay the response to a signal.
 async fn print(report: String) -> Outcome {
-    spawn_blocking(|| output::print(report)).await?
+    spawn_blocking(|| output::print(report)).await.map_err(Failure::new)?
 }
 
 async fn sandbox_with(source: Option<Source>) -> Outcome<Sandbox> {

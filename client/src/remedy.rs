@@ -1,0 +1,50 @@
+//! What a user can do about an error.
+
+/// The action that an error's message suggests, as a value.
+///
+/// Messages name settings and actions, and never a program's flags or commands. A program adds its
+/// own words for the remedy, or acts on it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Give the address as `zookeeper.connect`, since it seems to be a ZooKeeper's.
+    UseAsZooKeeper,
+    /// Give the address as `bootstrap.servers`, since it seems to be a broker's.
+    UseAsBroker,
+    /// Reroute the broker's advertised address with `address.map`.
+    MapAddress,
+    /// Use another client, or write to this cluster with a mirror or a load.
+    UseCurrentClient,
+    /// Go on without the missing records, with `on.gap=skip`.
+    SkipGap,
+    /// Go on without the records that the target rejects.
+    SkipRejected,
+    /// Accept that the target has removed some of the loaded records.
+    AcceptRemoved,
+    /// Set the group's offsets.
+    ResetGroup,
+    /// Say where the group starts in a topic that was deleted and created again.
+    ResetTopic {
+        /// The group.
+        group: String,
+        /// The topic.
+        topic: String,
+    },
+    /// Set a new group's offsets, in the configured store only.
+    ResetNewGroup,
+    /// Move the group back to the first record that a lost write-ahead log held.
+    RewindGroup {
+        /// The group.
+        group: String,
+        /// Its `zookeeper.connect`.
+        zookeeper: String,
+    },
+    /// Repair the write-ahead log in this folder.
+    RepairLog(std::path::PathBuf),
+    /// State that the target's topic of this name is a copy of this source.
+    AdoptCopy(String),
+    /// State that the files are from the cluster that the target's topic is a copy of.
+    ConfirmSameSource,
+    /// Ask for -1 as the value of this retention setting of the target's topic.
+    KeepEverything(&'static str),
+}
