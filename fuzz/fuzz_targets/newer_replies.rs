@@ -6,9 +6,9 @@
 use bytes::Bytes;
 use kafka08_protocol::api::Topic;
 use kafka08_protocol::newer::{
-    ApiVersionsResponse, FetchRequestV4, Negotiation, SaslHandshakeRequest, batch_headers,
+    ApiVersionsResponse, FetchRequestV4, Negotiation, SaslHandshakeRequest,
 };
-use kafka08_protocol::{Call, DecodeError};
+use kafka08_protocol::{Call, DecodeError, batch_headers};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let frame = Bytes::copy_from_slice(data);

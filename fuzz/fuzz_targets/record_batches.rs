@@ -5,8 +5,7 @@
 
 use bytes::Bytes;
 use kafka08_fuzz::limits;
-use kafka08_protocol::Codec;
-use kafka08_protocol::newer::{BatchRecord, Header, RecordBatchBuilder, StoredBatch, read_batches};
+use kafka08_protocol::{BatchRecord, Codec, Header, RecordBatchBuilder, StoredBatch, read_batches};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut next = 0;

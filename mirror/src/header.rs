@@ -1,6 +1,6 @@
 //! The header that ties a copy to the record that it was made from.
 
-use kafka08_protocol::newer::BatchRecord;
+use kafka08_protocol::BatchRecord;
 
 /// The header in which each copy carries its offset in the source, in decimal digits.
 pub const OFFSET_HEADER: &str = "kafka08.offset";

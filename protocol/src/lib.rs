@@ -30,10 +30,12 @@ mod generate;
 mod limits;
 #[cfg(feature = "serde")]
 mod lossless;
-mod message;
 pub mod newer;
+mod records;
 #[cfg(feature = "settings")]
 mod settings;
+#[cfg(feature = "record-batches")]
+mod varint;
 mod wire;
 
 pub use compression::{Codec, DecompressError, UnknownCodec};
@@ -45,7 +47,4 @@ pub use frame::{frame_len, split_frame};
 pub use limits::Limits;
 #[cfg(feature = "serde")]
 pub use lossless::Lossless;
-pub use message::{
-    Cursor, Extent, Iter, Message, MessageError, MessageErrorKind, MessageSet, MessageSetBuilder,
-    Messages, RawEntry, Unpacker,
-};
+pub use records::*;

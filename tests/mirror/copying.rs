@@ -6,8 +6,9 @@ use kafka08::client::{NewRecord, ProducerConfig, TopicPartition};
 use kafka08::consumer::{ConsumerConfig, Subscription};
 use kafka08::mirror::target::Target;
 use kafka08::mirror::{Mirror, MirrorConfig};
-use kafka08::protocol::newer::{ProducerSequence, RecordBatchBuilder, codes};
-use kafka08::protocol::{Codec, MessageSetBuilder};
+use kafka08::protocol::{
+    Codec, ErrorCode, MessageSetBuilder, ProducerSequence, RecordBatchBuilder,
+};
 
 use super::support::*;
 use crate::harness::{CODECS, Cluster, Kafka4, Process, Signal, run, wait_until};
@@ -204,12 +205,12 @@ fn the_broker_appends_only_the_next_sequence_number_and_gives_a_repeat_a_time() 
         for (sequence, count) in [(0, 11), (9, 5), (11, 5)] {
             assert_eq!(
                 append(sequence, count).await,
-                Err(Some(codes::OUT_OF_ORDER_SEQUENCE_NUMBER))
+                Err(Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER))
             );
         }
         assert_eq!([append(10, 5).await, append(10, 5).await], [Ok((10, false)), Ok((10, true))]);
         scene.java().delete_records(&scene.topic, 0, 15).await;
-        assert_eq!(append(10, 4).await, Err(Some(codes::OUT_OF_ORDER_SEQUENCE_NUMBER)));
+        assert_eq!(append(10, 4).await, Err(Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)));
     });
 }
 

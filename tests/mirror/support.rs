@@ -6,8 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka08::client::{self, ClientConfig, NewRecord, Producer, ProducerConfig, TopicPartition};
 use kafka08::mirror::target::Target;
-use kafka08::protocol::Codec;
-use kafka08::protocol::newer::{Header, ProducerSequence, RecordBatchBuilder};
+use kafka08::protocol::{Codec, Header, ProducerSequence, RecordBatchBuilder};
 use kafka08::testkit::Proxy;
 
 use crate::harness::kafka4::{Clients, Stored};

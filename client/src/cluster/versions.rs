@@ -11,8 +11,8 @@ use kafka08_protocol::api::{
     CLIENT_REPLICA_ID, ConsumerMetadataRequest, FetchPartition, MetadataRequest,
     OffsetFetchRequestV1, OffsetsRequest, Topic,
 };
-use kafka08_protocol::newer::{ApiVersionsRequest, BatchHeader, FetchRequestV4, batch_headers};
-use kafka08_protocol::{ApiKey, ErrorCode};
+use kafka08_protocol::newer::{ApiVersionsRequest, FetchRequestV4};
+use kafka08_protocol::{ApiKey, BatchHeader, ErrorCode, batch_headers};
 use tokio::time::timeout;
 
 use super::{Cluster, ConnectionKind};

@@ -5,8 +5,7 @@
 //! left that batch only earlier records. And if the first batch converts to nothing, it sends the
 //! one that follows twice.
 
-use kafka08_protocol::newer::BatchHeader;
-use kafka08_protocol::{Extent, MessageSet};
+use kafka08_protocol::{BatchHeader, Extent, MessageSet};
 
 /// Starts the entry, of a made-up size, with which a broker pads a set that it has converted.
 const PADDING_OFFSET: [u8; 8] = (-1_i64).to_be_bytes();
@@ -84,8 +83,7 @@ pub(super) fn explain_empty_reply(
 
 #[cfg(test)]
 mod tests {
-    use kafka08_protocol::newer::batch_headers;
-    use kafka08_protocol::{Codec, MessageSetBuilder};
+    use kafka08_protocol::{Codec, MessageSetBuilder, batch_headers};
 
     use super::EmptyReply::*;
     use super::*;

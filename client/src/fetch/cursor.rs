@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafka08_protocol::api::FetchedPartition;
-use kafka08_protocol::newer::BatchHeader;
-use kafka08_protocol::{DecodeErrorKind, ErrorCode, Extent, Limits, MessageSet};
+use kafka08_protocol::{BatchHeader, DecodeErrorKind, ErrorCode, Extent, Limits, MessageSet};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 

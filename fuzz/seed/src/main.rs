@@ -8,8 +8,7 @@ use bytes::BytesMut;
 use kafka08_client::{ClientConfig, FetchConfig, ProducerConfig, Settings};
 use kafka08_consumer::ConsumerConfig;
 use kafka08_protocol::api::Topic;
-use kafka08_protocol::newer::{Header, RecordBatchBuilder};
-use kafka08_protocol::{Codec, Limits, MessageSet, Response};
+use kafka08_protocol::{Codec, Header, Limits, MessageSet, RecordBatchBuilder, Response};
 use kafka08_replay::{CaptureReader, CaptureWriter, Exchange, Options, Replay};
 
 /// As `-max_len` in `fuzz/run`.

@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 
 use kafka08_client::Fingerprint;
-use kafka08_protocol::newer::{Header, RecordBatchBuilder};
-use kafka08_protocol::{Codec, EncodeError, Message, Messages};
+use kafka08_protocol::{Codec, EncodeError, Header, Message, Messages, RecordBatchBuilder};
 
 use super::codecs::Codecs;
 use super::memory::Held;

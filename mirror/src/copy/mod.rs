@@ -34,7 +34,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kafka08_client::TopicPartition;
-use kafka08_protocol::newer::RecordBatch;
+use kafka08_protocol::RecordBatch;
 use tokio::time::Instant;
 
 use self::batch::TopicRules;

@@ -7,8 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kafka08_client::hook::{Action, Grant};
 use kafka08_client::{Address, TopicPartition};
-use kafka08_protocol::ErrorCode;
-use kafka08_protocol::newer::{RecordBatch, codes};
+use kafka08_protocol::{ErrorCode, RecordBatch};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
@@ -169,9 +168,9 @@ impl TargetPartition for RealTargetPartition {
                 Some(ErrorCode::MESSAGE_SIZE_TOO_LARGE | ErrorCode::MESSAGE_SET_SIZE_TOO_LARGE) => {
                     Ok(Reply::TooLarge(error))
                 }
-                Some(codes::OUT_OF_ORDER_SEQUENCE_NUMBER | codes::DUPLICATE_SEQUENCE_NUMBER) => {
-                    Ok(Reply::OutOfSequence)
-                }
+                Some(
+                    ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER | ErrorCode::DUPLICATE_SEQUENCE_NUMBER,
+                ) => Ok(Reply::OutOfSequence),
                 _ => Err(error.into()),
             },
         }

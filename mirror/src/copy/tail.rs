@@ -1,7 +1,7 @@
 //! What the end of a target partition says about the copy.
 
 use kafka08_client::Fingerprint;
-use kafka08_protocol::newer::ProducerSequence;
+use kafka08_protocol::ProducerSequence;
 
 use crate::Refusal;
 use crate::target::PartitionEnd;
@@ -57,8 +57,7 @@ impl Tail {
 #[cfg(test)]
 mod tests {
     use bytes::Bytes;
-    use kafka08_protocol::Limits;
-    use kafka08_protocol::newer::read_batches;
+    use kafka08_protocol::{Limits, read_batches};
 
     use super::*;
     use crate::source_offset;

@@ -14,8 +14,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use kafka08_protocol::Codec;
-use kafka08_protocol::newer::{RecordBatch, RecordBatchBuilder};
+use kafka08_protocol::{Codec, RecordBatch, RecordBatchBuilder};
 use tokio::time::{Instant, sleep};
 
 use super::batch::Cutter;

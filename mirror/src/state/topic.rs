@@ -6,8 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka08_client::TopicPartition;
 use kafka08_client::hook::Action;
-use kafka08_protocol::Codec;
-use kafka08_protocol::newer::{BatchRecord, RecordBatchBuilder};
+use kafka08_protocol::{BatchRecord, Codec, RecordBatchBuilder};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 

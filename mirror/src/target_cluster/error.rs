@@ -1,8 +1,7 @@
 use std::fmt;
 
 use kafka08_client::{Address, TopicPartition};
-use kafka08_protocol::newer::{BatchError, BatchErrorKind, codes};
-use kafka08_protocol::{DecompressError, ErrorCode};
+use kafka08_protocol::{BatchError, BatchErrorKind, DecompressError, ErrorCode};
 use thiserror::Error;
 
 /// What can go wrong between this client and a current cluster.
@@ -163,13 +162,13 @@ impl TargetError {
                     || matches!(
                         *code,
                         ErrorCode::OFFSET_OUT_OF_RANGE
-                            | codes::NETWORK_EXCEPTION
-                            | codes::NOT_CONTROLLER
-                            | codes::KAFKA_STORAGE_ERROR
-                            | codes::LISTENER_NOT_FOUND
-                            | codes::FENCED_LEADER_EPOCH
-                            | codes::UNKNOWN_LEADER_EPOCH
-                            | codes::THROTTLING_QUOTA_EXCEEDED
+                            | ErrorCode::NETWORK_EXCEPTION
+                            | ErrorCode::NOT_CONTROLLER
+                            | ErrorCode::KAFKA_STORAGE_ERROR
+                            | ErrorCode::LISTENER_NOT_FOUND
+                            | ErrorCode::FENCED_LEADER_EPOCH
+                            | ErrorCode::UNKNOWN_LEADER_EPOCH
+                            | ErrorCode::THROTTLING_QUOTA_EXCEEDED
                     )
             }
             Self::Incomplete { .. } | Self::NotSent | Self::Throttled | Self::ReadQuota { .. } => {
@@ -208,7 +207,7 @@ impl Resource {
             | (ErrorCode::GROUP_AUTHORIZATION_FAILED, Self::Group(_)) => {
                 TargetError::Denied { operation, resource: self.clone() }
             }
-            (codes::UNKNOWN_PRODUCER_ID, Self::Partition(partition)) => {
+            (ErrorCode::UNKNOWN_PRODUCER_ID, Self::Partition(partition)) => {
                 TargetError::ProducerForgotten { partition: partition.clone() }
             }
             _ => TargetError::Broker { resource: self.clone(), code, message },

@@ -9,7 +9,6 @@ use kafka08_protocol::newer::api::{
     CommitPartition, ConsumerGroupDescribeRequest, DescribeGroupsRequest, FindCoordinatorRequest,
     OffsetCommitRequest, OffsetFetchRequest,
 };
-use kafka08_protocol::newer::codes;
 
 use super::by_topic::{by_topic, item_for};
 use super::{Operation, Resource, Target, TargetError};
@@ -23,7 +22,7 @@ impl Target {
             let request = ConsumerGroupDescribeRequest { group: group.to_owned() };
             match self.0.connections.call(&coordinator, &request).await {
                 Ok(reply) => match reply.error {
-                    codes::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION => {}
+                    ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION => {}
                     // It has members, and this user may not see a topic of theirs.
                     ErrorCode::TOPIC_AUTHORIZATION_FAILED => return Ok(reply.member_count.max(1)),
                     code => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kafka08_client::hook::Action;
 use kafka08_client::{Address, TopicPartition};
-use kafka08_protocol::newer::RecordBatch;
+use kafka08_protocol::RecordBatch;
 use kafka08_protocol::newer::api::{
     DeleteRecordsPartition, DeleteRecordsRequest, ProducePartition, ProduceRequest, ProduceResponse,
 };

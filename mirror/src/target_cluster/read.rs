@@ -6,13 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka08_client::hook::Action;
 use kafka08_client::{Address, TopicPartition};
-use kafka08_protocol::Limits;
 use kafka08_protocol::api::CLIENT_REPLICA_ID;
 use kafka08_protocol::newer::api::{
     FetchPartition, FetchRequest, FetchResponse, ListOffsetsPartition, ListOffsetsRequest,
 };
-use kafka08_protocol::newer::{
-    BatchRecord, ProducerSequence, StoredBatch, batch_headers, read_batches,
+use kafka08_protocol::{
+    BatchRecord, Limits, ProducerSequence, StoredBatch, batch_headers, read_batches,
 };
 use tokio::time::Instant;
 

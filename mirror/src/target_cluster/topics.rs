@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use kafka08_client::hook::Action;
+use kafka08_protocol::ErrorCode;
 use kafka08_protocol::newer::api::{
     BROKER_RESOURCE, ConfigChange, ConfigChanges, ConfigQuery, CreatableTopic,
     CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DescribeConfigsRequest,
     DescribeConfigsResponse, GrownTopic, IncrementalAlterConfigsRequest, SET_OPERATION,
     TOPIC_RESOURCE, TopicSetting,
 };
-use kafka08_protocol::newer::codes;
 
 use super::{Operation, Resource, Target, TargetError};
 
@@ -87,7 +87,7 @@ impl Target {
             let resource = Resource::Topic(topic.name.clone());
             match reply.topics.into_iter().find(|it| it.name == topic.name) {
                 None => Err(resource.left_out()),
-                Some(it) if it.error == codes::TOPIC_ALREADY_EXISTS => Ok(None),
+                Some(it) if it.error == ErrorCode::TOPIC_ALREADY_EXISTS => Ok(None),
                 Some(it) => resource
                     .check(Operation::Create, it.error, it.message.clone())
                     .map(|()| Some(it)),
@@ -120,7 +120,7 @@ impl Target {
             let resource = Resource::Topic(topic.to_owned());
             match reply.topics.into_iter().find(|it| it.name == topic) {
                 None => Err(resource.left_out()),
-                Some(it) if it.error == codes::INVALID_PARTITIONS => Ok(false),
+                Some(it) if it.error == ErrorCode::INVALID_PARTITIONS => Ok(false),
                 Some(it) => resource.check(Operation::Alter, it.error, it.message).map(|()| true),
             }
         })

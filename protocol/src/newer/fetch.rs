@@ -43,7 +43,7 @@ structures! {
         last_stable_offset: i64,
         /// Null unless the request said `read_committed`.
         aborted: Option<Vec<AbortedTransaction>>,
-        /// Read them with [`batch_headers`](super::batch_headers). The last may be cut at any byte.
+        /// Read them with [`batch_headers`](crate::batch_headers). The last may be cut at any byte.
         batches: MessageSet,
     }
 

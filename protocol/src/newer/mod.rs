@@ -12,22 +12,11 @@
 #[cfg(feature = "record-batches")]
 pub mod api;
 mod api_versions;
-mod batch;
-pub mod codes;
-mod error_names;
 mod fetch;
 mod negotiation;
-#[cfg(feature = "record-batches")]
-mod records;
 mod sasl;
-#[cfg(feature = "record-batches")]
-mod varint;
 
 pub use api_versions::*;
-pub use batch::*;
-pub(crate) use error_names::error_name;
 pub use fetch::*;
 pub use negotiation::*;
-#[cfg(feature = "record-batches")]
-pub use records::*;
 pub use sasl::*;

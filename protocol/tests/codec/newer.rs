@@ -1,7 +1,7 @@
 //! The parts of later releases' protocol.
 
-use kafka08_protocol::newer::{FetchRequestV4, batch_headers};
-use kafka08_protocol::{ErrorCode, Request};
+use kafka08_protocol::newer::FetchRequestV4;
+use kafka08_protocol::{ErrorCode, Request, batch_headers};
 
 /// The header of a batch of 100 bytes.
 fn header(start: i64, attributes: u8, last_delta: i32, record_count: i32) -> Vec<u8> {

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka08_client::Fingerprint;
-use kafka08_protocol::Limits;
-use kafka08_protocol::newer::{ProducerSequence, RecordBatch, read_batches};
+use kafka08_protocol::{Limits, ProducerSequence, RecordBatch, read_batches};
 use tokio::time::Instant;
 
 use crate::header::source_offset;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kafka08_client::{Error, Fingerprint, FingerprintCheck, TopicPartition};
-use kafka08_protocol::ErrorCode;
-use kafka08_protocol::newer::RecordBatch;
+use kafka08_protocol::{ErrorCode, RecordBatch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::broker::{Answer, Broker};

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use kafka08_protocol::Codec;
-use kafka08_protocol::newer::{Header, RecordBatchBuilder};
+use kafka08_protocol::{Codec, Header, RecordBatchBuilder};
 use tokio::time::Instant;
 
 use super::World;

@@ -3,7 +3,7 @@
 use bytes::{BufMut, BytesMut};
 
 use crate::DecodeErrorKind;
-use crate::newer::varint::{put_unsigned, take_unsigned};
+use crate::varint::{put_unsigned, take_unsigned};
 use crate::wire::{Parsed, fail};
 
 pub(super) const NO_TAGGED_FIELDS: u8 = 0;

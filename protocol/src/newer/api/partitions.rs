@@ -130,7 +130,7 @@ versioned_structures! {
         log_start_offset: i64,
         /// Null unless the request said `read_committed`.
         aborted: Option<Vec<AbortedTransaction>>,
-        /// For [`read_batches`](crate::newer::read_batches). The first may start below the offset
+        /// For [`read_batches`](crate::read_batches). The first may start below the offset
         /// that was asked for, and the last may be cut at any byte.
         batches: Bytes,
     }

@@ -2,11 +2,10 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::records::{
     Compression, Record, RecordBatchDecoder, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
 };
-use kafka08_protocol::newer::{
-    BatchErrorKind, Header, ProducerSequence, RecordBatch, RecordBatchBuilder, StoredBatch,
-    read_batches,
+use kafka08_protocol::{
+    BatchErrorKind, Codec, DecompressError, Header, Limits, ProducerSequence, RecordBatch,
+    RecordBatchBuilder, StoredBatch, read_batches,
 };
-use kafka08_protocol::{Codec, DecompressError, Limits};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 

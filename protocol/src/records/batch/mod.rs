@@ -1,9 +1,15 @@
 //! The record batch, which is message format 2: writing one, and reading the records in it.
 
+#[cfg(feature = "record-batches")]
 mod builder;
+mod header;
+#[cfg(feature = "record-batches")]
 mod reader;
 
+#[cfg(feature = "record-batches")]
 pub use builder::{RecordBatch, RecordBatchBuilder};
+pub use header::{BatchHeader, batch_headers};
+#[cfg(feature = "record-batches")]
 pub use reader::{BatchError, BatchErrorKind, BatchRecord, StoredBatch, read_batches};
 
 /// A record's header.

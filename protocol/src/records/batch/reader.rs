@@ -4,12 +4,10 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 use thiserror::Error;
 
+use super::header::{ATTRIBUTES_AT, CONTROL_FLAG, CRC_AT, HEADER_BYTES, MAGIC_AT, PREFIX_BYTES};
 use super::{Header, ProducerSequence};
 use crate::compression::decompress_zstd;
-use crate::newer::batch::{
-    ATTRIBUTES_AT, CONTROL_FLAG, CRC_AT, HEADER_BYTES, MAGIC_AT, PREFIX_BYTES,
-};
-use crate::newer::varint::take_signed;
+use crate::varint::take_signed;
 use crate::{Codec, DecompressError, Limits};
 
 const CODEC_MASK: u16 = 0b111;

@@ -7,7 +7,7 @@ const MORE: u8 = 0x80;
 const MAX_BYTES: usize = 10;
 
 #[inline]
-pub(super) fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
+pub(crate) fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
     while value >= u64::from(MORE) {
         out.put_u8(value as u8 | MORE);
         value >>= 7;
@@ -16,19 +16,19 @@ pub(super) fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
 }
 
 #[inline]
-pub(super) fn put_signed(out: &mut impl BufMut, value: i64) {
+pub(crate) fn put_signed(out: &mut impl BufMut, value: i64) {
     put_unsigned(out, zigzag(value));
 }
 
 /// How many bytes [`put_signed`] writes.
 #[inline]
-pub(super) fn signed_len(value: i64) -> usize {
+pub(crate) fn signed_len(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
 /// `None` if `input` ends inside the number, or the number is too long.
 #[inline]
-pub(super) fn take_unsigned(input: &mut &[u8]) -> Option<u64> {
+pub(crate) fn take_unsigned(input: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for (index, &byte) in input.iter().take(MAX_BYTES).enumerate() {
         value |= u64::from(byte & !MORE) << (7 * index);
@@ -41,7 +41,7 @@ pub(super) fn take_unsigned(input: &mut &[u8]) -> Option<u64> {
 }
 
 #[inline]
-pub(super) fn take_signed(input: &mut &[u8]) -> Option<i64> {
+pub(crate) fn take_signed(input: &mut &[u8]) -> Option<i64> {
     take_unsigned(input).map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
 }
 

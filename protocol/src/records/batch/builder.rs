@@ -2,10 +2,10 @@ use std::fmt;
 
 use bytes::{BufMut, Bytes};
 
+use super::header::{ATTRIBUTES_AT, CRC_AT, HEADER_BYTES, PREFIX_BYTES};
 use super::{Header, ProducerSequence};
 use crate::error::wire_len;
-use crate::newer::batch::{ATTRIBUTES_AT, CRC_AT, HEADER_BYTES, PREFIX_BYTES};
-use crate::newer::varint::{put_signed, signed_len};
+use crate::varint::{put_signed, signed_len};
 use crate::{Codec, EncodeError};
 
 const NO_PRODUCER: ProducerSequence =

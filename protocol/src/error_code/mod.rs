@@ -1,6 +1,8 @@
+mod later;
+
 use std::fmt;
 
-use crate::newer::error_name;
+use self::later::error_name;
 
 /// A broker's error code for a request, or for one partition of it.
 ///

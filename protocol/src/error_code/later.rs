@@ -1,8 +1,37 @@
-//! The names of the error codes, up to Kafka 3.9, that have no constant in [`ErrorCode`].
+//! The error codes of later releases, up to Kafka 3.9, that are shown by their names alone.
 
-use crate::ErrorCode;
+use super::ErrorCode;
 
-pub(crate) fn error_name(code: ErrorCode) -> Option<&'static str> {
+impl ErrorCode {
+    /// A broker could not reach another.
+    pub const NETWORK_EXCEPTION: Self = Self(13);
+    /// The topic to create exists.
+    pub const TOPIC_ALREADY_EXISTS: Self = Self(36);
+    /// The topic cannot have that number of partitions, or has as many already.
+    pub const INVALID_PARTITIONS: Self = Self(37);
+    /// Another broker is the controller.
+    pub const NOT_CONTROLLER: Self = Self(41);
+    /// The batch does not follow the producer's last one, and repeats none of its last five.
+    pub const OUT_OF_ORDER_SEQUENCE_NUMBER: Self = Self(45);
+    /// The batch was written before.
+    pub const DUPLICATE_SEQUENCE_NUMBER: Self = Self(46);
+    /// The leader's disk failed.
+    pub const KAFKA_STORAGE_ERROR: Self = Self(56);
+    /// The partition has no state for the producer, and the batch's sequence number is not 0.
+    pub const UNKNOWN_PRODUCER_ID: Self = Self(59);
+    /// There is no such group, or it has another protocol.
+    pub const GROUP_ID_NOT_FOUND: Self = Self(69);
+    /// The leader does not advertise the listener that the client uses, perhaps not yet.
+    pub const LISTENER_NOT_FOUND: Self = Self(72);
+    /// The request names an older leader epoch than the broker has.
+    pub const FENCED_LEADER_EPOCH: Self = Self(74);
+    /// The request names a later leader epoch than the broker has.
+    pub const UNKNOWN_LEADER_EPOCH: Self = Self(75);
+    /// A quota on changes to topics is used up for now.
+    pub const THROTTLING_QUOTA_EXCEEDED: Self = Self(89);
+}
+
+pub(super) fn error_name(code: ErrorCode) -> Option<&'static str> {
     Some(match code.0 {
         23 => "InconsistentGroupProtocol",
         24 => "InvalidGroupId",
