@@ -1,7 +1,7 @@
 //! One error type for a program that uses several parts of the library.
 
 use crate::client::Remedy;
-use crate::{client, consumer, protocol, receiver};
+use crate::{archive, client, consumer, protocol, receiver};
 
 /// Any error of this library. Each part's own error converts into it with `?`.
 #[derive(Debug, thiserror::Error)]
@@ -18,7 +18,7 @@ pub enum Error {
     Receiver(#[from] receiver::Error),
     /// From writing, reading or checking an archive.
     #[error(transparent)]
-    Archive(#[from] crate::archive::Error),
+    Archive(archive::Error),
     /// From a mirror, a load or the verification of a target.
     #[cfg(feature = "mirror")]
     #[error(transparent)]
@@ -61,6 +61,15 @@ convert!(client::Error: client::settings::SettingError, client::AddressError, pr
 convert!(receiver::Error: crate::wal::Error, receiver::RecordError);
 #[cfg(feature = "mirror")]
 convert!(crate::mirror::CopyError: crate::mirror::target::TargetError);
+
+impl From<archive::Error> for Error {
+    fn from(error: archive::Error) -> Self {
+        match error {
+            archive::Error::Receiver(error) => Self::Receiver(error),
+            other => Self::Archive(other),
+        }
+    }
+}
 
 impl Error {
     /// The action that the message suggests, if a program could offer it.

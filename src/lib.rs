@@ -33,7 +33,6 @@ pub use kafka08_consumer::{Admin, Consumer, ConsumerConfig, Subscription, TopicF
 #[cfg(feature = "mirror")]
 pub use kafka08_mirror as mirror;
 pub use kafka08_protocol as protocol;
-pub use kafka08_receiver as receiver;
 pub use kafka08_receiver::{
     DirectConfig, DirectStream, KafkaInputStream, OffsetRange, Receiver, ReceiverConfig,
     StorageLevel, create_direct_stream, create_direct_stream_from, create_rdd, create_stream,
@@ -44,6 +43,15 @@ pub use kafka08_replay as replay;
 #[cfg(feature = "testkit")]
 pub use kafka08_testkit as testkit;
 pub use kafka08_wal as wal;
+
+/// The receivers and the direct stream, with the sink that writes their batches to files.
+pub mod receiver {
+    pub use kafka08_archive as archive;
+    pub use kafka08_archive::FileSink;
+    #[cfg(feature = "parquet")]
+    pub use kafka08_archive::ParquetCodec;
+    pub use kafka08_receiver::*;
+}
 
 /// The consumer, the receiver and the producer, for programs without an async runtime.
 ///

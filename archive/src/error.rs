@@ -7,8 +7,6 @@ use std::sync::Arc;
 use kafka08_client::TopicPartition;
 use kafka08_client::settings::SettingError;
 
-use crate::read::superseded::MAX_RECORDS;
-
 /// The result of an operation on files.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -16,12 +14,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A path or a setting is invalid.
+    /// A path or a setting is invalid, or the cluster, a receiver or its log has failed.
     #[error(transparent)]
-    Setting(#[from] SettingError),
-    /// The cluster could not be asked.
-    #[error(transparent)]
-    Client(#[from] kafka08_client::Error),
+    Receiver(#[from] kafka08_receiver::Error),
     /// The file system refused an operation.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
@@ -55,7 +50,11 @@ pub enum Error {
         records: u64,
     },
     /// The files have two records at one offset, and neither is listed as superseded.
-    #[error("{partition}: the files have different records at offset {offset}")]
+    #[error(
+        "{partition}: the files have different records at offset {offset}. If they come from two \
+         clusters, load each one's files by themselves; if the partition was truncated or the topic \
+         recreated, reconcile the files with the cluster first, and give their whole folder"
+    )]
     Conflict {
         /// The partition.
         partition: TopicPartition,
@@ -70,25 +69,65 @@ pub enum Error {
     EndIsMoving(TopicPartition),
     /// More records differ from the cluster's than one list of superseded records can hold.
     #[error(
-        "more than {MAX_RECORDS} records in the files are not the cluster's; if this is the right \
+        "more than {0} records in the files are not the cluster's; if this is the right \
          cluster, keep these files apart, and receive the topic into a new folder with a new group"
     )]
-    TooManyDiffer,
+    TooManyDiffer(usize),
+    /// No path to reconcile is a folder in which the list of superseded records could be kept.
+    #[error("give the folder that the receiver writes to, and not only single files or logs")]
+    NoFolder,
+    /// The files to reconcile are in a bucket, and no path is a log in which to record losses.
+    #[error("beside a bucket, give the folder of the receiver's log")]
+    NoLog,
+    /// A log to reconcile holds records that may be in no file yet.
+    #[error("the log in {} holds records that may be in no file; run its receiver again first", .0.display())]
+    UnfinishedLog(PathBuf),
+    /// A log to reconcile was written by a member of another group, or on another cluster.
+    #[error("the log in {} belongs to another group or cluster", .0.display())]
+    ForeignLog(PathBuf),
     /// A thread could not be started, or has panicked.
     #[error("a thread failed: {0}")]
     Thread(String),
 }
 
+impl From<SettingError> for Error {
+    fn from(error: SettingError) -> Self {
+        Self::Receiver(error.into())
+    }
+}
+
+impl From<kafka08_client::Error> for Error {
+    fn from(error: kafka08_client::Error) -> Self {
+        Self::Receiver(error.into())
+    }
+}
+
+impl From<kafka08_consumer::Error> for Error {
+    fn from(error: kafka08_consumer::Error) -> Self {
+        Self::Receiver(error.into())
+    }
+}
+
+/// Lets a function that returns the receiver's error use `?` on a sink of files.
+impl From<Error> for kafka08_receiver::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Receiver(error) => error,
+            other => Self::Sink { is_retriable: other.is_retriable(), cause: Arc::new(other) },
+        }
+    }
+}
+
 impl Error {
     /// The action that the message suggests, if a program could offer it.
     pub fn remedy(&self) -> Option<kafka08_client::Remedy> {
-        if let Self::Client(error) = self { error.remedy() } else { None }
+        if let Self::Receiver(error) = self { error.remedy() } else { None }
     }
 
     /// Whether the same call may succeed later.
     pub fn is_retriable(&self) -> bool {
         match self {
-            Self::Client(error) => error.is_retriable(),
+            Self::Receiver(error) => error.is_retriable(),
             Self::EndIsMoving(_) => true,
             _ => false,
         }
@@ -96,13 +135,20 @@ impl Error {
 
     /// Whether the hook or a server refused a login or a permission.
     pub fn is_denied(&self) -> bool {
-        matches!(self, Self::Client(error) if error.is_denied())
+        matches!(self, Self::Receiver(error) if error.is_denied())
     }
 
     /// Whether records that were to be read are not in the cluster.
     pub fn is_gap(&self) -> bool {
-        matches!(self, Self::Client(error) if error.is_gap())
+        matches!(self, Self::Receiver(error) if error.is_gap())
     }
+}
+
+/// The error for a file that has the name of the one to be written, and other contents.
+pub(crate) fn refuse_to_replace<T>(path: &Path) -> Result<T> {
+    let problem = "it holds something else. Either the format has changed, or the log was restored \
+                   from a copy; move the files away, and start again";
+    Err(io::Error::new(io::ErrorKind::AlreadyExists, problem)).context("write", path)
 }
 
 /// Adds the action and the path to an I/O error.

@@ -3,17 +3,27 @@
 //!
 //! | To | Start at |
 //! |---|---|
-//! | Write chunks of records to a file that is whole or absent | [`ArchiveWriter`] |
+//! | Write each of a receiver's batches to a file that is whole or absent | [`FileSink`] |
 //! | Read the files of several writers, each record once and in order | [`InOrder`] |
 //! | Prove that the files hold all that a cluster does | [`Verifier`] |
-//! | Find where the files and a truncated partition diverge | [`Archive::find_divergences`] |
+//! | Go on after a partition was truncated, and keep both histories | [`Reconciler`] |
 //! | Check the files again after the cluster is gone | `Manifest` |
 //!
 //! The features `parquet`, `s3` and `manifest` add Parquet files, buckets and manifests. With `s3`,
 //! every path that is read may be `s3://BUCKET/PREFIX`.
 //!
-//! This crate knows no receivers and no groups. `kafka08-receiver` connects it to both: its
-//! `FileSink` writes batches, and its module `archive` adds what write-ahead logs know to the checks.
+//! Among the paths that are read, a folder stands for the files of JSON lines and the Parquet files
+//! in and below it, and for the receivers' logs there. Any other file that may hold records is an
+//! error.
+//!
+//! ```no_run
+//! # use kafka08_archive::{Error, Verifier};
+//! # async fn example(cluster: kafka08_client::Cluster) -> Result<(), Error> {
+//! let verifier = Verifier::new(cluster, ["clicks"]);
+//! let report = verifier.run(["from-a", "from-b"], |finding| println!("{finding}")).await?;
+//! assert!(report.is_complete());
+//! # Ok(()) }
+//! ```
 
 mod check;
 mod error;
@@ -33,15 +43,15 @@ mod write;
 #[cfg(feature = "parquet")]
 pub use self::parquet::ParquetCodec;
 pub use check::{
-    Archive, Divergence, Divergences, Expectation, Finding, FindingKind, Report, Tally, Verifier,
+    Divergence, Finding, FindingKind, Reconciler, Reconciliation, Report, Tally, Verifier,
 };
 pub use error::{Error, Result};
 pub use line_limit::LineLimit;
 #[cfg(feature = "manifest")]
 pub use manifest::{Manifest, ManifestReport, Mismatch, MismatchKind};
-pub use names::{LOSSES_FOLDER, is_s3_url, refuse_url};
+pub use names::{LOSSES_FOLDER, is_s3_url};
 pub use read::{InOrder, StoredRecord};
-pub use write::{ArchiveWriter, Compression, GzipLevel, Span, Written};
+pub use write::{Compression, FileSink, GzipLevel, Span, Written};
 
 /// Runs blocking `work` on one of tokio's threads for blocking calls.
 async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use kafka08_client::settings::refuse_url;
+
 use crate::error::Context;
 #[cfg(feature = "s3")]
 use crate::s3::Bucket;
 use crate::write::folder::Folder;
-use crate::{Error, Result, names};
+use crate::{Result, names};
 
 /// A place in which files are published whole or not at all. Names have `/` between their folders.
 #[derive(Clone, Debug)]
@@ -24,7 +26,7 @@ pub(crate) fn open_file(path: &Path) -> Result<File> {
     if names::is_s3_url(path) {
         return crate::s3::download(path);
     }
-    names::refuse_url("the file", path)?;
+    refuse_url("the file", path)?;
     File::open(path).context("read", path)
 }
 
@@ -60,6 +62,21 @@ pub(crate) fn save_file(
 }
 
 impl Location {
+    /// A copy that calls `keep_trying` with the message of each retriable error of a bucket, and
+    /// fails with that error if it returns false.
+    #[cfg_attr(not(feature = "s3"), expect(unused))]
+    pub(crate) fn on_retry(
+        &self,
+        keep_trying: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let mut location = self.clone();
+        #[cfg(feature = "s3")]
+        if let Self::Bucket(bucket) = &mut location {
+            bucket.keep_trying = std::sync::Arc::new(keep_trying);
+        }
+        location
+    }
+
     /// Opens the published file `name`, if there is one.
     pub(crate) fn read(&self, name: &str) -> Result<Option<(PathBuf, File)>> {
         match self {
@@ -71,12 +88,12 @@ impl Location {
 
     /// Publishes what `fill` writes as `name`, which is durable after [`Self::sync`]. In a folder
     /// the file is called `draft` until it is whole.
-    pub(crate) fn publish<T, E: From<Error>>(
+    pub(crate) fn publish<T>(
         &self,
         draft: &str,
         name: &str,
-        fill: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<T, E>,
-    ) -> Result<T, E> {
+        fill: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<T>,
+    ) -> Result<T> {
         match self {
             Self::Folder(folder) => folder.publish(draft, name, fill),
             #[cfg(feature = "s3")]

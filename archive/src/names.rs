@@ -5,8 +5,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use kafka08_client::settings::SettingError;
-
 use crate::Compression;
 
 /// The folder of a log that holds only losses, for a writer that has no write-ahead log.
@@ -127,21 +125,6 @@ pub(crate) fn join(dir: &Path, name: &str) -> PathBuf {
         // On Windows, `Path::join` would put a backslash between them.
         Some(url) => format!("{}/{name}", url.trim_end_matches('/')).into(),
         None => dir.join(name),
-    }
-}
-
-/// Refuses a `path` that is a URL, with an error that names the `setting`.
-///
-/// A URL is also a valid relative path, so it would otherwise become a local folder named `s3:`.
-/// Hadoop's form `hdfs:/dir` counts as a URL, and a drive letter does not.
-pub fn refuse_url(setting: &str, path: &Path) -> Result<(), SettingError> {
-    let is_in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
-    match path.to_string_lossy().split_once(":/") {
-        Some((scheme, _)) if scheme.len() > 1 && scheme.chars().all(is_in_scheme) => {
-            let problem = format!("needs a local folder, and {} is a URL", path.display());
-            Err(SettingError::new(setting, problem))
-        }
-        _ => Ok(()),
     }
 }
 

@@ -5,7 +5,7 @@
 use kafka08_settings::is_misspelling;
 pub use kafka08_settings::{
     Description, Field, Properties, Secret, SettingError, Settings, Value, abridged, read_at_most,
-    similar_names,
+    refuse_url, similar_names,
 };
 
 /// Spark, Kafka Connect, Spring and container images put one of these words before a client's keys.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kafka08_archive::refuse_url;
+use kafka08_client::settings::refuse_url;
 use kafka08_client::settings::{Properties, SettingError, refuse_misspelt};
 use kafka08_client::{named_values, settings};
 use kafka08_consumer::ConsumerConfig;

@@ -85,38 +85,6 @@ pub enum Error {
     /// A decoder refused a record, and the application passed that on with `?`.
     #[error(transparent)]
     Undecodable(Arc<BadRecord>),
-    /// The file system or the operating system refused.
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io {
-        /// What was tried, such as `write`.
-        action: &'static str,
-        /// The file or folder.
-        path: PathBuf,
-        /// The system's error.
-        cause: Arc<io::Error>,
-    },
-    /// A line of a file that is read back is not a record.
-    #[error("{}, line {line}: {problem}", path.display())]
-    Line {
-        /// The file.
-        path: PathBuf,
-        /// The line's number, from 1.
-        line: u64,
-        /// What is wrong with it.
-        problem: String,
-    },
-    /// Files that are read back disagree.
-    #[error(
-        "{partition}: the files have different records at offset {offset}. If they come from two \
-         clusters, load each one's files by themselves; if the partition was truncated or the topic \
-         recreated, reconcile the files with the cluster first, and give their whole folder"
-    )]
-    Conflict {
-        /// The partition.
-        partition: TopicPartition,
-        /// The first offset at which they do.
-        offset: i64,
-    },
     /// A drain has reached its end, but records were skipped or lost on the way, in this run or in an
     /// earlier one with the same log.
     #[error(
@@ -139,12 +107,14 @@ pub enum Error {
         /// The offsets that the partition holds.
         held: Range<i64>,
     },
-    /// Files cannot be used, for a cause that has no variant of its own here.
-    #[error(transparent)]
-    Archive(kafka08_archive::Error),
-    /// The files and logs cannot be reconciled with the cluster as they are. Nothing was changed.
-    #[error(transparent)]
-    Reconcile(#[from] crate::archive::ReconcileError),
+    /// A sink or its files failed, and the application passed that on with `?`.
+    #[error("{cause}")]
+    Sink {
+        /// The sink's own error.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+        /// Whether the same call may succeed later.
+        is_retriable: bool,
+    },
     /// The receiver's thread could not be started, or a decoder or block store panicked on it.
     #[error("the receiver's thread failed: {0}")]
     Thread(String),
@@ -177,28 +147,13 @@ impl From<kafka08_client::Error> for Error {
     }
 }
 
-impl From<kafka08_archive::Error> for Error {
-    fn from(error: kafka08_archive::Error) -> Self {
-        use kafka08_archive::Error as Archive;
-        match error {
-            Archive::Setting(error) => error.into(),
-            Archive::Client(error) => error.into(),
-            Archive::Io { action, path, cause } => Self::Io { action, path, cause },
-            Archive::Line { path, line, problem } => Self::Line { path, line, problem },
-            Archive::Conflict { partition, offset } => Self::Conflict { partition, offset },
-            Archive::Thread(cause) => Self::Thread(cause),
-            other => Self::Archive(other),
-        }
-    }
-}
-
 impl Error {
     /// Whether the same call may succeed later. A running receiver retries such errors itself, so
     /// they come from starting one, or from a call that has a time limit.
     pub fn is_retriable(&self) -> bool {
         match self {
             Self::Consumer(error) => error.is_retriable(),
-            Self::Archive(error) => error.is_retriable(),
+            Self::Sink { is_retriable, .. } => *is_retriable,
             _ => false,
         }
     }
@@ -207,7 +162,6 @@ impl Error {
     pub fn is_denied(&self) -> bool {
         match self {
             Self::Consumer(error) => error.is_denied(),
-            Self::Archive(error) => error.is_denied(),
             _ => false,
         }
     }
@@ -217,7 +171,6 @@ impl Error {
     pub fn is_gap(&self) -> bool {
         match self {
             Self::Consumer(error) => error.is_gap(),
-            Self::Archive(error) => error.is_gap(),
             Self::RecordsMissing { .. } | Self::RangeOutsideLog { .. } => true,
             _ => false,
         }
@@ -227,7 +180,6 @@ impl Error {
     pub fn remedy(&self) -> Option<Remedy> {
         match self {
             Self::Consumer(error) => error.remedy(),
-            Self::Archive(error) => error.remedy(),
             Self::RangeOutsideLog { .. } => Some(Remedy::SkipGap),
             Self::Log(error) => match &**error {
                 kafka08_wal::Error::Damaged { dir, .. } => Some(Remedy::RepairLog(dir.clone())),

@@ -24,7 +24,6 @@
 //! [`create_direct_stream`] and [`create_rdd`] read ranges of offsets instead, with no group and no
 //! log. `docs/direct-stream.md` is their manual.
 
-pub mod archive;
 mod batch;
 mod block;
 mod block_loader;
@@ -34,7 +33,6 @@ pub mod decode;
 mod direct;
 mod engine;
 mod error;
-mod file_sink;
 mod handed_out;
 mod handle;
 mod id;
@@ -59,12 +57,8 @@ pub use direct::{
     create_direct_stream_from, create_rdd,
 };
 pub use error::{Error, Result};
-pub use file_sink::FileSink;
 pub use handle::ReceiverHandle;
 pub use id::{BatchId, BlockId, ParseBatchIdError, Source};
-#[cfg(feature = "parquet")]
-pub use kafka08_archive::ParquetCodec;
-pub use kafka08_archive::{Compression, GzipLevel, Span, Written, json_lines};
 pub use receiver::{Receiver, ReceiverKind};
 pub use record::{BadRecord, Field, Record, RecordError};
 pub use sink::Sink;

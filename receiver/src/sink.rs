@@ -10,7 +10,7 @@ use crate::{Batch, Error, Receiver, ReceiverKind};
 
 /// A destination for a receiver's batches. [`Receiver::write_to`] drives it.
 ///
-/// `examples/own_sink.rs` has one, and [`FileSink`](crate::FileSink) is another.
+/// `examples/own_sink.rs` has one, and the `FileSink` of `kafka08-archive` is another.
 pub trait Sink<K = String, V = String> {
     /// What a write reports, for a sink that wraps this one. The loop ignores it.
     type Output;

@@ -47,7 +47,8 @@ impl Skipped {
 
     /// Whether the cluster may have given these offsets to other records since. If so, finding the
     /// offsets in some file does not show that the lost records are there.
-    pub(crate) fn offsets_may_be_reused(&self) -> bool {
+    #[doc(hidden)]
+    pub fn offsets_may_be_reused(&self) -> bool {
         matches!(self.cause, SkipCause::TopicDeleted | SkipCause::LostToTruncation)
     }
 

@@ -1,8 +1,10 @@
-//! Reading and quoting a file that should be small, without trusting that it is.
+//! Checking the paths that settings name, and reading and quoting files that should be small.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::Path;
+
+use crate::SettingError;
 
 /// In characters. Enough to recognize a line by.
 const LONGEST_QUOTE: usize = 200;
@@ -19,6 +21,21 @@ pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is longer than {limit} bytes")));
     }
     Ok(contents)
+}
+
+/// Refuses a `path` that is a URL, with an error that names the `setting`.
+///
+/// A URL is also a valid relative path, so it would otherwise become a local folder named `s3:`.
+/// Hadoop's form `hdfs:/dir` counts as a URL, and a drive letter does not.
+pub fn refuse_url(setting: &str, path: &Path) -> Result<(), SettingError> {
+    let is_in_scheme = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+    match path.to_string_lossy().split_once(":/") {
+        Some((scheme, _)) if scheme.len() > 1 && scheme.chars().all(is_in_scheme) => {
+            let problem = format!("needs a local folder, and {} is a URL", path.display());
+            Err(SettingError::new(setting, problem))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Shortens `text` for an error message: after 200 characters, the rest becomes "...".

@@ -27,7 +27,7 @@ mod secret;
 mod similar;
 mod value;
 
-pub use file::{abridged, read_at_most};
+pub use file::{abridged, read_at_most, refuse_url};
 pub use properties::Properties;
 pub use secret::Secret;
 pub use similar::{is_misspelling, similar_names};

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use kafka08::receiver::{Compression, FileSink, json_lines, log};
+use kafka08::archive::{Compression, json_lines};
+use kafka08::receiver::{FileSink, log};
 use kafka08::testkit::Proxy;
 
 use super::support::*;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::FutureExt;
-use kafka08::archive::{Archive, Verifier};
+use kafka08::archive::Verifier;
 use kafka08::client::Fingerprint;
 use kafka08::client::hook::{Action, Grant, Hook, HookError, SharedHook, async_trait};
 use kafka08::consumer::{Error, NewTopic};
@@ -84,7 +84,7 @@ async fn denials(cluster: &Cluster, partition: &TopicPartition, hook: SharedHook
 
     let folder = tempfile::tempdir().unwrap();
     let verifier = Verifier::new(client, [&*partition.topic]);
-    let verified = verifier.run(Archive::open([folder.path()]).unwrap(), drop).await;
+    let verified = verifier.run([folder.path()], drop).await;
     denials.push(verified.is_err_and(|error| error.is_denied()));
     denials
 }

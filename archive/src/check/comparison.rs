@@ -63,7 +63,7 @@ impl Comparison {
 
     /// The offsets whose records neither the files nor the cluster can be shown to have.
     pub(super) fn missing(&self, held: &Range<i64>, expected: &Expected) -> Vec<Range<i64>> {
-        let Some(first) = self.first_in_files.into_iter().chain(expected.first).min() else {
+        let Some(first) = self.first_in_files.into_iter().chain(expected.first()).min() else {
             return Vec::new();
         };
         let mut missing = Vec::new();
@@ -76,7 +76,8 @@ impl Comparison {
 
         // Records that were received before the truncation, and whose files are not here.
         let superseded_end = self.superseded.last().map(|(offset, _)| offset + 1);
-        let end = superseded_end.max(expected.received_end).unwrap_or(first);
+        let received_end = expected.received.as_ref().map(|received| received.end);
+        let end = superseded_end.max(received_end).unwrap_or(first);
         let mut next = self.resume_at(held).max(first);
         for present in self.present.iter().chain([&(end..end)]) {
             missing.push(next..present.start.min(end));
@@ -84,7 +85,7 @@ impl Comparison {
         }
 
         // Records that the partition was seen to have, and lost before they were read.
-        missing.push(next.max(held.end)..expected.unread_end.unwrap_or(0));
+        missing.push(next.max(held.end)..expected.unread.as_ref().map_or(0, |unread| unread.end));
         missing.retain(|offsets| !offsets.is_empty());
         missing
     }
@@ -116,11 +117,7 @@ mod tests {
     }
 
     fn received(offsets: Range<i64>) -> Expected {
-        Expected {
-            first: Some(offsets.start),
-            received_end: Some(offsets.end),
-            ..Expected::default()
-        }
+        Expected { received: Some(offsets), ..Expected::default() }
     }
 
     #[test]

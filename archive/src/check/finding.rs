@@ -34,7 +34,7 @@ pub enum FindingKind {
     /// The files have offsets that the partition has not reached.
     PastTheEnd,
     /// A log has recorded that the partition was truncated below these offsets, and the files have
-    /// not been [reconciled](crate::Archive::find_divergences) with the cluster since.
+    /// not been [reconciled](crate::Reconciler) with the cluster since.
     Truncated,
     /// The records are in no file, and the cluster lost them in a truncation or with their topic.
     /// The offsets may belong to other records by now.

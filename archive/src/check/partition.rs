@@ -60,7 +60,7 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
         self.tally.missing += self.findings.note(FindingKind::Replaced, offsets);
     }
 
-    /// Notes a truncation that a log has recorded, given as in [`Expectation::Truncated`](super::Expectation::Truncated).
+    /// Notes a truncation that a log has recorded, given as in `Expected::truncations`.
     pub(super) fn note_truncation(&mut self, Range { start: reached, end }: Range<i64>) {
         self.tally.truncations += 1;
         self.findings.note(FindingKind::Truncated, end.min(reached.saturating_sub(1))..reached);

@@ -2,22 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::PathBuf;
 
 use kafka08_client::hook::Action;
 use kafka08_client::{Cluster, FetchConfig, TopicPartition};
+use kafka08_consumer::TopicFilter;
+use kafka08_receiver::log::{self, Summary};
 
 use super::broker_cursor::BrokerCursor;
 use super::checked::Checked;
-use super::expected::Expected;
+use super::expected::{Archive, Expected};
 use super::index::{Entries, Index};
 use super::partition::PartitionCheck;
-use super::{Archive, Finding, Tally};
-use crate::Result;
+use super::{Finding, Tally};
+use crate::{Result, run_blocking};
 
 /// The offsets that stand for a partition of a deleted topic, as if retention had deleted them all.
 const ALL_DELETED: Range<i64> = i64::MAX..i64::MAX;
 
-/// Proves that an [`Archive`] holds every record of some topics.
+/// Proves that the files of one or more receivers hold every record of some topics.
 ///
 /// Its memory does not grow with the number of files or records. It sorts an index in the system's
 /// folder for temporary files. That takes 9 bytes a record if contents are compared, and otherwise
@@ -27,7 +30,7 @@ const ALL_DELETED: Range<i64> = i64::MAX..i64::MAX;
 pub struct Verifier {
     cluster: Cluster,
     topics: BTreeSet<String>,
-    topics_if_deleted: BTreeSet<String>,
+    deleted_topics: Option<TopicFilter>,
     contents: bool,
     ends: BTreeMap<TopicPartition, i64>,
     fetch: FetchConfig,
@@ -43,6 +46,8 @@ pub struct Report {
     pub files: u64,
     /// How many of their records are of other topics, and were not checked.
     pub other_records: u64,
+    /// The write-ahead logs among the paths. Unacknowledged records may be in no file yet.
+    pub logs: BTreeMap<PathBuf, Result<Summary>>,
 }
 
 impl Verifier {
@@ -55,17 +60,17 @@ impl Verifier {
         Self {
             cluster: cluster.for_checked_action(),
             topics,
-            topics_if_deleted: BTreeSet::new(),
+            deleted_topics: None,
             contents: true,
             ends: BTreeMap::new(),
             fetch,
         }
     }
 
-    /// Also checks those of `topics` that the cluster no longer has, against the archive's
-    /// expectations alone.
-    pub fn topics_if_deleted(self, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { topics_if_deleted: topics.into_iter().map(Into::into).collect(), ..self }
+    /// Also checks the topics that `filter` allows, that a log among the paths has read from, and
+    /// that the cluster no longer has. The files must hold all that the log saw of them.
+    pub fn deleted_topics(self, filter: TopicFilter) -> Self {
+        Self { deleted_topics: Some(filter), ..self }
     }
 
     /// Whether to fetch every record, and compare its key and value by a hash of 64 bits, which is the
@@ -74,8 +79,12 @@ impl Verifier {
         Self { contents, ..self }
     }
 
-    /// Checks each of these partitions only below its offset, so that records which are still on
-    /// their way to the files are no hole. Any other partition is checked to its end.
+    /// Checks each of these partitions only below its offset, such as a group's while producers
+    /// still write. Any other partition is checked to its end. Records that retention has deleted are
+    /// always checked, since they can no longer be on their way.
+    ///
+    /// A reliable receiver commits a record before it is in a file. So if the log of a running
+    /// receiver is among the paths, a partition is checked only below the records that wait there.
     pub fn up_to(self, ends: BTreeMap<TopicPartition, i64>) -> Self {
         Self { ends, ..self }
     }
@@ -89,35 +98,43 @@ impl Verifier {
     /// have by then. A file that is unreadable, or has a line that is not a record, is an error.
     ///
     /// It changes nothing. If the future is dropped, each thread stops after its current file.
-    pub async fn run(&self, archive: Archive, on_finding: impl FnMut(Finding)) -> Result<Report> {
-        Ok(self.check_all(archive, on_finding).await?.0)
+    pub async fn run(
+        &self,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+        on_finding: impl FnMut(Finding),
+    ) -> Result<Report> {
+        Ok(self.check_all(paths.into_iter().map(Into::into).collect(), on_finding).await?.0)
     }
 
     /// As [`run`](Self::run), with contents always compared, and then reads the files again to make
     /// a manifest of them.
     ///
     /// Records that neither the files nor the cluster have are listed in it as losses. After any
-    /// other finding but a repeat there is no manifest.
+    /// other finding but a repeat there is no manifest, nor is there if a log cannot be read.
     #[cfg(feature = "manifest")]
     pub async fn prove(
         &self,
-        archive: Archive,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
         mut on_finding: impl FnMut(Finding),
     ) -> Result<(Report, Option<crate::Manifest>)> {
-        let (mut proof, paths) = (crate::manifest::Proof::default(), archive.paths.clone());
+        let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
+        let mut proof = crate::manifest::Proof::default();
         let note = |finding| {
             proof.note(&finding);
             on_finding(finding);
         };
-        let (report, checked) = self.clone().contents(true).check_all(archive, note).await?;
-        Ok((report, crate::run_blocking(|| proof.into_manifest(paths, checked)).await??))
+        let (report, checked) = self.clone().contents(true).check_all(paths.clone(), note).await?;
+        let manifest = run_blocking(|| proof.into_manifest(paths, checked)).await??;
+        let manifest = manifest.filter(|_| report.logs.values().all(Result::is_ok));
+        Ok((report, manifest))
     }
 
     async fn check_all(
         &self,
-        archive: Archive,
+        paths: Vec<PathBuf>,
         mut on_finding: impl FnMut(Finding),
     ) -> Result<(Report, BTreeMap<TopicPartition, Checked>)> {
+        let (archive, ends) = self.open(paths).await?;
         self.fetch.validate(self.cluster.config())?;
         for topic in self.topics.iter().cloned() {
             self.cluster.check_access(&Action::ReadWithoutGroup { topic }).await?;
@@ -131,13 +148,45 @@ impl Verifier {
         held.extend(self.cluster.held_offsets(&existing).await?);
         let (mut partitions, mut all_checked) = (BTreeMap::new(), BTreeMap::new());
         for (number, (partition, held)) in (0..).zip(held) {
+            let limit = ends.get(&partition).copied();
             let (tally, checked) = self
-                .check((number, &partition), held, &archive, &mut entries, &mut on_finding)
+                .check((number, &partition), held, limit, &archive, &mut entries, &mut on_finding)
                 .await?;
             all_checked.insert(partition.clone(), checked);
             partitions.insert(partition, tally);
         }
-        Ok((Report { partitions, files, other_records }, all_checked))
+        Ok((Report { partitions, files, other_records, logs: archive.logs }, all_checked))
+    }
+
+    /// Reads the logs. It also returns the ends of [`up_to`](Self::up_to), each raised to the first
+    /// offset that its partition holds, and then lowered to the first record that a running
+    /// receiver has yet to write. The log of a receiver that has died lowers nothing.
+    async fn open(&self, paths: Vec<PathBuf>) -> Result<(Archive, BTreeMap<TopicPartition, i64>)> {
+        let (mut ends, limits) = (self.ends.clone(), self.cluster.config().limits);
+        if !ends.is_empty() {
+            let metadata = self.cluster.metadata().await?;
+            let mut existing = Vec::from_iter(ends.keys().cloned());
+            existing.retain(|partition| metadata.partitions(&partition.topic).is_ok());
+            for (partition, held) in self.cluster.held_offsets(&existing).await? {
+                ends.entry(partition).and_modify(|end| *end = held.start.max(*end));
+            }
+        }
+        run_blocking(move || {
+            let archive = Archive::open(paths, limits, |_| true)?;
+            for dir in archive.logs.keys() {
+                if ends.is_empty() || !kafka08_wal::is_in_use(dir) {
+                    continue;
+                }
+                for chunk in log::unacknowledged(dir, limits)? {
+                    let chunk = chunk?;
+                    if let Some(end) = ends.get_mut(&chunk.partition) {
+                        *end = chunk.offsets().start.min(*end);
+                    }
+                }
+            }
+            Ok((archive, ends))
+        })
+        .await?
     }
 
     /// The partitions that the cluster has, and those that only the archive knows. Each of the
@@ -147,7 +196,11 @@ impl Verifier {
         archive: &Archive,
     ) -> Result<(Vec<TopicPartition>, BTreeMap<TopicPartition, Range<i64>>)> {
         let (metadata, mut existing) = (self.cluster.metadata().await?, BTreeSet::new());
-        let mut deleted = self.topics_if_deleted.clone();
+        let mut deleted =
+            BTreeSet::from_iter(archive.expected.keys().map(|each| each.topic.to_string()));
+        deleted.retain(|topic| {
+            self.deleted_topics.as_ref().is_some_and(|filter| filter.allows(topic, false))
+        });
         for topic in metadata.topics() {
             deleted.remove(&topic.name);
         }
@@ -182,6 +235,7 @@ impl Verifier {
         &self,
         (number, partition): (u32, &TopicPartition),
         held: Range<i64>,
+        limit: Option<i64>,
         archive: &Archive,
         entries: &mut Entries,
         on_finding: impl FnMut(Finding),
@@ -189,7 +243,7 @@ impl Verifier {
         let (expected, is_deleted) = (archive.expected(partition), held == ALL_DELETED);
         let mut next = entries.next_of(number).await?;
         let mut required = required_offsets(&held, next.map(|first| first.offset), &expected);
-        let limit = self.ends.get(partition).copied().filter(|_| !is_deleted);
+        let limit = limit.filter(|_| !is_deleted);
         if let Some(limit) = limit {
             required = required.start.min(limit)..limit;
         }
@@ -237,17 +291,19 @@ fn required_offsets(
     first_in_files: Option<i64>,
     expected: &Expected,
 ) -> Range<i64> {
-    let first = first_in_files.into_iter().chain(expected.first);
+    let first = first_in_files.into_iter().chain(expected.first());
     if *held == ALL_DELETED {
-        let start = first.min().or(expected.first_unread).unwrap_or(0);
+        let start =
+            first.min().or(expected.unread.as_ref().map(|unread| unread.start)).unwrap_or(0);
         return start..expected.end().unwrap_or(start).max(start);
     }
     first.fold(held.start, i64::min)..expected.end().unwrap_or(0).max(held.end)
 }
 
 impl Report {
-    /// Whether the files have every record, and none that is wrong. Repeats do not count.
+    /// Whether the files have every record, and none that is wrong. Repeats do not count. A log that
+    /// cannot be read does, since it may know of a loss.
     pub fn is_complete(&self) -> bool {
-        self.partitions.values().all(Tally::is_complete)
+        self.partitions.values().all(Tally::is_complete) && self.logs.values().all(Result::is_ok)
     }
 }

@@ -82,7 +82,8 @@ impl Manifest {
                 Comparison { expected, found, next: expected.first, has_mismatch: false },
             )
         }));
-        let (mut records, mut bytes) = (InOrder::open(paths)?, Vec::new());
+        let (mut records, _) = InOrder::with_logs(paths.into_iter().map(Into::into).collect())?;
+        let mut bytes = Vec::new();
         let mut report = ManifestReport {
             partitions: self.partitions.len() as u64,
             repeats: records.repeats(),

@@ -51,7 +51,7 @@ impl Proof {
             (partition.clone(), (Hashing::new(divide(&checked.offsets)), again))
         }));
         let mut bytes = Vec::new();
-        for record in InOrder::open(paths)? {
+        for record in InOrder::with_logs(paths)?.0 {
             let record = record?;
             if let Some((hashing, again)) = read.get_mut(&record.partition)
                 && hashing.add(&record, &mut bytes)

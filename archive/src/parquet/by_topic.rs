@@ -16,7 +16,7 @@ use bytes::Buf;
 use kafka08_client::{Chunk, Record};
 
 use crate::error::Context;
-use crate::{Error, Result, Written};
+use crate::{Result, Written};
 
 /// A row group ends with the chunk that brings it to this size, before compression.
 const ROW_GROUP_BYTES: usize = if cfg!(test) { 1 << 10 } else { 8 << 20 };
@@ -63,7 +63,7 @@ struct WaitingRows {
     in_memory: Vec<u8>,
 }
 
-impl<E: From<Error>, I: Iterator<Item = Result<Chunk, E>>> ByTopic<I> {
+impl<I: Iterator<Item = Result<Chunk>>> ByTopic<I> {
     pub(super) fn new(chunks: I, scratch: PathBuf) -> Self {
         let (chunks, waiting, written) = (chunks.fuse(), BTreeMap::new(), Written::default());
         Self {
@@ -78,7 +78,7 @@ impl<E: From<Error>, I: Iterator<Item = Result<Chunk, E>>> ByTopic<I> {
     }
 
     /// A topic that has rows. Take all of them before asking for the next topic.
-    pub(super) fn next_topic(&mut self) -> Result<Option<Arc<str>>, E> {
+    pub(super) fn next_topic(&mut self) -> Result<Option<Arc<str>>> {
         while self.waiting.is_empty()
             && let Some(chunk) = self.next_chunk()?
         {
@@ -87,7 +87,7 @@ impl<E: From<Error>, I: Iterator<Item = Result<Chunk, E>>> ByTopic<I> {
         Ok(self.waiting.keys().next().cloned())
     }
 
-    pub(super) fn next_row_group(&mut self, topic: &str) -> Result<Option<RowGroup>, E> {
+    pub(super) fn next_row_group(&mut self, topic: &str) -> Result<Option<RowGroup>> {
         let mut group = RowGroup::default();
         let is_whole = self.take_waiting(topic, &mut group.copied);
         if is_whole.context("read a temporary file in", &self.scratch)? {
@@ -114,9 +114,8 @@ impl<E: From<Error>, I: Iterator<Item = Result<Chunk, E>>> ByTopic<I> {
         self.written
     }
 
-    fn next_chunk(&mut self) -> Result<Option<Chunk>, E> {
-        let is_empty =
-            |chunk: &Result<Chunk, E>| chunk.as_ref().is_ok_and(|c| c.messages.is_empty());
+    fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        let is_empty = |chunk: &Result<Chunk>| chunk.as_ref().is_ok_and(|c| c.messages.is_empty());
         let chunk = self.chunks.find(|chunk| !is_empty(chunk)).transpose()?;
         Ok(chunk.inspect(|chunk| self.written.add_chunk(chunk)))
     }
@@ -240,8 +239,7 @@ mod tests {
                 chunks.push(chunk(partition, values.len() as i64, &value));
                 values.push((values.len() as i64, value));
             }
-            let mut topics =
-                ByTopic::new(chunks.into_iter().map(Ok::<_, Error>), dir.path().into());
+            let mut topics = ByTopic::new(chunks.into_iter().map(Ok), dir.path().into());
             while let Some(topic) = topics.next_topic().unwrap() {
                 let mut found = Vec::new();
                 while let Some(group) = topics.next_row_group(&topic).unwrap() {

@@ -19,7 +19,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::binary_column::{BinaryColumn, PAGE_BYTES};
 use super::by_topic::RowGroup;
 use super::{CREATOR, TOPIC_KEY, VERSION, VERSION_KEY};
-use crate::Error;
+use crate::Result;
 use crate::error::Context;
 use crate::write::pool::OrderedJobs;
 
@@ -43,13 +43,13 @@ struct FileEncoder<W: Write + Send> {
 }
 
 /// Writes `row_groups` to `out`, which errors call `path`.
-pub(super) fn write_file<E: From<Error>>(
+pub(super) fn write_file(
     topic: &str,
     compression: Compression,
-    row_groups: impl Iterator<Item = Result<RowGroup, E>>,
+    row_groups: impl Iterator<Item = Result<RowGroup>>,
     out: impl Write + Send,
     path: &Path,
-) -> Result<(), E> {
+) -> Result<()> {
     let mut encoder = FileEncoder::new(topic, compression, out).context("write", path)?;
     for row_group in row_groups {
         encoder.push(row_group?).context("write", path)?;

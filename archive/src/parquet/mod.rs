@@ -17,9 +17,9 @@ use parquet::basic::{self, Compression};
 
 use self::by_topic::{ByTopic, RowGroup};
 pub(crate) use self::read::ParquetRows;
+use crate::error::refuse_to_replace;
 use crate::location::Location;
-use crate::write::refuse_to_replace;
-use crate::{Error, GzipLevel, Result, Written, names};
+use crate::{GzipLevel, Result, Written, names};
 
 /// The keys of a file's metadata.
 const TOPIC_KEY: &str = "kafka08.topic";
@@ -54,13 +54,13 @@ impl ParquetCodec {
 }
 
 /// Writes one file for each topic among `chunks`, apart from those that an earlier run wrote.
-pub(crate) fn write_batch<E: From<Error>>(
+pub(crate) fn write_batch(
     location: &Location,
     compression: Compression,
     batch: &str,
     time: SystemTime,
-    chunks: impl Iterator<Item = Result<Chunk, E>>,
-) -> Result<Written, E> {
+    chunks: impl Iterator<Item = Result<Chunk>>,
+) -> Result<Written> {
     let date = DateTime::<Utc>::from(time).date_naive();
     let (mut topics, mut files) = (ByTopic::new(chunks, location.scratch()), BTreeMap::new());
     while let Some(topic) = topics.next_topic()? {
@@ -83,12 +83,12 @@ pub(crate) fn write_batch<E: From<Error>>(
 }
 
 /// Whether [`write_batch`] has published the file of any topic among `chunks`.
-pub(crate) fn has_any_file<E: From<Error>>(
+pub(crate) fn has_any_file(
     location: &Location,
     batch: &str,
     time: SystemTime,
-    chunks: impl Iterator<Item = Result<Chunk, E>>,
-) -> Result<bool, E> {
+    chunks: impl Iterator<Item = Result<Chunk>>,
+) -> Result<bool> {
     let (date, mut seen) = (DateTime::<Utc>::from(time).date_naive(), BTreeSet::new());
     for chunk in chunks {
         let topic = chunk?.partition.topic;
@@ -102,12 +102,12 @@ pub(crate) fn has_any_file<E: From<Error>>(
 }
 
 /// Fails unless the file has exactly these records, with whichever codec.
-fn check_same<E: From<Error>>(
+fn check_same(
     path: PathBuf,
     file: File,
     topic: &str,
-    row_groups: impl Iterator<Item = Result<RowGroup, E>>,
-) -> Result<(), E> {
+    row_groups: impl Iterator<Item = Result<RowGroup>>,
+) -> Result<()> {
     let mut found = ParquetRows::open(path.clone(), file)?;
     for row_group in row_groups {
         for row in row_group?.rows() {
@@ -118,9 +118,9 @@ fn check_same<E: From<Error>>(
                     && (record.key.as_deref(), record.value.as_deref()) == (row.key, row.value)
             };
             if !is_same {
-                return Ok(refuse_to_replace(&path)?);
+                return refuse_to_replace(&path);
             }
         }
     }
-    if found.advance()? { Ok(refuse_to_replace(&path)?) } else { Ok(()) }
+    if found.advance()? { refuse_to_replace(&path) } else { Ok(()) }
 }

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::{fmt, io};
 
 use kafka08_client::TopicPartition;
+use kafka08_receiver::log;
 
 use super::lines::LocatedRecord;
 use super::overlaps::Overlaps;
@@ -20,15 +21,15 @@ use super::record_file::RecordFile;
 use super::sorter::{Entry, Sorter, count};
 use super::superseded::Superseded;
 use super::walk::{SideFiles, Walk};
-use crate::Result;
 use crate::error::Context;
+use crate::{Error, Result};
 
 /// Each time that a file's offsets go back can cost another reading of it.
 const MAX_REVERSALS: u32 = 100;
 
 /// Iterates over the records of the files: each once, and in order within its partition.
 ///
-/// If the files were [reconciled](crate::Archive::find_divergences) after a truncation, the records that the cluster
+/// If the files were [reconciled](crate::Reconciler) after a truncation, the records that the cluster
 /// lost come before those that took their offsets.
 ///
 /// It blocks, and ends after an error. It holds about 30 bytes for each partition in each file.
@@ -42,7 +43,6 @@ pub struct InOrder {
     /// The file that is being read, and how many steps it had left when it was opened.
     reading: Option<(OpenFile, usize)>,
     repeats: u64,
-    logs: Vec<PathBuf>,
     superseded: Superseded,
 }
 
@@ -100,9 +100,20 @@ struct OpenFile {
 
 impl InOrder {
     /// Reads all the files once, so a line that is no record is an error before any is given.
-    /// So are two different records at one offset, unless one is listed as superseded.
+    /// So are two different records at one offset, unless one is listed as superseded, and
+    /// a log among the paths that holds unacknowledged records.
     pub fn open(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Result<Self> {
-        let paths: Vec<_> = paths.into_iter().map(Into::into).collect();
+        let (order, logs) = Self::with_logs(paths.into_iter().map(Into::into).collect())?;
+        for dir in logs {
+            if let records @ 1.. = log::check(&dir)?.records {
+                return Err(Error::Unacknowledged { dir, records });
+            }
+        }
+        Ok(order)
+    }
+
+    /// Returns the folders of the logs among the paths, and does not look into them.
+    pub(crate) fn with_logs(paths: Vec<PathBuf>) -> Result<(Self, Vec<PathBuf>)> {
         let SideFiles { logs, superseded } = SideFiles::find(&paths)?;
         let (files, superseded) = (Walk::new(paths).into_files()?, Superseded::read(superseded)?);
 
@@ -128,7 +139,6 @@ impl InOrder {
             steps_left,
             reading: None,
             repeats: 0,
-            logs,
             superseded: <_>::default(),
         };
         let mut overlaps = Overlaps::default();
@@ -143,17 +153,12 @@ impl InOrder {
             &superseded,
         )?;
         order.join_branches(&branches, &superseded);
-        Ok(Self { superseded, ..order })
+        Ok((Self { superseded, ..order }, logs))
     }
 
     /// The files that were found, sorted.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
-    }
-
-    /// The folders of the write-ahead logs among the paths. They may hold records that no file has.
-    pub fn logs(&self) -> &[PathBuf] {
-        &self.logs
     }
 
     /// The partitions of which they have records.

@@ -6,6 +6,8 @@ use std::fs::{self, DirEntry, ReadDir};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use kafka08_client::settings::refuse_url;
+
 use super::contents::Contents;
 use crate::error::Context;
 use crate::location::open_file;
@@ -140,7 +142,7 @@ impl Walk {
                 }
             }
             _ => {
-                names::refuse_url("DIR", &path)?;
+                refuse_url("DIR", &path)?;
                 if path.metadata().context("read", &path)?.is_dir() {
                     return self.enter(path, false);
                 }

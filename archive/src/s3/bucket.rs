@@ -13,7 +13,7 @@ use object_store::{PutPayload, PutPayloadMut};
 use super::client::{Client, RETRIES, retry};
 use super::{FIRST_REQUEST_TIME, READ_TIME, Url};
 use crate::error::Context;
-use crate::{Error, Result, names};
+use crate::{Result, names};
 
 /// An upload is collected in blocks of this size, so that it is never copied as it grows.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -61,11 +61,11 @@ impl Bucket {
     }
 
     /// Returns once the object `name` holds what `fill` has written, which is kept in memory.
-    pub(crate) fn publish<T, E: From<Error>>(
+    pub(crate) fn publish<T>(
         &self,
         name: &str,
-        fill: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<T, E>,
-    ) -> Result<T, E> {
+        fill: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<T>,
+    ) -> Result<T> {
         let (key, path) = self.locate(name)?;
         let mut upload = Upload(PutPayloadMut::new().with_block_size(BLOCK_BYTES));
         let filled = fill(&mut upload, &path)?;

@@ -5,10 +5,11 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use kafka08_client::settings::refuse_url;
 use kafka08_wal::{FileSystem, OsFileSystem};
 
 use crate::error::Context;
-use crate::{Error, Result, names};
+use crate::{Result, names};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Folder(PathBuf);
@@ -19,7 +20,7 @@ struct Draft(File);
 impl Folder {
     /// Creates it if it is missing, and deletes the drafts that no running writer holds.
     pub(crate) fn open(dir: PathBuf) -> Result<Self> {
-        names::refuse_url("the folder for the files", &dir)?;
+        refuse_url("the folder for the files", &dir)?;
         fs::create_dir_all(&dir).context("create", &dir)?;
         for parent in fs::canonicalize(&dir).context("open", &dir)?.ancestors().skip(1) {
             // Each parent may just have been created. One that cannot be synced was not.
@@ -44,12 +45,12 @@ impl Folder {
     }
 
     /// Has `fill` write the file `draft`, and then syncs that and renames it to `name`.
-    pub(crate) fn publish<T, E: From<Error>>(
+    pub(crate) fn publish<T>(
         &self,
         draft: &str,
         name: &str,
-        fill: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<T, E>,
-    ) -> Result<T, E> {
+        fill: impl FnOnce(&mut (dyn Write + Send), &Path) -> Result<T>,
+    ) -> Result<T> {
         let draft = self.0.join(draft);
         let mut file = Draft(create_locked(&draft).context("create", &draft)?);
         let filled = fill(&mut file, &draft).and_then(|filled| {

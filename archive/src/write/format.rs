@@ -11,7 +11,7 @@ use kafka08_client::{Chunk, Record};
 use super::Written;
 use super::gzip::{GzipLevel, ParallelGzip};
 use crate::error::Context;
-use crate::{Error, Result, json_lines};
+use crate::{Result, json_lines};
 
 /// Small enough to still be in the processor's cache when the kernel copies it.
 const BUFFER_BYTES: usize = 256 << 10;
@@ -57,12 +57,12 @@ impl Default for Format {
 
 impl Format {
     /// Writes `chunks` to `out`, which errors call `path`.
-    pub(super) fn write<E: From<Error>>(
+    pub(super) fn write(
         &self,
-        chunks: impl Iterator<Item = Result<Chunk, E>>,
+        chunks: impl Iterator<Item = Result<Chunk>>,
         out: &mut impl Write,
         path: &Path,
-    ) -> Result<Written, E> {
+    ) -> Result<Written> {
         match self.compression {
             Compression::None => {
                 self.encode(chunks, |bytes| out.write_all(bytes).context("write", path))
@@ -80,12 +80,12 @@ impl Format {
     }
 
     /// Whether `text`, which is already decompressed, is exactly what `chunks` would be written as.
-    pub(super) fn matches<E: From<Error>>(
+    pub(super) fn matches(
         &self,
-        chunks: impl Iterator<Item = Result<Chunk, E>>,
+        chunks: impl Iterator<Item = Result<Chunk>>,
         mut text: impl Read,
         path: &Path,
-    ) -> Result<bool, E> {
+    ) -> Result<bool> {
         let (mut found, mut is_same) = (Vec::new(), true);
         let mut compare = |expected: &[u8], len: usize| {
             found.clear();
@@ -100,11 +100,11 @@ impl Format {
     }
 
     /// Formats the records, and passes the text to `emit` a buffer at a time.
-    fn encode<E: From<Error>>(
+    fn encode(
         &self,
-        chunks: impl Iterator<Item = Result<Chunk, E>>,
+        chunks: impl Iterator<Item = Result<Chunk>>,
         mut emit: impl FnMut(&mut Vec<u8>) -> Result<()>,
-    ) -> Result<Written, E> {
+    ) -> Result<Written> {
         let (mut buffer, mut written) = (Vec::new(), Written::default());
         for chunk in chunks {
             let chunk = chunk?;

@@ -2,12 +2,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use kafka08::archive::is_s3_url;
+use kafka08::archive::{Manifest, Report, Tally, Verifier, is_s3_url};
 use kafka08::client::hook::SharedHook;
 use kafka08::client::{Cluster, FetchConfig, TopicPartition};
 use kafka08::consumer::{ConsumerConfig, TopicFilter};
-use kafka08::receiver::Error;
-use kafka08::receiver::archive::{Manifest, Report, Tally, Verifier};
 use tokio::task::spawn_blocking;
 
 use super::{verify_manifest, verify_target};
@@ -187,7 +185,7 @@ fn save(manifest: Option<Manifest>, path: &Path) -> Outcome {
         tracing::warn!("{} was not written, because the proof has failed", path.display());
         return Ok(());
     };
-    manifest.write(path).map_err(Error::from)?;
+    manifest.write(path)?;
     let losses = if manifest.losses().next().is_some() { ", which lists the losses" } else { "" };
     tracing::info!("wrote the manifest {}{losses}", path.display());
     Ok(())

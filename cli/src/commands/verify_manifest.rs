@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use kafka08::receiver::Error;
-use kafka08::receiver::archive::{Manifest, ManifestReport};
+use kafka08::archive::{Manifest, ManifestReport};
 
 use crate::failure::{Failure, Outcome};
 use crate::output;
@@ -11,7 +10,7 @@ use crate::printable::printable;
 
 /// It blocks.
 pub(super) fn check(paths: &[PathBuf], manifest: &Path, accepts_known_losses: bool) -> Outcome {
-    let manifest = Manifest::read(manifest).map_err(Error::from)?;
+    let manifest = Manifest::read(manifest)?;
     let mut printed = Ok(());
     let mut print = |finding: String| {
         if printed.is_ok() {
@@ -19,8 +18,7 @@ pub(super) fn check(paths: &[PathBuf], manifest: &Path, accepts_known_losses: bo
         }
     };
     manifest.losses().for_each(|loss| print(format!("{loss}; known to the manifest")));
-    let report =
-        manifest.check(paths, |mismatch| print(mismatch.to_string())).map_err(Error::from)?;
+    let report = manifest.check(paths, |mismatch| print(mismatch.to_string()))?;
 
     let ManifestReport { partitions, mismatched, records, other_records, repeats, files, .. } =
         report;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kafka08_archive::Divergence;
 use kafka08_client::{Fingerprint, TopicPartition};
 use kafka08_consumer::{DrainLoss, DrainLossCause, ResumeToken};
 
@@ -15,21 +14,22 @@ use crate::{Error, SkipCause, Skipped};
 
 /// What a log has received of one partition, and what it knows to be waiting there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct History {
-    pub(crate) partition: TopicPartition,
+pub struct History {
+    /// The partition.
+    pub partition: TopicPartition,
     /// The consumer's resume token, which tells this topic from a later one of the same name.
     pub(crate) token: Arc<[u8]>,
     /// From the lowest record that was received to just after the highest. Empty if none was.
-    pub(crate) received: Range<i64>,
+    pub received: Range<i64>,
     /// The record that was received last.
-    pub(crate) last_record: Option<Fingerprint>,
+    pub last_record: Option<Fingerprint>,
     /// Offsets that the partition was seen to hold, and that the group is not known to have read.
-    pub(crate) unread: Range<i64>,
+    pub unread: Range<i64>,
 }
 
 /// Something that was learnt about a partition other than by receiving its records.
 #[derive(Clone, Debug)]
-pub(crate) enum Observation {
+pub enum Observation {
     /// It holds these offsets, and a drain is about to read them.
     Holds(TopicPartition, ResumeToken, Range<i64>),
     /// The group has read it up to this offset.
@@ -38,6 +38,20 @@ pub(crate) enum Observation {
     LostUnread(Skipped, ResumeToken),
     /// Reading stopped at this gap.
     Gap(Skipped),
+    /// Its truncations are dealt with: the sink keeps the earlier records, apart from the missing
+    /// ones, and the group reads the cluster's from where the two diverged.
+    Reconciled {
+        /// The partition.
+        partition: TopicPartition,
+        /// The token that a claim would get now.
+        token: ResumeToken,
+        /// Where the group reads on.
+        resumed: i64,
+        /// The last record that the sink and the cluster share.
+        last_common: Option<Fingerprint>,
+        /// The offsets whose records neither of them has.
+        missing: Vec<Range<i64>>,
+    },
 }
 
 /// Works out the [`Amendment`] that some events make to a state.
@@ -48,7 +62,8 @@ pub(crate) struct Amender<'a> {
 }
 
 impl History {
-    pub(crate) fn resume_token(&self) -> Option<ResumeToken> {
+    /// The token that the consumer gave with the last of these records.
+    pub fn resume_token(&self) -> Option<ResumeToken> {
         ResumeToken::from_bytes(&self.token)
     }
 
@@ -137,6 +152,9 @@ impl<'a> Amender<'a> {
 
     pub(crate) fn observe(&mut self, observation: Observation) {
         match observation {
+            Observation::Reconciled { partition, token, resumed, last_common, missing } => {
+                self.reconcile(&token, &partition, resumed, last_common, &missing);
+            }
             Observation::Holds(partition, token, held) => {
                 let known = self.history(&partition).and_then(|known| known.resume_token());
                 // A log that is pointed at the wrong cluster by mistake must not forget anything.
@@ -181,15 +199,14 @@ impl<'a> Amender<'a> {
         }
     }
 
-    /// Declares the partition's truncations dealt with: the files keep the earlier records, apart
-    /// from the missing ones, and the group reads the cluster's from where the two diverged.
-    pub(crate) fn reconcile(
+    fn reconcile(
         &mut self,
         now: &ResumeToken,
         partition: &TopicPartition,
-        found: &Divergence,
+        resumed: i64,
+        last_common: Option<Fingerprint>,
+        lost: &[Range<i64>],
     ) {
-        let (resumed, last_common, lost) = (found.diverged_at, found.last_common, &found.missing);
         if self.history(partition).is_some() {
             let history = self.history_under(partition, &now.to_bytes().into(), resumed);
             history.received.end = history.received.end.min(resumed).max(history.received.start);

@@ -17,9 +17,12 @@ use kafka08_protocol::Limits;
 use kafka08_wal::{FileSystem, Options, OsFileSystem, Recovery};
 
 use self::entry::Entry;
-use self::history::{History, Observation};
+#[doc(hidden)]
+pub use self::history::{History, Observation};
 pub(crate) use self::journal::{Journal, Opened};
 use self::replay::{Replay, entries, is_released};
+#[doc(hidden)]
+pub use crate::member::find_deletions;
 use crate::{BlockId, Error, Result, Skipped, Source};
 
 /// What [`check`] found.
@@ -38,7 +41,8 @@ pub struct Summary {
     pub uncommitted: Vec<(TopicPartition, Range<i64>)>,
     /// The offsets that were skipped or lost since the log was created.
     pub skipped: Vec<Skipped>,
-    pub(crate) histories: Vec<History>,
+    #[doc(hidden)]
+    pub histories: Vec<History>,
 }
 
 /// What [`repair`] did.
@@ -90,9 +94,14 @@ pub fn unacknowledged(
 /// This is for the plain receiver, which forgets what it skipped when it stops. The reliable one
 /// does the same by itself.
 pub fn record_skipped(dir: impl AsRef<Path>, skipped: &[Skipped]) -> Result<()> {
-    let (mut journal, _) = Journal::open_when_free(dir.as_ref(), &Options::default())?;
-    let gaps = skipped.iter().cloned().map(Observation::Gap);
-    journal.amend(|amender| gaps.for_each(|gap| amender.observe(gap)))?;
+    amend(dir.as_ref(), skipped.iter().cloned().map(Observation::Gap).collect())
+}
+
+/// Adds `observations` to what the log in `dir` remembers, and creates the log if there is none.
+#[doc(hidden)]
+pub fn amend(dir: &Path, observations: Vec<Observation>) -> Result<()> {
+    let (mut journal, _) = Journal::open_when_free(dir, &Options::default())?;
+    journal.amend(|amender| observations.into_iter().for_each(|each| amender.observe(each)))?;
     journal.close()
 }
 

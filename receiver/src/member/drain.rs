@@ -117,10 +117,7 @@ impl Drain {
 }
 
 /// What has become of the unread records of those `histories` whose topic has been deleted.
-pub(crate) async fn find_deletions(
-    admin: &Admin,
-    histories: &[History],
-) -> Result<Vec<Observation>> {
+pub async fn find_deletions(admin: &Admin, histories: &[History]) -> Result<Vec<Observation>> {
     let mut checks = Vec::new();
     for history @ History { partition, unread, .. } in histories {
         let Some(token) = history.resume_token().filter(|_| !unread.is_empty()) else { continue };

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use self::committer::LogCheckpoints;
 use self::drain::Drain;
-pub(crate) use self::drain::find_deletions;
+pub use self::drain::find_deletions;
 use self::reporter::LogReporter;
 use self::stream_reader::StreamReader;
 use crate::engine::{EngineHandle, StopReason};

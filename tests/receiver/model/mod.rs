@@ -14,8 +14,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+use kafka08::archive::json_lines;
 use kafka08::protocol::Codec;
-use kafka08::receiver::{json_lines, log};
+use kafka08::receiver::log;
 use tempfile::TempDir;
 
 use self::cluster::{BROKERS, Fate, Model, Partition, TOPICS};

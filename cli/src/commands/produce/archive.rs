@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kafka08::archive::is_s3_url;
+use kafka08::archive::Error;
+use kafka08::archive::{InOrder, StoredRecord, is_s3_url};
 use kafka08::client::hook::Action;
 use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
-use kafka08::receiver::Error;
-use kafka08::receiver::archive::{InOrder, StoredRecord};
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::SendError;
 use tokio::task::{JoinHandle, spawn_blocking};

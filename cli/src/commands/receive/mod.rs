@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use kafka08::archive::{Span, Written};
 use kafka08::client::hook::SharedHook;
-use kafka08::receiver::{KafkaInputStream, ReceiverConfig, Span, Written};
+use kafka08::receiver::{KafkaInputStream, ReceiverConfig};
 
 use self::files::FileFlags;
 use self::leftovers::{Left, Losses};

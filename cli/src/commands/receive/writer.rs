@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use kafka08::Stall;
+use kafka08::archive::{FileSink, Written};
 use kafka08::client::shutdown;
-use kafka08::receiver::{Batch, Error, FileSink, Receiver, ReceiverKind, Sink, Written};
+use kafka08::receiver::{Batch, Error, Receiver, ReceiverKind, Sink};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +25,7 @@ pub(super) struct Output {
 /// Why writing ended early.
 pub(super) enum WriteError {
     Receiver(Error),
-    Losses(Failure),
+    Output(Failure),
 }
 
 pub(super) enum Ending {
@@ -48,8 +49,9 @@ impl Sink for Output {
 
     async fn write_batch(&mut self, batch: Arc<Batch>) -> Result<(), WriteError> {
         // Before the acknowledgement, which lets the group's offset pass the skipped records.
-        self.losses.add(batch.skipped().cloned().collect()).map_err(WriteError::Losses)?;
-        self.written.add(self.files.write_batch(batch).await?);
+        self.losses.add(batch.skipped().cloned().collect()).map_err(WriteError::Output)?;
+        let written = self.files.write_batch(batch).await;
+        self.written.add(written.map_err(|error| WriteError::Output(error.into()))?);
         Ok(())
     }
 }
@@ -75,7 +77,7 @@ impl Output {
                 Ok(if stop.is_cancelled() { Ending::Interrupted } else { Ending::Drained })
             }
             Some(Err(WriteError::Receiver(error))) => Err(error.into()),
-            Some(Err(WriteError::Losses(failure))) => Err(failure),
+            Some(Err(WriteError::Output(failure))) => Err(failure),
             None => {
                 // If all is written, it is only the group that is slow to leave.
                 let has_ended = receiver.monitor().status().stall == Some(Stall::Stopped);

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use kafka08_archive::{Archive, Divergences, Expectation, LOSSES_FOLDER, is_s3_url};
-use kafka08_client::{FetchConfig, FingerprintCheck, TopicPartition};
+use kafka08_client::{Cluster, FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, ResumeToken};
-use kafka08_wal::Options;
+use kafka08_receiver::log::{self, History, Observation, Summary};
 
-use super::logs::{Summaries, open_with_logs};
-use crate::log::Journal;
-use crate::log::history::{History, Observation};
-use crate::member::find_deletions;
-use crate::{Result, run_blocking};
+use super::broker_cursor::{BrokerCursor, NextOnBroker};
+use super::comparison::{Comparison, OnCluster};
+use super::expected::{Archive, add_once};
+use super::index::{Entries, Index};
+use crate::names::{LOSSES_FOLDER, is_s3_url};
+use crate::read::superseded::{Branch, MAX_RECORDS, sort_into_branches, write_list};
+use crate::{Error, Result, run_blocking};
 
 /// The token that a claim would get now in each topic.
 type Tokens = BTreeMap<String, ResumeToken>;
@@ -24,7 +25,7 @@ type Deletions = BTreeMap<PathBuf, Vec<Observation>>;
 ///
 /// After a truncation, or after a topic was recreated, the cluster has other records at offsets that
 /// are already in the files. The files are left as they are. A list beside them names the records
-/// that the cluster has lost, so that [`Verifier`](super::Verifier) and [`InOrder`](super::InOrder)
+/// that the cluster has lost, so that [`Verifier`](crate::Verifier) and [`InOrder`](crate::InOrder)
 /// can tell them from those that the group then receives.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is compared until it is asked for a plan"]
@@ -44,7 +45,7 @@ pub struct Reconciliation {
     admin: Admin,
     group: String,
     tokens: Tokens,
-    found: Divergences,
+    branches: Vec<Branch>,
     /// Where the list of superseded records goes.
     folder: PathBuf,
     logs: Deletions,
@@ -63,24 +64,8 @@ pub struct Divergence {
     /// The offsets whose records are neither in the files nor known to be on the cluster. Applying
     /// the plan records them as permanently lost, so first look for files that were not given.
     pub missing: Vec<Range<i64>>,
-}
-
-/// Why files cannot be reconciled.
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ReconcileError {
-    /// No path is a folder in which the list of superseded records could be kept.
-    #[error("give the folder that the receiver writes to, and not only single files or logs")]
-    NoFolder,
-    /// The files are in a bucket, and no path is a log in which losses could be recorded.
-    #[error("beside a bucket, give the folder of the receiver's log")]
-    NoLog,
-    /// A log holds records that may be in no file yet.
-    #[error("the log in {} holds records that may be in no file; run its receiver again first", .0.display())]
-    Unacknowledged(PathBuf),
-    /// A log was written by a member of another group, or on another cluster.
-    #[error("the log in {} belongs to another group or cluster", .0.display())]
-    ForeignLog(PathBuf),
+    /// The last record that the files and the cluster share, before any that they do not.
+    last_common: Option<Fingerprint>,
 }
 
 impl Reconciler {
@@ -118,14 +103,15 @@ impl Reconciler {
 
         // The unread records of a deleted topic are recorded as a loss of their own kind.
         let (given, now, limits) = (paths.clone(), tokens.clone(), admin.cluster().config().limits);
-        let open = move || open_with_logs(given, limits, |history| !is_recreated(&now, history));
-        let (mut archive, summaries) = run_blocking(open).await??;
+        let open = move || Archive::open(given, limits, |history| !is_recreated(&now, history));
+        let mut archive = run_blocking(open).await??;
+        let summaries = std::mem::take(&mut archive.logs);
         let is_folder = |path: &PathBuf| is_s3_url(path) || path.is_dir();
         let folder =
             paths.into_iter().find(|path| is_folder(path) && !summaries.contains_key(path));
-        let folder = folder.ok_or(ReconcileError::NoFolder)?;
+        let folder = folder.ok_or(Error::NoFolder)?;
         if is_s3_url(&folder) && summaries.is_empty() {
-            return Err(ReconcileError::NoLog.into());
+            return Err(Error::NoLog);
         }
         for summary in summaries.values().flatten() {
             let current = summary.histories.iter().filter(|history| {
@@ -135,26 +121,68 @@ impl Reconciler {
         }
         let (logs, recreated) = self.check_logs(summaries, &tokens).await?;
 
-        let found = archive.find_divergences(admin.cluster(), &self.fetch, &existing).await?;
-        let stored = admin.stored_offsets(group, &existing).await?;
-        let mut partitions = BTreeMap::new();
-        for (partition, each) in &found.partitions {
-            let (stored, is_recreated) =
-                (stored.get(partition).copied(), recreated.contains(&*partition.topic));
-            let is_past_the_end = stored > each.held.as_ref().map(|held| held.end);
-            if each.is_truncated || is_recreated || is_past_the_end {
-                let stored = stored.filter(|_| !is_recreated).unwrap_or(each.diverged_at);
+        let (partitions, branches) = self.find_divergences(archive, &existing, &recreated).await?;
+        let (admin, group) = (admin.clone(), group.clone());
+        Ok(Reconciliation { partitions, admin, group, tokens, branches, folder, logs })
+    }
+
+    /// Compares every record that the files have of the topics with the cluster's. `existing` has
+    /// all the partitions of those topics. It also returns the records that the cluster has lost.
+    async fn find_divergences(
+        &self,
+        archive: Archive,
+        existing: &[TopicPartition],
+        recreated: &BTreeSet<String>,
+    ) -> Result<(BTreeMap<TopicPartition, Divergence>, Vec<Branch>)> {
+        let (cluster, fetch) = (self.admin.cluster(), &self.fetch);
+        fetch.validate(cluster.config())?;
+        // A topic may have been recreated with fewer partitions.
+        let earlier = archive.expected.keys().filter(|each| self.topics.contains(&*each.topic));
+        let all = Vec::from_iter(BTreeSet::from_iter(existing.iter().chain(earlier).cloned()));
+        let index =
+            Index::build(archive.paths.clone(), all.clone(), archive.superseded.clone(), true);
+        let mut entries = index.await?.entries;
+        let all_held = cluster.held_offsets(existing).await?;
+
+        let (mut compared, mut allowed) = (Vec::new(), MAX_RECORDS);
+        for (number, partition) in (0..).zip(all) {
+            let held = all_held.get(&partition).cloned().unwrap_or(0..0);
+            let cursor =
+                BrokerCursor::new(cluster.clone(), fetch.clone(), partition.clone(), held.end);
+            let comparison = compare(cursor, &held, &mut entries, number, allowed).await?;
+            if all_held.contains_key(&partition) {
+                confirm_end(cluster, &partition, held.end, &comparison).await?;
+            }
+            allowed -= comparison.superseded.len();
+            compared.push((partition, held, comparison));
+        }
+
+        let stored = self.admin.stored_offsets(&self.group, existing).await?;
+        let (mut found, mut superseded) = (BTreeMap::new(), BTreeMap::new());
+        for (partition, held, comparison) in compared {
+            let (expected, diverged_at) =
+                (archive.expected(&partition), comparison.resume_at(&held));
+            let (stored, exists) =
+                (stored.get(&partition).copied(), all_held.contains_key(&partition));
+            let is_recreated = recreated.contains(&*partition.topic);
+            let is_truncated =
+                !(comparison.superseded.is_empty() && expected.truncations.is_empty());
+            if is_truncated || is_recreated || stored > exists.then_some(held.end) {
+                let stored = stored.filter(|_| !is_recreated).unwrap_or(diverged_at);
                 let divergence = Divergence {
-                    diverged_at: each.diverged_at,
-                    new_offset: each.held.is_some().then_some(stored.min(each.diverged_at)),
-                    superseded: each.superseded,
-                    missing: each.missing.clone(),
+                    diverged_at,
+                    new_offset: exists.then_some(stored.min(diverged_at)),
+                    superseded: comparison.superseded.len() as u64,
+                    missing: comparison.missing(&held, &expected),
+                    last_common: comparison.last_common,
                 };
-                partitions.insert(partition.clone(), divergence);
+                found.insert(partition.clone(), divergence);
+            }
+            if !comparison.superseded.is_empty() {
+                superseded.insert(partition, (diverged_at, comparison.superseded));
             }
         }
-        let (admin, group) = (admin.clone(), group.clone());
-        Ok(Reconciliation { partitions, admin, group, tokens, found, folder, logs })
+        Ok((found, run_blocking(move || sort_into_branches(archive.paths, superseded)).await??))
     }
 
     /// Compares the last record of each history with the cluster's. This finds a truncation that no
@@ -167,7 +195,7 @@ impl Reconciler {
         let last_records: BTreeMap<_, _> = histories
             .into_iter()
             .filter_map(|history| Some((history.partition.clone(), history.last_record?)))
-            .filter(|(partition, last)| !archive.is_superseded(partition, *last))
+            .filter(|(partition, last)| !archive.superseded.contains(partition, *last))
             .collect();
         let checks = self.admin.cluster().check_fingerprints(last_records.clone()).await?;
         for (partition, check) in checks {
@@ -177,7 +205,7 @@ impl Reconciler {
                 FingerprintCheck::PastTheEnd { end } => end,
                 _ => continue,
             };
-            archive.expect(&partition, Expectation::Truncated(reached..end));
+            add_once(&mut archive.expected_mut(&partition).truncations, &(reached..end));
         }
         Ok(())
     }
@@ -186,25 +214,25 @@ impl Reconciler {
     /// records of deleted topics, and the topics that were recreated since a log read them.
     async fn check_logs(
         &self,
-        summaries: Summaries,
+        summaries: BTreeMap<PathBuf, Result<Summary>>,
         tokens: &Tokens,
     ) -> Result<(Deletions, BTreeSet<String>)> {
         let (mut deletions, mut recreated) = (Deletions::new(), BTreeSet::new());
         for (dir, summary) in summaries {
             let summary = summary?;
             if summary.records > 0 {
-                return Err(ReconcileError::Unacknowledged(dir).into());
+                return Err(Error::UnfinishedLog(dir));
             }
             for history in &summary.histories {
                 let both = tokens.get(&*history.partition.topic).zip(history.resume_token());
                 if both.is_some_and(|(now, then)| !now.has_same_group(&then)) {
-                    return Err(ReconcileError::ForeignLog(dir).into());
+                    return Err(Error::ForeignLog(dir));
                 }
                 recreated.extend(
                     is_recreated(tokens, history).then(|| history.partition.topic.to_string()),
                 );
             }
-            deletions.insert(dir, find_deletions(&self.admin, &summary.histories).await?);
+            deletions.insert(dir, log::find_deletions(&self.admin, &summary.histories).await?);
         }
         Ok((deletions, recreated))
     }
@@ -232,7 +260,9 @@ impl Reconciliation {
         // The list comes last: while it is missing, a new plan finds the same divergences again.
         run_blocking(move || {
             self.amend_logs()?;
-            Ok(self.found.write_list(&self.folder)?)
+            (!self.branches.is_empty())
+                .then(|| write_list(&self.folder, &self.branches))
+                .transpose()
         })
         .await?
     }
@@ -242,20 +272,71 @@ impl Reconciliation {
         if logs.is_empty() && self.partitions.values().any(|found| !found.missing.is_empty()) {
             logs.insert(self.folder.join(LOSSES_FOLDER), Vec::new());
         }
+        let reconciled = Vec::from_iter(self.partitions.iter().filter_map(|(partition, found)| {
+            Some(Observation::Reconciled {
+                partition: partition.clone(),
+                token: self.tokens.get(&*partition.topic)?.clone(),
+                resumed: found.diverged_at,
+                last_common: found.last_common,
+                missing: found.missing.clone(),
+            })
+        }));
         for (dir, deletions) in logs {
-            let (mut journal, _) = Journal::open_when_free(&dir, &Options::default())?;
-            journal.amend(|amender| {
-                deletions.into_iter().for_each(|each| amender.observe(each));
-                for partition in self.partitions.keys() {
-                    let found = self
-                        .tokens
-                        .get(&*partition.topic)
-                        .zip(self.found.partitions.get(partition));
-                    found.inspect(|(token, found)| amender.reconcile(token, partition, found));
-                }
-            })?;
-            journal.close()?;
+            log::amend(&dir, [deletions, reconciled.clone()].concat())?;
         }
         Ok(())
+    }
+}
+
+/// Compares the entries of the partition `number`, of which at most `allowed` may differ.
+async fn compare(
+    mut cursor: BrokerCursor,
+    held: &Range<i64>,
+    entries: &mut Entries,
+    number: u32,
+    allowed: usize,
+) -> Result<Comparison> {
+    let (mut comparison, mut digests) = (Comparison::default(), Vec::new());
+    let mut next = entries.next_of(number).await?;
+    while let Some(offset) = next.map(|entry| entry.offset) {
+        digests.clear();
+        while let Some(entry) = next.filter(|entry| entry.offset == offset) {
+            if digests.last() != Some(&entry.tag) {
+                digests.push(entry.tag);
+            }
+            next = entries.next_of(number).await?;
+        }
+        let on_cluster = match offset {
+            _ if offset < held.start => OnCluster::Unknown,
+            _ if offset >= held.end => OnCluster::PastTheEnd,
+            _ => match cursor.seek(offset).await? {
+                NextOnBroker::Record { offset: found, digest } if found == offset => {
+                    OnCluster::Record(digest)
+                }
+                _ => OnCluster::Unknown,
+            },
+        };
+        comparison.add(offset, &digests, on_cluster);
+        if comparison.superseded.len() > allowed {
+            return Err(Error::TooManyDiffer(MAX_RECORDS));
+        }
+    }
+    Ok(comparison)
+}
+
+/// Fails if `end` was only the high watermark of a new leader, which lags behind its log.
+async fn confirm_end(
+    cluster: &Cluster,
+    partition: &TopicPartition,
+    end: i64,
+    comparison: &Comparison,
+) -> Result<()> {
+    let Some(&(offset, digest)) = comparison.superseded.iter().find(|(offset, _)| *offset >= end)
+    else {
+        return Ok(());
+    };
+    match cluster.check_fingerprint(partition, Fingerprint::new(offset, digest)).await? {
+        FingerprintCheck::Same => Err(Error::EndIsMoving(partition.clone())),
+        _ => Ok(()),
     }
 }

@@ -1,16 +1,24 @@
 //! The sink that writes each batch to a file.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use either::Either;
-use kafka08_archive::{ArchiveWriter, Compression, GzipLevel, Written};
 use kafka08_client::{Monitor, Record, Stall, Status};
+use kafka08_receiver::decode::Decoded;
+use kafka08_receiver::{Batch, Sink};
 use parking_lot::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
-use crate::decode::Decoded;
-use crate::{Batch, Error, Result, Sink, run_blocking};
+use super::folder::Folder;
+use super::format::Format;
+use super::{Compression, GzipLevel, Written};
+use crate::error::refuse_to_replace;
+use crate::location::Location;
+#[cfg(feature = "parquet")]
+use crate::parquet::{self, ParquetCodec};
+use crate::{Error, Result, names, run_blocking};
 
 /// Writes each batch that has records to `batch-<id>.jsonl` in one folder, or with the features
 /// `parquet` and `s3` to Parquet files or to a bucket.
@@ -19,9 +27,12 @@ use crate::{Batch, Error, Result, Sink, run_blocking};
 /// written puts every record in the files exactly once. No two receivers make the same name, so
 /// they may share a folder. Finished files may be moved away at any time: one that is written
 /// again after a crash has the same name and records.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct FileSink {
-    writer: ArchiveWriter,
+    location: Location,
+    format: Format,
+    #[cfg(feature = "parquet")]
+    parquet: Option<ParquetCodec>,
     /// The error that the write in progress is retrying.
     retrying: Arc<Mutex<Option<String>>>,
     /// A write goes on after its future is dropped. One that repeats a batch takes this lock
@@ -33,7 +44,7 @@ impl FileSink {
     /// Creates the folder if it is missing, and deletes the drafts that a crash left in it. A URL is
     /// refused.
     pub fn open(dir: impl Into<PathBuf>) -> Result<Self> {
-        Ok(Self::with(ArchiveWriter::open(dir)?))
+        Ok(Self::at(Location::Folder(Folder::open(dir.into())?)))
     }
 
     /// Writes to `s3://BUCKET/PREFIX`, with the credentials and the endpoint of the AWS environment
@@ -42,7 +53,7 @@ impl FileSink {
     /// A write holds one object in memory, and waits out any outage of the store.
     #[cfg(feature = "s3")]
     pub fn open_s3(url: impl AsRef<std::path::Path>) -> Result<Self> {
-        Ok(Self::with(ArchiveWriter::open_s3(url)?))
+        Ok(Self::at(Location::Bucket(crate::s3::Bucket::open(url.as_ref())?)))
     }
 
     /// Writes `topic=TOPIC/date=YYYY-MM-DD/batch-<id>.parquet` in place of lines, one file for each
@@ -50,8 +61,8 @@ impl FileSink {
     /// `batch.bytes`, and set `batch.bytes.per.topic`.
     #[cfg(feature = "parquet")]
     #[must_use]
-    pub fn parquet(self, codec: crate::ParquetCodec) -> Self {
-        Self { writer: self.writer.parquet(codec), ..self }
+    pub fn parquet(self, codec: ParquetCodec) -> Self {
+        Self { parquet: Some(codec), ..self }
     }
 
     /// Has `format` append each record to a buffer, in place of
@@ -61,19 +72,19 @@ impl FileSink {
         self,
         format: impl Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync + 'static,
     ) -> Self {
-        Self { writer: self.writer.format(format), ..self }
+        Self { format: Format { append: Arc::new(format), ..self.format }, ..self }
     }
 
     /// Sets how files are compressed from now on.
     #[must_use]
     pub fn compression(self, compression: Compression) -> Self {
-        Self { writer: self.writer.compression(compression), ..self }
+        Self { format: Format { compression, ..self.format }, ..self }
     }
 
     /// Sets the level at which gzip compresses lines or Parquet pages, where it is chosen.
     #[must_use]
     pub fn gzip_level(self, level: GzipLevel) -> Self {
-        Self { writer: self.writer.gzip_level(level), ..self }
+        Self { format: Format { gzip_level: level, ..self.format }, ..self }
     }
 
     /// A handle for snapshots, whose [`stall`](Status::stall) is set from a write's first retry to
@@ -94,8 +105,15 @@ impl FileSink {
         self.write_while(batch, || true)
     }
 
-    fn with(writer: ArchiveWriter) -> Self {
-        Self { writer, retrying: Arc::default(), writing: Arc::default() }
+    fn at(location: Location) -> Self {
+        Self {
+            location,
+            format: Format::default(),
+            #[cfg(feature = "parquet")]
+            parquet: None,
+            retrying: Arc::default(),
+            writing: Arc::default(),
+        }
     }
 
     /// Retries only for as long as `is_wanted` says so.
@@ -112,21 +130,60 @@ impl FileSink {
             false => Either::Right(self.writing.read()),
         };
         let retrying = self.retrying.clone();
-        let writer = self.writer.clone().on_retry(move |error| {
+        let location = self.location.on_retry(move |error| {
             *retrying.lock() = Some(error.to_owned());
             is_wanted()
         });
-        let write = || {
-            #[cfg(feature = "parquet")]
-            let writer = match batch.is_replayed() {
-                true => writer.resuming(batch.id(), batch.time(), batch.chunks())?,
-                false => writer,
-            };
-            writer.write(batch.id(), batch.time(), batch.chunks())
-        };
-        let written = write();
+        let written = self.write_files(&location, batch);
         *self.retrying.lock() = None;
         written
+    }
+
+    /// A file that exists with the same records is not written again.
+    fn write_files<K: Decoded, V: Decoded>(
+        &self,
+        location: &Location,
+        batch: &Batch<K, V>,
+    ) -> Result<Written> {
+        let stem = names::batch(batch.id());
+        let chunks = || batch.chunks().map(|chunk| Ok(chunk?));
+        // If an earlier run began the batch in Parquet, lines would repeat some of its records.
+        #[cfg(feature = "parquet")]
+        let codec = match self.parquet {
+            None if batch.is_replayed() => {
+                parquet::has_any_file(location, &stem, batch.time(), chunks())?
+                    .then(ParquetCodec::default)
+            }
+            chosen => chosen,
+        };
+        // An earlier run may have used another compression, or lines where this one uses Parquet.
+        for compression in Compression::ALL {
+            let name = names::file(&stem, compression);
+            let Some((path, file)) = location.read(&name)? else { continue };
+            // The name alone proves nothing: a log that was restored from a copy gives out ids again.
+            if !self.format.matches(chunks(), compression.decoder(file), &path)? {
+                return refuse_to_replace(&path);
+            }
+            location.sync([&*name])?;
+            return Ok(Written::default());
+        }
+        #[cfg(feature = "parquet")]
+        if let Some(codec) = codec {
+            let compression = codec.at_level(self.format.gzip_level);
+            return parquet::write_batch(&location, compression, &stem, batch.time(), chunks());
+        }
+        let name = names::file(&stem, self.format.compression);
+        let written = location.publish(&names::draft(&stem), &name, |mut file, path| {
+            self.format.write(chunks(), &mut file, path)
+        })?;
+        location.sync([&*name])?;
+        Ok(written)
+    }
+}
+
+impl fmt::Debug for FileSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileSink").field("location", &self.location).finish_non_exhaustive()
     }
 }
 
