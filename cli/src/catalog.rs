@@ -2,12 +2,27 @@
 
 use std::collections::HashSet;
 
-use kafka08::client::{ProducerConfig, Properties, Settings};
+use kafka08::client::{ProducerConfig, Properties, Settings, settings};
+use kafka08::protocol::Limits;
 use kafka08::receiver::{DirectConfig, ReceiverConfig};
+use kafka08::replay::Options;
 
 use crate::failure::Outcome;
-use crate::flags::FileLimits;
 use crate::table::Table;
+
+settings! {
+    /// Memory limits for reading a capture or a log file.
+    pub struct FileLimits {
+        /// How many of a capture's TCP connections are followed at once.
+        "limit.connections" connections: usize = Options::default().max_connections,
+        /// The most to hold of a capture's unfinished frames and packets out of order.
+        "limit.buffered.bytes" buffered_bytes: usize = Options::default().max_buffered_bytes,
+    }
+    nested {
+        /// The codec's limits.
+        codec: Limits,
+    }
+}
 
 type AllSettings = (((ReceiverConfig, DirectConfig), ProducerConfig), FileLimits);
 

@@ -92,7 +92,7 @@ impl Reconciler {
     ) -> Result<Reconciliation> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
         let (admin, group) = (&self.admin, &self.group);
-        admin.check_offsets(group, &BTreeMap::new()).await?;
+        admin.plan_offsets(group, &BTreeMap::new()).await?;
         let (mut tokens, mut existing) = (Tokens::new(), Vec::new());
         for topic in &self.topics {
             tokens.extend(

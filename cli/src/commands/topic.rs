@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::catalog::keys;
 use crate::failure::{Failure, Outcome};
-use crate::flags::ClusterFlags;
+use crate::flags::{ClusterFlags, parse_topic_setting};
 use crate::output;
 use crate::printable::printable;
 use crate::table::{Table, id_list, or_dash};
@@ -44,7 +44,7 @@ pub(crate) struct Create {
     #[arg(long, value_name = "N", default_value_t = 1)]
     replicas: usize,
     /// A setting of the topic, such as retention.ms; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_config)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_topic_setting)]
     config: Vec<(String, String)>,
     #[command(flatten)]
     cluster: ClusterFlags,
@@ -164,9 +164,4 @@ pub(super) fn replica_problem(
         None => Some("no-leader"),
         Some(_) => is_under_replicated.then_some("under-replicated"),
     }
-}
-
-fn parse_config(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }

@@ -1,26 +1,12 @@
 //! `-X limit.*`, for the commands that read captures and log files.
 
 use clap::Args;
-use kafka08::client::{Settings, settings};
-use kafka08::protocol::Limits;
+use kafka08::client::Settings;
 use kafka08::replay::Options;
 
 use super::cluster::parse_property;
+use crate::catalog::FileLimits;
 use crate::failure::Outcome;
-
-settings! {
-    /// Memory limits for reading a capture or a log file.
-    pub struct FileLimits {
-        /// How many of a capture's TCP connections are followed at once.
-        "limit.connections" connections: usize = Options::default().max_connections,
-        /// The most to hold of a capture's unfinished frames and packets out of order.
-        "limit.buffered.bytes" buffered_bytes: usize = Options::default().max_buffered_bytes,
-    }
-    nested {
-        /// The codec's limits.
-        codec: Limits,
-    }
-}
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Limits")]

@@ -34,18 +34,7 @@ impl Admin {
         Self { looks_in_both_stores: !is_only, ..self }
     }
 
-    /// Refuses what [`set_offsets`](Self::set_offsets) would refuse, and changes nothing.
-    ///
-    /// It only reads, so it is safe to cancel.
-    pub async fn check_offsets(
-        &self,
-        group: &str,
-        offsets: &BTreeMap<TopicPartition, i64>,
-    ) -> Result<(), Error> {
-        self.plan_offsets(group, offsets).await.map(drop)
-    }
-
-    /// As [`check_offsets`](Self::check_offsets), and says what would be changed.
+    /// Says what [`set_offsets`](Self::set_offsets) would do, and refuses what that would refuse.
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn plan_offsets(

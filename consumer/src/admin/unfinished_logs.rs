@@ -60,7 +60,7 @@ impl Admin {
     /// It only reads, so it is safe to cancel.
     pub async fn plan_rewind(&self, group: &str) -> Result<Rewind, Error> {
         // This refuses a group that has members, whose logs count as open.
-        self.check_offsets(group, &Offsets::new()).await?;
+        self.plan_offsets(group, &Offsets::new()).await?;
         let mut rewind = Rewind { logs: self.unfinished_logs(group).await?, ..Rewind::default() };
         if let Some(log) = rewind.logs.iter().find(|log| log.is_open) {
             let members = vec![format!("a receiver on {:?}", log.host)];

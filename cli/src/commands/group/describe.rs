@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use clap::Args;
 use kafka08::client::settings::Value;
-use kafka08::consumer::{Admin, ConsumerConfig, GroupDescription};
+use kafka08::consumer::{Admin, ConsumerConfig};
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
 use super::lag_metrics::LagMetrics;
+use super::report;
+use super::snapshot::Snapshot;
 use super::watch::LiveView;
-use super::{StoreFlag, report, unknown_group};
 use crate::failure::{Failure, Outcome};
-use crate::flags::MetricsFlags;
+use crate::flags::{MetricsFlags, StoreFlag};
 use crate::output;
 use crate::signals::stop_on_signal;
 use crate::target::with_admin;
@@ -49,16 +50,6 @@ pub(super) struct Describe {
     metrics: MetricsFlags,
 }
 
-/// Each group's name, with its description or the reason why there is none.
-pub(super) type Groups = Vec<(String, Outcome<GroupDescription>)>;
-
-/// One reading of the cluster.
-pub(super) struct Snapshot {
-    pub(super) groups: Groups,
-    /// Why some groups may be missing from `groups`.
-    pub(super) unlisted: Option<Failure>,
-}
-
 impl Describe {
     pub(super) async fn run(self, config: ConsumerConfig) -> Outcome {
         let metrics = self.metrics.listen().await?.map(LagMetrics::serve);
@@ -78,23 +69,7 @@ impl Describe {
     }
 
     async fn read(&self, admin: &Admin) -> Outcome<Snapshot> {
-        let admin = &self.store.apply_to(admin);
-        let (names, unlisted) = match &self.group {
-            Some(group) => (vec![group.clone()], None),
-            None => super::list_groups(admin).await?,
-        };
-        let described = admin.describe_groups(&names).await?;
-        let groups = names.into_iter().zip(described).filter_map(|(name, found)| {
-            let found = match found {
-                Ok(found) if found.members.is_empty() && found.partitions.is_empty() => {
-                    // Kafka never removes a group's node, so most old clusters have such groups.
-                    Err(unknown_group(self.group.as_ref()?))
-                }
-                found => found.map_err(Failure::from),
-            };
-            Some((name, found))
-        });
-        Ok(Snapshot { groups: groups.collect(), unlisted })
+        Snapshot::read(&self.store.apply_to(admin), self.group.as_ref()).await
     }
 
     fn print(&self, Snapshot { mut groups, unlisted }: Snapshot) -> Outcome {
@@ -165,17 +140,6 @@ impl Describe {
                 None => troubles.iter().for_each(|trouble| tracing::warn!("{trouble}")),
             }
         }
-    }
-}
-
-impl Snapshot {
-    /// What could not be read.
-    fn troubles(&self) -> Vec<String> {
-        let of_groups = self.groups.iter().filter_map(|(name, found)| match found {
-            Ok(found) => Some(found.kafka_error.as_ref()?.to_string()),
-            Err(failure) => Some(format!("group {name:?}: {failure}")),
-        });
-        self.unlisted.iter().map(Failure::to_string).chain(of_groups).collect()
     }
 }
 

@@ -11,7 +11,7 @@ use metrics::gauge;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use super::describe::Snapshot;
+use super::snapshot::Snapshot;
 use crate::prometheus;
 
 /// The page that is being served.

@@ -6,17 +6,20 @@ mod migrate;
 mod report;
 mod rewind;
 mod set_offsets;
+mod snapshot;
 mod watch;
 
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use kafka08::client::hook::SharedHook;
-use kafka08::consumer::{Admin, Error, FoundOffsets, OffsetFile};
+use kafka08::consumer::{Admin, Error, OffsetFile};
 
+use self::report::conflict_warning;
 use self::set_offsets::ChangeFlags;
+use self::snapshot::{list_groups, unknown_group};
 use crate::failure::{Failure, Outcome};
-use crate::flags::{ClusterFlags, Position, parse_position};
+use crate::flags::{ClusterFlags, Position, StoreFlag, parse_position};
 use crate::output;
 use crate::target::with_admin;
 
@@ -87,19 +90,6 @@ Examples:
     Migrate(migrate::Migrate),
 }
 
-#[derive(Debug, Args)]
-struct StoreFlag {
-    /// Read only the store that offsets.storage names, without looking in the other
-    #[arg(long)]
-    configured_store_only: bool,
-}
-
-impl StoreFlag {
-    fn apply_to(&self, admin: &Admin) -> Admin {
-        admin.clone().configured_store_only(self.configured_store_only)
-    }
-}
-
 impl Group {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
         let config = self.cluster.resolve(hook.clone())?.consumer_config()?;
@@ -134,14 +124,6 @@ async fn list(admin: &Admin) -> Outcome {
     output::print(groups.iter().map(line).collect::<String>())
 }
 
-/// All groups, or those in ZooKeeper and the reason why Kafka's are missing.
-async fn list_groups(admin: &Admin) -> Outcome<(Vec<String>, Option<Failure>)> {
-    match admin.all_groups().await {
-        Err(error @ Error::GroupsUnknown { .. }) => Ok((admin.groups().await?, Some(error.into()))),
-        all => Ok((all?, None)),
-    }
-}
-
 async fn export(admin: &Admin, group: String) -> Outcome {
     let found = admin.find_offsets(&group).await.map_err(|error| match error {
         Error::OffsetStoreUnknown { .. } => Failure::new(format!(
@@ -154,23 +136,4 @@ async fn export(admin: &Admin, group: String) -> Outcome {
         offsets if offsets.is_empty() => Err(unknown_group(&group)),
         offsets => output::print(OffsetFile([(group, offsets)].into())),
     }
-}
-
-fn conflict_warning(group: &str, found: &FoundOffsets) -> Option<String> {
-    let first = found.conflicts().next()?;
-    Some(format!(
-        "group {group:?} has offset {} in ZooKeeper and {} in Kafka for {first}. Partitions in which \
-         the stores differ: {}; the larger offset is shown. For one store alone, add \
-         --configured-store-only, and for Kafka's also -X offsets.storage=kafka -X \
-         dual.commit.enabled=false",
-        found.in_zookeeper[first],
-        found.in_kafka[first],
-        found.conflicts().count()
-    ))
-}
-
-fn unknown_group(group: &str) -> Failure {
-    Failure::new(format!(
-        "there are no offsets for the group {group:?}; `group list` shows all groups"
-    ))
 }

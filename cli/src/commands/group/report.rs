@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use kafka08::consumer::{GroupDescription, GroupPartition, GroupProblem};
+use kafka08::consumer::{FoundOffsets, GroupDescription, GroupPartition, GroupProblem};
 use serde_json::{Value, json};
 
-use super::describe::Groups;
+use super::snapshot::Groups;
 use crate::printable::printable;
 use crate::table::{Table, or_dash};
 
@@ -121,7 +121,20 @@ pub(super) fn json(name: Option<&str>, group: &GroupDescription) -> String {
 pub(super) fn store_warnings(name: &str, group: &GroupDescription) -> impl Iterator<Item = String> {
     let unknown =
         group.kafka_error.iter().map(|error| format!("{error}; these are ZooKeeper's offsets"));
-    unknown.chain(super::conflict_warning(name, &group.stored))
+    unknown.chain(conflict_warning(name, &group.stored))
+}
+
+pub(super) fn conflict_warning(group: &str, found: &FoundOffsets) -> Option<String> {
+    let first = found.conflicts().next()?;
+    Some(format!(
+        "group {group:?} has offset {} in ZooKeeper and {} in Kafka for {first}. Partitions in which \
+         the stores differ: {}; the larger offset is shown. For one store alone, add \
+         --configured-store-only, and for Kafka's also -X offsets.storage=kafka -X \
+         dual.commit.enabled=false",
+        found.in_zookeeper[first],
+        found.in_kafka[first],
+        found.conflicts().count()
+    ))
 }
 
 /// `sentence` as lines that fit a terminal, the later ones indented.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use kafka08::consumer::GroupPartition;
 use tokio::time::Instant;
 
-use super::describe::Groups;
 use super::report;
+use super::snapshot::Groups;
 use crate::table::{Table, or_dash};
 
 /// Rates are averaged over up to this long, since JVM members commit only once a minute by default.
@@ -20,12 +20,12 @@ pub(super) struct LiveView {
     /// Whether a row is one group's topic. If not, it is one partition.
     has_all_groups: bool,
     /// By the first two cells of each row.
-    histories: HashMap<[String; 2], History>,
+    samples: HashMap<[String; 2], Samples>,
 }
 
 /// One row's samples within the window, oldest first.
 #[derive(Default)]
-struct History(VecDeque<(Instant, Totals)>);
+struct Samples(VecDeque<(Instant, Totals)>);
 
 /// Sums over those of a row's partitions whose offset and end are both known.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +45,7 @@ struct Rates {
 
 impl LiveView {
     pub(super) fn new(has_all_groups: bool) -> Self {
-        Self { has_all_groups, histories: HashMap::new() }
+        Self { has_all_groups, samples: HashMap::new() }
     }
 
     /// The text that replaces the last frame on a terminal, and follows it elsewhere.
@@ -53,11 +53,11 @@ impl LiveView {
         let [first, second] =
             if self.has_all_groups { ["GROUP", "TOPIC"] } else { ["TOPIC", "PARTITION"] };
         let mut table = Table::new([first, second, "LAG", "IN/S", "OUT/S", "CATCH-UP"]);
-        let (mut earlier, mut notes) = (std::mem::take(&mut self.histories), String::new());
+        let (mut earlier, mut notes) = (std::mem::take(&mut self.samples), String::new());
         let mut add_row = |cells: [String; 2], partitions: &[GroupPartition]| {
-            let (mut history, totals) =
+            let (mut samples, totals) =
                 (earlier.remove(&cells).unwrap_or_default(), Totals::of(partitions));
-            let rates = history.add(now, totals);
+            let rates = samples.add(now, totals);
             let is_whole = totals.partitions == partitions.len();
             let shown = |rate: f64| format!("{rate:.*}", usize::from(rate > 0.0 && rate < 10.0));
             table.push([
@@ -71,7 +71,7 @@ impl LiveView {
                     false => or_dash(catch_up(totals.lag, rates).filter(|_| is_whole)),
                 },
             ]);
-            self.histories.insert(cells, history);
+            self.samples.insert(cells, samples);
         };
         for (name, group) in groups {
             let Ok(group) = group else { continue };
@@ -121,9 +121,9 @@ impl Totals {
     }
 }
 
-impl History {
+impl Samples {
     /// The rates since the oldest sample. A reset, a truncation or a partition that comes or goes
-    /// starts the history afresh.
+    /// starts the samples afresh.
     fn add(&mut self, now: Instant, new: Totals) -> Option<Rates> {
         let continues = |(_, last): &(Instant, Totals)| {
             last.partitions == new.partitions && last.end <= new.end && last.offset <= new.offset
@@ -167,10 +167,10 @@ mod tests {
 
     #[test]
     fn the_time_to_catch_up_follows_from_the_rates_since_the_last_reset() {
-        let (mut history, start) = (History::default(), Instant::now());
+        let (mut samples, start) = (Samples::default(), Instant::now());
         let mut at = |seconds, offset, end| {
             let totals = Totals { partitions: 1, end, offset, lag: end - offset };
-            catch_up(totals.lag, history.add(start + Duration::from_secs(seconds), totals))
+            catch_up(totals.lag, samples.add(start + Duration::from_secs(seconds), totals))
         };
         assert_eq!(at(0, 0, 10_000), None);
         assert_eq!(at(30, 0, 10_300).unwrap(), "no commits");
