@@ -1,10 +1,8 @@
-use std::fmt;
 use std::ops::Range;
 
-use kafka08_protocol::{Message, MessageError, Messages};
+use kafka08_protocol::{Message, Messages};
 
-use crate::error::describe_divergence;
-use crate::{Fingerprint, TopicPartition};
+use crate::{Fingerprint, Gap, TopicPartition};
 
 /// Consecutive records of one partition, with every CRC checked. Cloning shares the memory.
 #[derive(Clone, Debug)]
@@ -14,7 +12,8 @@ pub struct Chunk {
     pub partition: TopicPartition,
     /// The records.
     pub messages: Messages,
-    /// Set on a chunk that holds no records and reports that reading skipped or went back.
+    /// Set on a chunk that holds no records and reports that reading skipped or went back, as
+    /// `on.gap` or `skip.corrupt.messages` allowed.
     pub gap: Option<Gap>,
 }
 
@@ -32,37 +31,6 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is null, which differs from empty.
     pub value: Option<&'a [u8]>,
-}
-
-/// A jump in a partition's offsets that `on.gap` or `skip.corrupt.messages` allowed. Offsets that
-/// compaction removed do not count as a gap.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Gap {
-    /// The offset that should have come next.
-    pub expected: i64,
-    /// The offset at which reading went on.
-    pub resumed: i64,
-    /// Why.
-    pub cause: GapCause,
-}
-
-/// Why there is a [`Gap`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum GapCause {
-    /// Retention deleted the records before they were read.
-    Deleted,
-    /// The partition ends before the expected offset, as after an unclean leader election.
-    Truncated,
-    /// A message could not be read.
-    Corrupt(MessageError),
-    /// The partition was truncated and has grown again, so records at and below `offset` may have
-    /// been missed. Reading goes on where it stood: `expected` and `resumed` are equal.
-    Diverged {
-        /// The offset whose record differs from the one that was read there before.
-        offset: i64,
-    },
 }
 
 impl Chunk {
@@ -94,8 +62,9 @@ impl Chunk {
         self.messages.last().map(Fingerprint::of_message)
     }
 
-    pub(crate) fn of_gap(partition: TopicPartition, gap: Gap) -> Self {
-        Self { partition, messages: Messages::none(gap.expected..gap.resumed), gap: Some(gap) }
+    pub(crate) fn of_gap(gap: Gap) -> Self {
+        let (partition, messages) = (gap.partition().clone(), Messages::none(gap.offsets()));
+        Self { partition, messages, gap: Some(gap) }
     }
 }
 
@@ -115,24 +84,5 @@ impl<'a> Record<'a> {
         value: Option<&'a [u8]>,
     ) -> Self {
         Self { topic: &partition.topic, partition: partition.partition, offset, key, value }
-    }
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { expected, resumed, cause } = self;
-        let last = resumed.saturating_sub(1);
-        match cause {
-            GapCause::Deleted => {
-                write!(f, "skipped offsets {expected} to {last}: offset {expected} was deleted")
-            }
-            GapCause::Truncated => {
-                write!(f, "went back to offset {resumed}: the partition ends before {expected}")
-            }
-            GapCause::Corrupt(error) => write!(f, "skipped offsets {expected} to {last}: {error}"),
-            GapCause::Diverged { offset } => {
-                write!(f, "went on at offset {resumed}: {}", describe_divergence(*offset))
-            }
-        }
     }
 }

@@ -16,6 +16,7 @@ pub mod fetch;
 mod fingerprint;
 pub mod hook;
 mod hook_panic;
+mod loss;
 mod metadata;
 mod partition;
 mod producer;
@@ -29,7 +30,7 @@ mod status;
 
 pub use self::settings::{Properties, Secret, Settings};
 pub use address::{Address, AddressError, AddressMap};
-pub use chunk::{Chunk, Gap, GapCause, Record};
+pub use chunk::{Chunk, Record};
 pub use cluster::{Cluster, FingerprintCheck};
 pub use config::ClientConfig;
 #[cfg(feature = "record-batches")]
@@ -41,6 +42,7 @@ pub use fetch::{FetchConfig, IsolationLevel, OnGap};
 pub use fingerprint::Fingerprint;
 pub use hook::Hook;
 pub use kafka08_settings::{named_values, settings};
+pub use loss::{Divergence, Gap, Loss, LossCause};
 pub use metadata::Metadata;
 pub use partition::{ParsePartitionError, TopicPartition};
 pub use producer::{

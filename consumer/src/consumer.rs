@@ -3,7 +3,7 @@ use std::{fmt, thread};
 
 use futures::future::try_join_all;
 use kafka08_client::fetch::Fetcher;
-use kafka08_client::{Cluster, Monitor, Settings, Start, TopicPartition};
+use kafka08_client::{Cluster, Loss, Monitor, Settings, Start, TopicPartition};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -12,8 +12,8 @@ use crate::member::{Driver, LeaseTable, Member, RealEnvironment, Seek, member_id
 use crate::start::StartSource;
 use crate::zookeeper::{self, Session, SessionEvents};
 use crate::{
-    Admin, Checkpoints, Claim, ConsumerConfig, DrainLoss, DrainTarget, Error, MessageStream,
-    RebalanceEvents, StartError, Subscription, TopicFilter,
+    Admin, Checkpoints, Claim, ConsumerConfig, DrainTarget, Error, MessageStream, RebalanceEvents,
+    ResumeToken, StartError, Subscription, TopicFilter,
 };
 
 /// A member of a consumer group: the JVM's `ConsumerConnector`.
@@ -223,9 +223,9 @@ impl Consumer {
         active.map(|lease| lease.partition().clone()).collect()
     }
 
-    /// The partitions whose topic was deleted while this member was reading it, each with the offsets
-    /// that the broker had announced and that were not yet done.
-    pub fn unfinished_at_deletion(&self) -> Vec<DrainLoss> {
+    /// The partitions whose topic was deleted while this member was reading it, each with that topic's
+    /// token, and the offsets that the broker had announced and that were not yet done.
+    pub fn unfinished_at_deletion(&self) -> Vec<(ResumeToken, Loss)> {
         self.lease_table.deletions()
     }
 

@@ -313,7 +313,7 @@ pub enum Error {
     #[non_exhaustive]
     DrainIncomplete {
         /// What was lost, by partition.
-        losses: Vec<crate::DrainLoss>,
+        losses: Vec<kafka08_client::Gap>,
     },
     /// The consumer's thread could not be started, or has died.
     #[error("the consumer's thread is not running: {0}")]

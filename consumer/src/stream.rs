@@ -18,7 +18,7 @@ use tokio::time::{Sleep, sleep};
 
 pub use self::seeking::{SeekingEvent, SeekingStream};
 use crate::member::{Notice, StreamGuard, is_unknown_to_brokers};
-use crate::{ConsumerConfig, DrainLoss, Error, Lease};
+use crate::{ConsumerConfig, Error, Lease};
 
 /// The records of the partitions that the group assigns to one stream: the JVM's `KafkaStream`.
 ///
@@ -239,7 +239,7 @@ impl MessageStream {
         }
         lease.note_chunk(chunk);
         if let Some((gap, guard)) = chunk.gap.as_ref().zip(self.guard.as_ref()) {
-            guard.note_gap(DrainLoss::of_gap(lease, gap));
+            guard.note_gap(gap.clone());
         }
         self.timer = None;
         true

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{LossCause, TopicPartition};
 use kafka08_consumer::Admin;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::state::StateTopic;
 use crate::target::{Target, TopicId};
@@ -53,7 +53,7 @@ pub(crate) struct Anchor {
     pub(crate) target: i64,
 }
 
-/// Records of the source that were not copied.
+/// The stored form of a [`Loss`](kafka08_client::Loss): records of the source that were not copied.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Skip {
@@ -63,29 +63,8 @@ pub struct Skip {
     /// rejected records to list each.
     pub count: u64,
     /// Why.
-    pub cause: SkipCause,
-}
-
-/// Why there is a [`Skip`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum SkipCause {
-    /// The source's retention deleted the records first.
-    Deleted,
-    /// They could not be read.
-    Corrupt,
-    /// The source lost records that were mirrored. The target keeps those, and lacks the ones that
-    /// took their offsets.
-    Truncated,
-    /// They are above the topic's `max.message.bytes`.
-    TooLarge,
-    /// They have null keys, and the topic is compacted.
-    NullKey,
-    /// A load wrote later records, and left out some or all of these.
-    NotLoaded,
-    /// The source's topic was deleted, or its partition truncated, before they were copied.
-    Lost,
+    #[serde(serialize_with = "write_cause", deserialize_with = "read_cause")]
+    pub cause: LossCause,
 }
 
 /// The place of the histories for one target cluster.
@@ -165,8 +144,8 @@ impl History {
     }
 
     /// Adds skipped offsets, unless they are listed already.
-    pub(crate) fn skip(&mut self, offsets: Range<i64>, cause: SkipCause) -> Result<(), Refusal> {
-        if self.skipped.len() >= MAX_SKIPS && !cause.is_rejection() {
+    pub(crate) fn skip(&mut self, offsets: Range<i64>, cause: LossCause) -> Result<(), Refusal> {
+        if self.skipped.len() >= MAX_SKIPS && !is_rejection(cause) {
             return Err(Refusal::TooManySkips { count: self.skipped.len() });
         }
         add_skip(&mut self.skipped, offsets, cause);
@@ -182,11 +161,12 @@ impl History {
 
     /// Whether the target may have records that the source has lost and replaced.
     pub(crate) fn has_truncation(&self) -> bool {
-        self.truncated.is_some() || self.skipped.iter().any(|it| it.cause == SkipCause::Truncated)
+        self.truncated.is_some()
+            || self.skipped.iter().any(|it| it.cause == LossCause::OffsetsReused)
     }
 
     /// Whether `offset` lies in a range that was skipped for `cause`.
-    pub(crate) fn has_skipped(&self, offset: i64, cause: SkipCause) -> bool {
+    pub(crate) fn has_skipped(&self, offset: i64, cause: LossCause) -> bool {
         self.skipped.iter().rev().any(|skip| skip.cause == cause && skip.offsets.contains(&offset))
     }
 
@@ -199,7 +179,7 @@ impl History {
     pub(crate) fn after_skips(&self, mut next: i64) -> i64 {
         // New records may have taken the offsets of lost ones.
         let is_whole = |skip: &&Skip| {
-            skip.cause != SkipCause::Lost
+            skip.cause != LossCause::TruncatedOrTopicDeleted
                 && skip.count == skip.offsets.end.abs_diff(skip.offsets.start)
         };
         while let Some(skip) =
@@ -212,7 +192,7 @@ impl History {
 }
 
 /// Adds skipped offsets to a list that stays short, unless it has them already.
-pub(crate) fn add_skip(skipped: &mut Vec<Skip>, offsets: Range<i64>, cause: SkipCause) {
+pub(crate) fn add_skip(skipped: &mut Vec<Skip>, offsets: Range<i64>, cause: LossCause) {
     let is_listed = |skip: &Skip| {
         skip.cause == cause
             && skip.offsets.start <= offsets.start
@@ -222,7 +202,7 @@ pub(crate) fn add_skip(skipped: &mut Vec<Skip>, offsets: Range<i64>, cause: Skip
         return;
     }
     let count = offsets.end.abs_diff(offsets.start);
-    let widens = cause.is_rejection() && skipped.len() >= MAX_EXACT_REJECTIONS;
+    let widens = is_rejection(cause) && skipped.len() >= MAX_EXACT_REJECTIONS;
     match skipped.iter_mut().rfind(|skip| skip.cause == cause) {
         Some(latest) if widens || latest.offsets.end == offsets.start => {
             let Range { start, end } = latest.offsets;
@@ -233,11 +213,31 @@ pub(crate) fn add_skip(skipped: &mut Vec<Skip>, offsets: Range<i64>, cause: Skip
     }
 }
 
-impl SkipCause {
-    /// Whether the source has the record, and the target does not take it.
-    fn is_rejection(self) -> bool {
-        matches!(self, Self::TooLarge | Self::NullKey)
-    }
+/// Whether the source has the record, and the target does not take it.
+fn is_rejection(cause: LossCause) -> bool {
+    matches!(cause, LossCause::TooLarge | LossCause::NullKey)
+}
+
+/// The name under which each cause is stored.
+const CAUSES: [(LossCause, &str); 7] = [
+    (LossCause::Deleted, "deleted"),
+    (LossCause::Corrupt, "corrupt"),
+    (LossCause::OffsetsReused, "truncated"),
+    (LossCause::TooLarge, "too_large"),
+    (LossCause::NullKey, "null_key"),
+    (LossCause::NotLoaded, "not_loaded"),
+    (LossCause::TruncatedOrTopicDeleted, "lost"),
+];
+
+fn write_cause<S: Serializer>(cause: &LossCause, out: S) -> Result<S::Ok, S::Error> {
+    let found = CAUSES.iter().find(|(each, _)| each == cause);
+    out.serialize_str(found.ok_or_else(|| ser::Error::custom("a mirror has no such cause"))?.1)
+}
+
+fn read_cause<'de, D: Deserializer<'de>>(input: D) -> Result<LossCause, D::Error> {
+    let name = String::deserialize(input)?;
+    let found = CAUSES.iter().find(|(_, each)| *each == name);
+    Ok(found.ok_or_else(|| de::Error::custom(format!("unknown cause `{name}`")))?.0)
 }
 
 impl fmt::Display for Skip {
@@ -249,16 +249,19 @@ impl fmt::Display for Skip {
             _ => write!(f, "skipped {count} of the offsets {first} to {last}")?,
         }
         f.write_str(match self.cause {
-            SkipCause::Deleted => ": deleted by the source's retention",
-            SkipCause::Corrupt => ": corrupt in the source",
-            SkipCause::Truncated => {
+            LossCause::Deleted => ": deleted by the source's retention",
+            LossCause::Corrupt => ": corrupt in the source",
+            LossCause::OffsetsReused => {
                 ", and perhaps earlier ones: the source was truncated, and the target has the \
                  records from before that"
             }
-            SkipCause::TooLarge => ": above the target's max.message.bytes",
-            SkipCause::NullKey => ": a null key in a compacted topic",
-            SkipCause::NotLoaded => ": left out by a load",
-            SkipCause::Lost => ": the source's topic was deleted or truncated first",
+            LossCause::TooLarge => ": above the target's max.message.bytes",
+            LossCause::NullKey => ": a null key in a compacted topic",
+            LossCause::NotLoaded => ": left out by a load",
+            LossCause::TruncatedOrTopicDeleted | LossCause::Truncated | LossCause::TopicDeleted => {
+                ": the source's topic was deleted or truncated first"
+            }
+            LossCause::LogDamaged => ": lost to damage in a log",
         })
     }
 }
@@ -346,8 +349,8 @@ mod tests {
         let json = include_str!("../fixtures/history-v2.json").trim_end();
         let mut history = History::new("to-new", 100);
         history.is_written = true;
-        history.skip(120..200, SkipCause::Deleted).unwrap();
-        history.skip(205..206, SkipCause::TooLarge).unwrap();
+        history.skip(120..200, LossCause::Deleted).unwrap();
+        history.skip(205..206, LossCause::TooLarge).unwrap();
         history.truncated = Some(290..300);
         history.note_position(210, 29);
         history.note_position(300, 119);
@@ -372,7 +375,7 @@ mod tests {
     fn any_number_of_rejected_records_is_counted_once_in_a_short_list() {
         let mut history = History::new("g", 0);
         for offset in (0..20_000).step_by(2).chain((0..20_000).step_by(2)) {
-            history.skip(offset..offset + 1, SkipCause::NullKey).unwrap();
+            history.skip(offset..offset + 1, LossCause::NullKey).unwrap();
         }
         assert_eq!(history.skipped.len(), MAX_EXACT_REJECTIONS);
         assert_eq!(history.skipped.iter().map(|skip| skip.count).sum::<u64>(), 10_000);

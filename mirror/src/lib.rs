@@ -28,7 +28,7 @@ mod verify;
 
 pub use copy_error::CopyError;
 pub use header::{OFFSET_HEADER, source_offset};
-pub use history::{History, Skip, SkipCause};
+pub use history::{History, Skip};
 pub use load::{LoadConfig, Loader};
 pub use migrate::{MigrateError, Migration, Migrator, Obstacle, Position};
 pub use mirror::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use either::Either;
-use kafka08_client::{Chunk, TopicPartition};
+use kafka08_client::{Chunk, Gap, TopicPartition};
 
 use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
@@ -13,7 +13,7 @@ use crate::engine::{Claim, EngineHandle, Superseded};
 use crate::handed_out::HandedOut;
 use crate::handle::StopGuard;
 use crate::log::state::HeldBatch;
-use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result, Skipped};
+use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result};
 
 /// The records of one tick, or as many as fill a batch.
 ///
@@ -68,7 +68,7 @@ impl<K, V> Batch<K, V> {
 
     /// The offsets among its records that were skipped, as `on.gap` or `skip.corrupt.messages`
     /// allows.
-    pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
+    pub fn skipped(&self) -> impl Iterator<Item = &Gap> {
         self.held.blocks.iter().flat_map(|block| &block.skipped)
     }
 

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kafka08_client::settings::SettingError;
-use kafka08_client::{Remedy, TopicPartition};
+use kafka08_client::{Gap, Remedy, TopicPartition};
 use kafka08_wal::Position;
 
-use crate::{BadRecord, BatchId, BlockId, RecordError, Skipped};
+use crate::{BadRecord, BatchId, BlockId, RecordError};
 
 /// The result of a receiver's operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -94,7 +94,7 @@ pub enum Error {
     #[non_exhaustive]
     RecordsMissing {
         /// All that [`Receiver::skipped`](crate::Receiver::skipped) gives.
-        skipped: Vec<Skipped>,
+        skipped: Vec<Gap>,
     },
     /// A direct stream's position, or a range that was asked for, is not in its partition.
     #[error("{partition}: {}; to go on, set on.gap=skip", describe_outside(.offsets, .held))]

@@ -42,7 +42,6 @@ mod rate;
 mod receiver;
 mod record;
 mod sink;
-mod skipped;
 mod source;
 pub mod store;
 mod stored_chunk;
@@ -62,7 +61,6 @@ pub use id::{BatchId, BlockId, ParseBatchIdError, Source};
 pub use receiver::{Receiver, ReceiverKind};
 pub use record::{BadRecord, Field, Record, RecordError};
 pub use sink::Sink;
-pub use skipped::{SkipCause, Skipped};
 pub use store::{BlockStore, StorageLevel};
 pub use stream::{KafkaInputStream, create_stream, create_stream_with};
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::stream::FusedStream;
 use futures::{FutureExt, Stream};
-use kafka08_client::{Monitor, Stall, Start, Status, TopicPartition};
+use kafka08_client::{Gap, Monitor, Stall, Start, Status, TopicPartition};
 use kafka08_wal::Trim;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep, sleep};
@@ -20,7 +20,7 @@ use crate::handed_out::HandedOut;
 use crate::handle::{StopGuard, Stopped};
 use crate::rate::BackPressure;
 use crate::source::{Controls, Seek, log_conflicts_with};
-use crate::{Batch, Error, ReceiverHandle, Result, Skipped};
+use crate::{Batch, Error, ReceiverHandle, Result};
 
 /// At the end of a drain, how long the `Stream` waits for the next of its batches to be acknowledged.
 /// It cannot tell slow work from an application that keeps its batches until the stream has ended.
@@ -178,7 +178,7 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
 
     /// The offsets that were skipped or lost, in this run or any other with the same log. Once
     /// there are a thousand ranges, new ones are merged with those of the same partition and cause.
-    pub fn skipped(&self) -> Vec<Skipped> {
+    pub fn skipped(&self) -> Vec<Gap> {
         self.output.status.borrow().skipped.clone()
     }
 

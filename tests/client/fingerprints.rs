@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kafka08::client::fetch::{FetchEvent, Fetcher, Tracker};
 use kafka08::client::{
-    Chunk, Error, FetchConfig, Fingerprint, FingerprintCheck, GapCause, OnGap, ProducerConfig,
-    Stall, TopicPartition,
+    Chunk, Error, FetchConfig, Fingerprint, FingerprintCheck, OnGap, ProducerConfig, Stall,
+    TopicPartition,
 };
 use kafka08::protocol::{ApiKey, Codec, ErrorCode};
 use kafka08::testkit::Fault;
@@ -129,8 +129,7 @@ fn a_partition_that_was_rewritten_while_the_connection_was_down_is_handled_as_on
                 continue;
             }
             let gap = next.unwrap().unwrap().gap.unwrap();
-            let cause = GapCause::Diverged { offset: 19 };
-            assert_eq!((gap.expected, gap.resumed, gap.cause), (20, 20, cause));
+            assert_eq!((gap.offsets(), gap.cause()), (20..20, None));
             assert_eq!(read(&mut reader, 5).await, numbers(120..125));
             sandbox.restart_broker(0).unwrap();
             sandbox.append(&partition.topic, 0, ["125"]).unwrap();

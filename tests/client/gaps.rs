@@ -1,6 +1,6 @@
 //! Offsets that are gone, and messages that cannot be read.
 
-use kafka08::client::{Chunk, Error, FetchConfig, GapCause, OnGap, Stall, TopicPartition};
+use kafka08::client::{Chunk, Error, FetchConfig, LossCause, OnGap, Stall, TopicPartition};
 use kafka08::protocol::api::{ProducePartition, ProduceRequest, Topic};
 use kafka08::protocol::{ApiKey, Codec, MessageSetBuilder};
 
@@ -25,7 +25,7 @@ async fn deleted_offsets_are_handled_as_on_gap_says(cluster: &Cluster) {
     for (policy, resumed) in [(OnGap::Skip, 6), (OnGap::Smallest, 6), (OnGap::Largest, 10)] {
         let (chunks, error) = drain(from_2(Some(policy))).await;
         assert!(error.is_none(), "{error:?}");
-        assert_eq!(gaps(&chunks), [(2, resumed, GapCause::Deleted)]);
+        assert_eq!(gaps(&chunks), [(2, resumed, Some(LossCause::Deleted))]);
         assert_eq!(values(&chunks), numbers(resumed..10));
     }
 }
@@ -43,7 +43,7 @@ async fn an_offset_past_the_end_is_handled_as_on_gap_says(cluster: &Cluster) {
     for (policy, resumed) in [(OnGap::Skip, 3), (OnGap::Smallest, 0), (OnGap::Largest, 3)] {
         let mut reader = from_7(policy);
         let first = reader.next_chunk().await.unwrap().unwrap();
-        assert_eq!(gaps(&[first]), [(7, resumed, GapCause::Truncated)]);
+        assert_eq!(gaps(&[first]), [(7, resumed, None)]);
         readers.push((reader, numbers(resumed..4)));
     }
     write(cluster, &partition, &["3"]).await;
@@ -109,15 +109,15 @@ async fn check_corruption_of_2_and_3(cluster: &Cluster, partition: &TopicPartiti
     assert!(error.is_none(), "{error:?}");
     assert_eq!(values(&chunks), ["0", "1", "4", "5"]);
     let skipped = gaps(&chunks).into_iter().flat_map(|(expected, resumed, cause)| {
-        assert!(matches!(cause, GapCause::Corrupt(_)));
+        assert_eq!(cause, Some(LossCause::Corrupt));
         expected..resumed
     });
     assert_eq!(skipped.collect::<Vec<_>>(), [2, 3]);
 }
 
-fn gaps(chunks: &[Chunk]) -> Vec<(i64, i64, GapCause)> {
+fn gaps(chunks: &[Chunk]) -> Vec<(i64, i64, Option<LossCause>)> {
     let gaps = chunks.iter().filter_map(|chunk| chunk.gap.clone());
-    gaps.map(|gap| (gap.expected, gap.resumed, gap.cause)).collect()
+    gaps.map(|gap| (gap.offsets().start, gap.offsets().end, gap.cause())).collect()
 }
 
 fn with_bad_checksum(mut set: Vec<u8>) -> Vec<u8> {

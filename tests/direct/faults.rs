@@ -1,9 +1,10 @@
 //! Leaders that move or fail, and logs that lose records under a stream.
 
 use futures::StreamExt;
+use kafka08::client::LossCause;
 use kafka08::protocol::api::{OffsetsResponse, PartitionOffsets, Topic};
 use kafka08::protocol::{ApiKey, ErrorCode, Response};
-use kafka08::receiver::{Error, SkipCause};
+use kafka08::receiver::Error;
 use kafka08::testkit::{Fault, Matcher};
 use kafka08::{Admin, ConsumerConfig, Stall, TopicPartition};
 
@@ -137,8 +138,9 @@ fn a_truncation_within_a_range_is_an_error_or_a_reported_loss_and_never_a_wait()
         let (refused, shortened) = tokio::join!(try_read(&strict), read(&lenient));
         assert_outside(refused.unwrap_err(), 0..5);
         assert_eq!(shortened[&0], [2, 3, 4]);
-        let lost = Vec::from_iter(lenient.skipped().into_iter().map(|it| (it.offsets, it.cause)));
-        assert_eq!(lost, [(5..8, SkipCause::LostToTruncation)]);
+        let lost =
+            Vec::from_iter(lenient.skipped().into_iter().map(|it| (it.offsets(), it.cause())));
+        assert_eq!(lost, [(5..8, Some(LossCause::Truncated))]);
     });
 }
 
@@ -218,8 +220,8 @@ fn a_truncation_of_what_a_drain_has_yet_to_read_is_an_error_or_a_reported_loss()
         assert_outside(streams[0].next_batch().await.unwrap_err(), 0..6);
 
         let last = next(&mut streams[1]).await;
-        let lost = Vec::from_iter(last.skipped().into_iter().map(|it| (it.offsets, it.cause)));
-        assert_eq!((&*ranges(&last), lost), ("4..6", vec![(6..10, SkipCause::LostToTruncation)]));
+        let lost = Vec::from_iter(last.skipped().into_iter().map(|it| (it.offsets(), it.cause())));
+        assert_eq!((&*ranges(&last), lost), ("4..6", vec![(6..10, Some(LossCause::Truncated))]));
         let ending = streams[1].next_batch().await.unwrap_err();
         assert!(
             matches!(ending, Error::RecordsMissing { skipped, .. } if skipped == last.skipped())

@@ -1,9 +1,8 @@
 //! `create_rdd`, and the logs on which Spark's fails.
 
 use kafka08::TopicPartition;
-use kafka08::client::ProducerConfig;
+use kafka08::client::{LossCause, ProducerConfig};
 use kafka08::protocol::{ApiKey, Codec};
-use kafka08::receiver::SkipCause;
 
 use super::support::*;
 use crate::client::support::*;
@@ -46,8 +45,8 @@ async fn a_range_outside_the_log_names_what_the_partition_holds(cluster: &Cluste
     for _ in 0..2 {
         assert_eq!(super::support::read(&batch).await[&0], [6, 7]);
     }
-    let skipped = Vec::from_iter(batch.skipped().into_iter().map(|it| (it.offsets, it.cause)));
-    assert_eq!(skipped, [(4..6, SkipCause::Deleted)]);
+    let skipped = Vec::from_iter(batch.skipped().into_iter().map(|it| (it.offsets(), it.cause())));
+    assert_eq!(skipped, [(4..6, Some(LossCause::Deleted))]);
 }
 
 async fn a_range_may_start_and_end_in_a_hole_that_compaction_left(cluster: &Cluster) {

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use futures::{FutureExt, TryStreamExt};
+use kafka08::client::LossCause;
 use kafka08::client::hook::{Action, Dial, Grant, HookError, Link, async_trait};
 use kafka08::receiver::decode::BytesDecoder;
-use kafka08::receiver::{Error, RecordError, SkipCause};
+use kafka08::receiver::{Error, RecordError};
 use kafka08::{Admin, ConsumerConfig, Hook, OffsetRange, TopicPartition, blocking};
 use serde_json::json;
 
@@ -81,8 +82,8 @@ async fn a_starting_offset_outside_the_log_fails_the_start_unless_it_may_be_skip
     }
     let batch = next(&mut from(2).properties(SKIP).start().await.unwrap()).await;
     assert_eq!(read(&batch).await[&0], [6, 7, 8, 9]);
-    let skipped = Vec::from_iter(batch.skipped().into_iter().map(|it| (it.offsets, it.cause)));
-    assert_eq!(skipped, [(2..6, SkipCause::Deleted)]);
+    let skipped = Vec::from_iter(batch.skipped().into_iter().map(|it| (it.offsets(), it.cause())));
+    assert_eq!(skipped, [(2..6, Some(LossCause::Deleted))]);
 }
 
 async fn a_new_partition_is_read_from_its_beginning(cluster: &Cluster) {

@@ -1,6 +1,7 @@
 //! Where a partition starts if the group has no offset for it, and drains that pass a gap.
 
-use kafka08::consumer::{Consumer, DrainLossCause, Error, Subscription, TopicFilter};
+use kafka08::client::LossCause;
+use kafka08::consumer::{Consumer, Error, Subscription, TopicFilter};
 use kafka08::protocol::{ApiKey, ErrorCode};
 use kafka08::testkit::Fault;
 
@@ -165,8 +166,8 @@ async fn a_drain_that_passed_a_gap_ends_in_an_error(cluster: &Cluster) {
             () = reading => panic!("the stream has ended"),
         };
         let Err(Error::DrainIncomplete { losses, .. }) = outcome else { panic!("{outcome:?}") };
-        let found = Vec::from_iter(losses.into_iter().map(|loss| (loss.offsets, loss.cause)));
-        assert_eq!(found, [(skipped, DrainLossCause::Deleted)]);
+        let found = Vec::from_iter(losses.into_iter().map(|loss| (loss.offsets(), loss.cause())));
+        assert_eq!(found, [(skipped, Some(LossCause::Deleted))]);
         assert_mentions(&observed.reached().await.unwrap_err(), &["offsets 2 to 5"]);
     }
 }

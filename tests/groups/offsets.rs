@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use kafka08::client::{self, GapCause, TopicPartition};
+use kafka08::client::{self, LossCause, TopicPartition};
 use kafka08::consumer::Error;
 use kafka08_protocol::{ApiKey, Codec, ErrorCode, MessageSetBuilder};
 use kafka08_testkit::Fault;
@@ -143,7 +143,7 @@ async fn an_offset_past_the_end_is_reset_and_reported_when_told(cluster: &Cluste
         group.store(&topic, 0, "50").await;
         let (_a, mut stream) = group.open("a", &topic, &[("auto.offset.reset", reset)]).await;
         let gap = stream.next_chunk().await.unwrap().unwrap().chunk.gap.unwrap();
-        assert_eq!((gap.expected, gap.resumed, gap.cause), (50, resumed, GapCause::Truncated));
+        assert_eq!((gap.offsets().start, gap.offsets().end, gap.cause()), (50, resumed, None));
         group.wait_for_stored(&topic, 0, &resumed.to_string()).await;
     }
 }
@@ -180,7 +180,10 @@ fn deleted_records_stop_the_partition_unless_a_reset_is_allowed() {
 
         let (_a, mut stream) = group.open("a", &topic, &[]).await;
         let gap = stream.next_chunk().await.unwrap().unwrap().chunk.gap.unwrap();
-        assert_eq!((gap.expected, gap.resumed, gap.cause), (2, 6, GapCause::Deleted));
+        assert_eq!(
+            (gap.offsets().start, gap.offsets().end, gap.cause()),
+            (2, 6, Some(LossCause::Deleted))
+        );
         assert_eq!(take(&mut stream, 4).await, [6, 7, 8, 9]);
     });
 }

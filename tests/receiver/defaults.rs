@@ -1,6 +1,7 @@
 //! Receivers and direct streams with no settings, as a newcomer starts them.
 
-use kafka08::receiver::{Error, RecordError, SkipCause};
+use kafka08::client::LossCause;
+use kafka08::receiver::{Error, RecordError};
 
 use super::support::*;
 use crate::client::support::partition_holding_6_to_9;
@@ -42,8 +43,8 @@ async fn a_drain_that_passed_a_gap_ends_in_an_error(cluster: &Cluster) {
     let partition = partition_holding_6_to_9(cluster).await;
     let assert_names_the_gap = |error: Option<Error>| {
         let Some(Error::RecordsMissing { skipped, .. }) = error else { panic!("{error:?}") };
-        let found = Vec::from_iter(skipped.into_iter().map(|each| (each.offsets, each.cause)));
-        assert_eq!(found, [(2..6, SkipCause::Deleted)]);
+        let found = Vec::from_iter(skipped.into_iter().map(|each| (each.offsets(), each.cause())));
+        assert_eq!(found, [(2..6, Some(LossCause::Deleted))]);
     };
     for setting in [("auto.offset.reset", "smallest"), ("on.gap", "skip")] {
         for has_log in [false, true] {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use kafka08_client::{
-    Cluster, Error, FetchConfig, Gap, GapCause, OnGap, PartitionReader, TopicPartition,
+    Cluster, Error, FetchConfig, Gap, LossCause, OnGap, PartitionReader, TopicPartition,
 };
 use kafka08_protocol::Cursor;
 
@@ -79,15 +79,15 @@ impl BrokerCursor {
         }
     }
 
-    fn unreadable(&self, Gap { expected, resumed, cause, .. }: Gap) -> NextOnBroker {
-        match cause {
-            GapCause::Corrupt(_) => {
-                NextOnBroker::Unreadable(expected..resumed, FindingKind::Corrupt)
+    fn unreadable(&self, gap: Gap) -> NextOnBroker {
+        match gap {
+            Gap::Loss(loss) if loss.cause == LossCause::Corrupt => {
+                NextOnBroker::Unreadable(loss.offsets, FindingKind::Corrupt)
             }
-            GapCause::Truncated | GapCause::Diverged { .. } => {
-                NextOnBroker::Unreadable(expected..self.end, FindingKind::Lost)
+            Gap::Loss(loss) => NextOnBroker::Unreadable(loss.offsets, FindingKind::Lost),
+            Gap::Divergence(found) => {
+                NextOnBroker::Unreadable(found.read_to..self.end, FindingKind::Lost)
             }
-            _ => NextOnBroker::Unreadable(expected..resumed, FindingKind::Lost),
         }
     }
 }

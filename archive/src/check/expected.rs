@@ -85,14 +85,14 @@ impl Archive {
             }
         }
         for skipped in &summary.skipped {
-            let (expected, offsets) = (self.expected_mut(&skipped.partition), &skipped.offsets);
-            if !skipped.is_loss() {
-                add_once(&mut expected.truncations, offsets);
-            } else if skipped.offsets_may_be_reused() {
-                add_once(&mut expected.lost, offsets);
-            } else {
+            let (expected, offsets) = (self.expected_mut(skipped.partition()), &skipped.offsets());
+            match skipped.cause() {
+                None => add_once(&mut expected.truncations, offsets),
+                Some(cause) if cause.offsets_may_be_reused() => {
+                    add_once(&mut expected.lost, offsets)
+                }
                 // Another drain may have got these records in time.
-                widen(&mut expected.received, offsets);
+                Some(_) => widen(&mut expected.received, offsets),
             }
         }
         if summary.records > 0 {

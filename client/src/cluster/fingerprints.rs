@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::{Cluster, ConnectionKind};
 use crate::fetch::Fetcher;
 use crate::reader::collect_by_partition;
-use crate::{Error, FetchConfig, Fingerprint, GapCause, OnGap, PartitionReader, TopicPartition};
+use crate::{Error, FetchConfig, Fingerprint, OnGap, PartitionReader, TopicPartition};
 
 /// What to ask of each partition at first. The fetch grows for a larger message.
 const CHECK_BYTES: usize = 16 << 10;
@@ -154,7 +154,7 @@ impl Cluster {
             let check = match chunk.fingerprint() {
                 Some(found) if found == fingerprints[&chunk.partition] => FingerprintCheck::Same,
                 Some(_) => FingerprintCheck::Different,
-                None if chunk.gap.is_some_and(|gap| gap.cause == GapCause::Truncated) => continue,
+                None if chunk.gap.is_some_and(|gap| !gap.is_loss()) => continue,
                 None => FingerprintCheck::Removed,
             };
             checks.insert(chunk.partition, check);

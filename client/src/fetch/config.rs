@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::settings::{SettingError, refuse_misspelt};
@@ -84,6 +85,19 @@ named_values!(OnGap {
     Smallest = "smallest" | "earliest",
     Largest = "largest" | "latest",
 });
+
+impl OnGap {
+    /// Where reading goes on from `offset`, which lies outside the offsets that are `held`. It is
+    /// `None` if reading stops.
+    pub fn resume_at(self, offset: i64, held: &Range<i64>) -> Option<i64> {
+        match self {
+            Self::Stop => None,
+            Self::Skip if offset < held.start => Some(held.start),
+            Self::Smallest => Some(held.start),
+            Self::Skip | Self::Largest => Some(held.end),
+        }
+    }
+}
 
 /// Whether the records of transactions that were not committed may be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -20,7 +20,7 @@ use super::unpack::{Fetched, ReplyMemory};
 use super::{FetchConfig, OnGap, Tracker};
 use crate::cluster::LogFormat;
 use crate::retry::RetryState;
-use crate::{Error, Gap, GapCause, RetryPolicy, TopicPartition};
+use crate::{Error, Gap, RetryPolicy, TopicPartition};
 
 /// While no request covers a partition, its leader could change and change back unnoticed, and
 /// truncate it. After this long, its last record is fetched again and compared.
@@ -359,32 +359,26 @@ impl Cursor {
     ) -> Result<(), Error> {
         let expected = self.offsets.start;
         let was_last_record_deleted = self.last_record.take_if(|last| *last < held.start).is_some();
-        let (cause, nearest) = if expected < held.start {
-            (GapCause::Deleted, held.start)
-        } else if expected > held.end {
-            (GapCause::Truncated, held.end)
-        } else if was_last_record_deleted {
-            return Ok(());
-        } else {
-            // The leader has changed or caught up since it refused.
-            return Err(Error::partition(&self.partition, ErrorCode::NOT_LEADER_FOR_PARTITION));
+        if (held.start..=held.end).contains(&expected) {
+            return match was_last_record_deleted {
+                true => Ok(()),
+                // The leader has changed or caught up since it refused.
+                false => {
+                    Err(Error::partition(&self.partition, ErrorCode::NOT_LEADER_FOR_PARTITION))
+                }
+            };
+        }
+        let Some(resumed) = policy.resume_at(expected, &held) else {
+            let partition = self.partition.clone();
+            return Err(Error::OffsetOutOfRange { partition, offset: expected, held });
         };
-        let resumed = match policy {
-            OnGap::Stop => {
-                let partition = self.partition.clone();
-                return Err(Error::OffsetOutOfRange { partition, offset: expected, held });
-            }
-            OnGap::Skip => nearest,
-            OnGap::Smallest => held.start,
-            OnGap::Largest => held.end,
-        };
-        if cause == GapCause::Truncated && self.offsets.end != i64::MAX {
+        if expected >= held.start && self.offsets.end != i64::MAX {
             // The end that was being read towards no longer exists.
             self.offsets.end = held.end;
         }
         self.last_record = None;
         self.offsets.start = resumed.min(self.offsets.end);
-        let gap = Gap { expected, resumed: self.offsets.start, cause };
+        let gap = Gap::out_of_range(&self.partition, expected, &held, self.offsets.start);
         self.send_to_unpack(Fetched::Gap { gap, queue_slot });
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The task that checks and inflates one partition's replies, in order.
 
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,7 +16,8 @@ use super::budget::{Budget, Reservation, StreamMemory};
 use super::cursor::Cursor;
 use super::plain_run::PlainRun;
 use super::{FetchEvent, OnGap, Shared, Tracker};
-use crate::{Chunk, Error, Fingerprint, Gap, GapCause, Stall};
+use crate::error::describe_divergence;
+use crate::{Chunk, Error, Fingerprint, Gap, LossCause, Stall};
 
 /// Up to this size, a set is unpacked sooner than another thread could be woken for it.
 const INLINE_BYTES: usize = 16 << 10;
@@ -144,7 +146,11 @@ impl Unpack {
                 }
                 Fetched::Gap { gap, queue_slot } => {
                     self.last = None;
-                    self.report(gap, ChunkMemory { _reply: None, _own: Some(queue_slot) });
+                    let reason = match gap.is_loss() {
+                        true => format!("offset {} was deleted", gap.offsets().start),
+                        false => format!("the partition ends before {}", gap.offsets().start),
+                    };
+                    self.report(gap, reason, ChunkMemory { _reply: None, _own: Some(queue_slot) });
                     Ok(Next::Continue)
                 }
                 Fetched::Failed(error) => Err(error),
@@ -216,9 +222,12 @@ impl Unpack {
                 return Err(Error::Diverged { partition, offset });
             }
             self.last = found;
-            let cause = GapCause::Diverged { offset };
-            let gap = Gap { expected: unread.start, resumed: unread.start, cause };
-            self.report(gap, ChunkMemory { _reply: Some(reply_memory.clone()), _own: None });
+            let gap = Gap::divergence(&partition, unread.start, unread.start);
+            self.report(
+                gap,
+                describe_divergence(offset),
+                ChunkMemory { _reply: Some(reply_memory.clone()), _own: None },
+            );
         }
         Ok(Next::Continue)
     }
@@ -262,8 +271,9 @@ impl Unpack {
                 {
                     inflated.resize(size_of::<Queued>());
                     let resumed = cause.offset.saturating_add(1).min(wanted.end);
-                    let gap = Gap { expected, resumed, cause: GapCause::Corrupt(cause) };
-                    self.report(gap, chunk_memory(inflated));
+                    let gap =
+                        Gap::loss(&self.tracker.partition, expected..resumed, LossCause::Corrupt);
+                    self.report(gap, cause, chunk_memory(inflated));
                     expected = resumed;
                 }
                 Some(Err(cause)) => {
@@ -298,13 +308,16 @@ impl Unpack {
         self.deliver(FetchEvent::Chunk(chunk), Some(chunk_memory));
     }
 
-    fn report(&self, gap: Gap, chunk_memory: ChunkMemory) {
+    fn report(&self, gap: Gap, reason: impl Display, chunk_memory: ChunkMemory) {
         self.tracker.gaps.increment(1);
-        tracing::warn!("{}: {gap}", self.tracker.partition);
-        self.deliver(
-            FetchEvent::Chunk(Chunk::of_gap(self.tracker.partition.clone(), gap)),
-            Some(chunk_memory),
-        );
+        let Range { start, end } = gap.offsets();
+        let jump = match gap {
+            Gap::Loss(_) => format!("skipped offsets {start} to {}", end.saturating_sub(1)),
+            Gap::Divergence(_) if end < start => format!("went back to offset {end}"),
+            Gap::Divergence(_) => format!("went on at offset {end}"),
+        };
+        tracing::warn!("{}: {jump}: {reason}", self.tracker.partition);
+        self.deliver(FetchEvent::Chunk(Chunk::of_gap(gap)), Some(chunk_memory));
     }
 
     fn deliver(&self, event: FetchEvent, chunk_memory: Option<ChunkMemory>) {

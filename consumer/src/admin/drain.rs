@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use kafka08_client::retry::{QUIET_PERIOD, WARNING_INTERVAL, WarningThrottle};
-use kafka08_client::{Chunk, Fingerprint, FingerprintCheck, TopicPartition};
+use kafka08_client::{Chunk, Fingerprint, FingerprintCheck, Gap, LossCause, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{Admin, DrainLoss, DrainLossCause};
+use super::Admin;
 use crate::layout::GroupPaths;
 use crate::member::{LeaseTable, is_unknown_to_brokers};
 use crate::zookeeper::Watch;
@@ -32,10 +32,10 @@ pub struct DrainTarget {
     goals: Arc<BTreeMap<TopicPartition, Goal>>,
     /// Records that the group had read before the drain, which the cluster should still have.
     fingerprints: Vec<(TopicPartition, Fingerprint)>,
-    losses: Arc<Mutex<Vec<DrainLoss>>>,
+    losses: Arc<Mutex<Vec<Gap>>>,
     /// What retention had deleted ahead of the group at the start. Only a member that skips it can
     /// reach the end.
-    deleted_unread: Vec<DrainLoss>,
+    deleted_unread: Vec<Gap>,
     /// The leases of the member whose start positions and seeks are waited for.
     member: Option<Arc<LeaseTable>>,
 }
@@ -75,9 +75,8 @@ impl Admin {
         let held = self.held_where_led(tokens.keys()).await?;
         let stored = self.stored_offsets(group, &Vec::from_iter(held.keys().cloned())).await?;
         let deleted_unread = Vec::from_iter(stored.iter().filter_map(|(partition, &offset)| {
-            let (offsets, cause) = (offset..held[partition].start, DrainLossCause::Deleted);
-            (!offsets.is_empty())
-                .then(|| DrainLoss::new(partition, &tokens[partition], offsets, cause))
+            let (offsets, cause) = (offset..held[partition].start, LossCause::Deleted);
+            (!offsets.is_empty()).then(|| Gap::loss(partition, offsets, cause))
         }));
         let goals = tokens.into_iter().map(|(partition, token)| {
             let offsets = Mutex::new(held.get(&partition).cloned());
@@ -196,8 +195,13 @@ impl DrainTarget {
         self.member = Some(consumer.lease_table.clone());
     }
 
+    /// The token that `partition` had when the drain began.
+    pub fn token(&self, partition: &TopicPartition) -> &ResumeToken {
+        &self.goals[partition].token
+    }
+
     /// The losses that [`reached`](Self::reached) has found so far.
-    pub fn losses(&self) -> Vec<DrainLoss> {
+    pub fn losses(&self) -> Vec<Gap> {
         self.losses.lock().clone()
     }
 
@@ -227,12 +231,13 @@ impl DrainTarget {
         self.logs_finished(None).await
     }
 
-    fn passed_gaps(&self) -> Vec<DrainLoss> {
+    fn passed_gaps(&self) -> Vec<Gap> {
         let Some(member) = &self.member else { return self.deleted_unread.clone() };
         let met = member.gaps();
         // The group's offsets say nothing of an application that keeps its own.
-        let is_news = |gap: &&DrainLoss| {
-            member.offset_moves() == Some(0) && met.iter().all(|it| it.partition != gap.partition)
+        let is_news = |gap: &&Gap| {
+            member.offset_moves() == Some(0)
+                && met.iter().all(|it| it.partition() != gap.partition())
         };
         self.deleted_unread.iter().filter(is_news).chain(&met).cloned().collect()
     }
@@ -402,8 +407,10 @@ impl DrainTarget {
         };
         match known {
             Some(_) if unread.is_empty() => {}
-            Some(_) => self.note(partition, unread, DrainLossCause::TopicDeleted),
-            None => self.note(partition, unread.start..unread.start, DrainLossCause::TopicDeleted),
+            Some(_) => self.note(Gap::loss(partition, unread, LossCause::TopicDeleted)),
+            None => {
+                self.note(Gap::loss(partition, unread.start..unread.start, LossCause::TopicDeleted))
+            }
         }
         Ok(true)
     }
@@ -430,7 +437,7 @@ impl DrainTarget {
         *goal.offsets.lock() = Some(owed.start.min(end)..end);
         let unread = committed.max(end)..owed.end;
         if !unread.is_empty() {
-            self.note(partition, unread, DrainLossCause::Truncated);
+            self.note(Gap::loss(partition, unread, LossCause::Truncated));
         }
         Ok(false)
     }
@@ -448,7 +455,7 @@ impl DrainTarget {
                     for (partition, found) in found {
                         if !matches!(found, FingerprintCheck::Same | FingerprintCheck::Removed) {
                             let offset = round[&partition].offset();
-                            self.note(&partition, offset..offset + 1, DrainLossCause::Diverged);
+                            self.note(Gap::divergence(&partition, offset + 1, offset + 1));
                         }
                     }
                 }
@@ -466,8 +473,7 @@ impl DrainTarget {
         Ok(())
     }
 
-    fn note(&self, partition: &TopicPartition, offsets: Range<i64>, cause: DrainLossCause) {
-        let loss = DrainLoss::new(partition, &self.goals[partition].token, offsets, cause);
+    fn note(&self, loss: Gap) {
         let mut losses = self.losses.lock();
         if !losses.contains(&loss) {
             tracing::warn!("{loss}");

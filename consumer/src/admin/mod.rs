@@ -21,7 +21,6 @@ use std::sync::Arc;
 
 pub use describe_topic::{PartitionReplicas, TopicDescription};
 pub use drain::DrainTarget;
-pub use drain_loss::{DrainLoss, DrainLossCause};
 pub use find_offsets::FoundOffsets;
 pub use group_problem::GroupProblem;
 pub use groups::{GroupDescription, GroupMember, GroupPartition};

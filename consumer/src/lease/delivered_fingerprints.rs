@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use kafka08_client::{Chunk, Fingerprint, GapCause};
+use kafka08_client::{Chunk, Fingerprint, Gap};
 
 /// Bounds the list for an application that takes many chunks before it marks any as done.
 const MOST_KEPT: usize = 256;
@@ -19,8 +19,7 @@ impl DeliveredFingerprints {
 
     /// Notes a chunk that is being handed out, while everything below the offset `done` is done.
     pub(crate) fn add(&mut self, chunk: &Chunk, done: i64) {
-        let cause = chunk.gap.as_ref().map(|gap| &gap.cause);
-        if matches!(cause, Some(GapCause::Truncated | GapCause::Diverged { .. })) {
+        if matches!(chunk.gap, Some(Gap::Divergence(_))) {
             // The application is being told. Keeping these would report the same truncation again.
             self.0.clear();
         }

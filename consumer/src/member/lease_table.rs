@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use kafka08_client::{PartitionStatus, Stall, Status, TopicPartition};
+use kafka08_client::{Gap, Loss, PartitionStatus, Stall, Status, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 
-use crate::{DrainLoss, Error, Lease, RebalanceEvent};
+use crate::{Error, Lease, RebalanceEvent, ResumeToken};
 
 /// The gaps that are kept for a drain's error. One is enough to fail it.
 const MOST_GAPS: usize = 1000;
@@ -70,9 +70,9 @@ struct State {
     streams: Vec<StreamEntry>,
     listeners: Vec<mpsc::UnboundedSender<RebalanceEvent>>,
     /// What was not done of each partition whose topic was deleted, as of its latest deletion.
-    deletions: BTreeMap<TopicPartition, DrainLoss>,
+    deletions: BTreeMap<TopicPartition, (ResumeToken, Loss)>,
     /// The gaps that the streams have passed, as the settings allowed.
-    gaps: Vec<DrainLoss>,
+    gaps: Vec<Gap>,
     /// A partition that was given up with its stream, and whose last commit was not confirmed.
     uncommitted: Option<TopicPartition>,
 }
@@ -139,7 +139,7 @@ impl LeaseTable {
         uncommitted.map_or(Ok(()), |partition| Err(Error::Uncommitted { partition }))
     }
 
-    pub(crate) fn gaps(&self) -> Vec<DrainLoss> {
+    pub(crate) fn gaps(&self) -> Vec<Gap> {
         self.state.lock().gaps.clone()
     }
 
@@ -169,11 +169,11 @@ impl LeaseTable {
         is_settled.then_some(state.delivered_leases + 1)
     }
 
-    pub(super) fn note_deletion(&self, loss: DrainLoss) {
-        self.state.lock().deletions.insert(loss.partition.clone(), loss);
+    pub(super) fn note_deletion(&self, token: ResumeToken, loss: Loss) {
+        self.state.lock().deletions.insert(loss.partition.clone(), (token, loss));
     }
 
-    pub(crate) fn deletions(&self) -> Vec<DrainLoss> {
+    pub(crate) fn deletions(&self) -> Vec<(ResumeToken, Loss)> {
         self.state.lock().deletions.values().cloned().collect()
     }
 
@@ -325,7 +325,7 @@ impl StreamGuard {
         }
     }
 
-    pub(crate) fn note_gap(&self, gap: DrainLoss) {
+    pub(crate) fn note_gap(&self, gap: Gap) {
         if let Some(lease_table) = self.lease_table.upgrade() {
             let gaps = &mut lease_table.state.lock().gaps;
             gaps.extend((gaps.len() < MOST_GAPS && !gaps.contains(&gap)).then_some(gap));

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use futures::future::{try_join, try_join_all, try_join3};
-use kafka08_client::TopicPartition;
+use kafka08_client::{Loss, LossCause, TopicPartition};
 
 use super::authorization::TopicGrants;
 use super::state_machine::{AssignedStream, Assignment, Event};
 use super::{Identity, Member, MemberSession};
 use crate::assignment::{Members, assign};
 use crate::zookeeper::{Kind, Stat, Watch};
-use crate::{DrainLoss, DrainLossCause, Error, RebalanceEvent, ResumeToken, Subscription, layout};
+use crate::{Error, RebalanceEvent, ResumeToken, Subscription, layout};
 
 /// What ZooKeeper says of one topic.
 struct TopicView {
@@ -173,14 +173,16 @@ impl MemberSession {
             else {
                 continue;
             };
-            let loss_from = |start| {
-                DrainLoss::new(partition, lease.token(), start..end, DrainLossCause::TopicDeleted)
+            let loss_from = |start| Loss {
+                partition: partition.clone(),
+                offsets: start..end,
+                cause: LossCause::TopicDeleted,
             };
             if lease.delivered_offset() < end {
                 tracing::warn!("{}", loss_from(lease.delivered_offset()));
             }
             if lease.done() < end {
-                lease_table.note_deletion(loss_from(lease.done()));
+                lease_table.note_deletion(lease.token().clone(), loss_from(lease.done()));
             }
         }
     }

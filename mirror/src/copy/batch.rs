@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use kafka08_client::Fingerprint;
+use kafka08_client::{Fingerprint, LossCause};
 use kafka08_protocol::{Codec, EncodeError, Header, Message, Messages, RecordBatchBuilder};
 
 use super::codecs::Codecs;
 use super::memory::Held;
+use crate::Refusal;
 use crate::header::OFFSET_HEADER;
-use crate::{Refusal, SkipCause};
 
 /// The most that a batch's header, a record's lengths and the offset header add to a key and value.
 pub(crate) const MAX_OVERHEAD_BYTES: usize = 128;
@@ -104,7 +104,7 @@ impl Cutter {
         queue: &Queue,
         mut next: i64,
         kept_offset: Option<i64>,
-        mut skips: impl FnMut(i64, SkipCause) -> bool,
+        mut skips: impl FnMut(i64, LossCause) -> bool,
     ) -> Result<Cut, EncodeError> {
         let capacity = queue.likely_batch_bytes().min(self.batch_bytes);
         let mut records = RecordBatchBuilder::with_capacity(capacity);
@@ -154,17 +154,17 @@ impl Cutter {
         &self,
         record: &Message<'_>,
         source_codec: impl FnOnce() -> Codec,
-    ) -> Result<Option<(SkipCause, Refusal)>, EncodeError> {
+    ) -> Result<Option<(LossCause, Refusal)>, EncodeError> {
         let (offset, limit) = (record.offset, self.rules.max_batch_bytes);
         if self.rules.is_compacted && record.key.is_none() {
-            return Ok(Some((SkipCause::NullKey, Refusal::NullKey { offset })));
+            return Ok(Some((LossCause::NullKey, Refusal::NullKey { offset })));
         }
         if bytes_of(record) <= limit {
             return Ok(None);
         }
         let size = Self::size_alone(record, self.codec.unwrap_or_else(source_codec))?;
         Ok((size > limit)
-            .then_some((SkipCause::TooLarge, Refusal::TooLarge { offset, size, limit })))
+            .then_some((LossCause::TooLarge, Refusal::TooLarge { offset, size, limit })))
     }
 
     #[cold]

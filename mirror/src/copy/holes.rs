@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kafka08_client::{Error, Fingerprint, TopicPartition};
+use kafka08_client::{Error, Fingerprint, LossCause, TopicPartition};
 
 use super::tail::{Last, Tail};
 use crate::clusters::Clusters;
@@ -10,7 +10,7 @@ use crate::history::Anchor;
 use crate::source_records::SourceRecords;
 use crate::state::TopicState;
 use crate::target_records::{FETCH_BYTES, TargetRecord};
-use crate::{CopyError, History, Refusal, SkipCause};
+use crate::{CopyError, History, Refusal};
 
 /// A target partition, some of whose copies a load may have written. A load can leave records out,
 /// and its files can be another cluster's.
@@ -62,7 +62,7 @@ impl Loaded<'_> {
                 let mut passed = Ok(());
                 if let Some(offsets) = search.hole_before(record).await? {
                     passed = match skips_gaps {
-                        true => history.skip(offsets, SkipCause::NotLoaded),
+                        true => history.skip(offsets, LossCause::NotLoaded),
                         false => Err(Refusal::NotLoaded { offsets }),
                     };
                 }
@@ -73,7 +73,7 @@ impl Loaded<'_> {
                 {
                     passed = match skips_gaps {
                         true => {
-                            history.skip(copy.offset()..last.offset() + 1, SkipCause::Truncated)
+                            history.skip(copy.offset()..last.offset() + 1, LossCause::OffsetsReused)
                         }
                         false => Err(Refusal::Differs { offset: copy.offset() }),
                     };
@@ -162,7 +162,7 @@ mod tests {
         let copy = |offset: &i64| Fingerprint::new(*offset, 0);
         let source = ListedRecords(source[0], source.iter().map(copy).collect());
         let mut history = History::new("g", 0);
-        history.skip(7..8, SkipCause::TooLarge).unwrap();
+        history.skip(7..8, LossCause::TooLarge).unwrap();
         let mut search = HoleSearch::new(source, false, &history, None);
         let records = (0..).zip(target).filter(|(_, header)| **header >= 0);
         let found = records.filter_map(|(offset, header)| {

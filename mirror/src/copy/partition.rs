@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use kafka08_client::retry::RetryState;
-use kafka08_client::{Chunk, Fingerprint, RetryPolicy, Stall};
+use kafka08_client::{Chunk, Fingerprint, LossCause, RetryPolicy, Stall};
 use kafka08_protocol::Codec;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
@@ -20,7 +20,7 @@ use super::{Interruption, IsOwner, Restarts, TargetPartition, TargetTopics};
 use crate::clusters::Clusters;
 use crate::history::StoredHistory;
 use crate::origin::{Origins, TopicPair};
-use crate::{CopyError, History, PaddingCost, Refusal, SkipCause};
+use crate::{CopyError, History, PaddingCost, Refusal};
 
 /// A partition whose append takes longer gives up the records that it has read ahead, so that a
 /// slow broker does not take the memory of the other brokers' partitions.
@@ -180,7 +180,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
             self.store(&history).await?;
         }
         // After a truncation that was skipped, the source may not have grown back to `next` yet.
-        let is_shorter = history.has_skipped(next - 1, SkipCause::Truncated);
+        let is_shorter = history.has_skipped(next - 1, LossCause::OffsetsReused);
         let read_to = if is_shorter { next.min(held.end) } else { next };
         let inbox = self.claim.seek(read_to, last);
         let reading = Reading { inbox, queue: Queue::default(), read_to, failure: None };
@@ -374,7 +374,7 @@ impl Reading {
             Ok((chunk, held)) => {
                 // The fetch stops at every other kind of gap.
                 if chunk.gap.is_some() {
-                    history.skip(chunk.offsets(), SkipCause::Corrupt)?;
+                    history.skip(chunk.offsets(), LossCause::Corrupt)?;
                 }
                 self.read_to = chunk.offsets().end;
                 self.queue.push(chunk.messages, held);

@@ -3,14 +3,14 @@
 
 use std::ops::Range;
 
-use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
+use kafka08_client::{Fingerprint, FingerprintCheck, LossCause, TopicPartition};
 
 use super::holes::Loaded;
 use super::tail::{Last, Tail};
 use crate::clusters::Clusters;
 use crate::history::{Anchor, StoredHistory};
 use crate::origin::TopicPair;
-use crate::{CopyError, History, Refusal, SkipCause};
+use crate::{CopyError, History, Refusal};
 
 /// The choices of the mirror's user.
 #[derive(Clone, Debug, Default)]
@@ -183,7 +183,7 @@ impl Resume {
         history.note_position(next, end);
         history.padded_to = keeps_offsets.then(|| history.padded_to.unwrap_or(0));
         let last = last.filter(|last| {
-            last.offset() < next && !history.has_skipped(last.offset(), SkipCause::Truncated)
+            last.offset() < next && !history.has_skipped(last.offset(), LossCause::OffsetsReused)
         });
         Ok(Self { end, next, last, pads: false, history })
     }
@@ -207,8 +207,8 @@ impl Resume {
 
     /// The record whose presence shows that the source was not truncated under the target.
     fn record_to_check(&self, held: &Range<i64>) -> Option<Fingerprint> {
-        let is_past_the_end =
-            self.next > held.end && !self.history.has_skipped(self.next - 1, SkipCause::Truncated);
+        let is_past_the_end = self.next > held.end
+            && !self.history.has_skipped(self.next - 1, LossCause::OffsetsReused);
         // For an offset past the end, any hash will do.
         self.last.or(is_past_the_end.then(|| Fingerprint::new(self.next - 1, 0)))
     }
@@ -219,7 +219,7 @@ impl Resume {
             if !policy.skips_gaps {
                 return Err(Refusal::Truncated { offsets });
             }
-            self.history.skip(offsets, SkipCause::Truncated)?;
+            self.history.skip(offsets, LossCause::OffsetsReused)?;
             (self.history.truncated, self.last) = (None, None);
         }
         self.move_to(self.history.after_skips(self.next));
@@ -233,7 +233,7 @@ impl Resume {
                 let (source_offset, target_offset) = (first_held, self.end);
                 return Err(Refusal::OffsetsDiffer { source_offset, target_offset });
             }
-            self.history.skip(offsets, SkipCause::Deleted)?;
+            self.history.skip(offsets, LossCause::Deleted)?;
             self.move_to(first_held);
         }
         Ok(())
@@ -270,7 +270,7 @@ mod tests {
             let refused = resume(tail, Some(&begun), 130, &stops);
             assert_eq!(refused, Err(Refusal::Deleted { offsets: 100..130 }));
             let skipped = resume(tail, Some(&begun), 130, &skips).unwrap();
-            assert!(skipped.pads && skipped.history.has_skipped(100, SkipCause::Deleted));
+            assert!(skipped.pads && skipped.history.has_skipped(100, LossCause::Deleted));
             assert_eq!((skipped.next, skipped.history.padded_to), (130, Some(130)));
             assert_eq!(resume(tail, Some(&skipped.history), 130, &stops), Ok(skipped));
         }

@@ -122,11 +122,12 @@ impl Facts {
 
 #[cfg(test)]
 mod tests {
+    use kafka08_client::LossCause;
+
     use futures::FutureExt;
     use kafka08_client::Fingerprint;
 
     use super::*;
-    use crate::SkipCause;
     use crate::source_records::ListedRecords;
     use crate::target_records::TargetRecord;
 
@@ -177,7 +178,7 @@ mod tests {
         let stale = Facts { history: history(|it| it.note_position(20, 0)), ..facts(18, 0, &[]) };
         assert_eq!(translate(&stale, &[17, 18, 19]), ahead(18, 17));
 
-        let history = history(|it| it.skip(18..19, SkipCause::TooLarge).unwrap());
+        let history = history(|it| it.skip(18..19, LossCause::TooLarge).unwrap());
         assert_eq!(translate(&Facts { history, ..facts(19, 0, &[17]) }, &[17, 18, 19]), Ok(1));
     }
 

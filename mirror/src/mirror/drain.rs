@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
+use kafka08_client::{Fingerprint, FingerprintCheck, LossCause, TopicPartition};
 use kafka08_consumer::ResumeToken;
 use tokio::time::{Instant, sleep};
 
@@ -24,7 +24,7 @@ use crate::copy::goal::Owed;
 use crate::copy::partition::Shared;
 use crate::copy::resume::Found;
 use crate::state::SourceTopic;
-use crate::{CopyError, History, Refusal, Skip, SkipCause};
+use crate::{CopyError, History, Refusal, Skip};
 
 const LOOKS_AT_ONCE: usize = 8;
 const POLL: Duration = Duration::from_millis(10);
@@ -283,7 +283,7 @@ async fn has_nothing_to_copy(
             Ok(Err(OffsetOutOfRange { .. })) | Err(_) => return Ok(false),
             Ok(Err(error)) => return Err(error.into()),
         };
-        if chunk.gap.is_some() && !history.has_skipped(chunk.offsets().start, SkipCause::Corrupt) {
+        if chunk.gap.is_some() && !history.has_skipped(chunk.offsets().start, LossCause::Corrupt) {
             return Ok(false);
         }
         for record in chunk.messages.iter() {

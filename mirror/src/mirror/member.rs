@@ -197,7 +197,7 @@ async fn note_deletions(context: &Context, consumer: &Consumer, is_drain: bool) 
     if is_drain {
         return;
     }
-    for loss in consumer.unfinished_at_deletion() {
+    for (_, loss) in consumer.unfinished_at_deletion() {
         context.note_loss(loss.partition, loss.offsets).await;
     }
 }

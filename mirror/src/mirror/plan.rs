@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use futures::{StreamExt, stream};
 use kafka08_client::hook::Action;
-use kafka08_client::{Chunk, TopicPartition};
+use kafka08_client::{Chunk, LossCause, TopicPartition};
 
 use super::Context;
 use super::member::Pace;
@@ -16,7 +16,7 @@ use crate::copy::resume::{Found, Resume};
 use crate::ends::expired_copies;
 use crate::origin::TopicPair;
 use crate::topics::{TopicSetup, describe_settings};
-use crate::{CopyError, History, Refusal, Skip, SkipCause, TopicChange};
+use crate::{CopyError, History, Refusal, Skip, TopicChange};
 
 const LOOKUPS_AT_ONCE: usize = 8;
 /// What a padding record takes in a replica's log, compressed with gzip.
@@ -88,7 +88,7 @@ struct Scan {
     history: History,
     /// The offset that the next record must have, while offsets can be kept.
     kept_offset: Option<i64>,
-    causes_seen: Vec<SkipCause>,
+    causes_seen: Vec<LossCause>,
 }
 
 pub(super) async fn make(context: &Context) -> Result<Plan, CopyError> {
@@ -249,7 +249,7 @@ impl Scan {
     ) -> Result<(), CopyError> {
         let (plan, mut refusals) = (&mut topic.partitions[self.place.1], Vec::new());
         if chunk.gap.is_some() {
-            refusals.extend(self.history.skip(chunk.offsets(), SkipCause::Corrupt).err());
+            refusals.extend(self.history.skip(chunk.offsets(), LossCause::Corrupt).err());
         }
         for record in chunk.messages.iter() {
             let offset = record.offset;

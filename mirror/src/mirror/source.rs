@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kafka08_client::{PartitionReader, TopicPartition};
+use kafka08_client::{LossCause, PartitionReader, TopicPartition};
 use kafka08_consumer::Subscription;
 
 use super::Context;
@@ -13,7 +13,7 @@ use crate::copy::batch::TopicRules;
 use crate::copy::resume::{Found, GroupPosition, find};
 use crate::origin::TopicPair;
 use crate::state::SourceTopic;
-use crate::{CopyError, History, Refusal, SkipCause};
+use crate::{CopyError, History, Refusal};
 
 impl Context {
     /// The subscribed topics that the source has now, each with its partitions.
@@ -97,7 +97,7 @@ impl Context {
             let new = || History::new(&self.shared.policy.group, offsets.start);
             let mut history = state.history(&stored).unwrap_or_else(new);
             history.topic_id = state.id();
-            let added = history.skip(offsets.clone(), SkipCause::Lost);
+            let added = history.skip(offsets.clone(), LossCause::TruncatedOrTopicDeleted);
             added.map_err(|refusal| CopyError::Refused(of.clone(), refusal))?;
             if stored.history.as_ref() == Some(&history)
                 || self.clusters.write_history(of, &history, stored.version).await?.is_some()

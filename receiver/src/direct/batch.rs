@@ -4,14 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use kafka08_client::Gap;
 use kafka08_consumer::Admin;
 use parking_lot::Mutex;
 
 use super::read::ReadContext;
 use super::{Chunks, OffsetRange, Records};
+use crate::Result;
 use crate::decode::Decoded;
 use crate::record::PairDecoder;
-use crate::{Result, Skipped};
 
 /// Ranges of offsets, from a [`DirectStream`](super::DirectStream) or from
 /// [`create_rdd`](super::create_rdd).
@@ -37,7 +38,7 @@ pub(super) struct BatchRanges {
     pub(super) number: u64,
     pub(super) time_ms: u64,
     pub(super) ranges: Vec<OffsetRange>,
-    pub(super) skipped: Mutex<Vec<Skipped>>,
+    pub(super) skipped: Mutex<Vec<Gap>>,
 }
 
 impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
@@ -76,7 +77,7 @@ impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
 
     /// The offsets that `on.gap` or `skip.corrupt.messages` allowed to be skipped, before its ranges
     /// or within them. Ask after reading it, since some are found only then.
-    pub fn skipped(&self) -> Vec<Skipped> {
+    pub fn skipped(&self) -> Vec<Gap> {
         self.ranges.skipped.lock().clone()
     }
 

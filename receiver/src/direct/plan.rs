@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kafka08_client::{OnGap, PartitionStatus, Stall, TopicPartition};
+use kafka08_client::{Gap, LossCause, OnGap, PartitionStatus, Stall, TopicPartition};
 
 use super::OffsetRange;
-use crate::{Error, Result, SkipCause, Skipped};
+use crate::{Error, Result};
 
 /// Where a direct stream stands in each of its partitions.
 #[derive(Debug)]
@@ -14,7 +14,7 @@ pub(super) struct Plan {
     partitions: BTreeMap<TopicPartition, Progress>,
     on_gap: OnGap,
     /// What was skipped since the last batch.
-    skipped: Vec<Skipped>,
+    skipped: Vec<Gap>,
 }
 
 #[derive(Debug, Default)]
@@ -71,20 +71,13 @@ impl Plan {
                 return Err(Error::outside_log(partition, next..drain_end, held));
             }
             let lost = held.end.max(next)..drain_end;
-            self.skipped.push(Skipped::new(partition, lost, SkipCause::LostToTruncation));
+            self.skipped.push(Gap::loss(partition, lost, LossCause::Truncated));
         }
         if !(held.start..=held.end).contains(&next) {
-            let (cause, nearest) = match next < held.start {
-                true => (SkipCause::Deleted, held.start),
-                false => (SkipCause::Truncated, held.end),
+            let Some(resumed) = self.on_gap.resume_at(next, &held) else {
+                return Err(Error::outside_log(partition, next..next, held));
             };
-            let resumed = match self.on_gap {
-                OnGap::Skip => nearest,
-                OnGap::Smallest => held.start,
-                OnGap::Largest => held.end,
-                _ => return Err(Error::outside_log(partition, next..next, held)),
-            };
-            self.skipped.push(Skipped::new(partition, next..resumed, cause));
+            self.skipped.push(Gap::out_of_range(partition, next, &held, resumed));
             next = resumed;
         }
         at.drain_end = match at.drain_end {
@@ -107,7 +100,7 @@ impl Plan {
     }
 
     /// The next batch's ranges, and the offsets that were skipped on the way to them.
-    pub(super) fn cut(&mut self, limits: BatchLimits) -> (Vec<OffsetRange>, Vec<Skipped>) {
+    pub(super) fn cut(&mut self, limits: BatchLimits) -> (Vec<OffsetRange>, Vec<Gap>) {
         let total_lag: u128 = self.partitions.values().map(|at| u128::from(at.available())).sum();
         let mut ranges = Vec::new();
         for (partition, at) in &mut self.partitions {
@@ -213,18 +206,15 @@ mod tests {
             let mut plan = plan(on_gap, &[Some(start)]);
             plan.note_held(&partition(0), 10..20, false)?;
             let (ranges, skipped) = plan.cut(BatchLimits::default());
-            Ok::<_, Error>((ranges[0].offsets(), skipped[0].offsets.clone(), skipped[0].cause))
+            Ok::<_, Error>((ranges[0].offsets(), skipped[0].offsets(), skipped[0].cause()))
         };
         for start in [i64::MIN, 9, 21, i64::MAX] {
             assert!(matches!(cross(OnGap::Stop, start), Err(Error::RangeOutsideLog { .. })));
         }
-        assert_eq!(cross(OnGap::Skip, 5).unwrap(), (10..20, 5..10, SkipCause::Deleted));
-        assert_eq!(cross(OnGap::Largest, 5).unwrap(), (20..20, 5..20, SkipCause::Deleted));
+        assert_eq!(cross(OnGap::Skip, 5).unwrap(), (10..20, 5..10, Some(LossCause::Deleted)));
+        assert_eq!(cross(OnGap::Largest, 5).unwrap(), (20..20, 5..20, Some(LossCause::Deleted)));
         let back_to = |end| Range { start: 25, end };
-        assert_eq!(cross(OnGap::Skip, 25).unwrap(), (20..20, back_to(20), SkipCause::Truncated));
-        assert_eq!(
-            cross(OnGap::Smallest, 25).unwrap(),
-            (10..20, back_to(10), SkipCause::Truncated)
-        );
+        assert_eq!(cross(OnGap::Skip, 25).unwrap(), (20..20, back_to(20), None));
+        assert_eq!(cross(OnGap::Smallest, 25).unwrap(), (10..20, back_to(10), None));
     }
 }

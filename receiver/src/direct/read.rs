@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
 use kafka08_client::fetch::{FetchEvent, Fetcher, PartitionStream, Tracker};
-use kafka08_client::{self as client, Chunk, Cluster, Fingerprint, OnGap, TopicPartition};
+use kafka08_client::{
+    self as client, Chunk, Cluster, Fingerprint, Gap, LossCause, OnGap, TopicPartition,
+};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
@@ -22,7 +24,7 @@ use super::batch::BatchRanges;
 use super::commits::Commits;
 use crate::decode::Decoded;
 use crate::record::{PairDecoder, decode_chunk};
-use crate::{Error, Record, RecordError, Result, SkipCause, Skipped};
+use crate::{Error, Record, RecordError, Result};
 
 /// How often a reading checks that the partitions still reach the ends of its ranges. If one is
 /// truncated within a range, fetching gets no error and would wait for new records instead.
@@ -45,7 +47,7 @@ pub(super) struct ReadContext {
     /// The number of the first batch that could not be read, and why.
     failure: Mutex<Option<(u64, Error)>>,
     /// What any batch has skipped.
-    skipped: Mutex<Vec<Skipped>>,
+    skipped: Mutex<Vec<Gap>>,
     pub(super) commits: Mutex<Commits>,
     /// Held while offsets are stored, so that earlier ones cannot overwrite later ones.
     pub(super) storing: tokio::sync::Mutex<()>,
@@ -125,7 +127,7 @@ impl ReadContext {
         if skipped.is_empty() { Ok(()) } else { Err(Error::RecordsMissing { skipped }) }
     }
 
-    pub(super) fn note_skipped(&self, skipped: Skipped) {
+    pub(super) fn note_skipped(&self, skipped: Gap) {
         let mut all = self.skipped.lock();
         add_once(&mut all, skipped);
         all.truncate(MOST_SKIPPED);
@@ -223,7 +225,7 @@ impl Chunks {
         reading.last_record = chunk.fingerprint().or(reading.last_record);
         if let Some(gap) = &chunk.gap {
             reading.last_record = None;
-            self.note_skipped(Skipped::of_gap(&chunk.partition, gap));
+            self.note_skipped(gap.clone());
         }
     }
 
@@ -238,7 +240,7 @@ impl Chunks {
         self.begin_next_range(partition);
     }
 
-    fn note_skipped(&self, skipped: Skipped) {
+    fn note_skipped(&self, skipped: Gap) {
         self.context.note_skipped(skipped.clone());
         add_once(&mut self.batch.skipped.lock(), skipped);
     }
@@ -274,7 +276,7 @@ impl Chunks {
         }
         let end = held.end.max(left.start);
         if end < left.end {
-            let lost = Skipped::new(partition, end..left.end, SkipCause::LostToTruncation);
+            let lost = Gap::loss(partition, end..left.end, LossCause::Truncated);
             tracing::warn!("{lost}");
             self.note_skipped(lost);
         }
@@ -285,15 +287,16 @@ impl Chunks {
 
 /// Joins `new` to the entry that it continues. One that is there already, because the batch is being
 /// read again, is left out.
-fn add_once(all: &mut Vec<Skipped>, new: Skipped) {
-    let Range { start, end } = new.offsets;
-    let alike = all.iter_mut().filter(|it| it.partition == new.partition && it.cause == new.cause);
-    for Skipped { offsets, .. } in alike {
-        if *offsets == new.offsets {
+fn add_once(all: &mut Vec<Gap>, new: Gap) {
+    for old in all.iter_mut() {
+        if *old == new {
             return;
         }
-        if new.is_loss() && (offsets.start..=offsets.end).contains(&start) {
-            offsets.end = offsets.end.max(end);
+        if let (Gap::Loss(old), Gap::Loss(new)) = (old, &new)
+            && (&old.partition, old.cause) == (&new.partition, new.cause)
+            && (old.offsets.start..=old.offsets.end).contains(&new.offsets.start)
+        {
+            old.offsets.end = old.offsets.end.max(new.offsets.end);
             return;
         }
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka08_client::retry::RetryPolicy;
-use kafka08_client::{Fingerprint, TopicPartition};
+use kafka08_client::{Fingerprint, Gap, TopicPartition};
 use tokio::sync::watch;
 
 pub(crate) use self::out_of_order::Superseded;
@@ -29,7 +29,7 @@ use crate::log::history::{Amender, History, Observation};
 use crate::log::state::{HeldBatch, LogState};
 use crate::log::unacknowledged::Unacknowledged;
 use crate::stored_chunk::StoredChunk;
-use crate::{Block, BlockId, Error, ReceiverConfig, Result, Skipped};
+use crate::{Block, BlockId, Error, ReceiverConfig, Result};
 
 const STORE_RETRIES: RetryPolicy = RetryPolicy::new(Duration::from_millis(50)).max_retries(3);
 
@@ -53,7 +53,7 @@ pub(crate) trait Claim: Send + Sync {
 /// A chunk on its way into a block.
 pub(crate) struct IncomingChunk {
     pub(crate) chunk: StoredChunk,
-    pub(crate) skipped: Option<Skipped>,
+    pub(crate) skipped: Option<Gap>,
     pub(crate) claim: Arc<dyn Claim>,
     /// Whether it has the last record that a drain needs of its partition.
     pub(crate) ends_drain: bool,

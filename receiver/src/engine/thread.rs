@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use kafka08_client::{Fingerprint, TopicPartition};
+use kafka08_client::{Fingerprint, Gap, TopicPartition};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
@@ -18,7 +18,7 @@ use crate::decode::Decoded;
 use crate::id::now_ms;
 use crate::log::entry::Progress;
 use crate::log::history::{History, Observation};
-use crate::{Batch, Error, Result, Skipped};
+use crate::{Batch, Error, Result};
 
 /// Sends commands to the engine's thread, which carries them out in order.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub(crate) struct Status {
     pub(crate) held_blocks: usize,
     pub(crate) held_records: u64,
     pub(crate) is_full: bool,
-    pub(crate) skipped: Vec<Skipped>,
+    pub(crate) skipped: Vec<Gap>,
     /// What is to be left out of the batches that the application has not taken yet.
     superseded: Vec<Superseded>,
 }

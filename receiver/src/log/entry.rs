@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use kafka08_client::{Fingerprint, TopicPartition};
+use kafka08_client::{Fingerprint, Gap, LossCause, TopicPartition};
 
 use super::history::History;
+use crate::Source;
 use crate::stored_chunk::StoredChunk;
-use crate::{SkipCause, Skipped, Source};
 
 const SNAPSHOT: u8 = 1;
 const BLOCK: u8 = 2;
@@ -38,7 +38,7 @@ pub(crate) struct Snapshot {
     pub(crate) made: Counts,
     pub(crate) acknowledged: Counts,
     pub(crate) progress: Vec<Progress>,
-    pub(crate) skipped: Vec<Skipped>,
+    pub(crate) skipped: Vec<Gap>,
     pub(crate) histories: Vec<History>,
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Snapshot {
 pub(crate) struct BlockEntry {
     pub(crate) sequence: u64,
     pub(crate) progress: Vec<Progress>,
-    pub(crate) skipped: Vec<Skipped>,
+    pub(crate) skipped: Vec<Gap>,
     pub(crate) histories: Vec<History>,
     pub(crate) chunks: Vec<StoredChunk>,
 }
@@ -57,7 +57,7 @@ pub(crate) struct BlockEntry {
 pub(crate) struct Amendment {
     /// The partitions whose earlier skips are dropped, before `skipped` is added.
     pub(crate) cleared: Vec<TopicPartition>,
-    pub(crate) skipped: Vec<Skipped>,
+    pub(crate) skipped: Vec<Gap>,
     pub(crate) histories: Vec<History>,
 }
 
@@ -171,7 +171,7 @@ impl Entry {
 }
 
 /// The lists of a snapshot or a block. The kinds without histories have no list for them.
-fn put_lists(progress: &[Progress], skipped: &[Skipped], histories: &[History], out: &mut Vec<u8>) {
+fn put_lists(progress: &[Progress], skipped: &[Gap], histories: &[History], out: &mut Vec<u8>) {
     put_list(progress, out);
     put_list(skipped, out);
     if !histories.is_empty() {
@@ -253,7 +253,6 @@ fields! {
     Counts { blocks, batches }
     Progress { partition, token, claimed, committed, next }
     ChunkHeader { partition, offsets, count, plain_bytes, packed_bytes }
-    Skipped { partition, offsets, cause }
     Source { created_ms, nonce }
     TopicPartition { topic, partition }
     Range<i64> { start, end }
@@ -342,30 +341,41 @@ impl Get for Option<Fingerprint> {
     }
 }
 
-impl Put for SkipCause {
+impl Put for Gap {
     fn put(&self, out: &mut Vec<u8>) {
-        out.put_u8(match self {
-            Self::Deleted => 1,
-            Self::Truncated => 2,
-            Self::Corrupt => 3,
-            Self::LogDamaged => 4,
-            Self::TopicDeleted => 5,
-            Self::LostToTruncation => 6,
+        self.partition().put(out);
+        self.offsets().put(out);
+        out.put_u8(match self.cause() {
+            Some(LossCause::Deleted) => 1,
+            None => 2,
+            Some(LossCause::Corrupt) => 3,
+            Some(LossCause::LogDamaged) => 4,
+            Some(LossCause::TopicDeleted) => 5,
+            Some(LossCause::Truncated) => 6,
+            Some(
+                cause @ (LossCause::TruncatedOrTopicDeleted
+                | LossCause::OffsetsReused
+                | LossCause::TooLarge
+                | LossCause::NullKey
+                | LossCause::NotLoaded),
+            ) => unreachable!("a receiver never finds that records were {cause}"),
         });
     }
 }
 
-impl Get for SkipCause {
+impl Get for Gap {
     fn get(input: &mut Bytes) -> Option<Self> {
-        match input.try_get_u8().ok()? {
-            1 => Some(Self::Deleted),
-            2 => Some(Self::Truncated),
-            3 => Some(Self::Corrupt),
-            4 => Some(Self::LogDamaged),
-            5 => Some(Self::TopicDeleted),
-            6 => Some(Self::LostToTruncation),
-            _ => None,
-        }
+        let (partition, offsets): (_, Range<i64>) = (Get::get(input)?, Get::get(input)?);
+        let cause = match input.try_get_u8().ok()? {
+            1 => LossCause::Deleted,
+            2 => return Some(Self::divergence(&partition, offsets.start, offsets.end)),
+            3 => LossCause::Corrupt,
+            4 => LossCause::LogDamaged,
+            5 => LossCause::TopicDeleted,
+            6 => LossCause::Truncated,
+            _ => return None,
+        };
+        Some(Self::loss(&partition, offsets, cause))
     }
 }
 

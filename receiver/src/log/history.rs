@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kafka08_client::{Fingerprint, TopicPartition};
-use kafka08_consumer::{DrainLoss, DrainLossCause, ResumeToken};
+use kafka08_client::{Fingerprint, Gap, Loss, LossCause, OnGap, TopicPartition};
+use kafka08_consumer::ResumeToken;
 
 use super::entry::{Amendment, Progress};
 use super::state::LogState;
+use crate::Error;
 use crate::stored_chunk::StoredChunk;
-use crate::{Error, SkipCause, Skipped};
 
 /// What a log has received of one partition, and what it knows to be waiting there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,9 +35,9 @@ pub enum Observation {
     /// The group has read it up to this offset.
     ReadUpTo(TopicPartition, ResumeToken, i64),
     /// The cluster has lost these offsets before the group read them.
-    LostUnread(Skipped, ResumeToken),
+    LostUnread(ResumeToken, Loss),
     /// Reading stopped at this gap.
-    Gap(Skipped),
+    Gap(Gap),
     /// Its truncations are dealt with: the sink keeps the earlier records, apart from the missing
     /// ones, and the group reads the cluster's from where the two diverged.
     Reconciled {
@@ -93,29 +93,15 @@ impl Observation {
     pub(crate) fn of_failure(failure: &Error) -> Option<Self> {
         use kafka08_client::Error::{Diverged, OffsetOutOfRange};
         let Error::Consumer(kafka08_consumer::Error::Client(error)) = failure else { return None };
-        Some(match error {
-            OffsetOutOfRange { partition, offset, held } if *offset < held.start => {
-                Self::Gap(Skipped::new(partition, *offset..held.start, SkipCause::Deleted))
-            }
+        Some(Self::Gap(match error {
             OffsetOutOfRange { partition, offset, held } => {
-                Self::Gap(Skipped::new(partition, *offset..held.end, SkipCause::Truncated))
+                Gap::out_of_range(partition, *offset, held, OnGap::Skip.resume_at(*offset, held)?)
             }
-            Diverged { partition, offset, .. } => Self::diverged(partition, *offset),
+            Diverged { partition, offset, .. } => {
+                Gap::divergence(partition, offset + 1, offset + 1)
+            }
             _ => return None,
-        })
-    }
-
-    pub(crate) fn of_loss(DrainLoss { partition, token, offsets, cause, .. }: DrainLoss) -> Self {
-        let cause = match cause {
-            DrainLossCause::Diverged => return Self::diverged(&partition, offsets.start),
-            DrainLossCause::TopicDeleted => SkipCause::TopicDeleted,
-            _ => SkipCause::LostToTruncation,
-        };
-        Self::LostUnread(Skipped { partition, offsets, cause }, token)
-    }
-
-    fn diverged(partition: &TopicPartition, offset: i64) -> Self {
-        Self::Gap(Skipped::new(partition, offset + 1..offset + 1, SkipCause::Truncated))
+        }))
     }
 }
 
@@ -128,7 +114,7 @@ impl<'a> Amender<'a> {
     pub(crate) fn receive(
         &mut self,
         chunk: &StoredChunk,
-        skipped: Option<&Skipped>,
+        skipped: Option<&Gap>,
         token: &Arc<[u8]>,
         known_end: Option<i64>,
     ) {
@@ -176,7 +162,7 @@ impl<'a> Amender<'a> {
                     unread.start = offset.min(unread.end).max(unread.start);
                 }
             }
-            Observation::LostUnread(mut lost, token) => {
+            Observation::LostUnread(token, mut lost) => {
                 let has_known_end = !lost.offsets.is_empty();
                 if let Some(History { unread, .. }) = self.history_of(&lost.partition, &token) {
                     // The group's offset can be behind what this log has received.
@@ -187,7 +173,7 @@ impl<'a> Amender<'a> {
                     unread.end = unread.end.min(lost.offsets.start);
                 }
                 if !(has_known_end && lost.offsets.is_empty()) {
-                    self.amendment.skipped.push(lost);
+                    self.amendment.skipped.push(Gap::Loss(lost));
                 }
             }
             Observation::Gap(gap) => {
@@ -212,14 +198,16 @@ impl<'a> Amender<'a> {
             history.received.end = history.received.end.min(resumed).max(history.received.start);
             (history.last_record, history.unread) = (last_common, resumed..resumed);
         }
-        self.rewrite_skips(partition, |skipped| match skipped.cause {
-            SkipCause::Truncated => None,
-            _ if skipped.offsets.end > resumed && !skipped.offsets_may_be_reused() => {
-                Some(Skipped { cause: SkipCause::LostToTruncation, ..skipped })
+        self.rewrite_skips(partition, |gap| match gap {
+            Gap::Divergence(_) => None,
+            Gap::Loss(loss)
+                if loss.offsets.end > resumed && !loss.cause.offsets_may_be_reused() =>
+            {
+                Some(Gap::Loss(Loss { cause: LossCause::Truncated, ..loss }))
             }
-            _ => Some(skipped),
+            Gap::Loss(_) => Some(gap),
         });
-        let lose = |offsets| Skipped::new(partition, offsets, SkipCause::LostToTruncation);
+        let lose = |offsets| Gap::loss(partition, offsets, LossCause::Truncated);
         self.amendment.skipped.extend(lost.iter().cloned().map(lose));
     }
 
@@ -228,12 +216,13 @@ impl<'a> Amender<'a> {
     }
 
     /// A partition that ends before the position has also lost all that was unread above that.
-    fn note_truncation(&mut self, Skipped { partition, offsets, .. }: &Skipped) {
+    fn note_truncation(&mut self, divergence: &Gap) {
+        let (partition, offsets) = (divergence.partition(), divergence.offsets());
         let Some(History { unread, .. }) = self.history(partition) else { return };
         let lost = offsets.start.max(unread.start)..unread.end;
         if offsets.end < offsets.start && !lost.is_empty() {
             unread.end = lost.start;
-            self.amendment.skipped.push(Skipped::new(partition, lost, SkipCause::LostToTruncation));
+            self.amendment.skipped.push(Gap::loss(partition, lost, LossCause::Truncated));
         }
     }
 
@@ -267,17 +256,17 @@ impl<'a> Amender<'a> {
             && let Some((now, then)) = ResumeToken::from_bytes(token).zip(replaced.resume_token())
             && now.is_recreated_since(&then)
         {
-            self.rewrite_skips(partition, |skipped| {
-                match skipped.is_loss() && !skipped.offsets_may_be_reused() {
-                    true => Some(Skipped { cause: SkipCause::TopicDeleted, ..skipped }),
-                    false => Some(skipped),
+            self.rewrite_skips(partition, |gap| match gap {
+                Gap::Loss(loss) if !loss.cause.offsets_may_be_reused() => {
+                    Some(Gap::Loss(Loss { cause: LossCause::TopicDeleted, ..loss }))
                 }
+                gap => Some(gap),
             });
             if !replaced.unread.is_empty() {
-                self.amendment.skipped.push(Skipped::new(
+                self.amendment.skipped.push(Gap::loss(
                     partition,
                     replaced.unread,
-                    SkipCause::TopicDeleted,
+                    LossCause::TopicDeleted,
                 ));
             }
         }
@@ -285,13 +274,9 @@ impl<'a> Amender<'a> {
         self.histories.entry(partition.clone()).or_insert_with(empty)
     }
 
-    fn rewrite_skips(
-        &mut self,
-        partition: &TopicPartition,
-        rewrite: impl Fn(Skipped) -> Option<Skipped>,
-    ) {
+    fn rewrite_skips(&mut self, partition: &TopicPartition, rewrite: impl Fn(Gap) -> Option<Gap>) {
         let Amendment { cleared, skipped, .. } = &mut self.amendment;
-        let is_ours = |each: &Skipped| each.partition == *partition;
+        let is_ours = |each: &Gap| each.partition() == partition;
         let mut ours = Vec::from_iter(skipped.extract_if(.., |each| is_ours(each)));
         if !cleared.contains(partition) {
             cleared.push(partition.clone());

@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use kafka08_client::Gap;
 use kafka08_wal::{Log, Options, Position, Reader, Trim};
 
 use super::entry::{Amendment, Entry};
 use super::history::Amender;
 use super::replay::{Replay, Replayed};
 use super::state::LogState;
-use crate::{Error, Result, Skipped, Source};
+use crate::{Error, Result, Source};
 
 /// A receiver that was dropped a moment ago holds its log until it has left the group.
 const LOCK_PATIENCE: Duration = Duration::from_millis(1500);
@@ -28,7 +29,7 @@ pub(crate) struct Journal {
 #[derive(Debug, Default)]
 pub(crate) struct Opened {
     pub(crate) trimmed: Option<Trim>,
-    pub(crate) lost: Vec<Skipped>,
+    pub(crate) lost: Vec<Gap>,
 }
 
 impl Journal {

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use either::Either;
-use kafka08_client::{Chunk, TopicPartition};
+use kafka08_client::{Chunk, Gap, TopicPartition};
 use kafka08_protocol::Limits;
 use kafka08_wal::{FileSystem, Options, OsFileSystem, Recovery};
 
@@ -23,7 +23,7 @@ pub(crate) use self::journal::{Journal, Opened};
 use self::replay::{Replay, entries, is_released};
 #[doc(hidden)]
 pub use crate::member::find_deletions;
-use crate::{BlockId, Error, Result, Skipped, Source};
+use crate::{BlockId, Error, Result, Source};
 
 /// What [`check`] found.
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub struct Summary {
     /// For each partition, from the last commit known to be confirmed to the next offset to read.
     pub uncommitted: Vec<(TopicPartition, Range<i64>)>,
     /// The offsets that were skipped or lost since the log was created.
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<Gap>,
     #[doc(hidden)]
     pub histories: Vec<History>,
 }
@@ -52,7 +52,7 @@ pub struct Repair {
     /// What was done to the files.
     pub files: kafka08_wal::Repair,
     /// The offsets of the unacknowledged records that are gone.
-    pub lost: Vec<Skipped>,
+    pub lost: Vec<Gap>,
 }
 
 /// Verifies every byte of the log in `dir`. It changes nothing, and works while the log is in use.
@@ -93,7 +93,7 @@ pub fn unacknowledged(
 ///
 /// This is for the plain receiver, which forgets what it skipped when it stops. The reliable one
 /// does the same by itself.
-pub fn record_skipped(dir: impl AsRef<Path>, skipped: &[Skipped]) -> Result<()> {
+pub fn record_skipped(dir: impl AsRef<Path>, skipped: &[Gap]) -> Result<()> {
     amend(dir.as_ref(), skipped.iter().cloned().map(Observation::Gap).collect())
 }
 

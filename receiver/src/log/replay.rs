@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Gap, LossCause, TopicPartition};
 use kafka08_wal::{Position, Records};
 
 use super::entry::{Entry, Progress};
 use super::state::LogState;
-use crate::{Error, Result, SkipCause, Skipped, Source};
+use crate::{Error, Result, Source};
 
 /// Reads a log's entries into a [`LogState`], holding one at a time.
 ///
@@ -22,14 +22,14 @@ pub(super) struct Replay {
     /// The value of `hole_end` when each partition was last seen in an entry.
     seen_after: HashMap<TopicPartition, u64>,
     /// Each jump in a partition's offsets, with the end of the hole that it crosses.
-    jumps: Vec<(u64, Skipped)>,
+    jumps: Vec<(u64, Gap)>,
 }
 
 /// What a log holds.
 pub(super) struct Replayed {
     pub(super) state: LogState,
     /// The offsets of unacknowledged blocks that are gone. The state has them too.
-    pub(super) lost: Vec<Skipped>,
+    pub(super) lost: Vec<Gap>,
 }
 
 impl Replay {
@@ -87,8 +87,8 @@ impl Replay {
                 None => *claimed,
             };
             if start < end {
-                let (partition, cause) = (partition.clone(), SkipCause::LogDamaged);
-                self.jumps.push((self.hole_end, Skipped { partition, offsets: start..end, cause }));
+                self.jumps
+                    .push((self.hole_end, Gap::loss(partition, start..end, LossCause::LogDamaged)));
             }
         }
     }

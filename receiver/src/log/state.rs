@@ -2,15 +2,16 @@
 //! a log.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Gap, TopicPartition};
 use kafka08_wal::Position;
 
 use super::entry::{Amendment, BlockEntry, Counts, Cut, Entry, Progress, Snapshot};
 use super::history::History;
 use super::unacknowledged::{OffsetsByBlock, Unacknowledged};
-use crate::{BatchId, Skipped, Source};
+use crate::{BatchId, Source};
 
 /// Every segment repeats the list of skipped offsets, so it must not grow without end.
 const MAX_SKIPPED: usize = 1000;
@@ -23,7 +24,7 @@ pub(crate) struct LogState {
     pub(crate) acknowledged: Counts,
     pub(crate) progress: BTreeMap<TopicPartition, Progress>,
     pub(crate) histories: BTreeMap<TopicPartition, History>,
-    pub(crate) skipped: Vec<Skipped>,
+    pub(crate) skipped: Vec<Gap>,
     /// The batches that were cut, oldest first.
     pub(crate) batches: VecDeque<HeldBatch>,
     /// The blocks that are in no batch yet, oldest first.
@@ -48,7 +49,7 @@ pub(crate) struct HeldBlock {
     pub(crate) sequence: u64,
     pub(crate) position: Option<Position>,
     pub(crate) records: u64,
-    pub(crate) skipped: Box<[Skipped]>,
+    pub(crate) skipped: Box<[Gap]>,
     plain_bytes: u64,
 }
 
@@ -94,7 +95,7 @@ impl LogState {
                 self.advance(&commits.progress);
             }
             Entry::Amendment(Amendment { cleared, skipped, histories }) => {
-                self.skipped.retain(|each| !cleared.contains(&each.partition));
+                self.skipped.retain(|each| !cleared.contains(each.partition()));
                 skipped.iter().for_each(|skipped| self.note(skipped));
                 self.remember(histories, &[]);
             }
@@ -178,21 +179,22 @@ impl LogState {
     }
 
     /// Adds to the list of skipped offsets, merging a range with one that it touches.
-    pub(crate) fn note(&mut self, new: &Skipped) {
+    pub(crate) fn note(&mut self, new: &Gap) {
         let is_full = self.skipped.len() >= MAX_SKIPPED;
-        let joins = |old: &&mut Skipped| {
-            let touches =
-                new.offsets.start <= old.offsets.end && old.offsets.start <= new.offsets.end;
-            // Each run that stops at the same truncation finds the partition at a different length.
-            let is_same =
-                if new.is_loss() { touches } else { old.offsets.start == new.offsets.start };
-            (&old.partition, old.cause) == (&new.partition, new.cause) && (is_same || is_full)
+        let Range { start, end } = new.offsets();
+        let joins = |old: &&mut Gap| {
+            let is_same = match old {
+                Gap::Loss(old) => start <= old.offsets.end && old.offsets.start <= end,
+                // Each run that stops at the same truncation finds the partition at a different length.
+                Gap::Divergence(old) => old.read_to == start,
+            };
+            (old.partition(), old.cause()) == (new.partition(), new.cause()) && (is_same || is_full)
         };
         match self.skipped.iter_mut().rfind(joins) {
-            Some(Skipped { offsets, .. }) if new.is_loss() => {
-                *offsets = offsets.start.min(new.offsets.start)..offsets.end.max(new.offsets.end);
+            Some(Gap::Loss(old)) => {
+                old.offsets = old.offsets.start.min(start)..old.offsets.end.max(end)
             }
-            Some(Skipped { offsets, .. }) => offsets.end = offsets.end.min(new.offsets.end),
+            Some(Gap::Divergence(old)) => old.resumes_at = old.resumes_at.min(end),
             None => self.skipped.push(new.clone()),
         }
     }

@@ -3,12 +3,12 @@
 use std::sync::OnceLock;
 
 use futures::future::try_join_all;
-use kafka08_client::Chunk;
+use kafka08_client::{Chunk, Gap, Loss, LossCause};
 use kafka08_consumer::{Admin, Checkpoint, Consumer, ConsumerConfig, DrainTarget, Subscription};
 
 use crate::engine::{EngineHandle, StopReason};
 use crate::log::history::{History, Observation};
-use crate::{Error, Result, SkipCause, Skipped};
+use crate::{Error, Result};
 
 pub(super) struct Drain {
     config: ConsumerConfig,
@@ -60,7 +60,11 @@ impl Drain {
             Observation::ReadUpTo(partition.clone(), token.clone(), held.end)
         });
         // The losses first: a goal that a deletion ended was not reached.
-        target.losses().into_iter().map(Observation::of_loss).chain(reached).collect()
+        let lost = target.losses().into_iter().map(|gap| match gap {
+            Gap::Loss(loss) => Observation::LostUnread(target.token(&loss.partition).clone(), loss),
+            Gap::Divergence(_) => Observation::Gap(gap),
+        });
+        lost.chain(reached).collect()
     }
 
     /// If the failure may come from a topic having been recreated, logs what was unread of the old
@@ -68,7 +72,7 @@ impl Drain {
     pub(super) async fn look_for_recreation(&self, reason: &mut StopReason) -> Result<()> {
         use kafka08_consumer::Error::ForeignCheckpoint;
         let gap = match (&reason.observations[..], &reason.failure) {
-            ([Observation::Gap(gap)], _) => Some(gap.partition.clone()),
+            ([Observation::Gap(gap)], _) => Some(gap.partition().clone()),
             (_, Some(Error::Consumer(ForeignCheckpoint { .. }))) => None,
             _ => return Ok(()),
         };
@@ -90,7 +94,8 @@ impl Drain {
         let mut histories = self.engine.histories().await?;
         // The target's own losses are logged after the last block, and so with exact offsets.
         let losses = self.target.get().map(DrainTarget::losses).unwrap_or_default();
-        histories.retain(|history| losses.iter().all(|loss| loss.partition != history.partition));
+        histories
+            .retain(|history| losses.iter().all(|loss| *loss.partition() != history.partition));
         self.engine.observe(find_deletions(admin, &histories).await?).await
     }
 
@@ -127,8 +132,12 @@ pub async fn find_deletions(admin: &Admin, histories: &[History]) -> Result<Vec<
             let mut found =
                 vec![Observation::ReadUpTo(partition.clone(), token.clone(), lost.start)];
             if !lost.is_empty() {
-                let lost = Skipped::new(partition, lost, SkipCause::TopicDeleted);
-                found.push(Observation::LostUnread(lost, token));
+                let lost = Loss {
+                    partition: partition.clone(),
+                    offsets: lost,
+                    cause: LossCause::TopicDeleted,
+                };
+                found.push(Observation::LostUnread(token, lost));
             }
             Ok(found)
         });

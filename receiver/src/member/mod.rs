@@ -109,7 +109,9 @@ impl ChunkSource for GroupMember {
         let _ = timeout(shutdown::RECEIVER_FIND_DELETIONS, self.drain.look_for_recreation(reason))
             .await;
         let deletions = self.consumer.iter().flat_map(Consumer::unfinished_at_deletion);
-        reason.observations.extend(deletions.map(Observation::of_loss));
+        reason
+            .observations
+            .extend(deletions.map(|(token, loss)| Observation::LostUnread(token, loss)));
         reason.observations.extend(self.drain.observations(reason.is_drained));
     }
 

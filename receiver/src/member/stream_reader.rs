@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::{FutureExt, join_all};
 use futures::stream::{SelectAll, StreamExt};
 use kafka08_client::retry::RetryPolicy;
-use kafka08_client::{Chunk, Gap, GapCause, TopicPartition};
+use kafka08_client::{Chunk, Divergence, Gap, TopicPartition};
 use kafka08_consumer::{Lease, LeasedChunk, MessageStream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -20,7 +20,7 @@ use super::reporter::LogReporter;
 use crate::engine::{EngineHandle, IncomingChunk, Status};
 use crate::rate::Limiter;
 use crate::stored_chunk::StoredChunk;
-use crate::{Error, ReceiverConfig, Result, Skipped};
+use crate::{Error, ReceiverConfig, Result};
 
 pub(super) struct StreamReader {
     engine: EngineHandle,
@@ -81,16 +81,16 @@ impl StreamReader {
                 left_over = Some((Chunk::new(chunk.partition.clone(), rest), lease.clone()));
             }
             match chunk.gap {
-                Some(Gap { expected, resumed, cause: GapCause::Truncated, .. })
-                    if self.reporter.is_some() =>
+                Some(Gap::Divergence(Divergence { read_to, resumes_at, .. }))
+                    if resumes_at < read_to && self.reporter.is_some() =>
                 {
                     // A restart trusts the log only if the group's offset lies between the log's
                     // last confirmed commit and its position. So no other commit may be under way
                     // while the position moves backwards.
                     let committer = self.hold(lease.clone());
-                    committer.confirmed(expected).await;
+                    committer.confirmed(read_to).await;
                     self.send(chunk, lease, drain);
-                    committer.confirmed(resumed).await;
+                    committer.confirmed(resumes_at).await;
                 }
                 _ => self.send(chunk, lease, drain),
             }
@@ -117,7 +117,7 @@ impl StreamReader {
     }
 
     fn send(&mut self, chunk: Chunk, lease: Lease, drain: &Drain) {
-        let skipped = chunk.gap.as_ref().map(|gap| Skipped::of_gap(&chunk.partition, gap));
+        let skipped = chunk.gap.clone();
         let ends_drain = drain.ends_in(&chunk);
         let (claim, chunk) = (self.hold(lease), StoredChunk::new(chunk));
         self.sent_bytes += chunk.weight();

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use kafka08::archive::LOSSES_FOLDER;
-use kafka08::receiver::{Skipped, log};
+use kafka08::client::Gap;
+use kafka08::receiver::log;
 
 use crate::failure::{Failure, Outcome};
 
@@ -12,9 +13,9 @@ pub(super) struct Losses {
     /// The log that keeps them for a receiver that has no log of its own.
     dir: PathBuf,
     has_own_log: bool,
-    stored: Vec<Skipped>,
+    stored: Vec<Gap>,
     /// What the receiver's own log remembers.
-    in_own_log: Vec<Skipped>,
+    in_own_log: Vec<Gap>,
 }
 
 /// What is not in the files when a run ends.
@@ -22,7 +23,7 @@ pub(super) struct Losses {
 pub(super) struct Left {
     /// The log's folder, and how many records it holds.
     pub(super) unwritten: Option<(PathBuf, u64)>,
-    pub(super) skipped: Vec<Skipped>,
+    pub(super) skipped: Vec<Gap>,
 }
 
 impl Losses {
@@ -34,7 +35,7 @@ impl Losses {
     }
 
     /// Returns once `skipped` is durable. Losses are rare, so this may block.
-    pub(super) fn add(&mut self, skipped: Vec<Skipped>) -> Outcome {
+    pub(super) fn add(&mut self, skipped: Vec<Gap>) -> Outcome {
         if self.has_own_log {
             self.in_own_log = skipped;
         } else if !skipped.is_empty() {
@@ -44,7 +45,7 @@ impl Losses {
         Ok(())
     }
 
-    pub(super) fn into_all(self) -> Vec<Skipped> {
+    pub(super) fn into_all(self) -> Vec<Gap> {
         [self.stored, self.in_own_log].concat()
     }
 }

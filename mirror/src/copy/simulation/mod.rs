@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use kafka08_client::LossCause;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -28,7 +29,7 @@ use super::batch::TopicRules;
 use super::resume::Policy;
 use crate::state::{Entry, TopicState};
 use crate::target::{TargetTopic, TopicId};
-use crate::{CopyError, Refusal, SkipCause};
+use crate::{CopyError, Refusal};
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
 const STEPS: usize = 60;
@@ -314,7 +315,7 @@ impl Run {
         for (offset, (_, value)) in source.records(first..source.held.end) {
             let is_reported = history.skipped.iter().any(|skip| {
                 skip.offsets.contains(&offset)
-                    || (skip.cause == SkipCause::Truncated && offset < skip.offsets.start)
+                    || (skip.cause == LossCause::OffsetsReused && offset < skip.offsets.start)
             });
             if copied.get(&offset).is_none_or(|copy| copy.as_ref() != Some(value)) && !is_reported {
                 return Err(format!("offset {offset} is missing, and that is not reported"));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use kafka08_client::LossCause;
 use kafka08_protocol::{Codec, Header, RecordBatchBuilder};
 use tokio::time::Instant;
 
@@ -10,7 +11,7 @@ use super::World;
 use crate::copy::resume::Policy;
 use crate::copy::tail::sequence_at;
 use crate::state::{Entry, Fact, LoadStart};
-use crate::{CopyError, OFFSET_HEADER, Refusal, SkipCause};
+use crate::{CopyError, OFFSET_HEADER, Refusal};
 
 /// Produce requests name a topic and not its id, so one that is sent to a deleted topic lands in the
 /// next of that name. The mirror relies on no other source's copy being begun that soon.
@@ -165,12 +166,12 @@ impl Scenario {
         }
     }
 
-    pub(super) fn may_skip(self, cause: SkipCause) -> bool {
+    pub(super) fn may_skip(self, cause: LossCause) -> bool {
         match cause {
-            SkipCause::Deleted => matches!(self, Expiring | TargetRecreated | TargetLoss),
-            SkipCause::TooLarge | SkipCause::NullKey => self == Rejected,
-            SkipCause::Truncated => matches!(self, Truncated | Loaded),
-            SkipCause::NotLoaded => self == Loaded,
+            LossCause::Deleted => matches!(self, Expiring | TargetRecreated | TargetLoss),
+            LossCause::TooLarge | LossCause::NullKey => self == Rejected,
+            LossCause::OffsetsReused => matches!(self, Truncated | Loaded),
+            LossCause::NotLoaded => self == Loaded,
             _ => false,
         }
     }

@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
+use kafka08_client::LossCause;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{SkipCause, log};
+use crate::log;
 
 fn open(dir: &Path) -> Result<TestEngine> {
     TestEngine::open_at(dir, Options::default(), &ReceiverConfig::default())
@@ -120,8 +121,8 @@ fn a_repair_names_every_offset_that_it_does_not_deliver() {
             let after = test.pass(1000).unwrap();
             let delivered = records_of(&after);
             for place in records_of(&batches) {
-                let names = |lost: &Skipped| {
-                    lost.partition.partition == place.0 && lost.offsets.contains(&place.1)
+                let names = |lost: &Gap| {
+                    lost.partition().partition == place.0 && lost.offsets().contains(&place.1)
                 };
                 let is_named = repair.lost.iter().any(names);
                 // With no later record of the log left, only the bytes can be named.
@@ -187,8 +188,8 @@ fn the_log_of_format_1_still_opens() {
     // A block that is in no batch yet, behind a gap and ahead of its commit.
     assert_eq!(test.claim(0, 50).start, 65);
     assert_eq!(records_of(&test.pass(1000).unwrap()), places(0, 60..65));
-    let (partition, cause) = (TopicPartition::new("t", 0), SkipCause::Deleted);
-    assert_eq!(test.engine.state().skipped, [Skipped { partition, offsets: 50..60, cause }]);
+    let (partition, cause) = (TopicPartition::new("t", 0), LossCause::Deleted);
+    assert_eq!(test.engine.state().skipped, [Gap::loss(&partition, 50..60, cause)]);
 }
 
 /// A closed log whose last cut is damaged, and the id of the batch that this cut gave out.

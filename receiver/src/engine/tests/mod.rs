@@ -29,7 +29,7 @@ type Place = (i32, i64);
 struct TestEngine {
     engine: Engine<Bytes, Bytes>,
     now: u64,
-    lost: Vec<Skipped>,
+    lost: Vec<Gap>,
     is_trimmed: bool,
 }
 
