@@ -1,4 +1,4 @@
-//! The procedure of `docs/draining.md` at full size, on real brokers, and the memory of `verify`.
+//! The procedure of `docs/archives.md` at full size, on real brokers, and the memory of `verify`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

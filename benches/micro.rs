@@ -1,4 +1,4 @@
-//! Micro-benchmarks of the codec and the log. See `docs/performance.md`.
+//! Micro-benchmarks of the codec and the log. See `docs/dev/benchmarks.md`.
 
 use std::hint::black_box;
 

@@ -1,5 +1,5 @@
 //! Times rebalances on a real broker, among our members and among the JVM's. See
-//! `docs/performance.md`.
+//! `docs/dev/benchmarks.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc;

@@ -1,4 +1,4 @@
-//! The receivers' memory, disk and recovery, on a real broker. See `docs/receivers.md`.
+//! The receivers' memory, disk and recovery, on a real broker. See `docs/dev/benchmarks.md`.
 //!
 //! Each measured receiver is this program run again, so that its peak memory is its own.
 

@@ -1,5 +1,5 @@
 //! Times `kafka08 replay` on captures of 100 MB and 1 GB beside tshark, and on replies that ask
-//! for too much. See `docs/performance.md`.
+//! for too much. See `docs/dev/benchmarks.md`.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter};

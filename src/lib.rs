@@ -74,18 +74,5 @@ mod manual {
 
     #[doc = include_str!("../README.md")]
     mod readme {}
-    #[doc = include_str!("../docs/direct-stream.md")]
-    mod direct_stream {}
-    pages!(
-        authentication,
-        consumer,
-        embedding,
-        mirror,
-        monitoring,
-        moving,
-        producer,
-        receivers,
-        replay,
-        sandbox
-    );
+    pages!(consumer, embedding, mirror, operating, producer, receivers, security, testing);
 }

@@ -1,4 +1,4 @@
-//! Times kafka08 beside its peers on a real broker. See `docs/performance.md`.
+//! Times kafka08 beside its peers on a real broker. See `docs/dev/benchmarks.md`.
 
 mod baseline;
 mod chart;

@@ -1,5 +1,5 @@
 //! The node by which a group knows that a member's write-ahead log holds records that are committed
-//! but not acknowledged. `docs/log-format.md` describes it.
+//! but not acknowledged. `docs/formats.md` describes it.
 
 use std::collections::BTreeMap;
 use std::fmt;

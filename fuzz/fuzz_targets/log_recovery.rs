@@ -15,7 +15,7 @@ const DIR: &str = "/log";
 const MANIFEST: u8 = 1;
 const KEEP_CHECKSUMS: u8 = 2;
 
-// From `docs/log-format.md`.
+// From `docs/dev/log-format.md`.
 const SEGMENT_HEADER_BYTES: usize = 32;
 const FRAME_HEADER_BYTES: usize = 32;
 

@@ -22,7 +22,7 @@
 //! application or to a [`Sink`]. `docs/receivers.md` is the manual.
 //!
 //! [`create_direct_stream`] and [`create_rdd`] read ranges of offsets instead, with no group and no
-//! log. `docs/direct-stream.md` is their manual.
+//! log. The same page describes them.
 
 mod batch;
 mod block;

@@ -1,4 +1,4 @@
-//! One test for each row of the table in `docs/versions.md`, on the release that
+//! One test for each feature that `docs/versions.md` lists, on the release that
 //! `KAFKA08_KAFKA_VERSION` names. Where that lacks a feature, the test expects the error.
 
 mod chroots;

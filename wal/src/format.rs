@@ -1,4 +1,4 @@
-//! The bytes on disk, as `docs/log-format.md` describes them. No I/O.
+//! The bytes on disk, as `docs/dev/log-format.md` describes them. No I/O.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;

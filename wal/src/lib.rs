@@ -2,7 +2,7 @@
 //!
 //! One thread writes a [`Log`], and any number read it through a [`Reader`]. Every call blocks.
 //! [`check`] and [`records`] inspect a log without changing it, and [`repair`] recovers what it can
-//! from a damaged one. `docs/log-format.md` describes the files and the effect of each kind of
+//! from a damaged one. `docs/dev/log-format.md` describes the files and the effect of each kind of
 //! damage.
 //!
 //! ```

@@ -1,5 +1,5 @@
 //! What a [`Verifier`](crate::Verifier) has proved, kept so that the files can be checked without
-//! the cluster. `docs/manifest.md` describes the format.
+//! the cluster. `docs/formats.md` describes the format.
 
 mod compare;
 mod hashing;

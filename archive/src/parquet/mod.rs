@@ -1,4 +1,4 @@
-//! Records in Parquet files. `docs/parquet.md` describes their layout.
+//! Records in Parquet files. `docs/formats.md` describes their layout.
 
 mod binary_column;
 mod by_topic;

@@ -1,7 +1,7 @@
 //! Lists of the records in the files that the cluster lost in a truncation.
 //!
 //! The files keep these records, and also those that the cluster has since put at the same offsets.
-//! The lists tell the two apart. `docs/truncation.md` describes their format.
+//! The lists tell the two apart. `docs/formats.md` describes their format.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Files as objects in an S3 bucket. `docs/s3.md` is the manual. Every call blocks.
+//! Files as objects in an S3 bucket. `docs/archives.md` is the manual. Every call blocks.
 
 mod bucket;
 mod client;

@@ -1,7 +1,7 @@
 //! The fingerprint of a group's last record in a partition, kept in ZooKeeper beside its offset.
 //!
 //! It lets the partition's next owner notice that the partition was truncated and written again
-//! while nobody was reading. `docs/consumer.md` describes the node. A group works without it, so
+//! while nobody was reading. `docs/formats.md` describes the node. A group works without it, so
 //! ZooKeeper refusing the node, as an ACL may, is a warning and not an error.
 
 use kafka08_client::{Fingerprint, TopicPartition};

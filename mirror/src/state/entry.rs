@@ -1,4 +1,4 @@
-//! The records of the state topic. `docs/mirror.md` describes them.
+//! The records of the state topic. `docs/formats.md` describes them.
 //!
 //! A key is `KIND/TOPIC`, or that with `/` and more. A reader passes over the kinds that it does not
 //! know, so a later release can add some.

@@ -27,7 +27,7 @@ pub(crate) struct SourceSettings {
     node_version: Option<i32>,
 }
 
-/// The data of the topic's node among the histories. `docs/mirror.md` describes it.
+/// The data of the topic's node among the histories. `docs/formats.md` describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 struct Note {
     version: u32,

@@ -1,4 +1,4 @@
-//! The receiver's records in the log. `docs/log-format.md` describes their bytes.
+//! The receiver's records in the log. `docs/dev/log-format.md` describes their bytes.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -111,7 +111,7 @@ def footer(file: str) -> None:
 
 
 def hashes(place: str) -> None:
-    """Prints each partition's SHA-256 as docs/manifest.md defines it."""
+    """Prints each partition's SHA-256 as docs/formats.md defines it."""
     sums = {}
     for topic, partition, offset, *fields in rows_of(place):
         sha256 = sums.setdefault((topic, partition), hashlib.sha256())

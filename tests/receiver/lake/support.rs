@@ -122,8 +122,11 @@ pub(super) fn judge(scene: &Scene<'_>, arguments: &[&str]) -> Command {
     python
 }
 
-/// The SQL block with this `index` in `docs/parquet.md`, for the archive at `place`.
+/// The SQL block with this `index` under "Parquet" in `docs/archives.md`, for the archive at
+/// `place`.
 pub(super) fn manual_sql(index: usize, place: &str) -> String {
-    let block = include_str!("../../../docs/parquet.md").split("```sql").nth(index + 1).unwrap();
+    let (_, section) =
+        include_str!("../../../docs/archives.md").split_once("\n## Parquet\n").unwrap();
+    let block = section.split("```sql").nth(index + 1).unwrap();
     block.split_once("```").unwrap().0.replace("'lake/", &format!("'{place}/"))
 }

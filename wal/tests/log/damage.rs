@@ -1,4 +1,4 @@
-//! The table of damage in `docs/log-format.md`, row by row, and the repair of each.
+//! The table of damage in `docs/dev/log-format.md`, row by row, and the repair of each.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
