@@ -1,10 +1,11 @@
-//! The tests across crates, in one binary to keep linking short. See `docs/contributing.md`.
+//! The tests across crates, in one binary to keep linking short. See `docs/dev/contributing.md`.
 
 mod api;
 mod client;
 mod direct;
 mod groups;
 mod harness_tests;
+mod manual_links;
 mod mirror;
 mod program;
 mod receiver;
