@@ -151,6 +151,12 @@ pub(crate) fn refuse_to_replace<T>(path: &Path) -> Result<T> {
     Err(io::Error::new(io::ErrorKind::AlreadyExists, problem)).context("write", path)
 }
 
+/// The error for a file whose contents cannot be read as records.
+pub(crate) fn invalid(path: &Path, problem: impl Into<String>) -> Error {
+    let cause = Arc::new(io::Error::new(io::ErrorKind::InvalidData, problem.into()));
+    Error::Io { action: "read", path: path.to_owned(), cause }
+}
+
 /// Adds the action and the path to an I/O error.
 pub(crate) trait Context<T> {
     fn context(self, action: &'static str, path: &Path) -> Result<T>;

@@ -26,7 +26,9 @@
 //! ```
 
 mod check;
+mod compress;
 mod error;
+#[doc(hidden)]
 pub mod json_lines;
 mod line_limit;
 mod location;
@@ -36,22 +38,29 @@ mod names;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod read;
+mod record;
 #[cfg(feature = "s3")]
 mod s3;
 mod write;
+mod written;
 
 #[cfg(feature = "parquet")]
 pub use self::parquet::ParquetCodec;
 pub use check::{
     Divergence, Finding, FindingKind, Reconciler, Reconciliation, Report, Tally, Verifier,
 };
+pub use compress::Compression;
+pub use compress::gzip::GzipLevel;
 pub use error::{Error, Result};
+#[doc(hidden)]
 pub use line_limit::LineLimit;
 #[cfg(feature = "manifest")]
 pub use manifest::{Manifest, ManifestReport, Mismatch, MismatchKind};
+#[doc(hidden)]
 pub use names::{LOSSES_FOLDER, is_s3_url};
 pub use read::{InOrder, StoredRecord};
-pub use write::{Compression, FileSink, GzipLevel, Span, Written};
+pub use write::FileSink;
+pub use written::{Span, Written};
 
 /// Runs blocking `work` on one of tokio's threads for blocking calls.
 async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {

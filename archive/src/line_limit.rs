@@ -57,7 +57,7 @@ impl LineLimit {
     fn check(&mut self, line: &[u8]) -> Result<(), String> {
         if self.is_json && line.len() >= CHECK_START_BYTES {
             if self.searched == 0 {
-                json_lines::check_start(line).map_err(|error| error.to_string())?;
+                json_lines::check_start(line)?;
             }
             self.count_escapes(line);
         }

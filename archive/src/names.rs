@@ -112,7 +112,7 @@ pub(crate) fn is_superseded_list(name: &str) -> bool {
     name.starts_with(LIST_PREFIX) && name.ends_with(LIST_SUFFIX)
 }
 
-/// Whether `path` names a place in a bucket, by `s3://` or by Hadoop's `s3a://`.
+/// Whether `path` names an object or a prefix in a bucket, by `s3://` or by Hadoop's `s3a://`.
 pub fn is_s3_url(path: &Path) -> bool {
     let text = path.to_string_lossy();
     let scheme = text.split_once("://").unwrap_or_default().0;

@@ -8,7 +8,6 @@ use kafka08_client::{
 use kafka08_protocol::Cursor;
 
 use super::FindingKind;
-use crate::read::lines::digest;
 
 /// To reach an offset that is more than this many chunks away, a new fetch is started there.
 const MAX_CHUNKS_PASSED: usize = 16;
@@ -57,7 +56,8 @@ impl BrokerCursor {
             if let Some(message) = self.chunk.advance() {
                 self.next = (message.offset >= offset).then(|| NextOnBroker::Record {
                     offset: message.offset,
-                    digest: digest(message.key, message.value),
+                    digest: kafka08_client::Fingerprint::of_parts(0, message.key, message.value)
+                        .hash(),
                 });
                 continue;
             }

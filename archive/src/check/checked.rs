@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
+use kafka08_client::Fingerprint;
+
 /// Two readings that give equal summaries have seen the same records.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Checked {
@@ -18,10 +20,10 @@ impl Checked {
     }
 
     /// Offsets must not go back from call to call. A repeated one is counted once.
-    pub(crate) fn add(&mut self, offset: i64, digest: u64) {
+    pub(crate) fn add(&mut self, record: Fingerprint) {
+        let offset = record.offset();
         if self.latest.replace(offset) != Some(offset) {
-            self.sum =
-                BuildHasherDefault::<DefaultHasher>::new().hash_one((self.sum, offset, digest));
+            self.sum = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.sum, record));
             self.offsets.end = self.offsets.end.max(offset + 1);
         }
     }

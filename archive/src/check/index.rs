@@ -13,11 +13,11 @@ use kafka08_client::TopicPartition;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::read::lines::{LocatedRecord, digest};
 use crate::read::record_file::RecordFile;
 use crate::read::sorter::{Entry, Merge, Sorter, SorterInput};
 use crate::read::superseded::Superseded;
 use crate::read::walk::Walk;
+use crate::record::LocatedRecord;
 use crate::{Error, Result, run_blocking};
 
 /// More threads would outrun most disks, and each takes memory.
@@ -26,8 +26,8 @@ const MAX_THREADS: usize = 8;
 const STEP_ENTRIES: usize = 16 << 10;
 
 pub(super) struct Index {
-    /// With contents, there is one for each line, and its tag is the [`digest`]. Without, there is
-    /// one for each run of offsets, and a sample with the digest of each file's last record of each
+    /// With contents, there is one for each line, and its tag is the record's hash. Without, there is
+    /// one for each run of offsets, and a sample with the hash of each file's last record of each
     /// partition. Superseded records have none.
     pub(super) entries: Entries,
     pub(super) files: u64,
@@ -132,11 +132,12 @@ impl Indexing<'_> {
         // a row, the last differs from the cluster's if any does.
         let (mut latest, mut samples) = (None::<Entry>, HashMap::new());
         while records.advance()? {
-            let LocatedRecord { topic, partition, offset, key, value } = records.record()?;
-            let digest = digest(key.as_deref(), value.as_deref());
-            if self.superseded.branch_of(&topic, partition, offset, || digest).is_some() {
+            let record = records.record()?;
+            if self.superseded.branch_of(&record).is_some() {
                 continue;
             }
+            let hash = record.hash();
+            let LocatedRecord { topic, partition, offset, .. } = record;
             let compare = |known: &TopicPartition| {
                 (&*known.topic, known.partition).cmp(&(&*topic, partition))
             };
@@ -156,10 +157,10 @@ impl Indexing<'_> {
                 }
             }
             if self.has_contents {
-                input.push(Entry::new(index as u32, offset, digest))?;
+                input.push(Entry::new(index as u32, offset, hash))?;
                 continue;
             }
-            let sample = Entry::sample(index as u32, offset, digest);
+            let sample = Entry::sample(index as u32, offset, hash);
             let previous = match latest.replace(sample) {
                 Some(other) if other.partition != sample.partition => {
                     samples.insert(other.partition, other);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use kafka08_client::hook::Action;
-use kafka08_client::{Cluster, FetchConfig, TopicPartition};
+use kafka08_client::{Cluster, FetchConfig, Fingerprint, TopicPartition};
 use kafka08_consumer::TopicFilter;
 use kafka08_receiver::log::{self, Summary};
 
@@ -106,30 +106,8 @@ impl Verifier {
         Ok(self.check_all(paths.into_iter().map(Into::into).collect(), on_finding).await?.0)
     }
 
-    /// As [`run`](Self::run), with contents always compared, and then reads the files again to make
-    /// a manifest of them.
-    ///
-    /// Records that neither the files nor the cluster have are listed in it as losses. After any
-    /// other finding but a repeat there is no manifest, nor is there if a log cannot be read.
-    #[cfg(feature = "manifest")]
-    pub async fn prove(
-        &self,
-        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
-        mut on_finding: impl FnMut(Finding),
-    ) -> Result<(Report, Option<crate::Manifest>)> {
-        let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        let mut proof = crate::manifest::Proof::default();
-        let note = |finding| {
-            proof.note(&finding);
-            on_finding(finding);
-        };
-        let (report, checked) = self.clone().contents(true).check_all(paths.clone(), note).await?;
-        let manifest = run_blocking(|| proof.into_manifest(paths, checked)).await??;
-        let manifest = manifest.filter(|_| report.logs.values().all(Result::is_ok));
-        Ok((report, manifest))
-    }
-
-    async fn check_all(
+    /// Also returns a summary of the records that were compared in each partition.
+    pub(crate) async fn check_all(
         &self,
         paths: Vec<PathBuf>,
         mut on_finding: impl FnMut(Finding),
@@ -264,7 +242,7 @@ impl Verifier {
                 check.compare(start, entry.tag).await?;
             } else if self.contents && start < limit {
                 check.compare(start, entry.tag).await?;
-                checked.add(start, entry.tag);
+                checked.add(Fingerprint::new(start, entry.tag));
             }
             next = entries.next_of(number).await?;
         }

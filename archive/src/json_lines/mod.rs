@@ -15,7 +15,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::bufread::MultiGzDecoder;
 use kafka08_client::Record;
 use kafka08_client::settings::abridged;
-use thiserror::Error;
 
 #[cfg(feature = "parquet")]
 pub(crate) use self::fields::is_annotation;
@@ -45,11 +44,6 @@ pub struct Line<'a> {
     pub value: Option<Cow<'a, [u8]>>,
 }
 
-/// A line that is not a record.
-#[derive(Clone, Debug, Error, PartialEq, Eq)]
-#[error("{0}")]
-pub struct LineError(String);
-
 /// Appends `record` and a newline to `out`.
 pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
     let mut number = itoa::Buffer::new();
@@ -68,24 +62,24 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
 
 /// Reads one line, as [`write()`] or `kcat -J` wrote it. A byte-order mark and a line ending are
 /// ignored, and so are kcat's `ts`, `tstype` and `broker`. Any other field is an error unless it is
-/// null or empty, since it may hold a part of the record.
-pub fn read(line: &[u8]) -> Result<Line<'_>, LineError> {
+/// null or empty, since it may hold a part of the record. The error says what is wrong with the line.
+pub fn read(line: &[u8]) -> Result<Line<'_>, String> {
     let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end();
     check_start(line)?;
     let fields: Fields<'_> =
-        serde_json::from_slice(line).map_err(|error| LineError(format!("{error}; {EXPECTED}")))?;
+        serde_json::from_slice(line).map_err(|error| format!("{error}; {EXPECTED}"))?;
     if fields.payload.is_none() && fields.payload_base64.is_none() {
-        return Err(LineError(r#"there is no "payload"; write a null one as null"#.into()));
+        return Err(r#"there is no "payload"; write a null one as null"#.into());
     }
     if let Some(name) = &fields.unread {
-        return Err(LineError(format!(
+        return Err(format!(
             "the field {:?} is not read, so what it holds would be lost; a record has a \"key\" and \
              a \"payload\", or those with \"_base64\"",
             abridged(name)
-        )));
+        ));
     }
     if fields.topic.as_ref().is_some_and(|Text(topic)| topic.len() > MAX_TOPIC_BYTES) {
-        return Err(LineError(format!(r#"the "topic" is longer than {MAX_TOPIC_BYTES} bytes"#)));
+        return Err(format!(r#"the "topic" is longer than {MAX_TOPIC_BYTES} bytes"#));
     }
     Ok(Line {
         topic: fields.topic.map(|Text(topic)| topic),
@@ -98,11 +92,11 @@ pub fn read(line: &[u8]) -> Result<Line<'_>, LineError> {
 
 /// Refuses a line, finished or not, that does not start as a JSON object. Serde would accept an
 /// array, and would quote a string of any length in its error.
-pub(crate) fn check_start(line: &[u8]) -> Result<(), LineError> {
+pub(crate) fn check_start(line: &[u8]) -> Result<(), String> {
     let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
     match line.trim_ascii_start().first() {
         None | Some(b'{') => Ok(()),
-        Some(_) => Err(LineError(EXPECTED.into())),
+        Some(_) => Err(EXPECTED.into()),
     }
 }
 
@@ -124,18 +118,16 @@ fn either<'a>(
     name: &str,
     text: Option<Text<'a>>,
     base64: Option<Text<'_>>,
-) -> Result<Option<Cow<'a, [u8]>>, LineError> {
+) -> Result<Option<Cow<'a, [u8]>>, String> {
     match (text, base64) {
         (None, None) => Ok(None),
         (Some(Text(Cow::Borrowed(text))), None) => Ok(Some(text.as_bytes().into())),
         (Some(Text(Cow::Owned(text))), None) => Ok(Some(text.into_bytes().into())),
         (None, Some(Text(base64))) => match BASE64_STANDARD.decode(&*base64) {
             Ok(bytes) => Ok(Some(bytes.into())),
-            Err(error) => Err(LineError(format!(r#""{name}_base64" is not base64: {error}"#))),
+            Err(error) => Err(format!(r#""{name}_base64" is not base64: {error}"#)),
         },
-        (Some(_), Some(_)) => {
-            Err(LineError(format!(r#"give "{name}" or "{name}_base64", not both"#)))
-        }
+        (Some(_), Some(_)) => Err(format!(r#"give "{name}" or "{name}_base64", not both"#)),
     }
 }
 

@@ -52,9 +52,9 @@ impl Hashing {
             self.superseded.add(bytes);
             return true;
         }
-        let place = self.ranges.partition_point(|range| range.checksum.next <= record.offset);
+        let index = self.ranges.partition_point(|range| range.checksum.next <= record.offset);
         let range =
-            self.ranges.get_mut(place).filter(|range| range.checksum.first <= record.offset);
+            self.ranges.get_mut(index).filter(|range| range.checksum.first <= record.offset);
         let Some(RangeSum { checksum, files }) = range else { return false };
         self.current.add(bytes);
         let mut crc32 = crc32fast::Hasher::new_with_initial(checksum.crc32);

@@ -5,17 +5,16 @@ mod compare;
 mod hashing;
 mod proof;
 
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 pub use compare::{ManifestReport, Mismatch, MismatchKind};
 use kafka08_client::TopicPartition;
-pub(crate) use proof::Proof;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
-use crate::location::{open_file, save_file};
+use crate::location::{open_file, read_json, save_file};
 use crate::read::contents::MAX_MANIFEST_BYTES as MAX_BYTES;
 use crate::{Finding, FindingKind, Result};
 
@@ -77,9 +76,9 @@ struct Checksum {
 impl Manifest {
     /// Reads the file or the object at `path`. It blocks.
     pub fn read(path: &Path) -> Result<Self> {
-        let mut text = Vec::new();
-        open_file(path)?.take(MAX_BYTES).read_to_end(&mut text).context("read", path)?;
-        Self::parse(&text).map_err(io::Error::other).context("read the manifest", path)
+        read_json(open_file(path)?, VERSION, MAX_BYTES)
+            .and_then(|manifest| Self::validate(manifest).map_err(io::Error::other))
+            .context("read the manifest", path)
     }
 
     /// Stores it durably, and whole or not at all. A file is replaced, and an object is not. It
@@ -110,25 +109,8 @@ impl Manifest {
         })
     }
 
-    fn parse(text: &[u8]) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        if text.len() as u64 == MAX_BYTES {
-            return Err(format!("it is above {} MiB", MAX_BYTES >> 20));
-        }
-        if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-            return Err("it is in UTF-16; save it as UTF-8".into());
-        }
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let malformed = |error: serde_json::Error| format!("{:.300}", error.to_string());
-        let Versioned { version } = serde_json::from_slice(text).map_err(malformed)?;
-        if version != VERSION {
-            return Err(format!("it has version {version}; use a newer kafka08"));
-        }
-        let mut manifest: Self = serde_json::from_slice(text).map_err(malformed)?;
-        let partitions = &mut manifest.partitions;
+    fn validate(mut self) -> Result<Self, String> {
+        let partitions = &mut self.partitions;
         partitions.sort_by_key(Partition::name);
         if let Some(pair) = partitions.windows(2).find(|pair| pair[0].name() == pair[1].name()) {
             return Err(format!("it has {} twice", pair[0].name()));
@@ -136,7 +118,7 @@ impl Manifest {
         match partitions.iter().find(|each| !each.is_consistent()) {
             Some(each) => Err(format!("the ranges of {} do not add up to its totals", each.name())),
             None if partitions.is_empty() => Err("it has no partitions".into()),
-            None => Ok(manifest),
+            None => Ok(self),
         }
     }
 }

@@ -4,27 +4,50 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Fingerprint, TopicPartition};
 
 use super::hashing::Hashing;
 use super::{Loss, LossCause, Manifest, Partition};
 use crate::check::Checked;
-use crate::read::lines::digest;
-use crate::{Error, Finding, FindingKind, InOrder, Result};
+use crate::{Error, Finding, FindingKind, InOrder, Report, Result, Verifier, run_blocking};
 
 /// The most ranges into which a partition's offsets are divided.
 const MAX_RANGES: u64 = 64;
 
 /// What a verifier's findings leave to be put into a manifest.
 #[derive(Default)]
-pub(crate) struct Proof {
+struct Proof {
     losses: BTreeMap<TopicPartition, Vec<Loss>>,
     /// Whether a record is wrong, or missing although the cluster has it.
     has_failed: bool,
 }
 
+impl Verifier {
+    /// As [`run`](Self::run), with contents always compared, and then reads the files again to make
+    /// a manifest of them.
+    ///
+    /// Records that neither the files nor the cluster have are listed in it as losses. After any
+    /// other finding but a repeat there is no manifest, nor is there if a log cannot be read.
+    pub async fn prove(
+        &self,
+        paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+        mut on_finding: impl FnMut(Finding),
+    ) -> Result<(Report, Option<Manifest>)> {
+        let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
+        let mut proof = Proof::default();
+        let note = |finding| {
+            proof.note(&finding);
+            on_finding(finding);
+        };
+        let (report, checked) = self.clone().contents(true).check_all(paths.clone(), note).await?;
+        let manifest = run_blocking(|| proof.into_manifest(paths, checked)).await??;
+        let manifest = manifest.filter(|_| report.logs.values().all(Result::is_ok));
+        Ok((report, manifest))
+    }
+}
+
 impl Proof {
-    pub(crate) fn note(&mut self, Finding { partition, offsets, kind }: &Finding) {
+    fn note(&mut self, Finding { partition, offsets, kind }: &Finding) {
         let cause = match kind {
             FindingKind::Repeat => return,
             FindingKind::Lost => LossCause::Deleted,
@@ -38,7 +61,7 @@ impl Proof {
 
     /// Reads the files again, in order, and fails unless it finds the records that were `checked`.
     /// There is no manifest if the proof has failed. It blocks.
-    pub(crate) fn into_manifest(
+    fn into_manifest(
         mut self,
         paths: Vec<PathBuf>,
         checked: BTreeMap<TopicPartition, Checked>,
@@ -57,7 +80,8 @@ impl Proof {
                 && hashing.add(&record, &mut bytes)
                 && !record.is_superseded
             {
-                again.add(record.offset, digest(record.key.as_deref(), record.value.as_deref()));
+                let (key, value) = (record.key.as_deref(), record.value.as_deref());
+                again.add(Fingerprint::of_parts(record.offset, key, value));
             }
         }
         let partitions = read.into_iter().map(|(name, (hashing, again))| {

@@ -12,7 +12,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use crate::write::gzip;
+use crate::compress::gzip;
 
 /// Small enough to still be in the processor's cache when it is compressed.
 pub(super) const PAGE_BYTES: usize = 256 << 10;

@@ -20,8 +20,8 @@ use super::binary_column::{BinaryColumn, PAGE_BYTES};
 use super::by_topic::RowGroup;
 use super::{CREATOR, TOPIC_KEY, VERSION, VERSION_KEY};
 use crate::Result;
+use crate::compress::pool::OrderedJobs;
 use crate::error::Context;
-use crate::write::pool::OrderedJobs;
 
 const SCHEMA: &str = "message record {
     required int32 partition;

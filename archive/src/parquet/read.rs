@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::File;
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,8 +15,9 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::pages::{BoundedFile, MAX_FOOTER_BYTES, MAX_PAGE_BYTES, Pages, problem};
 use super::{CREATOR, TOPIC_KEY, VERSION, VERSION_KEY};
+use crate::error::invalid;
 use crate::json_lines::is_annotation;
-use crate::read::lines::{LAST_OFFSET, LocatedRecord};
+use crate::record::{LAST_OFFSET, LocatedRecord};
 use crate::{Error, Result, names};
 
 /// The columns that are read, each with whether a file must have it.
@@ -30,8 +30,8 @@ pub(crate) struct ParquetRows {
     footer: ParquetMetaData,
     /// The topic of all rows, for a file that has no column of topics.
     topic: Option<String>,
-    /// For each of [`COLUMNS`], its place in the file.
-    places: [Option<usize>; 5],
+    /// For each of [`COLUMNS`], its position in the file.
+    positions: [Option<usize>; 5],
     columns: [Option<Column>; 5],
     next_row_group: usize,
     rows_left: i64,
@@ -62,9 +62,9 @@ impl ParquetRows {
         let footer = footer.map_err(|cause| {
             invalid(&path, format!("it is truncated, damaged or not a Parquet file: {cause}"))
         })?;
-        let places = find_columns(&footer).map_err(|problem| invalid(&path, problem))?;
+        let positions = find_columns(&footer).map_err(|problem| invalid(&path, problem))?;
         let topic = topic_of_file(&path, &footer);
-        if topic.is_none() && places[0].is_none() {
+        if topic.is_none() && positions[0].is_none() {
             let problem = r#"it names no topic; give it a column "topic", or a folder topic=TOPIC"#;
             return Err(invalid(&path, problem));
         }
@@ -74,7 +74,7 @@ impl ParquetRows {
             file: Arc::new(file),
             footer,
             topic,
-            places,
+            positions,
             columns,
             next_row_group: 0,
             rows_left: 0,
@@ -136,8 +136,9 @@ impl ParquetRows {
             let Some(row_group) = self.footer.row_groups().get(self.next_row_group) else {
                 return Ok(false);
             };
-            for (column, place) in self.columns.iter_mut().zip(self.places) {
-                let Some(chunk) = place.and_then(|place| row_group.columns().get(place)) else {
+            for (column, position) in self.columns.iter_mut().zip(self.positions) {
+                let Some(chunk) = position.and_then(|position| row_group.columns().get(position))
+                else {
                     continue;
                 };
                 let pages = Box::new(Pages::new(self.file.clone(), chunk)?);
@@ -189,7 +190,7 @@ impl Column {
     }
 }
 
-/// Checks the footer, and returns the place of each of [`COLUMNS`].
+/// Checks the footer, and returns the position of each of [`COLUMNS`].
 fn find_columns(footer: &ParquetMetaData) -> Result<[Option<usize>; 5], String> {
     if let Some(later) = metadata(footer, VERSION_KEY).filter(|&version| version != VERSION) {
         return Err(format!("its layout has version {later:.20}; use a newer kafka08"));
@@ -200,15 +201,15 @@ fn find_columns(footer: &ParquetMetaData) -> Result<[Option<usize>; 5], String> 
         return Err("it is damaged: its row groups do not add up to its number of rows".into());
     }
     let schema = footer.file_metadata().schema_descr();
-    let place = |name: &str| {
+    let position = |name: &str| {
         schema.columns().iter().position(|each| each.path().parts()[0].eq_ignore_ascii_case(name))
     };
     // Ignoring these columns would turn every binary key or value into a null.
-    if place("key_base64").or(place("payload_base64")).is_some() {
+    if position("key_base64").or(position("payload_base64")).is_some() {
         return Err("it has a column in base64; decode that into \"key\" or \"payload\"".into());
     }
     for (name, is_required) in COLUMNS {
-        match place(name).map(|place| schema.column(place)) {
+        match position(name).map(|position| schema.column(position)) {
             None if is_required => return Err(format!("it has no column {name:?}")),
             Some(column) if column.path().parts().len() > 1 || column.max_rep_level() > 0 => {
                 return Err(format!("its column {name:?} is nested"));
@@ -216,10 +217,13 @@ fn find_columns(footer: &ParquetMetaData) -> Result<[Option<usize>; 5], String> 
             _ => {}
         }
     }
-    let places = COLUMNS.map(|(name, _)| place(name));
-    for (place, column) in schema.columns().iter().enumerate() {
+    let positions = COLUMNS.map(|(name, _)| position(name));
+    for (position, column) in schema.columns().iter().enumerate() {
         let name = &column.path().parts()[0];
-        if !places.contains(&Some(place)) && !is_annotation(name) && !is_all_null(footer, place) {
+        if !positions.contains(&Some(position))
+            && !is_annotation(name)
+            && !is_all_null(footer, position)
+        {
             return Err(format!(
                 "its column {:?} is not read, so what it holds would be lost; a record has a \
                  \"key\" and a \"payload\"",
@@ -227,15 +231,17 @@ fn find_columns(footer: &ParquetMetaData) -> Result<[Option<usize>; 5], String> 
             ));
         }
     }
-    Ok(places)
+    Ok(positions)
 }
 
 /// Whether the footer shows that a column has no value in any row.
-fn is_all_null(footer: &ParquetMetaData, place: usize) -> bool {
-    footer.row_groups().iter().filter_map(|row_group| row_group.columns().get(place)).all(|chunk| {
-        let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
-        nulls.unwrap_or(0) == chunk.num_values() as u64
-    })
+fn is_all_null(footer: &ParquetMetaData, position: usize) -> bool {
+    footer.row_groups().iter().filter_map(|row_group| row_group.columns().get(position)).all(
+        |chunk| {
+            let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
+            nulls.unwrap_or(0) == chunk.num_values() as u64
+        },
+    )
 }
 
 /// The metadata's topic counts first only in a file that this crate wrote. Arrow copies the metadata
@@ -269,11 +275,6 @@ fn guarded<T>(read: impl FnOnce() -> ParquetResult<T>) -> Result<T, String> {
     }
 }
 
-fn invalid(path: &Path, problem: impl Into<String>) -> Error {
-    let cause = Arc::new(io::Error::new(io::ErrorKind::InvalidData, problem.into()));
-    Error::Io { action: "read", path: path.to_owned(), cause }
-}
-
 #[cfg(test)]
 mod tests {
     use parquet::data_type::ByteArrayType;
@@ -292,10 +293,10 @@ mod tests {
         let (schema, file) = (parse_message_type(&schema).unwrap(), tempfile::tempfile().unwrap());
         let mut writer = SerializedFileWriter::new(&file, schema.into(), <_>::default()).unwrap();
         let mut row_group = writer.next_row_group().unwrap();
-        for place in 0..5 {
+        for position in 0..5 {
             let mut column = row_group.next_column().unwrap().unwrap();
-            let levels = [i16::from(place < 4 || !is_null)];
-            let written = match place {
+            let levels = [i16::from(position < 4 || !is_null)];
+            let written = match position {
                 0 | 1 => column.typed::<Int64Type>().write_batch(&[0], None, None),
                 _ => {
                     column.typed::<ByteArrayType>().write_batch(&["a".into()], Some(&levels), None)

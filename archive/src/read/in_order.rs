@@ -8,6 +8,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::{fmt, io};
@@ -15,13 +16,13 @@ use std::{fmt, io};
 use kafka08_client::TopicPartition;
 use kafka08_receiver::log;
 
-use super::lines::LocatedRecord;
 use super::overlaps::Overlaps;
 use super::record_file::RecordFile;
 use super::sorter::{Entry, Sorter, count};
 use super::superseded::Superseded;
 use super::walk::{SideFiles, Walk};
 use crate::error::Context;
+use crate::record::LocatedRecord;
 use crate::{Error, Result};
 
 /// Each time that a file's offsets go back can cost another reading of it.
@@ -75,21 +76,16 @@ struct ReadStep {
     offsets: Range<i64>,
 }
 
-/// Numbers partitions as they come up.
-#[derive(Default)]
-struct Partitions {
-    all: Vec<TopicPartition>,
-    numbers: HashMap<TopicPartition, u32>,
+/// Numbers keys as they come up.
+struct Numbering<K> {
+    all: Vec<K>,
+    numbers: HashMap<K, u32>,
     latest: u32,
 }
 
-/// Numbers the pairs of a partition's number and a branch, where `None` is the current records.
-#[derive(Default)]
-struct Branches {
-    all: Vec<(u32, Option<u32>)>,
-    numbers: HashMap<(u32, Option<u32>), u32>,
-    latest: u32,
-}
+type Partitions = Numbering<TopicPartition>;
+/// The pairs of a partition's number and a branch, where `None` is the current records.
+type Branches = Numbering<(u32, Option<u32>)>;
 
 struct OpenFile {
     file: usize,
@@ -118,13 +114,14 @@ impl InOrder {
         let (files, superseded) = (Walk::new(paths).into_files()?, Superseded::read(superseded)?);
 
         // Until the steps are planned, each branch of superseded records counts as a partition.
-        let mut branches = Branches::default();
-        let (sorter, mut partitions) = (Sorter::default(), Partitions::default());
+        let mut branches = Branches::new();
+        let (sorter, mut partitions) = (Sorter::default(), Partitions::new());
         let mut input = sorter.input();
         for file in 0..files.len() {
             let mut reading = OpenFile::open(&files, file)?;
             while let Some((mut entry, record)) = reading.next(&mut partitions)? {
-                entry.partition = branches.number(entry.partition, record.branch(&superseded));
+                let branch = (entry.partition, superseded.branch_of(&record));
+                entry.partition = branches.number(|known| *known == branch, || branch);
                 input.join(entry)?;
             }
         }
@@ -201,20 +198,20 @@ impl InOrder {
         for (&(partition, branch), older) in planned {
             let steps = &mut self.steps[partition as usize];
             let diverged_at = branch.map_or(0, |branch| superseded.diverged_at(branch));
-            let (mut place, mut end) = (0, 0);
+            let (mut index, mut end) = (0, 0);
             // Where offsets go back, a later truncation begins, and this branch is older than that.
-            while let Some(ReadStep { run, offsets }) = steps.get_mut(place)
+            while let Some(ReadStep { run, offsets }) = steps.get_mut(index)
                 && (end..diverged_at).contains(&offsets.start)
             {
-                (place, end) = (place + 1, offsets.end.min(diverged_at));
+                (index, end) = (index + 1, offsets.end.min(diverged_at));
                 if offsets.end > diverged_at {
                     let rest = ReadStep { run: *run, offsets: diverged_at..offsets.end };
                     offsets.end = diverged_at;
                     self.steps_left[file_of(rest.run)] += 1;
-                    steps.insert(place, rest);
+                    steps.insert(index, rest);
                 }
             }
-            let later = steps.split_off(place);
+            let later = steps.split_off(index);
             steps.extend(older.into_iter().chain(later));
         }
     }
@@ -245,7 +242,7 @@ impl InOrder {
                 self.reading = None;
                 continue;
             };
-            let is_superseded = record.branch(&self.superseded).is_some();
+            let is_superseded = self.superseded.branch_of(&record).is_some();
             let LocatedRecord { offset, key, value, .. } = record;
             let Some(steps) = self.steps.get_mut(entry.partition as usize) else { continue };
             let is_due = |step: &&ReadStep| step.run == entry.tag && step.offsets.contains(&offset);
@@ -288,26 +285,16 @@ impl fmt::Debug for InOrder {
     }
 }
 
-impl Partitions {
-    fn number(&mut self, topic: &str, partition: i32) -> u32 {
-        // Records come in long runs of one partition.
-        let latest = self.all.get(self.latest as usize);
-        if latest.is_none_or(|latest| (&*latest.topic, latest.partition) != (topic, partition)) {
-            let entry = self.numbers.entry(TopicPartition::new(topic, partition));
-            self.latest = *entry.or_insert_with_key(|new| {
-                self.all.push(new.clone());
-                self.all.len() as u32 - 1
-            });
-        }
-        self.latest
+impl<K: Clone + Eq + Hash> Numbering<K> {
+    fn new() -> Self {
+        Self { all: Vec::new(), numbers: HashMap::new(), latest: 0 }
     }
-}
 
-impl Branches {
-    fn number(&mut self, partition: u32, branch: Option<u32>) -> u32 {
-        if self.all.get(self.latest as usize) != Some(&(partition, branch)) {
-            self.latest = *self.numbers.entry((partition, branch)).or_insert_with(|| {
-                self.all.push((partition, branch));
+    /// Records come in long runs of one key, so it calls `make` only if the latest key is another.
+    fn number(&mut self, is_it: impl Fn(&K) -> bool, make: impl Fn() -> K) -> u32 {
+        if !self.all.get(self.latest as usize).is_some_and(is_it) {
+            self.latest = *self.numbers.entry(make()).or_insert_with_key(|new| {
+                self.all.push(new.clone());
                 self.all.len() as u32 - 1
             });
         }
@@ -326,7 +313,10 @@ impl OpenFile {
             return Ok(None);
         }
         let record = self.records.record()?;
-        let partition = partitions.number(&record.topic, record.partition);
+        let partition = partitions.number(
+            |known| (&*known.topic, known.partition) == (&*record.topic, record.partition),
+            || TopicPartition::new(&*record.topic, record.partition),
+        );
         let (latest, reversals) = self.seen.entry(partition).or_insert((-1, 0));
         *reversals += u32::from(record.offset <= std::mem::replace(latest, record.offset));
         if *reversals > MAX_REVERSALS {

@@ -1,39 +1,21 @@
 //! The records of one file of JSON lines.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 
-use kafka08_client::Fingerprint;
-
 use crate::error::Context;
 use crate::json_lines::{self, Line};
+use crate::record::{LAST_OFFSET, LocatedRecord};
 use crate::{Error, LineLimit, Result};
 
 const READ_BYTES: usize = 128 << 10;
-/// The highest offset that is accepted, so that the offset after it does not overflow.
-pub(crate) const LAST_OFFSET: i64 = i64::MAX - 1;
 
 pub(crate) struct Lines {
     path: PathBuf,
     input: BufReader<Box<dyn Read + Send>>,
     buffer: Vec<u8>,
     number: u64,
-}
-
-/// A record whose line also gives its topic, partition and offset.
-pub(crate) struct LocatedRecord<'a> {
-    pub(crate) topic: Cow<'a, str>,
-    pub(crate) partition: i32,
-    pub(crate) offset: i64,
-    pub(crate) key: Option<Cow<'a, [u8]>>,
-    pub(crate) value: Option<Cow<'a, [u8]>>,
-}
-
-/// The hash of a key and a value, as in a [`Fingerprint`]. Null differs from empty.
-pub(crate) fn digest(key: Option<&[u8]>, value: Option<&[u8]>) -> u64 {
-    Fingerprint::of_parts(0, key, value).hash()
 }
 
 impl Lines {
@@ -84,7 +66,7 @@ impl Lines {
     }
 
     pub(crate) fn record(&self) -> Result<LocatedRecord<'_>> {
-        match json_lines::read(&self.buffer).map_err(|error| self.error(error.to_string()))? {
+        match json_lines::read(&self.buffer).map_err(|problem| self.error(problem))? {
             Line {
                 topic: Some(topic),
                 partition: Some(partition @ 0..),

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use kafka08_client::TopicPartition;
 
-use super::lines::{LocatedRecord, digest};
 use super::record_file::RecordFile;
 use super::sorter::{Entry, Sorter};
 use super::superseded::Superseded;
@@ -54,14 +53,13 @@ impl Overlaps {
             let mut records = RecordFile::open(files[file].clone())?;
             while records.advance()? {
                 let record = records.record()?;
-                let branch = record.branch(superseded);
-                let LocatedRecord { topic, partition, offset, key, value } = record;
-                if let Some(&(number, ranges)) = by_name.get(&(&*topic, partition, branch))
+                let (branch, offset) = (superseded.branch_of(&record), record.offset);
+                if let Some(&(number, ranges)) =
+                    by_name.get(&(&*record.topic, record.partition, branch))
                     && let Some(range) = ranges.get(ranges.partition_point(|r| r.end <= offset))
                     && range.contains(&offset)
                 {
-                    let digest = digest(key.as_deref(), value.as_deref());
-                    input.push(Entry::new(number, offset, digest))?;
+                    input.push(Entry::new(number, offset, record.hash()))?;
                 }
             }
         }
@@ -70,8 +68,8 @@ impl Overlaps {
         let mut previous = None;
         for entry in sorter.finish()? {
             let Entry { partition, offset, tag, .. } = entry?;
-            if let Some((place, other)) = previous.replace(((partition, offset), tag))
-                && place == (partition, offset)
+            if let Some((position, other)) = previous.replace(((partition, offset), tag))
+                && position == (partition, offset)
                 && other != tag
             {
                 let partition = partitions[partition as usize].0.clone();

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use super::contents;
-use super::lines::{Lines, LocatedRecord};
+use super::lines::Lines;
 use crate::error::Context;
 use crate::location::open_file;
 #[cfg(feature = "parquet")]
 use crate::parquet::ParquetRows;
+use crate::record::LocatedRecord;
 use crate::{Error, Result, names};
 
 pub(crate) enum RecordFile {

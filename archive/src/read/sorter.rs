@@ -25,10 +25,10 @@ const WHOLE: u8 = 1;
 /// Consecutive offsets of one partition that are in the files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Entry {
-    /// The partition's place in the caller's list.
+    /// The partition's index in the caller's list.
     pub(crate) partition: u32,
     pub(crate) offset: i64,
-    /// The caller's own data about them, such as a digest.
+    /// The caller's own data about them, such as a hash.
     pub(crate) tag: u64,
     len: u32,
 }

@@ -4,8 +4,6 @@
 //! The lists tell the two apart. `docs/formats.md` describes their format.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,11 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use kafka08_client::{Fingerprint, TopicPartition};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::lines::{LocatedRecord, digest};
 use super::record_file::RecordFile;
 use super::walk::Walk;
 use crate::error::Context;
-use crate::location::{open_file, save_file};
+use crate::location::{open_file, read_json, save_file};
+use crate::record::LocatedRecord;
 use crate::{Result, names};
 
 const VERSION: u32 = 1;
@@ -78,27 +76,25 @@ pub(crate) fn sort_into_branches(
 ) -> Result<Vec<Branch>> {
     let mut by_name = HashMap::new();
     for (partition, (diverged_at, records)) in &superseded {
-        let unplaced = BTreeSet::from_iter(records.iter().copied());
+        let unsorted = BTreeSet::from_iter(records.iter().copied());
         let branches = Vec::<BTreeMap<i64, u64>>::new();
         by_name.insert(
             (partition.topic.to_string(), partition.partition),
-            (*diverged_at, unplaced, branches),
+            (*diverged_at, unsorted, branches),
         );
     }
     let files = if superseded.is_empty() { Vec::new() } else { Walk::new(paths).into_files()? };
     for path in files {
         let mut records = RecordFile::open(path)?;
         while records.advance()? {
-            let LocatedRecord { topic, partition, offset, key, value } = records.record()?;
-            let Some((_, unplaced, branches)) = by_name.get_mut(&(topic.into_owned(), partition))
-            else {
-                continue;
-            };
-            let digest = digest(key.as_deref(), value.as_deref());
-            if unplaced.remove(&(offset, digest)) {
+            let record = records.record()?;
+            let name = (record.topic.to_string(), record.partition);
+            let Some((_, unsorted, branches)) = by_name.get_mut(&name) else { continue };
+            let (offset, hash) = (record.offset, record.hash());
+            if unsorted.remove(&(offset, hash)) {
                 match branches.last_mut().filter(|latest| !latest.contains_key(&offset)) {
-                    Some(latest) => drop(latest.insert(offset, digest)),
-                    None => branches.push([(offset, digest)].into()),
+                    Some(latest) => drop(latest.insert(offset, hash)),
+                    None => branches.push([(offset, hash)].into()),
                 }
             }
         }
@@ -109,22 +105,10 @@ pub(crate) fn sort_into_branches(
             topic: topic.clone(),
             partition,
             diverged_at,
-            records: records.into_iter().map(|(offset, digest)| (offset, Hash(digest))).collect(),
+            records: records.into_iter().map(|(offset, hash)| (offset, Hash(hash))).collect(),
         }));
     }
     Ok(all)
-}
-
-fn read_list(file: File) -> io::Result<Vec<Branch>> {
-    let mut text = Vec::new();
-    if file.take(MAX_BYTES).read_to_end(&mut text)? as u64 == MAX_BYTES {
-        return Err(io::Error::other(format!("it is above {} MiB", MAX_BYTES >> 20)));
-    }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    match serde_json::from_slice::<List<serde::de::IgnoredAny>>(text)?.version {
-        VERSION => Ok(serde_json::from_slice::<List<_>>(text)?.branches),
-        later => Err(io::Error::other(format!("it has version {later}; use a newer kafka08"))),
-    }
 }
 
 impl Superseded {
@@ -133,9 +117,9 @@ impl Superseded {
         lists.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
         let mut all = Self::default();
         for path in &lists {
-            for Branch { topic, partition, diverged_at, records } in
-                read_list(open_file(path)?).context("read", path)?
-            {
+            let list: List<Vec<_>> =
+                read_json(open_file(path)?, VERSION, MAX_BYTES).context("read", path)?;
+            for Branch { topic, partition, diverged_at, records } in list.branches {
                 let branch = all.diverged_at.len() as u32;
                 all.diverged_at.push(diverged_at);
                 let listed = all.records.entry(topic).or_default().entry(partition).or_default();
@@ -154,16 +138,9 @@ impl Superseded {
         Ok(all)
     }
 
-    /// The number of the branch that has this record of the files, if one has. `hash` is called only
-    /// if the offset is listed.
-    pub(crate) fn branch_of(
-        &self,
-        topic: &str,
-        partition: i32,
-        offset: i64,
-        hash: impl FnOnce() -> u64,
-    ) -> Option<u32> {
-        let found = self.find(topic, partition, offset, hash)?;
+    /// The number of the branch that lists this record of the files, if one does.
+    pub(crate) fn branch_of(&self, record: &LocatedRecord<'_>) -> Option<u32> {
+        let found = self.find(&record.topic, record.partition, record.offset, || record.hash())?;
         found.is_in_files.store(true, Relaxed);
         Some(found.branch)
     }
@@ -188,6 +165,7 @@ impl Superseded {
         listed.map(|each| (each.offset, each.is_in_files.load(Relaxed)))
     }
 
+    /// `hash` is called only if the offset is listed.
     fn find(
         &self,
         topic: &str,
@@ -216,13 +194,5 @@ impl<'de> Deserialize<'de> for Hash {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let digits = <&str>::deserialize(deserializer)?;
         u64::from_str_radix(digits, 16).map(Self).map_err(serde::de::Error::custom)
-    }
-}
-
-impl LocatedRecord<'_> {
-    /// The branch that lists this record, or `None` if it is not superseded.
-    pub(crate) fn branch(&self, superseded: &Superseded) -> Option<u32> {
-        let hash = || digest(self.key.as_deref(), self.value.as_deref());
-        superseded.branch_of(&self.topic, self.partition, self.offset, hash)
     }
 }

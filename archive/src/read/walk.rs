@@ -3,13 +3,13 @@
 //! No file that may hold records is passed over: it is read, or it is an error.
 
 use std::fs::{self, DirEntry, ReadDir};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use kafka08_client::settings::refuse_url;
 
-use super::contents::Contents;
-use crate::error::Context;
+use super::contents::{Contents, is_parquet};
+use crate::error::{Context, invalid};
 use crate::location::open_file;
 #[cfg(feature = "s3")]
 use crate::s3::Listing;
@@ -190,7 +190,7 @@ impl Walk {
                     "a link to a folder could lead in a circle; name each folder by itself";
                 Err(io::Error::other(problem)).context("follow", &path)
             }
-            Ok(_) => refuse(&path, "it is not a regular file; move it out of the folder"),
+            Ok(_) => Err(invalid(&path, "it is not a regular file; move it out of the folder")),
             Err(error) => Err(error),
         };
         match found {
@@ -217,7 +217,9 @@ impl Walk {
 
 /// What a regular file or an object in a folder is, or `None` if it holds no records.
 fn classify(path: PathBuf, name: &str, around: Surroundings) -> Result<Option<Found>> {
-    if names::is_draft(name) || names::is_parquet_summary(name) && starts_as_parquet(&path)? {
+    let is_summary = names::is_parquet_summary(name)
+        && is_parquet(&mut open_file(&path)?).context("read", &path)?;
+    if names::is_draft(name) || is_summary {
         return Ok(None);
     }
     if !around.is_hidden && names::is_superseded_list(name) {
@@ -229,26 +231,20 @@ fn classify(path: PathBuf, name: &str, around: Surroundings) -> Result<Option<Fo
     match Contents::of(open_file(&path)?).context("read", &path)? {
         Contents::NoRecords => Ok(None),
         // It may be an unfinished copy, or one that was put aside.
-        Contents::Records if around.is_hidden => refuse(
+        Contents::Records if around.is_hidden => Err(invalid(
             &path,
             "it holds records, but it or its folder is hidden; rename it to have it read, or move \
              it out of the folder",
-        ),
+        )),
         Contents::Records => Ok(Some(Found::File(path))),
         Contents::Unknown if around.is_hidden && !has_data_extension(name) => Ok(None),
         Contents::Unknown if around.is_in_log || names::is_companion(name) => Ok(None),
-        Contents::Unknown => refuse(
+        Contents::Unknown => Err(invalid(
             &path,
             "it may hold records, but not as Parquet or as the JSON lines of `consume -J`, plain or \
              gzipped; convert it, or move it out of the folder",
-        ),
+        )),
     }
-}
-
-fn starts_as_parquet(path: &Path) -> Result<bool> {
-    let mut start = Vec::new();
-    open_file(path)?.take(4).read_to_end(&mut start).context("read", path)?;
-    Ok(start == b"PAR1")
 }
 
 /// Whether the name says that a file holds data, perhaps compressed. macOS keeps a file's attributes
@@ -260,8 +256,4 @@ fn has_data_extension(name: &str) -> bool {
     ];
     let extension = name.rsplit_once('.').unwrap_or_default().1;
     !name.starts_with("._") && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
-}
-
-fn refuse<T>(path: &Path, problem: &str) -> Result<T> {
-    Err(io::Error::new(io::ErrorKind::InvalidData, problem)).context("read", path)
 }

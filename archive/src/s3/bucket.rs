@@ -78,7 +78,7 @@ impl Bucket {
             if !is_ours.context("read", &path)? {
                 let problem = "it exists with other contents, and an object is never replaced";
                 let refusal = io::Error::new(io::ErrorKind::AlreadyExists, problem);
-                return Ok(Err(refusal).context("write", &path)?);
+                return Err(refusal).context("write", &path);
             }
         }
         Ok(filled)

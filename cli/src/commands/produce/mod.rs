@@ -228,5 +228,5 @@ fn read_json(line: &[u8]) -> Result<Option<Line<'_>>, String> {
     if json_lines::is_blank(line) {
         return Ok(None);
     }
-    json_lines::read(line).map(Some).map_err(|error| error.to_string())
+    json_lines::read(line).map(Some)
 }

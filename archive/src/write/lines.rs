@@ -1,33 +1,20 @@
-//! Turns records into the bytes of a file.
+//! Turns records into the bytes of a file of lines.
 
 use std::io::{Read, Write};
 use std::mem;
 use std::path::Path;
 use std::sync::Arc;
 
-use flate2::read::MultiGzDecoder;
 use kafka08_client::{Chunk, Record};
 
-use super::Written;
-use super::gzip::{GzipLevel, ParallelGzip};
+use crate::compress::gzip::{GzipLevel, ParallelGzip};
 use crate::error::Context;
-use crate::{Result, json_lines};
+use crate::{Compression, Result, Written, json_lines};
 
 /// Small enough to still be in the processor's cache when the kernel copies it.
 const BUFFER_BYTES: usize = 256 << 10;
 
 type Append = Arc<dyn Fn(&Record<'_>, &mut Vec<u8>) + Send + Sync>;
-
-/// How files are compressed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Compression {
-    /// Not at all.
-    #[default]
-    None,
-    /// With gzip, on all cores. The names end in `.jsonl.gz`.
-    Gzip,
-}
 
 #[derive(Clone)]
 pub(super) struct Format {
@@ -35,17 +22,6 @@ pub(super) struct Format {
     pub(super) append: Append,
     pub(super) compression: Compression,
     pub(super) gzip_level: GzipLevel,
-}
-
-impl Compression {
-    pub(crate) const ALL: [Self; 2] = [Self::None, Self::Gzip];
-
-    pub(super) fn decoder<'a>(self, input: impl Read + 'a) -> Box<dyn Read + 'a> {
-        match self {
-            Self::None => Box::new(input),
-            Self::Gzip => Box::new(MultiGzDecoder::new(input)),
-        }
-    }
 }
 
 impl Default for Format {

@@ -16,8 +16,7 @@ impl GzipLevel {
         (1..=9).contains(&level).then_some(Self(level))
     }
 
-    /// The level as a number.
-    pub fn get(self) -> u8 {
+    pub(crate) fn get(self) -> u8 {
         self.0
     }
 }
@@ -30,25 +29,25 @@ impl Default for GzipLevel {
 }
 
 /// Compresses each buffer into a gzip member of its own. Members in a row are one gzip file.
-pub(super) struct ParallelGzip<W> {
+pub(crate) struct ParallelGzip<W> {
     members: OrderedJobs<io::Result<Vec<u8>>>,
     level: u32,
     out: W,
 }
 
 impl<W: Write> ParallelGzip<W> {
-    pub(super) fn new(out: W, level: GzipLevel) -> io::Result<Self> {
+    pub(crate) fn new(out: W, level: GzipLevel) -> io::Result<Self> {
         Ok(Self { members: OrderedJobs::new()?, level: level.get().into(), out })
     }
 
     /// Starts compressing `buffer`, and writes earlier members once every thread has enough to do.
-    pub(super) fn push(&mut self, buffer: Vec<u8>) -> io::Result<()> {
+    pub(crate) fn push(&mut self, buffer: Vec<u8>) -> io::Result<()> {
         let level = self.level;
         self.members.start(move || compress(&buffer, level));
         self.write_all_but(2 * self.members.threads())
     }
 
-    pub(super) fn finish(mut self) -> io::Result<()> {
+    pub(crate) fn finish(mut self) -> io::Result<()> {
         self.write_all_but(0)
     }
 

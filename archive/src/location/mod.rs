@@ -1,18 +1,22 @@
 //! Where files are kept: in a local folder, or under a prefix in an S3 bucket.
 
+mod folder;
+
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use kafka08_client::settings::refuse_url;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
+use self::folder::Folder;
 use crate::error::Context;
 #[cfg(feature = "s3")]
 use crate::s3::Bucket;
-use crate::write::folder::Folder;
 use crate::{Result, names};
 
-/// A place in which files are published whole or not at all. Names have `/` between their folders.
+/// A folder or a bucket, in which files are published whole or not at all. Names have `/` between their folders.
 #[derive(Clone, Debug)]
 pub(crate) enum Location {
     Folder(Folder),
@@ -28,6 +32,32 @@ pub(crate) fn open_file(path: &Path) -> Result<File> {
     }
     refuse_url("the file", path)?;
     File::open(path).context("read", path)
+}
+
+/// Parses a JSON `file` of under `max_bytes`, whose field `version` must be this one.
+pub(crate) fn read_json<T: DeserializeOwned>(
+    file: File,
+    version: u32,
+    max_bytes: u64,
+) -> io::Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let mut text = Vec::new();
+    if file.take(max_bytes).read_to_end(&mut text)? as u64 == max_bytes {
+        return Err(io::Error::other(format!("it is above {} MiB", max_bytes >> 20)));
+    }
+    if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
+        return Err(io::Error::other("it is in UTF-16; save it as UTF-8"));
+    }
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let malformed =
+        |error: serde_json::Error| io::Error::other(format!("{:.300}", error.to_string()));
+    match serde_json::from_slice::<Versioned>(text).map_err(malformed)?.version {
+        found if found == version => serde_json::from_slice(text).map_err(malformed),
+        later => Err(io::Error::other(format!("it has version {later}; use a newer kafka08"))),
+    }
 }
 
 /// Durably stores what `fill` writes as the file or the object at `path`. A file is replaced, and
@@ -48,11 +78,8 @@ pub(crate) fn save_file(
     let location = match dir {
         #[cfg(feature = "s3")]
         _ if names::is_s3_url(path) => Location::Bucket(Bucket::open(dir)?.with_deadline()),
-        _ => Location::Folder(Folder::open(if dir == Path::new("") {
-            ".".into()
-        } else {
-            dir.into()
-        })?),
+        _ if dir == Path::new("") => Location::folder(".".into())?,
+        _ => Location::folder(dir.into())?,
     };
     location.publish(&names::draft(name), name, |file, path| {
         let mut file = io::BufWriter::new(file);
@@ -62,6 +89,10 @@ pub(crate) fn save_file(
 }
 
 impl Location {
+    pub(crate) fn folder(dir: PathBuf) -> Result<Self> {
+        Folder::open(dir).map(Self::Folder)
+    }
+
     /// A copy that calls `keep_trying` with the message of each retriable error of a bucket, and
     /// fails with that error if it returns false.
     #[cfg_attr(not(feature = "s3"), expect(unused))]
