@@ -11,14 +11,14 @@ use kafka08::archive::{LineLimit, json_lines};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc;
 
-type Input = Box<dyn Read + Send>;
+type Reader = Box<dyn Read + Send>;
 type LineBuffers = mpsc::Receiver<io::Result<LineBuffer>>;
 
 const READ_BYTES: usize = 256 << 10;
 
 /// Where lines come from. The path `-` is standard input.
 #[derive(Clone, Debug)]
-pub(crate) struct Source(pub(crate) PathBuf);
+pub(crate) struct Input(pub(crate) PathBuf);
 
 /// A buffer of complete lines.
 pub(crate) struct LineBuffer {
@@ -27,7 +27,7 @@ pub(crate) struct LineBuffer {
     delimiter_len: usize,
 }
 
-impl Source {
+impl Input {
     /// Whether this is a regular file, which can be read twice. Fails if it cannot be read at all.
     pub(crate) fn is_regular_file(&self) -> io::Result<bool> {
         if self.is_stdin() {
@@ -56,14 +56,14 @@ impl Source {
         &self,
         delimiter: &[u8],
         limit: LineLimit,
-        unwrap: fn(Input) -> io::Result<Input>,
+        unwrap: fn(Reader) -> io::Result<Reader>,
     ) -> LineBuffers {
         let (sender, blocks) = mpsc::channel(2);
-        let (source, delimiter) = (self.clone(), Finder::new(delimiter).into_owned());
+        let (input, delimiter) = (self.clone(), Finder::new(delimiter).into_owned());
         let failures = sender.clone();
         let read = move || {
             let emit = |block| sender.blocking_send(Ok(block)).is_ok();
-            let read = || split(source.open().and_then(unwrap)?, &delimiter, limit, emit);
+            let read = || split(input.open().and_then(unwrap)?, &delimiter, limit, emit);
             // Report a panic as an error. Otherwise the closed channel would look like the end of
             // the input.
             let died = |_| Err(io::Error::other("the thread that reads it panicked"));
@@ -77,7 +77,7 @@ impl Source {
         blocks
     }
 
-    fn open(&self) -> io::Result<Input> {
+    fn open(&self) -> io::Result<Reader> {
         Ok(if self.is_stdin() { Box::new(io::stdin()) } else { Box::new(File::open(&self.0)?) })
     }
 
@@ -86,7 +86,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_stdin() { f.write_str("standard input") } else { self.0.display().fmt(f) }
     }
@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_panic_of_the_reading_thread_is_not_the_end_of_the_input() {
-        let mut blocks = Source("-".into()).read(b"\n", LineLimit::PLAIN, |_| panic!("a bug"));
+        let mut blocks = Input("-".into()).read(b"\n", LineLimit::PLAIN, |_| panic!("a bug"));
         assert!(matches!(blocks.blocking_recv(), Some(Err(_))));
     }
 

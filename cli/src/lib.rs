@@ -24,8 +24,8 @@ mod progress;
 mod prometheus;
 mod remedy;
 mod signals;
+mod source;
 mod table;
-mod target;
 mod tolerant_reader;
 mod unread;
 

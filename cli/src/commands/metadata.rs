@@ -16,8 +16,8 @@ use super::topic::replica_problem;
 use crate::failure::Outcome;
 use crate::flags::ClusterFlags;
 use crate::output;
+use crate::source::{Source, with_admin};
 use crate::table::{Table, id_list, or_dash};
-use crate::target::{Target, with_admin};
 
 /// Show brokers, topics, leaders, replicas, and each partition's first and next offset
 ///
@@ -49,8 +49,8 @@ struct Report<'a> {
 
 impl Metadata {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let target = self.cluster.resolve(hook)?;
-        let cluster = target.cluster(target.settings()?).await?;
+        let source = self.cluster.resolve(hook)?;
+        let cluster = source.cluster(source.settings()?).await?;
         if self.topics.is_empty() {
             cluster.check_access(&Action::ListTopics).await?;
         }
@@ -75,7 +75,7 @@ impl Metadata {
             Ok(held) => (held, Ok(())),
             Err(error) => (BTreeMap::new(), Err(error.into())),
         };
-        let recorded = recorded_replicas(&target, &topics).await.unwrap_or_else(|failure| {
+        let recorded = recorded_replicas(&source, &topics).await.unwrap_or_else(|failure| {
             tracing::warn!("the replicas that are down are unknown: {failure}");
             BTreeMap::new()
         });
@@ -86,7 +86,7 @@ impl Metadata {
 }
 
 async fn recorded_replicas(
-    target: &Target,
+    source: &Source,
     topics: &[&TopicMetadata],
 ) -> Outcome<BTreeMap<TopicPartition, PartitionReplicas>> {
     let unhealthy = topics.iter().filter(|topic| topic.partitions.iter().any(may_lack_replicas));
@@ -94,13 +94,13 @@ async fn recorded_replicas(
     if names.is_empty() {
         return Ok(BTreeMap::new());
     }
-    if target.zookeeper.is_none() {
+    if source.zookeeper.is_none() {
         tracing::info!(
             "brokers do not name the replicas that are down (?); --zookeeper shows them"
         );
         return Ok(BTreeMap::new());
     }
-    let described = with_admin(target.consumer_config()?, async |admin| {
+    let described = with_admin(source.consumer_config()?, async |admin| {
         Ok(try_join_all(names.iter().map(|name| admin.describe_topic(name))).await?)
     });
     let mut recorded = BTreeMap::new();

@@ -9,8 +9,8 @@ use kafka08::consumer::{Admin, ConsumerConfig, Subscription};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, SubscriptionFlags};
 use crate::output;
+use crate::source::with_admin;
 use crate::table::{Table, or_dash};
-use crate::target::with_admin;
 
 /// Go on after a partition was truncated or a topic recreated, and keep both histories
 ///
@@ -37,12 +37,12 @@ pub(crate) struct Reconcile {
 
 impl Reconcile {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let mut target = self.cluster.resolve(hook)?;
-        self.subscription.apply_to(&mut target);
-        if target.group.is_none() {
+        let mut source = self.cluster.resolve(hook)?;
+        self.subscription.apply_to(&mut source);
+        if source.group.is_none() {
             return Err(Failure::usage("name the group with -G"));
         }
-        let config = target.consumer_config()?;
+        let config = source.consumer_config()?;
         with_admin(config.clone(), async |admin| self.reconcile(admin, &config).await).await
     }
 

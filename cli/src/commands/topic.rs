@@ -14,8 +14,8 @@ use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, parse_topic_setting};
 use crate::output;
 use crate::printable::printable;
+use crate::source::with_admin;
 use crate::table::{Table, id_list, or_dash};
-use crate::target::with_admin;
 
 /// Create and describe topics
 #[derive(Debug, Subcommand)]
@@ -83,17 +83,17 @@ impl Create {
         let mut topic = NewTopic::new(self.name, self.partitions, self.replicas);
         topic.config.extend(self.config);
         topic.check_config()?;
-        let target = self.cluster.resolve(hook)?;
+        let source = self.cluster.resolve(hook)?;
         let producers = keys::<ProducerConfig>();
         for key in NewTopic::config_keys().filter(|key| !producers.contains(key)) {
-            if let Some(value) = target.properties.get(key) {
+            if let Some(value) = source.properties.get(key) {
                 return Err(Failure::usage(format!(
                     "{key} is a setting of the topic, not of this program; give it as --config \
                      {key}={value}. No topic was created"
                 )));
             }
         }
-        let config = target.consumer_config()?;
+        let config = source.consumer_config()?;
         with_admin(config, async |admin| Ok(admin.create_topic(&topic).await?)).await
     }
 }

@@ -12,8 +12,8 @@ use super::{verify_manifest, verify_target};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, ToFlags, parse_topic_setting, read_source_defaults};
 use crate::output;
+use crate::source::{Source, chosen_partitions, with_admin};
 use crate::table::Table;
-use crate::target::{Target, chosen_partitions, with_admin};
 
 /// Check that the files of `receive`, or a mirror's target, hold all that a cluster does
 ///
@@ -84,22 +84,22 @@ impl Verify {
                 move || verify_manifest::check(&self.paths, &manifest, self.accept_known_losses);
             return spawn_blocking(check).await.map_err(Failure::new)?;
         }
-        let target = self.cluster.resolve(hook)?;
+        let source = self.cluster.resolve(hook)?;
         if self.to.is_given() {
-            let (source, filter) = (target.consumer_config()?, self.filter()?);
-            let to = self.to.connect(target.hook)?;
+            let (config, filter) = (source.consumer_config()?, self.filter()?);
+            let to = self.to.connect(source.hook)?;
             let options = verify_target::Options {
                 compares_contents: !self.no_contents,
                 topic_config: self.topic_config.into_iter().collect(),
                 source_defaults: read_source_defaults(self.source_defaults.as_ref())?,
             };
-            return verify_target::check(source, to, self.topics, filter, options).await;
+            return verify_target::check(config, to, self.topics, filter, options).await;
         }
-        let (client, fetch): (_, FetchConfig) = target.settings()?;
+        let (client, fetch): (_, FetchConfig) = source.settings()?;
         let filter = self.filter()?;
-        let cluster = target.cluster(client).await?;
+        let cluster = source.cluster(client).await?;
         let topics = match &filter {
-            Some(filter) => matching_topics(filter, &cluster, &target).await?,
+            Some(filter) => matching_topics(filter, &cluster, &source).await?,
             None => self.topics,
         };
         let mut verifier = Verifier::new(cluster, &topics).contents(!self.no_contents).fetch(fetch);
@@ -107,7 +107,7 @@ impl Verify {
             verifier = verifier.deleted_topics(filter);
         }
         if let Some(group) = &self.up_to_group {
-            verifier = verifier.up_to(group_offsets(group, &topics, &target).await?);
+            verifier = verifier.up_to(group_offsets(group, &topics, &source).await?);
         }
 
         let has_bucket = self.paths.iter().any(|path| is_s3_url(path));
@@ -147,15 +147,15 @@ impl Verify {
 async fn matching_topics(
     filter: &TopicFilter,
     cluster: &Cluster,
-    target: &Target,
+    source: &Source,
 ) -> Outcome<Vec<String>> {
-    let exclude_internal = target.settings::<ConsumerConfig>()?.exclude_internal_topics;
+    let exclude_internal = source.settings::<ConsumerConfig>()?.exclude_internal_topics;
     let metadata = cluster.metadata().await?;
     let mut names = Vec::from_iter(metadata.topics().iter().map(|topic| topic.name.clone()));
-    if target.zookeeper.is_some() {
+    if source.zookeeper.is_some() {
         // The brokers leave out a topic whose only replica is down, which must not pass unchecked.
         let listed =
-            with_admin(target.consumer_config()?, async |admin| Ok(admin.topics().await?));
+            with_admin(source.consumer_config()?, async |admin| Ok(admin.topics().await?));
         names.extend(listed.await?);
     }
     names.retain(|name| filter.allows(name, exclude_internal));
@@ -165,9 +165,9 @@ async fn matching_topics(
 async fn group_offsets(
     group: &str,
     topics: &[String],
-    target: &Target,
+    source: &Source,
 ) -> Outcome<BTreeMap<TopicPartition, i64>> {
-    let offsets = with_admin(target.consumer_config()?, async |admin| {
+    let offsets = with_admin(source.consumer_config()?, async |admin| {
         let partitions = chosen_partitions(admin.cluster(), topics, &[]).await?;
         Ok(admin.stored_offsets(group, &partitions).await?)
     });

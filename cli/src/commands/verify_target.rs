@@ -10,8 +10,8 @@ use super::mirror::report::settings_advice;
 use super::verify::success;
 use crate::failure::{Failure, Outcome};
 use crate::output;
+use crate::source::with_admin;
 use crate::table::Table;
-use crate::target::with_admin;
 
 pub(super) struct Options {
     pub(super) compares_contents: bool,

@@ -9,7 +9,7 @@ use kafka08::client::settings::read_at_most;
 
 use crate::catalog::{BROKER_KEYS, GROUP_KEY, ZOOKEEPER_KEY, report_unknown_keys};
 use crate::failure::{Failure, Outcome};
-use crate::target::Target;
+use crate::source::Source;
 
 const ADDRESS_MAP_KEY: &str = "address.map";
 /// Far above the few kilobytes of a real properties file.
@@ -37,7 +37,7 @@ pub(crate) struct ClusterFlags {
 
 impl ClusterFlags {
     /// Merges the settings. `-X` overrides the `-F` files, and the other flags override both.
-    pub(crate) fn resolve(&self, hook: SharedHook) -> Outcome<Target> {
+    pub(crate) fn resolve(&self, hook: SharedHook) -> Outcome<Source> {
         let mut properties = read_properties(&self.property_files)?;
         properties.append(self.properties.iter().cloned().collect());
         if !self.map_address.is_empty() {
@@ -50,7 +50,7 @@ impl ClusterFlags {
         let brokers = properties.take(&BROKER_KEYS);
         let zookeeper = properties.take(&[ZOOKEEPER_KEY]);
         report_unknown_keys(&properties)?;
-        Ok(Target {
+        Ok(Source {
             // If a flag names the cluster, ignore both addresses in the properties: they may belong
             // to a different cluster.
             brokers: self.brokers.clone().or(brokers.filter(|_| self.zookeeper.is_none())),

@@ -6,7 +6,7 @@ use clap::Args;
 use kafka08::consumer::{Subscription, TopicFilter};
 
 use crate::failure::Outcome;
-use crate::target::Target;
+use crate::source::Source;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Subscription")]
@@ -38,12 +38,12 @@ impl SubscriptionFlags {
     }
 
     /// Lets `-G` and `--on-gap` override the properties.
-    pub(crate) fn apply_to(&self, target: &mut Target) {
+    pub(crate) fn apply_to(&self, source: &mut Source) {
         if let Some(group) = &self.group {
-            target.group = Some(group.clone());
+            source.group = Some(group.clone());
         }
         if let Some(on_gap) = &self.on_gap {
-            target.properties.set("on.gap", on_gap);
+            source.properties.set("on.gap", on_gap);
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::flags::OffsetFlag;
 use crate::output::{self, Meter, Output};
 use crate::progress::Progress;
 use crate::signals::with_grace_period;
-use crate::target::Target;
+use crate::source::Source;
 use crate::unread::Channel;
 
 /// Kafka's default of one minute would repeat a great deal of output after a `kill -9`.
@@ -37,7 +37,7 @@ enum End {
 impl Consume {
     pub(super) async fn read_as_member(
         &self,
-        target: &Target,
+        source: &Source,
         stop: &CancellationToken,
     ) -> Outcome {
         if self.key.is_some() {
@@ -55,7 +55,7 @@ impl Consume {
         }
         let subscription = self.subscription.subscription()?;
         let meter = Arc::new(Meter::new(Channel::of_stdout()?));
-        let connecting = Consumer::connect(member_config(target)?);
+        let connecting = Consumer::connect(member_config(source)?);
         let Some(consumer) = stop.run_until_cancelled(connecting).await else {
             return self.interrupted();
         };
@@ -152,9 +152,9 @@ impl Consume {
     }
 }
 
-fn member_config(target: &Target) -> Outcome<ConsumerConfig> {
-    let mut config = target.consumer_config()?;
-    if target.properties.get("auto.commit.interval.ms").is_none() {
+fn member_config(source: &Source) -> Outcome<ConsumerConfig> {
+    let mut config = source.consumer_config()?;
+    if source.properties.get("auto.commit.interval.ms").is_none() {
         config.commit_interval = COMMIT_INTERVAL;
     }
     Ok(config)

@@ -60,8 +60,8 @@ pub(crate) struct Consume {
 
 impl Consume {
     pub(crate) async fn run(mut self, hook: SharedHook) -> Outcome {
-        let mut target = self.cluster.resolve(hook)?;
-        self.subscription.apply_to(&mut target);
+        let mut source = self.cluster.resolve(hook)?;
+        self.subscription.apply_to(&mut source);
         let ends = self.offsets.iter().filter(|flag| matches!(flag, OffsetFlag::Until(_))).count();
         if ends > 1 || self.offsets.len() - ends > 1 {
             return Err(Failure::usage("-o takes one start, and one end in the form e@TIME"));
@@ -70,9 +70,9 @@ impl Consume {
         crate::prometheus::health::expect_member();
         self.metrics.serve().await?;
         let stop = stop_on_signal()?;
-        match target.group {
-            Some(_) => self.read_as_member(&target, &stop).await,
-            None => self.read_standalone(&target, &stop).await,
+        match source.group {
+            Some(_) => self.read_as_member(&source, &stop).await,
+            None => self.read_standalone(&source, &stop).await,
         }
     }
 

@@ -11,15 +11,15 @@ use crate::failure::{Failure, Outcome};
 use crate::flags::{OffsetFlag, Position, ends_at};
 use crate::output::{self, widen_pipe};
 use crate::progress::Progress;
-use crate::target::{Target, chosen_partitions};
+use crate::source::{Source, chosen_partitions};
 
 impl Consume {
     pub(super) async fn read_standalone(
         &self,
-        target: &Target,
+        source: &Source,
         stop: &CancellationToken,
     ) -> Outcome {
-        let Some(reader) = stop.run_until_cancelled(self.open_reader(target)).await else {
+        let Some(reader) = stop.run_until_cancelled(self.open_reader(source)).await else {
             return self.interrupted();
         };
         let (mut reader, mut output) = (reader?, self.output());
@@ -46,7 +46,7 @@ impl Consume {
         Ok(())
     }
 
-    async fn open_reader(&self, target: &Target) -> Outcome<PartitionReader> {
+    async fn open_reader(&self, source: &Source) -> Outcome<PartitionReader> {
         if self.subscription.topics.is_empty() {
             return Err(Failure::usage("--include and --exclude need a group; give -G, or -t"));
         }
@@ -63,9 +63,9 @@ impl Consume {
         if matches!((from, until), (Position::Time(from), Some(until)) if until < from) {
             return Err(Failure::usage("the time of -o e@ is before that of the start"));
         }
-        let (client, fetch): (_, FetchConfig) = target.settings()?;
+        let (client, fetch): (_, FetchConfig) = source.settings()?;
         fetch.validate(&client)?;
-        let cluster = target.cluster(client).await?;
+        let cluster = source.cluster(client).await?;
         let topics: Vec<_> =
             self.subscription.topics.iter().map(|(topic, _)| topic.clone()).collect();
         for topic in topics.iter().cloned() {

@@ -16,7 +16,7 @@ use crate::failure::{Failure, Outcome};
 use crate::flags::{MetricsFlags, StoreFlag};
 use crate::output;
 use crate::signals::stop_on_signal;
-use crate::target::with_admin;
+use crate::source::with_admin;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const SLOW_READING: Duration = Duration::from_secs(5);

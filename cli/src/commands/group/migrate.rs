@@ -11,8 +11,8 @@ use crate::commands::mirror::report::settings_advice;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ToFlags, parse_topic_setting};
 use crate::output;
+use crate::source::with_admin;
 use crate::table::{Table, or_dash};
-use crate::target::with_admin;
 
 #[derive(Debug, Args)]
 #[command(after_help = "\

@@ -21,7 +21,7 @@ use self::snapshot::{list_groups, unknown_group};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, Position, StoreFlag, parse_position};
 use crate::output;
-use crate::target::with_admin;
+use crate::source::with_admin;
 
 /// Inspect consumer groups and set their offsets, without joining them
 #[derive(Debug, Args)]

@@ -6,8 +6,8 @@ use kafka08::consumer::ConsumerConfig;
 
 use crate::failure::Outcome;
 use crate::output;
+use crate::source::with_admin;
 use crate::table::Table;
-use crate::target::with_admin;
 
 /// Move a group back to the records that only the logs of departed members hold
 ///

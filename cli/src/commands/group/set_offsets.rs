@@ -11,8 +11,8 @@ use kafka08::consumer::{Admin, Error, OffsetFile, OffsetPlan};
 use crate::failure::{Failure, Outcome};
 use crate::flags::Position;
 use crate::output;
+use crate::source::chosen_partitions;
 use crate::table::{Table, or_dash};
-use crate::target::chosen_partitions;
 
 /// Enough for about 300,000 lines.
 const MAX_IMPORT_BYTES: u64 = 16 << 20;

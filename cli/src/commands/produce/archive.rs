@@ -14,7 +14,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::pending_sends::{InputLine, PendingSends};
 use super::{Produce, nothing_written};
 use crate::failure::{Failure, Outcome};
-use crate::input::Source;
+use crate::input::Input;
 
 /// Records pass from the reading thread in groups of about this size.
 const GROUP_BYTES: usize = 256 << 10;
@@ -35,7 +35,7 @@ impl Produce {
             return Err(nothing_written(format!(
                 "{} can be read only once, so it cannot be put in order with the files of \
                  `receive`; save it to a file, or load it by itself",
-                Source(stream.clone())
+                Input(stream.clone())
             )));
         }
         let archive = spawn_blocking(|| InOrder::open(paths))
@@ -79,11 +79,11 @@ impl Produce {
         Ok(())
     }
 
-    /// As [`Self::send_all`], with the archive's files as `sources`.
+    /// As [`Self::send_all`], with the archive's files as `inputs`.
     pub(super) async fn send_archive<'a>(
         &self,
         archive: InOrder,
-        sources: &'a [Source],
+        inputs: &'a [Input],
         producer: &Producer,
         sends: &mut PendingSends<'a>,
     ) -> Result<(), String> {
@@ -95,7 +95,7 @@ impl Produce {
                 let stored = stored.map_err(|error| error.to_string())?;
                 let mut record = self.destination(&stored.partition);
                 (record.key, record.value) = (stored.key.as_deref(), stored.value.as_deref());
-                sends.next = InputLine { source: &sources[stored.file], line: stored.line };
+                sends.next = InputLine { input: &inputs[stored.file], line: stored.line };
                 sends.add(producer.send(record).await.map_err(|error| error.to_string())?);
                 sends.next.line += 1;
             }

@@ -22,7 +22,7 @@ use self::current_cluster::refuse_current_cluster;
 use self::pending_sends::{InputLine, PendingSends};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, Delimiter};
-use crate::input::Source;
+use crate::input::Input;
 use crate::signals::{stop_on_signal, with_grace_period};
 
 /// Send a record for each line of files, or of standard input
@@ -84,31 +84,31 @@ impl Produce {
         if self.key_delimiter.iter().chain([&self.delimiter]).any(|each| each.0.is_empty()) {
             return Err(Failure::usage("a delimiter cannot be empty"));
         }
-        let target = self.cluster.resolve(hook)?;
-        let (client, mut config): (_, ProducerConfig) = target.settings()?;
+        let source = self.cluster.resolve(hook)?;
+        let (client, mut config): (_, ProducerConfig) = source.settings()?;
         config.codec = self.codec.unwrap_or(config.codec);
         // Every record's result is checked, with no need to wait between records.
         config.producer_type = ProducerType::Async;
         let archive = self.open_archive().await?;
         let files = archive.as_ref().map_or(&*self.files, |archive| archive.files());
-        let sources: Vec<_> = files.iter().cloned().map(Source).collect();
+        let inputs: Vec<_> = files.iter().cloned().map(Input).collect();
         if archive.is_none() {
-            for source in &sources {
-                self.check(source).await.map_err(nothing_written)?;
+            for input in &inputs {
+                self.check(input).await.map_err(nothing_written)?;
             }
         }
-        let cluster = target.cluster(client).await?;
+        let cluster = source.cluster(client).await?;
         refuse_current_cluster(&cluster).await?;
         if let Some(archive) = &archive {
             self.check_partitions(archive, &cluster).await?;
         }
         let producer = Producer::new(cluster, config)?;
 
-        let (stop, mut sends) = (stop_on_signal()?, PendingSends::new(&sources[0]));
+        let (stop, mut sends) = (stop_on_signal()?, PendingSends::new(&inputs[0]));
         let sending = async {
             match archive {
-                Some(archive) => self.send_archive(archive, &sources, &producer, &mut sends).await,
-                None => self.send_all(&sources, &producer, &mut sends).await,
+                Some(archive) => self.send_archive(archive, &inputs, &producer, &mut sends).await,
+                None => self.send_all(&inputs, &producer, &mut sends).await,
             }
         };
         let sent = stop.run_until_cancelled(sending).await;
@@ -120,14 +120,14 @@ impl Produce {
         outcome
     }
 
-    /// Validates `source` before anything is sent. A pipe can be read only once, so only regular
+    /// Validates `input` before anything is sent. A pipe can be read only once, so only regular
     /// files are parsed here.
-    async fn check(&self, source: &Source) -> Result<(), String> {
-        let unreadable = |error| format!("cannot read {source}: {error}");
-        if !(source.is_regular_file().map_err(unreadable)? && self.json) {
+    async fn check(&self, input: &Input) -> Result<(), String> {
+        let unreadable = |error| format!("cannot read {input}: {error}");
+        if !(input.is_regular_file().map_err(unreadable)? && self.json) {
             return Ok(());
         }
-        let (mut blocks, mut location) = (source.json_lines(), InputLine::start_of(source));
+        let (mut blocks, mut location) = (input.json_lines(), InputLine::start_of(input));
         while let Some(block) = blocks.recv().await {
             let block = block.map_err(|error| match error.kind() {
                 io::ErrorKind::FileTooLarge => format!("{location}: {error}"),
@@ -148,16 +148,16 @@ impl Produce {
     /// An `Err` is about the line `sends.next`.
     async fn send_all<'a>(
         &self,
-        sources: &'a [Source],
+        inputs: &'a [Input],
         producer: &Producer,
         sends: &mut PendingSends<'a>,
     ) -> Result<(), String> {
-        for source in sources {
-            sends.next = InputLine::start_of(source);
+        for input in inputs {
+            sends.next = InputLine::start_of(input);
             let mut blocks = if self.json {
-                source.json_lines()
+                input.json_lines()
             } else {
-                source.lines(&self.delimiter.0, LineLimit::PLAIN)
+                input.lines(&self.delimiter.0, LineLimit::PLAIN)
             };
             loop {
                 let Some(block) = sends.unless_failed(blocks.recv()).await else { return Ok(()) };

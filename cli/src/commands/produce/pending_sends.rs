@@ -7,14 +7,14 @@ use std::fmt;
 use kafka08::client::Delivery;
 
 use crate::failure::{Failure, Outcome};
-use crate::input::Source;
+use crate::input::Input;
 
 /// Bounds memory when one partition is stuck while the others keep acknowledging.
 const MAX_PENDING: usize = 1 << 18;
 
 #[derive(Clone, Copy)]
 pub(super) struct InputLine<'a> {
-    pub(super) source: &'a Source,
+    pub(super) input: &'a Input,
     pub(super) line: u64,
 }
 
@@ -28,19 +28,19 @@ pub(super) struct PendingSends<'a> {
 }
 
 impl<'a> InputLine<'a> {
-    pub(super) fn start_of(source: &'a Source) -> Self {
-        Self { source, line: 1 }
+    pub(super) fn start_of(input: &'a Input) -> Self {
+        Self { input, line: 1 }
     }
 }
 
 impl fmt::Display for InputLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, line {}", self.source, self.line)
+        write!(f, "{}, line {}", self.input, self.line)
     }
 }
 
 impl<'a> PendingSends<'a> {
-    pub(super) fn new(first: &'a Source) -> Self {
+    pub(super) fn new(first: &'a Input) -> Self {
         Self { next: InputLine::start_of(first), pending: VecDeque::new(), written: 0 }
     }
 

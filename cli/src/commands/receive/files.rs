@@ -9,7 +9,7 @@ use kafka08::receiver::ReceiverConfig;
 
 use crate::failure::{Failure, Outcome};
 use crate::format::Format;
-use crate::target::Target;
+use crate::source::Source;
 
 const PARQUET_ROLL: Duration = Duration::from_secs(600);
 const PARQUET_BATCH_BYTES: u64 = 64 << 20;
@@ -68,8 +68,8 @@ impl FileFlags {
     }
 
     /// Sets when batches are cut. A flag overrides its property, and that the format's default.
-    pub(super) fn apply_to(&self, config: &mut ReceiverConfig, target: &Target) -> Outcome {
-        let is_unset = |key| target.properties.get(key).is_none();
+    pub(super) fn apply_to(&self, config: &mut ReceiverConfig, source: &Source) -> Outcome {
+        let is_unset = |key| source.properties.get(key).is_none();
         if self.file_format == FileFormat::Parquet {
             if is_unset("batch.interval.ms") {
                 config.batch_interval = PARQUET_ROLL;

@@ -18,7 +18,7 @@ use crate::flags::{ClusterFlags, FormatFlags, MetricsFlags, SubscriptionFlags};
 use crate::progress::Progress;
 use crate::prometheus::health;
 use crate::signals::{stop_on_signal, with_grace_period};
-use crate::target::Target;
+use crate::source::Source;
 
 const LOG_KEY: &str = "spark.streaming.receiver.writeAheadLog.enable";
 /// Without a log, a drain reaches its end only once the last file is written.
@@ -62,11 +62,11 @@ pub(crate) struct Receive {
 
 impl Receive {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let mut target = self.cluster.resolve(hook)?;
-        self.subscription.apply_to(&mut target);
+        let mut source = self.cluster.resolve(hook)?;
+        self.subscription.apply_to(&mut source);
         health::expect_member();
         self.metrics.serve().await?;
-        let config = self.config(&target)?;
+        let config = self.config(&source)?;
         let log = config.log_directory.clone().filter(|_| config.write_ahead_log);
         let stream = KafkaInputStream::new(config, self.subscription.subscription()?);
         let (files, stop) = (self.files.open(self.format.chosen())?, stop_on_signal()?);
@@ -103,12 +103,12 @@ impl Receive {
         left.explain(outcome.and(remembered).and(stopped.map_err(Failure::from)), self.exit_at_end)
     }
 
-    fn config(&self, target: &Target) -> Outcome<ReceiverConfig> {
-        if target.group.is_none() {
+    fn config(&self, source: &Source) -> Outcome<ReceiverConfig> {
+        if source.group.is_none() {
             return Err(Failure::usage("name the group with -G"));
         }
-        let mut config = target.receiver_config()?;
-        let is_wanted = target.properties.get(LOG_KEY).is_none() || config.write_ahead_log;
+        let mut config = source.receiver_config()?;
+        let is_wanted = source.properties.get(LOG_KEY).is_none() || config.write_ahead_log;
         config.write_ahead_log = self.wal.is_some() || (is_wanted && !self.no_wal);
         if !config.write_ahead_log && !self.no_wal {
             tracing::warn!("{LOG_KEY} is false, so records can repeat after a crash");
@@ -122,7 +122,7 @@ impl Receive {
         }
         config.log_directory.get_or_insert_with(|| self.files.out.join(".wal"));
         let configured = config.batch_interval;
-        self.files.apply_to(&mut config, target)?;
+        self.files.apply_to(&mut config, source)?;
         if self.exit_at_end && !config.write_ahead_log {
             let longest = configured.max(LONGEST_ROLL_OF_PLAIN_DRAIN);
             config.batch_interval = config.batch_interval.min(longest);

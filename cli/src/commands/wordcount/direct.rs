@@ -12,26 +12,26 @@ use super::{BATCH_INTERVAL, SANDBOX_TOPIC, Wordcount, print};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::signals::stop_on_signal;
-use crate::target::Target;
+use crate::source::Source;
 
 impl Wordcount {
-    pub(super) async fn run_direct(&self, target: &Target, sandbox: Option<&Sandbox>) -> Outcome {
+    pub(super) async fn run_direct(&self, source: &Source, sandbox: Option<&Sandbox>) -> Outcome {
         // The first two positional arguments, which otherwise name ZooKeeper and the group.
         let (brokers, topics) = match (sandbox, &self.zookeeper, &self.group, &self.topics) {
             (Some(sandbox), ..) => (sandbox.brokers(), SANDBOX_TOPIC),
             (None, Some(brokers), Some(topics), None) => (brokers.clone(), topics.as_str()),
             _ => return Err(Failure::usage("--direct takes two arguments: BROKERS TOPICS")),
         };
-        let mut config = target.settings::<DirectConfig>()?.brokers(brokers.clone());
-        if target.properties.get("batch.interval.ms").is_none() {
+        let mut config = source.settings::<DirectConfig>()?.brokers(brokers.clone());
+        if source.properties.get("batch.interval.ms").is_none() {
             config.batch_interval = BATCH_INTERVAL;
         }
         // As in Spark, it starts at the end.
-        if sandbox.is_none() && target.properties.get("auto.offset.reset").is_none() {
+        if sandbox.is_none() && source.properties.get("auto.offset.reset").is_none() {
             config.offset_reset = OffsetReset::Largest;
         }
         let stream = create_direct_stream(brokers, topics.split(','));
-        let stream = stream.configure(|_| config).hook(target.hook.clone());
+        let stream = stream.configure(|_| config).hook(source.hook.clone());
         let stream = stream.decoders(StringDecoder, StringDecoder);
 
         let counting = async {

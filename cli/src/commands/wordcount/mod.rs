@@ -20,10 +20,10 @@ use tokio::task::spawn_blocking;
 use self::window::{Counts, Window};
 use crate::failure::{Failure, Outcome};
 use crate::flags::ClusterFlags;
-use crate::input::Source;
+use crate::input::Input;
 use crate::output;
 use crate::signals::stop_on_signal;
-use crate::target::Target;
+use crate::source::Source;
 
 const BATCH_INTERVAL: Duration = Duration::from_secs(2);
 const WINDOW: Duration = Duration::from_secs(600);
@@ -80,20 +80,20 @@ pub(crate) struct Wordcount {
 impl Wordcount {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
         let sandbox = match &self.sandbox {
-            Some(file) => Some(sandbox_with(file.clone().map(Source)).await?),
+            Some(file) => Some(sandbox_with(file.clone().map(Input)).await?),
             None => None,
         };
-        let mut target = self.cluster.resolve(hook)?;
+        let mut source = self.cluster.resolve(hook)?;
         if self.direct {
-            return self.run_direct(&target, sandbox.as_ref()).await;
+            return self.run_direct(&source, sandbox.as_ref()).await;
         }
-        target.zookeeper = self.zookeeper.clone().or(sandbox.as_ref().map(Sandbox::zookeeper));
-        target.group = Some(self.group.clone().unwrap_or_else(|| "wordcount".to_owned()));
+        source.zookeeper = self.zookeeper.clone().or(sandbox.as_ref().map(Sandbox::zookeeper));
+        source.group = Some(self.group.clone().unwrap_or_else(|| "wordcount".to_owned()));
         let threads = self.threads.map_or(1, NonZero::get);
         let topics = self.topics.as_deref().unwrap_or(SANDBOX_TOPIC).split(',');
         let subscription = Subscription::topics(topics.map(|topic| (topic, threads)));
 
-        let stream = KafkaInputStream::new(self.config(&target)?, subscription);
+        let stream = KafkaInputStream::new(self.config(&source)?, subscription);
         let stream = stream.decoders(StringDecoder, StringDecoder);
         let stop = stop_on_signal()?;
         let Some(receiver) = stop.run_until_cancelled(stream.start()).await else { return Ok(()) };
@@ -109,9 +109,9 @@ impl Wordcount {
         Ok(stopped?)
     }
 
-    fn config(&self, target: &Target) -> Outcome<ReceiverConfig> {
-        let mut config = target.receiver_config()?;
-        if target.properties.get("batch.interval.ms").is_none() {
+    fn config(&self, source: &Source) -> Outcome<ReceiverConfig> {
+        let mut config = source.receiver_config()?;
+        if source.properties.get("batch.interval.ms").is_none() {
             config.batch_interval = BATCH_INTERVAL;
         }
         if let Some(dir) = &self.wal {
@@ -180,17 +180,16 @@ async fn print(report: String) -> Outcome {
     spawn_blocking(|| output::print(report)).await.map_err(Failure::new)?
 }
 
-async fn sandbox_with(source: Option<Source>) -> Outcome<Sandbox> {
+async fn sandbox_with(input: Option<Input>) -> Outcome<Sandbox> {
     let builder = Sandbox::builder().topic(SANDBOX_TOPIC, 1).message_max_bytes(32 << 20);
     let sandbox = builder.start()?;
-    let Some(source) = source else {
+    let Some(input) = input else {
         sandbox.append(SANDBOX_TOPIC, 0, include_str!("sample.txt").lines())?;
         return Ok(sandbox);
     };
-    let mut blocks = source.lines(b"\n", LineLimit::plain(MAX_LINE_BYTES));
+    let mut blocks = input.lines(b"\n", LineLimit::plain(MAX_LINE_BYTES));
     while let Some(block) = blocks.recv().await {
-        let block =
-            block.map_err(|error| Failure::new(format!("cannot read {source}: {error}")))?;
+        let block = block.map_err(|error| Failure::new(format!("cannot read {input}: {error}")))?;
         let lines = block.lines().map(|line| line.strip_suffix(b"\r").unwrap_or(line));
         sandbox.append(SANDBOX_TOPIC, 0, lines)?;
     }

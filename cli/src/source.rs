@@ -1,4 +1,4 @@
-//! The cluster that a command works on, and the settings for it.
+//! The source cluster, which `-b` or `--zookeeper` names, and the settings for it.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::failure::{Failure, Outcome};
 
 /// The [cluster flags](crate::flags::ClusterFlags) merged with the properties.
 #[derive(Debug)]
-pub(crate) struct Target {
+pub(crate) struct Source {
     pub(crate) brokers: Option<String>,
     pub(crate) zookeeper: Option<String>,
     /// The property `group.id`.
@@ -22,7 +22,7 @@ pub(crate) struct Target {
     pub(crate) hook: SharedHook,
 }
 
-impl Target {
+impl Source {
     /// The properties that belong to the settings type `S`. The rest are for other commands, or
     /// unknown.
     pub(crate) fn properties_for<S: Settings>(&self) -> Properties {
