@@ -12,9 +12,9 @@ mod header;
 mod history;
 mod load;
 mod migrate;
-mod mirror;
 mod origin;
 mod refusal;
+mod run;
 mod search;
 mod shared_lookup;
 mod source_records;
@@ -31,10 +31,10 @@ pub use header::{OFFSET_HEADER, source_offset};
 pub use history::{History, Skip};
 pub use load::{LoadConfig, Loader};
 pub use migrate::{MigrateError, Migration, Migrator, Obstacle, Position};
-pub use mirror::{
+pub use refusal::Refusal;
+pub use run::{
     Copied, CopyReport, Mirror, MirrorConfig, PaddingCost, PartitionPlan, Plan, TopicPlan,
 };
-pub use refusal::Refusal;
 pub use state::STATE_TOPIC;
 pub use topics::{Shortfall, SourceDefaults, TopicChange};
 pub use verify::{Finding, FindingKind, Tally, Verification, Verifier};

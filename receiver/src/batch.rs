@@ -9,7 +9,7 @@ use kafka08_client::{Chunk, Gap, TopicPartition};
 
 use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
-use crate::engine::{Claim, EngineHandle, Superseded};
+use crate::engine::{Claim, EngineHandle, RecordsBeforeSeek};
 use crate::handed_out::HandedOut;
 use crate::handle::StopGuard;
 use crate::log::state::HeldBatch;
@@ -29,7 +29,7 @@ pub struct Batch<K = String, V = String> {
     pub(crate) loader: Arc<BlockLoader<K, V>>,
     pub(crate) engine: EngineHandle,
     /// The records in its blocks that a seek has taken out of it.
-    pub(crate) superseded: Vec<Superseded>,
+    pub(crate) discarded: Vec<RecordsBeforeSeek>,
     /// Set if it comes from the receiver's `Stream`.
     pub(crate) stop_guard: Option<Arc<StopGuard>>,
     /// Without a log: the claims under which its records were fetched.
@@ -52,8 +52,8 @@ impl<K, V> Batch<K, V> {
 
     /// How many records it has.
     pub fn len(&self) -> u64 {
-        let superseded: u64 = self.superseded.iter().map(|each| each.records).sum();
-        self.held.blocks.iter().map(|block| block.records).sum::<u64>() - superseded
+        let discarded: u64 = self.discarded.iter().map(|each| each.records).sum();
+        self.held.blocks.iter().map(|block| block.records).sum::<u64>() - discarded
     }
 
     /// Whether it has none, as after an idle tick.
@@ -145,7 +145,7 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
             is_replayed: true,
             loader: self.loader.clone(),
             engine: self.engine.clone(),
-            superseded: self.superseded.clone(),
+            discarded: self.discarded.clone(),
             stop_guard: None,
             claims: self.claims.clone(),
             handed_out: None,
@@ -159,13 +159,13 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
         self.held.blocks.iter().flat_map(move |held| {
             let id = BlockId { source: self.held.cut.source, sequence: held.sequence };
             match self.loader.load(id, held.position) {
-                Ok(block) if self.superseded.is_empty() => Either::Left(read(&block)),
+                Ok(block) if self.discarded.is_empty() => Either::Left(read(&block)),
                 Ok(block) => {
-                    let is_superseded = |partition: &TopicPartition| {
-                        let mut all = self.superseded.iter();
+                    let is_discarded = |partition: &TopicPartition| {
+                        let mut all = self.discarded.iter();
                         all.any(|each| each.block == held.sequence && each.partition == *partition)
                     };
-                    Either::Left(read(&block.only(|partition| !is_superseded(partition))))
+                    Either::Left(read(&block.only(|partition| !is_discarded(partition))))
                 }
                 Err(error) => Either::Right(std::iter::once(Err(error.into()))),
             }

@@ -42,7 +42,7 @@ pub use log::{Log, Options};
 pub use position::Position;
 pub use reader::{Reader, Records, records, records_on};
 pub use recovery::{Recovery, check, check_on, is_in_use, is_log};
-pub use repair::{Loss, Repair, repair, repair_on};
+pub use repair::{LostBytes, Repair, repair, repair_on};
 pub use scan::Trim;
 #[cfg(feature = "simulation")]
 pub use simulation::SimulatedDisk;

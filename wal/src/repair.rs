@@ -24,7 +24,7 @@ pub struct Repair {
     /// The number of records in the log now.
     pub records: u64,
     /// The parts of segments that were damaged or missing, in order.
-    pub lost: Vec<Loss>,
+    pub lost: Vec<LostBytes>,
     /// The paths of the preserved originals of the damaged files. The log ignores these files.
     pub kept: Vec<PathBuf>,
 }
@@ -32,14 +32,14 @@ pub struct Repair {
 /// A part of a segment file that could not be recovered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Loss {
+pub struct LostBytes {
     /// The file's name before the repair.
     pub file: PathBuf,
     /// The range of bytes in it.
     pub bytes: Range<u64>,
 }
 
-impl fmt::Display for Loss {
+impl fmt::Display for LostBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "bytes {:?} of {}", self.bytes, self.file.display())
     }
@@ -192,7 +192,7 @@ impl Repairer {
     fn lose(&mut self, base: u64, positions: Range<u64>) {
         if !positions.is_empty() {
             let bytes = positions.start - base..positions.end - base;
-            self.report.lost.push(Loss { file: self.dir.segment_path(base), bytes });
+            self.report.lost.push(LostBytes { file: self.dir.segment_path(base), bytes });
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use kafka08_client::TopicPartition;
 use kafka08_protocol::Limits;
-use kafka08_receiver::log::{self, History, Summary};
+use kafka08_receiver::log::{self, ReadHistory, Summary};
 
 use crate::Result;
 use crate::read::superseded::Superseded;
@@ -44,7 +44,7 @@ impl Archive {
     pub(super) fn open(
         paths: Vec<PathBuf>,
         limits: Limits,
-        expects_unread: impl Fn(&History) -> bool,
+        expects_unread: impl Fn(&ReadHistory) -> bool,
     ) -> Result<Self> {
         let SideFiles { logs, superseded } = SideFiles::find(&paths)?;
         let superseded = Arc::new(Superseded::read(superseded)?);
@@ -69,10 +69,11 @@ impl Archive {
         &mut self,
         dir: &Path,
         limits: Limits,
-        expects_unread: impl Fn(&History) -> bool,
+        expects_unread: impl Fn(&ReadHistory) -> bool,
     ) -> Result<Summary> {
         let summary = log::check(dir)?;
-        for history @ History { partition, received, last_record, unread, .. } in &summary.histories
+        for history @ ReadHistory { partition, received, last_record, unread, .. } in
+            &summary.histories
         {
             // Such a log was not there when the files were reconciled, and knows only the old offsets.
             if last_record.is_some_and(|last| self.superseded.contains(partition, last)) {

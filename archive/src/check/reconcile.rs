@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use kafka08_client::{Cluster, FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, ResumeToken};
-use kafka08_receiver::log::{self, History, Observation, Summary};
+use kafka08_receiver::log::{self, Observation, ReadHistory, Summary};
 
 use super::broker_cursor::{BrokerCursor, NextOnBroker};
 use super::comparison::{Comparison, OnCluster};
@@ -190,7 +190,7 @@ impl Reconciler {
     async fn expect_truncations(
         &self,
         archive: &mut Archive,
-        histories: Vec<&History>,
+        histories: Vec<&ReadHistory>,
     ) -> Result<()> {
         let last_records: BTreeMap<_, _> = histories
             .into_iter()
@@ -238,7 +238,7 @@ impl Reconciler {
     }
 }
 
-fn is_recreated(tokens: &Tokens, history: &History) -> bool {
+fn is_recreated(tokens: &Tokens, history: &ReadHistory) -> bool {
     let both = tokens.get(&*history.partition.topic).zip(history.resume_token());
     both.is_some_and(|(now, then)| now.is_recreated_since(&then))
 }

@@ -6,7 +6,7 @@ use kafka08_client::{Fingerprint, LossCause};
 use kafka08_protocol::{Codec, EncodeError, Header, Message, Messages, RecordBatchBuilder};
 
 use super::codecs::Codecs;
-use super::memory::Held;
+use super::memory::Reservation;
 use crate::Refusal;
 use crate::header::OFFSET_HEADER;
 
@@ -25,7 +25,7 @@ pub(crate) struct TopicRules {
 /// Records that are read and not yet acknowledged, in order.
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    runs: VecDeque<(Messages, Held)>,
+    runs: VecDeque<(Messages, Reservation)>,
     codecs: Codecs,
 }
 
@@ -53,10 +53,10 @@ pub(crate) struct Cut {
 }
 
 impl Queue {
-    pub(crate) fn push(&mut self, messages: Messages, held: Held) {
+    pub(crate) fn push(&mut self, messages: Messages, memory: Reservation) {
         if !messages.is_empty() {
             self.codecs.push(&messages);
-            self.runs.push_back((messages, held));
+            self.runs.push_back((messages, memory));
         }
     }
 

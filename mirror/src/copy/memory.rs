@@ -8,10 +8,11 @@ use tokio::time::timeout;
 
 const LOOKUPS_AT_ONCE: usize = 8;
 /// A lookup that takes longer is waiting for a broker, and must not hold up other partitions.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+const SLOW_LOOKUP: Duration = Duration::from_secs(1);
 
 /// Counts the bytes that are read and not yet acknowledged by the target. Whoever reads the source
-/// waits for room, so holding never blocks a partition that could free memory by writing.
+/// waits until they are below the limit. Reserving never waits, so it cannot block a partition
+/// that could free memory by writing.
 #[derive(Clone, Debug)]
 pub(crate) struct Memory {
     used: watch::Sender<usize>,
@@ -20,26 +21,26 @@ pub(crate) struct Memory {
 
 /// Bytes that count until this is dropped.
 #[derive(Debug)]
-pub(crate) struct Held {
+pub(crate) struct Reservation {
     bytes: usize,
     memory: Memory,
 }
 
 /// Lets a few partitions at a time look up where they go on, which reads a batch from each side.
 #[derive(Debug)]
-pub(crate) struct Turns(Semaphore);
+pub(crate) struct LookupLimit(Semaphore);
 
-impl Turns {
+impl LookupLimit {
     pub(crate) fn new() -> Self {
         Self(Semaphore::new(LOOKUPS_AT_ONCE))
     }
 
-    pub(crate) async fn take<F: Future>(&self, lookup: F) -> F::Output {
-        let (turn, mut lookup) = (self.0.acquire().await, pin!(lookup));
-        if let Ok(found) = timeout(LONGEST_TURN, &mut lookup).await {
+    pub(crate) async fn run<F: Future>(&self, lookup: F) -> F::Output {
+        let (permit, mut lookup) = (self.0.acquire().await, pin!(lookup));
+        if let Ok(found) = timeout(SLOW_LOOKUP, &mut lookup).await {
             return found;
         }
-        drop(turn);
+        drop(permit);
         lookup.await
     }
 }
@@ -49,19 +50,19 @@ impl Memory {
         Self { used: watch::Sender::new(0), limit }
     }
 
-    pub(crate) fn hold(&self, bytes: usize) -> Held {
+    pub(crate) fn reserve(&self, bytes: usize) -> Reservation {
         self.used.send_modify(|used| *used += bytes);
-        Held { bytes, memory: self.clone() }
+        Reservation { bytes, memory: self.clone() }
     }
 
-    /// Waits until less than the limit is held. It is safe to cancel.
-    pub(crate) async fn room(&self) {
+    /// Waits until less than the limit is reserved. It is safe to cancel.
+    pub(crate) async fn wait_until_below_limit(&self) {
         // This holds the sender, so the wait cannot fail.
         let _ = self.used.subscribe().wait_for(|used| *used < self.limit).await;
     }
 }
 
-impl Drop for Held {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.memory.used.send_modify(|used| *used -= self.bytes);
     }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::batch::{Cutter, Queue};
-use super::memory::{Held, Memory, Turns};
+use super::memory::{LookupLimit, Memory, Reservation};
 use super::resume::{Found, GroupPosition, Policy, Resume, find};
 use super::tail::Last;
 use super::writer::Writer;
@@ -33,7 +33,7 @@ const RECREATION_TIME: Duration = Duration::from_millis(200);
 
 /// A partition's chunks since a seek. An error is the last item.
 pub(crate) type Inbox = mpsc::UnboundedReceiver<Arrival>;
-pub(crate) type Arrival = Result<(Chunk, Held), ReadFailure>;
+pub(crate) type Arrival = Result<(Chunk, Reservation), ReadFailure>;
 
 /// Why reading the source has stopped.
 #[derive(Debug)]
@@ -77,7 +77,7 @@ pub(crate) struct Shared {
     pub(crate) socket_timeout: Duration,
     pub(crate) origins: Origins,
     pub(crate) memory: Memory,
-    pub(crate) turns: Turns,
+    pub(crate) lookups: LookupLimit,
 }
 
 pub(crate) struct PartitionCopy<'a, C, T> {
@@ -152,7 +152,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     }
 
     async fn resume_and_follow(&mut self) -> Result<Infallible, Interruption> {
-        let Shared { policy, codec, batch_bytes, memory, turns, origins, .. } = self.shared;
+        let Shared { policy, codec, batch_bytes, memory, lookups, origins, .. } = self.shared;
         let partition = self.target.partition();
         if let Some(offsets) = self.truncated.clone() {
             self.stored = self.clusters.read_history(partition).await?;
@@ -164,7 +164,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
         }
         let (pair, rules) = origins.claim(self.clusters, self.topics, partition).await?;
         let found = find(self.clusters, &pair, partition, policy, self.claim.group_position());
-        let found = turns.take(found).await?;
+        let found = lookups.run(found).await?;
         let Found { resume, refusal, held, stored } = found.map_err(|it| self.refused(it))?;
         let Resume { end, next, last, pads, mut history } = resume;
         self.stored = stored;
@@ -197,7 +197,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
             let padding = format!("padded to offset {} of {goal}", writer.end());
             self.claim.report_stall(Some(Stall::Target(padding)));
             writer.wait_for_quota(|delay| self.report_throttle(delay)).await;
-            self.shared.memory.room().await;
+            self.shared.memory.wait_until_below_limit().await;
             writer
                 .append(writer.cutter.padding(goal - writer.end())?, Codec::Gzip, Last::Padding)
                 .await?;

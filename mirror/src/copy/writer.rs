@@ -71,7 +71,7 @@ impl<'a> Writer<'a> {
         codec: Codec,
         last: Last,
     ) -> Result<Option<usize>, Interruption> {
-        let (raw_bytes, _held) = (records.len(), self.memory.hold(records.len()));
+        let (raw_bytes, _held) = (records.len(), self.memory.reserve(records.len()));
         let batch = self.seal(records, codec).await?;
         let (bytes, count) = (batch.len(), batch.record_count());
         let permit = self.permit().await?;

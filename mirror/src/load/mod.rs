@@ -15,10 +15,10 @@ use tokio::task::JoinSet;
 
 use self::partition::{PartitionLoad, Shared};
 use self::topics::prepare_topics;
-use crate::copy::memory::{Held, Memory, Turns};
+use crate::copy::memory::{LookupLimit, Memory, Reservation};
 use crate::copy::sender::Sender;
 use crate::copy::writer::check_producer_expiry;
-use crate::mirror::MEMORY_BYTES;
+use crate::run::MEMORY_BYTES;
 use crate::state::{Entry, Fact, STATE_TOPIC, StateTopic};
 use crate::target::{Target, TargetMetadata, TopicId};
 use crate::{CopyError, CopyReport, Refusal};
@@ -78,7 +78,7 @@ struct Input {
     /// How many offsets between its records were left out.
     missing: u64,
     /// `None` once the partition has stopped.
-    task: Option<mpsc::UnboundedSender<(Messages, Held)>>,
+    task: Option<mpsc::UnboundedSender<(Messages, Reservation)>>,
 }
 
 impl Loader {
@@ -104,7 +104,7 @@ impl Loader {
             sender: Sender::new(target),
             state,
             memory: memory.clone(),
-            turns: Turns::new(),
+            lookups: LookupLimit::new(),
             skips_rejected: config.skip_rejected,
             accepts_removed: config.accept_removed,
             accepts_gaps: config.accept_gaps,
@@ -162,7 +162,7 @@ impl Loader {
         } else {
             return Ok(());
         }
-        self.memory.room().await;
+        self.memory.wait_until_below_limit().await;
         Ok(())
     }
 
@@ -209,7 +209,7 @@ impl Input {
         let set = std::mem::take(&mut self.run).finish(Codec::None)?;
         for run in set.unpack(Limits::default()) {
             let run = run.map_err(|error| CopyError::Task(error.to_string()))?;
-            let held = memory.hold(run.buffer().len());
+            let held = memory.reserve(run.buffer().len());
             self.task = self.task.take().filter(|task| task.send((run, held)).is_ok());
         }
         Ok(set.len())

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::present::{Presence, PresentRecords};
 use crate::copy::batch::{Cutter, Queue};
-use crate::copy::memory::{Held, Memory, Turns};
+use crate::copy::memory::{LookupLimit, Memory, Reservation};
 use crate::copy::sender::Sender;
 use crate::copy::tail::{Last, Tail};
 use crate::copy::writer::Writer;
@@ -27,7 +27,7 @@ pub(super) struct Shared {
     pub(super) sender: Sender,
     pub(super) state: StateTopic,
     pub(super) memory: Memory,
-    pub(super) turns: Turns,
+    pub(super) lookups: LookupLimit,
     pub(super) skips_rejected: bool,
     pub(super) accepts_removed: bool,
     pub(super) accepts_gaps: bool,
@@ -39,7 +39,7 @@ pub(super) struct PartitionLoad {
     shared: Arc<Shared>,
     partition: TopicPartition,
     cutter: Cutter,
-    inbox: mpsc::UnboundedReceiver<(Messages, Held)>,
+    inbox: mpsc::UnboundedReceiver<(Messages, Reservation)>,
     queue: Queue,
     retry: RetryState,
     present: PresentRecords,
@@ -68,7 +68,7 @@ impl PartitionLoad {
         partition: TopicPartition,
         topic_id: TopicId,
         cutter: Cutter,
-        inbox: mpsc::UnboundedReceiver<(Messages, Held)>,
+        inbox: mpsc::UnboundedReceiver<(Messages, Reservation)>,
     ) -> Self {
         Self {
             retry: shared.sender.target().config().retry_policy().start(),
@@ -210,7 +210,7 @@ impl PartitionLoad {
         let start =
             LoadStart { partition: partition.partition, source_offset, target_offset: *end };
         let entry = Entry::new(self.topic_id, Fact::Load(start));
-        shared.turns.take(shared.state.append(&partition.topic, &entry)).await?;
+        shared.lookups.run(shared.state.append(&partition.topic, &entry)).await?;
         self.is_recorded = true;
         Ok(())
     }
@@ -219,7 +219,7 @@ impl PartitionLoad {
         self.check_end().await?;
         let shared = self.shared.clone();
         let target = shared.sender.partition(self.partition.clone());
-        let Tail { end, last } = shared.turns.take(target.tail()).await?;
+        let Tail { end, last } = shared.lookups.run(target.tail()).await?;
         let mut next = match last {
             _ if end < self.end => return Err(self.refused(Refusal::TargetTruncated)),
             Last::Copy(record) | Last::EarlierCopy(record) => record.offset() + 1,
@@ -332,7 +332,7 @@ impl PartitionLoad {
                 return Ok(());
             }
             let read = self.present.read_on(self.shared.sender.target(), &self.partition, self.end);
-            self.shared.turns.take(read).await?;
+            self.shared.lookups.run(read).await?;
         }
     }
 

@@ -7,7 +7,7 @@ use kafka08_client::TopicPartition;
 use super::LoadConfig;
 use crate::copy::batch::Cutter;
 use crate::copy::tail::{Last, Tail};
-use crate::mirror::BATCH_BYTES;
+use crate::run::BATCH_BYTES;
 use crate::target::{NewTopic, Target};
 use crate::topics::{
     Choices, Config, Earlier, change_settings, describe_settings, rules_of, shortfalls,

@@ -18,14 +18,14 @@ use kafka08_client::retry::RetryPolicy;
 use kafka08_client::{Fingerprint, Gap, TopicPartition};
 use tokio::sync::watch;
 
-pub(crate) use self::out_of_order::Superseded;
+pub(crate) use self::out_of_order::RecordsBeforeSeek;
 use self::schedule::Schedule;
 pub(crate) use self::thread::{EngineHandle, EngineOutput, Status, spawn};
 use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
 use crate::log::Journal;
 use crate::log::entry::{Amendment, BlockEntry, Commits, Counts, Entry, Progress};
-use crate::log::history::{Amender, History, Observation};
+use crate::log::history::{Amender, Observation, ReadHistory};
 use crate::log::state::{HeldBatch, LogState};
 use crate::log::unacknowledged::Unacknowledged;
 use crate::stored_chunk::StoredChunk;
@@ -182,7 +182,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         outcome
     }
 
-    pub(crate) fn histories(&self) -> Vec<History> {
+    pub(crate) fn histories(&self) -> Vec<ReadHistory> {
         self.state().histories.values().cloned().collect()
     }
 

@@ -11,7 +11,7 @@ use crate::log::state::HeldBatch;
 
 /// The records of one partition in one block, which were fetched before a seek in that partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Superseded {
+pub(crate) struct RecordsBeforeSeek {
     pub(crate) block: u64,
     pub(crate) partition: TopicPartition,
     pub(crate) records: u64,
@@ -60,14 +60,14 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
     pub(crate) fn records_before_seek(
         &self,
         partition: &TopicPartition,
-    ) -> Result<Vec<Superseded>> {
+    ) -> Result<Vec<RecordsBeforeSeek>> {
         let blocks = self.state().blocks().zip(&self.deferred);
         let blocks = blocks.filter(|(_, ends)| ends.contains_key(partition));
-        let superseded = blocks.map(|(held, _)| {
+        let discarded = blocks.map(|(held, _)| {
             let block = self.loader.load(self.block_id(held.sequence), held.position)?;
             let records = block.only(|each| each == partition).len();
-            Ok(Superseded { block: held.sequence, partition: partition.clone(), records })
+            Ok(RecordsBeforeSeek { block: held.sequence, partition: partition.clone(), records })
         });
-        superseded.collect()
+        discarded.collect()
     }
 }

@@ -13,11 +13,11 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use super::gauges::Gauges;
-use super::{Claim, Engine, IncomingChunk, StopReason, Superseded};
+use super::{Claim, Engine, IncomingChunk, RecordsBeforeSeek, StopReason};
 use crate::decode::Decoded;
 use crate::id::now_ms;
 use crate::log::entry::Progress;
-use crate::log::history::{History, Observation};
+use crate::log::history::{Observation, ReadHistory};
 use crate::{Batch, Error, Result};
 
 /// Sends commands to the engine's thread, which carries them out in order.
@@ -53,19 +53,19 @@ pub(crate) struct Status {
     pub(crate) is_full: bool,
     pub(crate) skipped: Vec<Gap>,
     /// What is to be left out of the batches that the application has not taken yet.
-    superseded: Vec<Superseded>,
+    discarded: Vec<RecordsBeforeSeek>,
 }
 
 enum Command {
     Receive(IncomingChunk),
     StopReceiving(StopReason),
     Checkpoint(TopicPartition, oneshot::Sender<Result<Option<Position>>>),
-    Histories(oneshot::Sender<Vec<History>>),
+    Histories(oneshot::Sender<Vec<ReadHistory>>),
     Observe(Vec<Observation>, oneshot::Sender<Result<()>>),
     MarkDone(u64, oneshot::Sender<Result<()>>),
     MarkDoneAfter(u64, Vec<Arc<dyn Claim>>),
     Cut,
-    Supersede(TopicPartition, oneshot::Sender<Result<()>>),
+    DiscardBeforeSeek(TopicPartition, oneshot::Sender<Result<()>>),
     Close(oneshot::Sender<Result<()>>),
 }
 
@@ -111,7 +111,7 @@ impl EngineHandle {
         self.send(Command::StopReceiving(reason.into()));
     }
 
-    pub(crate) async fn histories(&self) -> Result<Vec<History>> {
+    pub(crate) async fn histories(&self) -> Result<Vec<ReadHistory>> {
         self.ask(Command::Histories).await.map_err(|_| Error::Stopped)
     }
 
@@ -140,8 +140,10 @@ impl EngineHandle {
     }
 
     /// Takes the records that have come from `partition` so far out of the batches still to be taken.
-    pub(crate) async fn supersede(&self, partition: TopicPartition) -> Result<()> {
-        self.ask(|reply| Command::Supersede(partition, reply)).await.unwrap_or(Err(Error::Stopped))
+    pub(crate) async fn discard_before_seek(&self, partition: TopicPartition) -> Result<()> {
+        self.ask(|reply| Command::DiscardBeforeSeek(partition, reply))
+            .await
+            .unwrap_or(Err(Error::Stopped))
     }
 
     /// The command is sent at once, whether or not the reply is awaited.
@@ -168,8 +170,8 @@ impl<K, V> EngineOutput<K, V> {
         if let Some((batch, _)) = &mut next {
             self.queued.fetch_sub(1, Relaxed);
             let (status, blocks) = (self.status.borrow(), &batch.held.cut.blocks);
-            let superseded = status.superseded.iter().filter(|each| blocks.contains(&each.block));
-            batch.superseded = superseded.cloned().collect();
+            let discarded = status.discarded.iter().filter(|each| blocks.contains(&each.block));
+            batch.discarded = discarded.cloned().collect();
         }
         Poll::Ready(Ok(next))
     }
@@ -202,8 +204,8 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
                         self.show_status(&engine);
                         let _ = reply.send(outcome);
                     }
-                    Command::Supersede(partition, reply) => {
-                        let _ = reply.send(self.supersede(&mut engine, &partition));
+                    Command::DiscardBeforeSeek(partition, reply) => {
+                        let _ = reply.send(self.discard_before_seek(&mut engine, &partition));
                     }
                     Command::Close(reply) => {
                         let _ = reply.send(engine.close());
@@ -216,13 +218,17 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
         }
     }
 
-    fn supersede(&self, engine: &mut Engine<K, V>, partition: &TopicPartition) -> Result<()> {
+    fn discard_before_seek(
+        &self,
+        engine: &mut Engine<K, V>,
+        partition: &TopicPartition,
+    ) -> Result<()> {
         let found = engine.records_before_seek(partition);
         let found = found.inspect_err(|error| engine.stop_on_error(Err(error.clone())))?;
         let freed = engine.state().acknowledged.blocks;
-        self.status.send_modify(|Status { superseded, .. }| {
-            superseded.retain(|each| each.block >= freed && each.partition != *partition);
-            superseded.extend(found);
+        self.status.send_modify(|Status { discarded, .. }| {
+            discarded.retain(|each| each.block >= freed && each.partition != *partition);
+            discarded.extend(found);
         });
         Ok(())
     }
@@ -237,7 +243,7 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
                     is_replayed,
                     loader: engine.loader.clone(),
                     engine: self.handle.clone(),
-                    superseded: Vec::new(),
+                    discarded: Vec::new(),
                     stop_guard: None,
                     handed_out: None,
                 };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 use kafka08_client::{Fingerprint, Gap, LossCause, TopicPartition};
 
-use super::history::History;
+use super::history::ReadHistory;
 use crate::Source;
 use crate::stored_chunk::StoredChunk;
 
@@ -39,7 +39,7 @@ pub(crate) struct Snapshot {
     pub(crate) acknowledged: Counts,
     pub(crate) progress: Vec<Progress>,
     pub(crate) skipped: Vec<Gap>,
-    pub(crate) histories: Vec<History>,
+    pub(crate) histories: Vec<ReadHistory>,
 }
 
 /// A block, and its partitions' positions after it. One entry makes both durable together.
@@ -48,7 +48,7 @@ pub(crate) struct BlockEntry {
     pub(crate) sequence: u64,
     pub(crate) progress: Vec<Progress>,
     pub(crate) skipped: Vec<Gap>,
-    pub(crate) histories: Vec<History>,
+    pub(crate) histories: Vec<ReadHistory>,
     pub(crate) chunks: Vec<StoredChunk>,
 }
 
@@ -58,7 +58,7 @@ pub(crate) struct Amendment {
     /// The partitions whose earlier skips are dropped, before `skipped` is added.
     pub(crate) cleared: Vec<TopicPartition>,
     pub(crate) skipped: Vec<Gap>,
-    pub(crate) histories: Vec<History>,
+    pub(crate) histories: Vec<ReadHistory>,
 }
 
 /// Makes a batch of consecutive blocks.
@@ -171,7 +171,7 @@ impl Entry {
 }
 
 /// The lists of a snapshot or a block. The kinds without histories have no list for them.
-fn put_lists(progress: &[Progress], skipped: &[Gap], histories: &[History], out: &mut Vec<u8>) {
+fn put_lists(progress: &[Progress], skipped: &[Gap], histories: &[ReadHistory], out: &mut Vec<u8>) {
     put_list(progress, out);
     put_list(skipped, out);
     if !histories.is_empty() {
@@ -247,7 +247,7 @@ macro_rules! fields {
 
 fields! {
     Amendment { cleared, skipped, histories }
-    History { partition, token, received, last_record, unread }
+    ReadHistory { partition, token, received, last_record, unread }
     Cut { source, sequence, time_ms, blocks }
     Commits { blocks, progress }
     Counts { blocks, batches }

@@ -14,7 +14,7 @@ use crate::stored_chunk::StoredChunk;
 
 /// What a log has received of one partition, and what it knows to be waiting there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct History {
+pub struct ReadHistory {
     /// The partition.
     pub partition: TopicPartition,
     /// The consumer's resume token, which tells this topic from a later one of the same name.
@@ -57,11 +57,11 @@ pub enum Observation {
 /// Works out the [`Amendment`] that some events make to a state.
 pub(crate) struct Amender<'a> {
     state: &'a LogState,
-    histories: BTreeMap<TopicPartition, History>,
+    histories: BTreeMap<TopicPartition, ReadHistory>,
     amendment: Amendment,
 }
 
-impl History {
+impl ReadHistory {
     /// The token that the consumer gave with the last of these records.
     pub fn resume_token(&self) -> Option<ResumeToken> {
         ResumeToken::from_bytes(&self.token)
@@ -158,13 +158,13 @@ impl<'a> Amender<'a> {
                 }
             }
             Observation::ReadUpTo(partition, token, offset) => {
-                if let Some(History { unread, .. }) = self.history_of(&partition, &token) {
+                if let Some(ReadHistory { unread, .. }) = self.history_of(&partition, &token) {
                     unread.start = offset.min(unread.end).max(unread.start);
                 }
             }
             Observation::LostUnread(token, mut lost) => {
                 let has_known_end = !lost.offsets.is_empty();
-                if let Some(History { unread, .. }) = self.history_of(&lost.partition, &token) {
+                if let Some(ReadHistory { unread, .. }) = self.history_of(&lost.partition, &token) {
                     // The group's offset can be behind what this log has received.
                     lost.offsets.start = lost.offsets.start.max(unread.start);
                     if !has_known_end {
@@ -218,7 +218,7 @@ impl<'a> Amender<'a> {
     /// A partition that ends before the position has also lost all that was unread above that.
     fn note_truncation(&mut self, divergence: &Gap) {
         let (partition, offsets) = (divergence.partition(), divergence.offsets());
-        let Some(History { unread, .. }) = self.history(partition) else { return };
+        let Some(ReadHistory { unread, .. }) = self.history(partition) else { return };
         let lost = offsets.start.max(unread.start)..unread.end;
         if offsets.end < offsets.start && !lost.is_empty() {
             unread.end = lost.start;
@@ -226,7 +226,7 @@ impl<'a> Amender<'a> {
         }
     }
 
-    fn history(&mut self, partition: &TopicPartition) -> Option<&mut History> {
+    fn history(&mut self, partition: &TopicPartition) -> Option<&mut ReadHistory> {
         if !self.histories.contains_key(partition) {
             self.histories.insert(partition.clone(), self.state.histories.get(partition)?.clone());
         }
@@ -237,7 +237,7 @@ impl<'a> Amender<'a> {
         &mut self,
         partition: &TopicPartition,
         token: &ResumeToken,
-    ) -> Option<&mut History> {
+    ) -> Option<&mut ReadHistory> {
         self.history(partition).filter(|known| known.is_of_the_topic_of(&token.to_bytes()))
     }
 
@@ -248,10 +248,10 @@ impl<'a> Amender<'a> {
         partition: &TopicPartition,
         token: &Arc<[u8]>,
         next: i64,
-    ) -> &mut History {
+    ) -> &mut ReadHistory {
         let replaced = self.history(partition).filter(|known| !known.is_of_the_topic_of(token));
-        let replaced =
-            replaced.map(|known| std::mem::replace(known, History::empty(partition, token, next)));
+        let replaced = replaced
+            .map(|known| std::mem::replace(known, ReadHistory::empty(partition, token, next)));
         if let Some(replaced) = replaced
             && let Some((now, then)) = ResumeToken::from_bytes(token).zip(replaced.resume_token())
             && now.is_recreated_since(&then)
@@ -270,7 +270,7 @@ impl<'a> Amender<'a> {
                 ));
             }
         }
-        let empty = || History::empty(partition, token, next);
+        let empty = || ReadHistory::empty(partition, token, next);
         self.histories.entry(partition.clone()).or_insert_with(empty)
     }
 

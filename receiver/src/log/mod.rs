@@ -18,7 +18,7 @@ use kafka08_wal::{FileSystem, Options, OsFileSystem, Recovery};
 
 use self::entry::Entry;
 #[doc(hidden)]
-pub use self::history::{History, Observation};
+pub use self::history::{Observation, ReadHistory};
 pub(crate) use self::journal::{Journal, Opened};
 use self::replay::{Replay, entries, is_released};
 #[doc(hidden)]
@@ -42,7 +42,7 @@ pub struct Summary {
     /// The offsets that were skipped or lost since the log was created.
     pub skipped: Vec<Gap>,
     #[doc(hidden)]
-    pub histories: Vec<History>,
+    pub histories: Vec<ReadHistory>,
 }
 
 /// What [`repair`] did.

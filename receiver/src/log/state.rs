@@ -9,7 +9,7 @@ use kafka08_client::{Gap, TopicPartition};
 use kafka08_wal::Position;
 
 use super::entry::{Amendment, BlockEntry, Counts, Cut, Entry, Progress, Snapshot};
-use super::history::History;
+use super::history::ReadHistory;
 use super::unacknowledged::{OffsetsByBlock, Unacknowledged};
 use crate::{BatchId, Source};
 
@@ -23,7 +23,7 @@ pub(crate) struct LogState {
     pub(crate) made: Counts,
     pub(crate) acknowledged: Counts,
     pub(crate) progress: BTreeMap<TopicPartition, Progress>,
-    pub(crate) histories: BTreeMap<TopicPartition, History>,
+    pub(crate) histories: BTreeMap<TopicPartition, ReadHistory>,
     pub(crate) skipped: Vec<Gap>,
     /// The batches that were cut, oldest first.
     pub(crate) batches: VecDeque<HeldBatch>,
@@ -267,10 +267,10 @@ impl LogState {
 
     /// Stores `histories`. An entry of release 0.1.0 has none, so they are derived from its
     /// `progress`.
-    fn remember(&mut self, histories: &[History], progress: &[Progress]) {
+    fn remember(&mut self, histories: &[ReadHistory], progress: &[Progress]) {
         self.histories.extend(histories.iter().map(|new| (new.partition.clone(), new.clone())));
         for each in progress.iter().filter(|_| histories.is_empty()) {
-            let history = History::from_progress(self.histories.get(&each.partition), each);
+            let history = ReadHistory::from_progress(self.histories.get(&each.partition), each);
             self.histories.insert(each.partition.clone(), history);
         }
     }

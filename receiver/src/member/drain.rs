@@ -7,7 +7,7 @@ use kafka08_client::{Chunk, Gap, Loss, LossCause};
 use kafka08_consumer::{Admin, Checkpoint, Consumer, ConsumerConfig, DrainTarget, Subscription};
 
 use crate::engine::{EngineHandle, StopReason};
-use crate::log::history::{History, Observation};
+use crate::log::history::{Observation, ReadHistory};
 use crate::{Error, Result};
 
 pub(super) struct Drain {
@@ -110,7 +110,7 @@ impl Drain {
         self.engine.observe(held.collect()).await?;
         for history in self.engine.histories().await? {
             let Some(token) = history.resume_token() else { continue };
-            let History { partition, unread, last_record, .. } = history;
+            let ReadHistory { partition, unread, last_record, .. } = history;
             if !unread.is_empty() {
                 target.also_reach(&partition, &token, unread.end);
             }
@@ -122,9 +122,9 @@ impl Drain {
 }
 
 /// What has become of the unread records of those `histories` whose topic has been deleted.
-pub async fn find_deletions(admin: &Admin, histories: &[History]) -> Result<Vec<Observation>> {
+pub async fn find_deletions(admin: &Admin, histories: &[ReadHistory]) -> Result<Vec<Observation>> {
     let mut checks = Vec::new();
-    for history @ History { partition, unread, .. } in histories {
+    for history @ ReadHistory { partition, unread, .. } in histories {
         let Some(token) = history.resume_token().filter(|_| !unread.is_empty()) else { continue };
         checks.push(async move {
             let lost = admin.unread_at_deletion(partition, &token, unread.clone()).await?;

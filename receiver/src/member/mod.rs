@@ -166,7 +166,7 @@ async fn serve_seeks(
         // No record from the new position may reach the engine before it has set the old ones aside.
         consumer.pause(&partition);
         let outcome = match consumer.seek(&partition, to).await {
-            Ok(()) => engine.supersede(partition.clone()).await,
+            Ok(()) => engine.discard_before_seek(partition.clone()).await,
             Err(error) => Err(error.into()),
         };
         consumer.resume(&partition);

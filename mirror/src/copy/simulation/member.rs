@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::SharedWorld;
 use super::network::{Network, SOCKET_TIMEOUT};
 use crate::copy::IsOwner;
-use crate::copy::memory::{Memory, Turns};
+use crate::copy::memory::{LookupLimit, Memory};
 use crate::copy::partition::{Claim, Inbox, PartitionCopy, Shared};
 use crate::copy::resume::{GroupPosition, Policy};
 use crate::origin::Origins;
@@ -49,7 +49,7 @@ impl Member {
             socket_timeout: Duration::from_secs(30),
             origins: Origins::new(policy.skips_gaps),
             memory: Memory::new(1 << 20),
-            turns: Turns::new(),
+            lookups: LookupLimit::new(),
         };
         let process = Arc::new(Process {
             network: Network::new(world, source, true),
@@ -121,7 +121,7 @@ impl Claim for Process {
                     Ok(None) => sleep(Duration::from_millis(pause)).await,
                     Ok(Some(chunk)) => {
                         (offset, last) = (chunk.offsets().end, chunk.fingerprint());
-                        drop(outbox.send(Ok((chunk, memory.hold(1)))));
+                        drop(outbox.send(Ok((chunk, memory.reserve(1)))));
                         sleep(Duration::from_millis(pause / 50)).await;
                     }
                     Err(error) => return drop(outbox.send(Err(error))),

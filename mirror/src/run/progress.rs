@@ -12,7 +12,7 @@ use super::CopyReport;
 use crate::CopyError;
 
 #[derive(Debug, Default)]
-pub(super) struct Board {
+pub(super) struct MemberProgress {
     state: Mutex<State>,
     monitor: Arc<Mutex<Option<Monitor>>>,
 }
@@ -32,7 +32,7 @@ pub(super) enum Progress {
     Stopped(CopyError),
 }
 
-impl Board {
+impl MemberProgress {
     /// A monitor that shows whatever is being [watched](Self::watch) at the time.
     pub(super) fn monitor(&self) -> Monitor {
         let watched = self.monitor.clone();
@@ -55,7 +55,7 @@ impl Board {
     }
 
     /// `None` unless the member owns the partition.
-    pub(super) fn progress(&self, partition: &TopicPartition) -> Option<Progress> {
+    pub(super) fn of(&self, partition: &TopicPartition) -> Option<Progress> {
         let state = self.state.lock();
         let (lease, progress) = state.claims.get(partition)?;
         (!lease.is_ended()).then(|| progress.clone())

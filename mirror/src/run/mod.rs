@@ -1,10 +1,10 @@
 //! The mirror: a member of a ZooKeeper group that copies its partitions to the target.
 
-mod board;
 mod drain;
 mod follow;
 mod member;
 mod plan;
+mod progress;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,10 +17,10 @@ use kafka08_client::{Monitor, OnGap, TopicPartition};
 use kafka08_consumer::{Admin, ConsumerConfig, OffsetReset, Subscription};
 use kafka08_protocol::Codec;
 
-use self::board::Board;
 pub use self::plan::{PaddingCost, PartitionPlan, Plan, TopicPlan};
+use self::progress::MemberProgress;
 use crate::clusters::RealClusters;
-use crate::copy::memory::{Memory, Turns};
+use crate::copy::memory::{LookupLimit, Memory};
 use crate::copy::partition::Shared;
 use crate::copy::resume::Policy;
 use crate::copy::sender::Sender;
@@ -127,7 +127,7 @@ struct Context {
     clusters: RealClusters,
     topics: Topics,
     shared: Shared,
-    board: Board,
+    progress: MemberProgress,
 }
 
 impl MirrorConfig {
@@ -215,11 +215,11 @@ impl Mirror {
                 batch_bytes: BATCH_BYTES,
                 retries: target.config().retry_policy(),
                 memory: Memory::new(MEMORY_BYTES),
-                turns: Turns::new(),
+                lookups: LookupLimit::new(),
             },
             topics: Topics::new(admin.clone(), target.clone(), clusters.histories.clone(), &config),
             sender: Sender::new(target),
-            board: Board::default(),
+            progress: MemberProgress::default(),
             config,
             subscription,
             admin,
@@ -237,7 +237,7 @@ impl Mirror {
 
     /// A handle for snapshots of each partition's position, lag and stall.
     pub fn monitor(&self) -> Monitor {
-        self.0.board.monitor()
+        self.0.progress.monitor()
     }
 
     /// What a run would do now, and all that would stand in its way. It reads every record that is

@@ -96,7 +96,7 @@ pub(super) async fn make(context: &Context) -> Result<Plan, CopyError> {
     let partitions = plan.topics.iter().flat_map(|topic| &topic.partitions);
     let mut reader =
         context.reader(partitions.map(|it| (it.partition.clone(), it.offsets.clone())))?;
-    context.board.watch(reader.monitor());
+    context.progress.watch(reader.monitor());
     let (mut pace, mut failures) = (Pace::new(context.config.max_byte_rate), Vec::new());
     while let Some(chunk) = reader.next().await {
         match chunk {

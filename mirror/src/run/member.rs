@@ -19,8 +19,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::board::Progress;
 use super::follow::follow_settings;
+use super::progress::Progress;
 use super::{Context, CopyReport, drain, plan};
 use crate::CopyError;
 use crate::clusters::Clusters;
@@ -121,10 +121,10 @@ pub(super) async fn run(
         match tokio::join!(consumer.close(), context.admin.clone().close()).0 {
             // The target says where the next owner goes on, so a missed commit repeats nothing.
             Ok(()) | Err(Uncommitted { .. }) => {}
-            Err(error) => context.board.add_error(error.into()),
+            Err(error) => context.progress.add_error(error.into()),
         }
     }
-    let mut report = context.board.take_report();
+    let mut report = context.progress.take_report();
     match outcome {
         Ok(Some(skipped)) => (report.skipped, report.has_reached_the_end) = (skipped, true),
         Ok(None) => {}
@@ -155,7 +155,7 @@ async fn join<'a>(
         Box::pin(plan::log_padding(context)).await;
     }
     let consumer = slot.insert(Consumer::connect(context.config.member_config()).await?);
-    context.board.watch(consumer.monitor());
+    context.progress.watch(consumer.monitor());
     let streams = consumer.subscribe(context.subscription.clone()).await?;
     Ok((consumer, streams.into_iter().map(|stream| stream.seeking()).collect()))
 }
@@ -164,9 +164,9 @@ async fn join<'a>(
 async fn all_partitions_stopped<T>(context: &Context) -> Option<T> {
     loop {
         sleep(IDLE_CHECK_INTERVAL).await;
-        if !context.board.errors().is_empty() {
-            let partitions = context.board.monitor().status().partitions;
-            let mut progress = partitions.iter().map(|it| context.board.progress(&it.partition));
+        if !context.progress.errors().is_empty() {
+            let partitions = context.progress.monitor().status().partitions;
+            let mut progress = partitions.iter().map(|it| context.progress.of(&it.partition));
             if !partitions.is_empty() && progress.all(|it| matches!(it, Some(Progress::Stopped(_))))
             {
                 return None;
@@ -180,7 +180,7 @@ async fn keep_logging_errors(context: &Context, consumer: &Consumer, is_drain: b
     let (mut logged, mut reminder) = (0, Instant::now() + REMINDER_INTERVAL);
     loop {
         note_deletions(context, consumer, is_drain).await;
-        let errors = context.board.errors();
+        let errors = context.progress.errors();
         sleep(QUIET_PERIOD / 2).await;
         if reminder <= Instant::now() {
             (logged, reminder) = (0, Instant::now() + REMINDER_INTERVAL);
@@ -215,7 +215,7 @@ impl Dispatcher {
         loop {
             let next_event = async {
                 self.pace.wait().await;
-                self.context.shared.memory.room().await;
+                self.context.shared.memory.wait_until_below_limit().await;
                 poll_fn(|cx| poll_in_turn(&mut self.streams, cx)).await
             };
             tokio::select! {
@@ -265,7 +265,7 @@ impl Dispatcher {
                     (chunk.messages.packed().len(), chunk.messages.inflated_len());
                 self.pace.add(packed);
                 let held =
-                    self.context.shared.memory.hold(packed + inflated + CHUNK_OVERHEAD_BYTES);
+                    self.context.shared.memory.reserve(packed + inflated + CHUNK_OVERHEAD_BYTES);
                 (lease, Ok((chunk, held)))
             }
             SeekingEvent::Failed(lease, error) => (lease, Err(error.into())),
@@ -284,7 +284,7 @@ impl Dispatcher {
             ("topic", partition.topic.to_string()),
             ("partition", partition.partition.to_string()),
         ];
-        context.board.set(&lease, Progress::Starting);
+        context.progress.set(&lease, Progress::Starting);
         let claim = RealClaim {
             records: counter!("kafka08_mirrored_records_total", &labels),
             bytes: counter!("kafka08_mirrored_bytes_total", &labels),
@@ -340,8 +340,8 @@ impl RealClaim {
             () = self.lease.ended() => self.suspend(),
             error = PartitionCopy::new(&context.clusters, context, &target, &self, &context.shared).run() => {
                 self.report_stall(Some(Stall::Failed(error.to_string())));
-                context.board.add_error(error.clone());
-                context.board.set(&self.lease, Progress::Stopped(error));
+                context.progress.add_error(error.clone());
+                context.progress.set(&self.lease, Progress::Stopped(error));
             }
         }
     }
@@ -354,7 +354,7 @@ impl Claim for RealClaim {
     }
 
     fn group_position(&self) -> GroupPosition {
-        let next = match self.context.board.progress(self.lease.partition()) {
+        let next = match self.context.progress.of(self.lease.partition()) {
             Some(Progress::Reached(next)) => next,
             _ => self.lease.start_offset(),
         };
@@ -374,13 +374,13 @@ impl Claim for RealClaim {
 
     fn advance(&self, next: i64) {
         self.lease.mark_all_done_before(next);
-        self.context.board.set(&self.lease, Progress::Reached(next));
+        self.context.progress.set(&self.lease, Progress::Reached(next));
     }
 
     fn count(&self, offsets: Range<i64>, records: usize, bytes: usize) {
         self.records.increment(records as u64);
         self.bytes.increment(bytes as u64);
-        self.context.board.count(self.lease.partition(), offsets, records);
+        self.context.progress.count(self.lease.partition(), offsets, records);
     }
 
     fn report_stall(&self, stall: Option<Stall>) {

@@ -30,7 +30,7 @@ pub(super) async fn follow_settings(context: &Context) -> Infallible {
             match context.topics.follow(&context.clusters, &topic).await {
                 Err(error) if error.is_retriable() => continue,
                 Err(error @ (CopyError::KeepsLess { .. } | CopyError::Target(_))) => {
-                    context.board.add_error(error);
+                    context.progress.add_error(error);
                 }
                 // The partitions meet every other error themselves.
                 _ => {}

@@ -16,7 +16,7 @@ use kafka08_consumer::ResumeToken;
 use tokio::time::{Instant, sleep};
 
 use super::Context;
-use super::board::Progress;
+use super::progress::Progress;
 use crate::clusters::Clusters;
 use crate::copy::batch::Cutter;
 use crate::copy::codecs::codec_at;
@@ -40,7 +40,7 @@ struct Goal {
 }
 
 /// Waits until each partition has reached its present end or is stopped by an error, which goes to
-/// the board. Then it looks at each once more. Returns what has ever been skipped.
+/// the report. Then it looks at each once more. Returns what has ever been skipped.
 pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>, CopyError> {
     let retries = context.shared.retries;
     let (goals, topics) =
@@ -69,7 +69,7 @@ pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>
     for partition in partitions {
         match retries.run("read what was skipped", may_pass, || skips(context, &partition)).await {
             Ok(skips) => skipped.extend(skips.into_iter().map(|skip| (partition.clone(), skip))),
-            Err(error) => context.board.add_error(error),
+            Err(error) => context.progress.add_error(error),
         }
     }
     Ok(skipped)
@@ -80,7 +80,7 @@ async fn report(context: &Context, error: CopyError) {
         CopyError::Refused(partition, Refusal::Lost { offsets }) => {
             context.note_loss(partition, offsets).await;
         }
-        error => context.board.add_error(error),
+        error => context.progress.add_error(error),
     }
 }
 
@@ -118,7 +118,7 @@ async fn look_last(context: &Context, reached: &[Owed]) {
             && let Err(error) =
                 retries.run(work, may_pass, || owed.confirm_topic(clusters, pair)).await
         {
-            context.board.add_error(error);
+            context.progress.add_error(error);
         }
     }
 }
@@ -169,7 +169,7 @@ async fn wait_for(context: &Context, goal: &mut Goal) -> Result<bool, CopyError>
     let mut retry = context.shared.retries.start();
     let (mut seen, mut inspection) = (None, None);
     loop {
-        let progress = context.board.progress(&goal.partition);
+        let progress = context.progress.of(&goal.partition);
         match &progress {
             Some(Progress::Stopped(error)) => return Err(error.clone()),
             Some(Progress::Reached(next))
@@ -188,7 +188,7 @@ async fn wait_for(context: &Context, goal: &mut Goal) -> Result<bool, CopyError>
         }
         // Another member's partition is looked at without delay, as it may have been done for long.
         let is_claimed_soon = || {
-            let status = context.board.monitor().status();
+            let status = context.progress.monitor().status();
             status.stall.is_some()
                 || status.partitions.iter().any(|each| each.partition == goal.partition)
         };
@@ -199,7 +199,8 @@ async fn wait_for(context: &Context, goal: &mut Goal) -> Result<bool, CopyError>
             });
         if due <= Instant::now() {
             // This run has failed whatever the others do, and they may be waiting for it in turn.
-            if progress.is_none() && !is_claimed_soon() && context.board.has_stopped_partition() {
+            if progress.is_none() && !is_claimed_soon() && context.progress.has_stopped_partition()
+            {
                 return Ok(false);
             }
             match is_on_target(context, goal, seen.unwrap_or(0)).await {

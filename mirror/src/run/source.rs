@@ -6,7 +6,7 @@ use kafka08_client::{LossCause, PartitionReader, TopicPartition};
 use kafka08_consumer::Subscription;
 
 use super::Context;
-use super::board::Progress;
+use super::progress::Progress;
 use crate::clusters::Clusters;
 use crate::copy::TargetTopics;
 use crate::copy::batch::TopicRules;
@@ -41,7 +41,7 @@ impl Context {
         &self,
         partition: &TopicPartition,
     ) -> Result<GroupPosition, CopyError> {
-        if let Some(Progress::Reached(next)) = self.board.progress(partition) {
+        if let Some(Progress::Reached(next)) = self.progress.of(partition) {
             return Ok(GroupPosition { next, last: None });
         }
         let group = &self.shared.policy.group;
@@ -81,13 +81,13 @@ impl Context {
     pub(super) async fn note_loss(&self, partition: TopicPartition, offsets: Range<i64>) {
         let refusal = Refusal::Lost { offsets: offsets.clone() };
         let lost = CopyError::Refused(partition.clone(), refusal);
-        if self.board.errors().iter().any(|known| known.to_string() == lost.to_string()) {
+        if self.progress.errors().iter().any(|known| known.to_string() == lost.to_string()) {
             return;
         }
         if let Err(error) = self.store_loss(&partition, offsets).await {
             tracing::error!("{partition}: later runs will not know of its loss: {error}");
         }
-        self.board.add_error(lost);
+        self.progress.add_error(lost);
     }
 
     async fn store_loss(&self, of: &TopicPartition, offsets: Range<i64>) -> Result<(), CopyError> {
