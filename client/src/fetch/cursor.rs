@@ -14,9 +14,9 @@ use super::budget::{Budget, Reservation, StreamMemory};
 use super::conversion::{
     EmptyReply, cut_entry_bytes, explain_empty_reply, from_offset, without_repeat,
 };
+use super::fetched::{Fetched, ReplyMemory};
 use super::plain_run::PlainRun;
 use super::size::FetchSize;
-use super::unpack::{Fetched, ReplyMemory};
 use super::{FetchConfig, OnGap, Tracker};
 use crate::cluster::LogFormat;
 use crate::retry::RetryState;

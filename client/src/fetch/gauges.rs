@@ -8,7 +8,8 @@ use futures::future::join;
 use metrics::{Gauge, Label, gauge};
 use tokio::time::sleep;
 
-use super::{Fetcher, Tracker};
+use super::Fetcher;
+use super::tracker::{Tracker, labels};
 use crate::{Cluster, Monitor, PartitionStatus, Stall, Status, TopicPartition};
 
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(500);
@@ -33,14 +34,6 @@ impl Fetcher {
             join(publish(&group, &monitor), refresh_ends(&cluster, &monitor, tracker)).await;
         });
     }
-}
-
-pub(super) fn labels(group: &str, partition: &TopicPartition) -> Vec<Label> {
-    vec![
-        Label::new("group", group.to_owned()),
-        Label::new("topic", partition.topic.clone()),
-        Label::new("partition", partition.partition.to_string()),
-    ]
 }
 
 async fn publish(group: &str, monitor: &Monitor) {

@@ -36,10 +36,12 @@ mod buffer_pool;
 mod config;
 mod conversion;
 mod cursor;
+mod fetched;
 mod find_leader;
 mod gauges;
 mod plain_run;
 mod plan;
+mod shared;
 mod size;
 mod stream;
 mod tracker;
@@ -47,23 +49,21 @@ mod unpack;
 mod worker;
 mod workers;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use config::{FetchConfig, IsolationLevel, OnGap};
 use parking_lot::Mutex;
-pub use stream::{FetchEvent, PartitionStream};
+pub use stream::PartitionStream;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 pub use tracker::Tracker;
+pub use unpack::FetchEvent;
 
 use self::buffer_pool::BufferPool;
-use self::workers::BrokerWorkers;
-use crate::retry::WarningThrottle;
-use crate::{Address, Cluster, Error, RetryPolicy, Settings};
+use self::shared::Shared;
+use crate::{Cluster, Error, Settings};
 
 /// Owns the connections and tasks that fetch. Dropping it stops them, and the partitions
 /// that its streams are still reading fail with [`Error::TaskEnded`].
@@ -71,21 +71,6 @@ pub struct Fetcher {
     shared: Arc<Shared>,
     stream_count: usize,
     _stop: DropGuard,
-}
-
-struct Shared {
-    cluster: Cluster,
-    config: FetchConfig,
-    retry_policy: RetryPolicy,
-    /// Whether a worker's connection stays open while it has no partition.
-    keeps_connections: bool,
-    buffers: BufferPool,
-    workers: Mutex<HashMap<Address, BrokerWorkers>>,
-    /// Tells the workers that a stream has taken a chunk.
-    memory_freed: Arc<Notify>,
-    warnings: Mutex<WarningThrottle>,
-    runtime: Handle,
-    stop: CancellationToken,
 }
 
 impl Fetcher {
@@ -142,12 +127,6 @@ impl Fetcher {
     pub fn stream(&self) -> PartitionStream {
         let memory_bytes = self.shared.config.memory_bytes / self.stream_count.max(1);
         PartitionStream::new(self.shared.clone(), memory_bytes)
-    }
-}
-
-impl Shared {
-    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.runtime.spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 }
 

@@ -13,9 +13,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::budget::{Budget, StreamMemory};
-use super::unpack::{Queued, Unpack};
+use super::unpack::{FetchEvent, Queued, Unpack};
 use super::{Shared, Tracker};
-use crate::{Chunk, Error, Fingerprint, TopicPartition};
+use crate::{Error, Fingerprint, TopicPartition};
 
 /// Reads a changing set of partitions, in order within each, through retriable errors and leader
 /// changes. [`Fetcher::stream`](super::Fetcher::stream) opens one.
@@ -31,18 +31,6 @@ pub struct PartitionStream {
     sender: mpsc::UnboundedSender<Queued>,
     /// Bounded by the stream's memory, of which each queued chunk holds a reservation.
     queue: mpsc::UnboundedReceiver<Queued>,
-}
-
-/// What a [`PartitionStream`] reports about one of its partitions.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum FetchEvent {
-    /// The partition's next records, or a [gap](Chunk::gap) that the settings allow.
-    Chunk(Chunk),
-    /// The partition's range has been delivered to its end, and the partition has left the stream.
-    Finished(TopicPartition),
-    /// A fatal error has stopped the partition, which has left the stream. The others go on.
-    Failed(TopicPartition, Error),
 }
 
 /// Keeps one partition's tasks running.
@@ -138,17 +126,6 @@ impl Stream for PartitionStream {
             }
         }
         Poll::Ready(None)
-    }
-}
-
-impl FetchEvent {
-    /// The partition that the event is about.
-    pub fn partition(&self) -> &TopicPartition {
-        match self {
-            Self::Chunk(Chunk { partition, .. })
-            | Self::Finished(partition)
-            | Self::Failed(partition, _) => partition,
-        }
     }
 }
 

@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
-use metrics::{Counter, counter};
+use metrics::{Counter, Label, counter};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::gauges::labels;
 use crate::{Error, PartitionStatus, Stall, TopicPartition};
 
 /// How long the application or a broker may take before that counts as a stall.
@@ -113,6 +112,14 @@ impl FetchProgress {
             self.answer_due.filter(|due| now >= *due + STALL_THRESHOLD).map(|_| Stall::SlowBroker)
         }
     }
+}
+
+pub(super) fn labels(group: &str, partition: &TopicPartition) -> Vec<Label> {
+    vec![
+        Label::new("group", group.to_owned()),
+        Label::new("topic", partition.topic.clone()),
+        Label::new("partition", partition.partition.to_string()),
+    ]
 }
 
 #[cfg(test)]

@@ -14,50 +14,38 @@ use tokio_util::sync::CancellationToken;
 
 use super::budget::{Budget, Reservation, StreamMemory};
 use super::cursor::Cursor;
+use super::fetched::{Fetched, ReplyMemory};
 use super::plain_run::PlainRun;
-use super::{FetchEvent, OnGap, Shared, Tracker};
+use super::{OnGap, Shared, Tracker};
 use crate::error::describe_divergence;
-use crate::{Chunk, Error, Fingerprint, Gap, LossCause, Stall};
+use crate::{Chunk, Error, Fingerprint, Gap, LossCause, Stall, TopicPartition};
 
 /// Up to this size, a set is unpacked sooner than another thread could be woken for it.
 const INLINE_BYTES: usize = 16 << 10;
 /// Reserved for a run until its real size is known.
 const LIKELY_RUN_BYTES: usize = 256 << 10;
 
-/// What a cursor passes on.
-pub(super) enum Fetched {
-    Set {
-        /// If the last record was fetched again: its offset, and what the leader holds from there.
-        read_back: Option<(i64, MessageSet)>,
-        set: MessageSet,
-        /// The start of `set`, if the cursor has checked it already.
-        plain_run: Option<Box<PlainRun>>,
-        wanted: Range<i64>,
-        /// Set if the reply is a single entry, which a 0.10 broker may have merged from several. If
-        /// that entry inflates beyond the limit, the fetch is repeated with less than this size.
-        shrink_from: Option<usize>,
-        reply_memory: ReplyMemory,
-    },
-    /// Offsets of transaction markers, or of records that compaction removed.
-    NoRecords {
-        offsets: Range<i64>,
-        queue_slot: Reservation,
-    },
-    Gap {
-        gap: Gap,
-        queue_slot: Reservation,
-    },
-    Failed(Error),
-    /// The whole range has been fetched. If a cursor is dropped without sending this, its task has
-    /// died.
-    End,
+/// What a [`PartitionStream`](super::PartitionStream) reports about one of its partitions.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum FetchEvent {
+    /// The partition's next records, or a [gap](Chunk::gap) that the settings allow.
+    Chunk(Chunk),
+    /// The partition's range has been delivered to its end, and the partition has left the stream.
+    Finished(TopicPartition),
+    /// A fatal error has stopped the partition, which has left the stream. The others go on.
+    Failed(TopicPartition, Error),
 }
 
-/// The memory and the queue slot that a reply occupies until the application has taken its last
-/// chunk.
-pub(super) struct ReplyMemory {
-    pub(super) _bytes: Reservation,
-    pub(super) _queue_slot: Reservation,
+impl FetchEvent {
+    /// The partition that the event is about.
+    pub fn partition(&self) -> &TopicPartition {
+        match self {
+            Self::Chunk(Chunk { partition, .. })
+            | Self::Finished(partition)
+            | Self::Failed(partition, _) => partition,
+        }
+    }
 }
 
 /// An item in a stream's queue.

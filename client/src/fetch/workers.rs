@@ -8,25 +8,9 @@ use tokio::sync::mpsc;
 
 use super::Shared;
 use super::cursor::Cursor;
+use super::shared::{BrokerWorkers, WorkerHandle};
 use super::worker::{self, Role};
 use crate::Address;
-
-/// The workers of one broker. Each has a connection of its own.
-#[derive(Default)]
-pub(super) struct BrokerWorkers {
-    /// At most `num.consumer.fetchers`.
-    regular: Vec<WorkerHandle>,
-    catch_up: Option<WorkerHandle>,
-}
-
-/// The way to the task of one connection.
-struct WorkerHandle {
-    arrivals: mpsc::UnboundedSender<Cursor>,
-    /// Each of its cursors holds a clone.
-    share: Arc<()>,
-    /// Whether the broker is holding its request until a record is produced.
-    is_long_polling: Arc<AtomicBool>,
-}
 
 impl WorkerHandle {
     /// How many cursors it has.
