@@ -45,7 +45,7 @@ impl TopicFilter {
     /// The topics that match `include` and do not match `exclude`.
     ///
     /// A member registers one pattern, so this is the whitelist `(?!(?:EXCLUDE)$)(?:INCLUDE)`. JVM
-    /// members read that. Members of release 0.1.0 do not, and leave the group with an error.
+    /// members read that.
     pub fn include_except(include: &str, exclude: &str) -> Result<Self, Error> {
         let [include, exclude] = [Self::include(include)?, Self::exclude(exclude)?];
         if let Some(nested) = [&include, &exclude].iter().find(|it| it.ruled_out.is_some()) {

@@ -54,10 +54,7 @@ fn every_setting_of_the_jvm_takes_effect_or_says_why_not() {
         assert!(!row.doc.is_empty(), "{key}");
         assert_eq!(config_with(key, other) != defaults, row.default.is_some(), "{key}");
         if let Some(default) = default {
-            let mut expected = ConsumerConfig::default();
-            // A fetch size that is given stops fetches from growing, even if it is the default.
-            expected.fetch.backlog_bytes = (key == "fetch.message.max.bytes").then_some(1 << 20);
-            assert_eq!(config_with(key, default), format!("{expected:?}"), "{key}");
+            assert_eq!(config_with(key, default), defaults, "{key}");
         }
     }
 }

@@ -13,8 +13,8 @@ settings! {
         /// How much to ask of one partition at a time. A larger message is still delivered.
         "fetch.message.max.bytes" partition_bytes: usize = DEFAULT_PARTITION_BYTES,
         /// How much to ask of a partition that is further behind than that, since a broker searches
-        /// its log once for each fetch. Unset, it is 4 MiB, unless fetch.message.max.bytes is given
-        /// as a property or differs from its default: then fetches do not grow.
+        /// its log once for each fetch. Unset, it is 4 MiB, unless fetch.message.max.bytes differs
+        /// from its default: then fetches do not grow.
         "fetch.backlog.bytes" backlog_bytes: Option<usize> = None,
         /// The largest message, or compressed batch, for which a fetch grows.
         "fetch.message.limit.bytes" message_limit_bytes: usize = 64 << 20,
@@ -54,12 +54,6 @@ fn adjust(properties: &mut Properties) {
     }
     for key in ["fetch.min.bytes", "fetch.wait.max.ms"] {
         properties.raise_to(&[key], 0);
-    }
-    // The field cannot show that the default was asked for.
-    let is_default_given =
-        properties.number(&["fetch.message.max.bytes"]) == Some(DEFAULT_PARTITION_BYTES as i64);
-    if is_default_given && properties.get("fetch.backlog.bytes").is_none() {
-        properties.set("fetch.backlog.bytes", DEFAULT_PARTITION_BYTES.to_string());
     }
 }
 
@@ -171,7 +165,10 @@ mod tests {
     fn fetches_grow_with_the_backlog_unless_their_size_was_chosen() {
         assert_eq!(fetches(&FetchConfig::default()), [MIB, 3 * MIB, 4 * MIB]);
         assert_eq!(fetches(&FetchConfig::default().partition_bytes(500)), [500; 3]);
-        assert_eq!(fetches(&with([("fetch.message.max.bytes", "1048576")])), [MIB; 3]);
+        assert_eq!(
+            fetches(&with([("fetch.message.max.bytes", "1048576")])),
+            [MIB, 3 * MIB, 4 * MIB]
+        );
         assert_eq!(fetches(&with([("fetch.message.max.bytes", "8388608")])), [8 * MIB; 3]);
         let both = [("fetch.backlog.bytes", "2097152"), ("fetch.message.max.bytes", "1048576")];
         assert_eq!(fetches(&with(both)), [MIB, 2 * MIB, 2 * MIB]);
