@@ -1,21 +1,15 @@
 //! The producer, for programs without an async runtime.
 
 use std::sync::LazyLock;
-use std::thread;
 
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 
-use crate::{Cluster, Delivery, Error, NewRecord, ProducerConfig};
+use crate::{Cluster, Delivery, Error, NewRecord, ProducerConfig, runtime};
 
 /// Drives the sockets, timers and tasks of all blocking callers, for the life of the process.
 static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.expect("the operating system should grant a runtime");
-    let handle = runtime.handle().clone();
-    let thread = thread::Builder::new().name("kafka08-blocking".to_owned());
-    let running = thread.spawn(move || runtime.block_on(std::future::pending::<()>()));
-    running.expect("the operating system should grant a thread");
-    handle
+    let started = runtime::spawn("kafka08-blocking", std::future::pending::<()>);
+    started.expect("the operating system should grant a thread and a runtime").0
 });
 
 /// Waits on this thread for any of the library's futures, such as a [`Delivery`].

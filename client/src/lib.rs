@@ -23,6 +23,8 @@ mod producer;
 mod reader;
 mod remedy;
 pub mod retry;
+#[doc(hidden)]
+pub mod runtime;
 mod security;
 pub mod settings;
 pub mod shutdown;

@@ -1,9 +1,9 @@
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, thread};
 
 use futures::future::try_join_all;
 use kafka08_client::fetch::Fetcher;
-use kafka08_client::{Cluster, Loss, Monitor, Settings, Start, TopicPartition};
+use kafka08_client::{Cluster, Loss, Monitor, Settings, Start, TopicPartition, runtime};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -180,13 +180,17 @@ impl Consumer {
                 return Err(Error::Invalid("a consumer can subscribe only once".to_owned()));
             }
         };
+        // A thread of the member's own ends when this sender is dropped.
+        let (keeps_thread, thread_released) = oneshot::channel::<()>();
         let runtime = match self.runtime.clone() {
-            Some(handle) => MemberRuntime { handle, own: None },
-            None => MemberRuntime::of_its_own()?,
+            Some(handle) => handle,
+            None => runtime::spawn("kafka08-consumer", || thread_released).map_err(thread_error)?.0,
         };
         let (ready, is_ready) = oneshot::channel();
-        let (driver, fetcher, streams) =
-            runtime.enter(|| self.assemble(&subscription, topics, session, ready))?;
+        let (driver, fetcher, streams) = {
+            let _context = runtime.enter();
+            self.assemble(&subscription, topics, session, ready)?
+        };
 
         let leave = CancellationToken::new();
         let (outcome, left) = oneshot::channel();
@@ -197,7 +201,8 @@ impl Consumer {
             failure: Some(runtime_shut_down()),
             _fetcher: fetcher,
         };
-        runtime.run(async move {
+        runtime.spawn(async move {
+            let _keeps_thread = keeps_thread;
             let ended = match tokio::spawn(member).await {
                 Ok(ended) => ended,
                 Err(error) if error.is_cancelled() => return,
@@ -207,7 +212,7 @@ impl Consumer {
                 ended.clone().err().filter(|error| !matches!(error, Error::Uncommitted { .. }));
             drop(streams_guard);
             let _ = outcome.send(ended);
-        })?;
+        });
         let leave = leave.drop_guard();
         if is_ready.await.is_err() {
             left.await.map_err(|_| runtime_shut_down())??;
@@ -364,45 +369,6 @@ impl Drop for CloseStreams {
         // holds would keep its session open, and so its partition owned.
         self.lease_table.leases().iter().for_each(crate::Lease::end_session);
         self.lease_table.close(self.failure.as_ref());
-    }
-}
-
-/// The runtime on which a member runs.
-struct MemberRuntime {
-    handle: Handle,
-    /// Set unless the runtime is the application's.
-    own: Option<tokio::runtime::Runtime>,
-}
-
-impl MemberRuntime {
-    fn of_its_own() -> Result<Self, Error> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(thread_error)?;
-        Ok(Self { handle: runtime.handle().clone(), own: Some(runtime) })
-    }
-
-    fn enter<T>(&self, build: impl FnOnce() -> T) -> T {
-        let _context = self.handle.enter();
-        build()
-    }
-
-    fn run(self, main: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
-        if self.own.is_none() {
-            self.handle.spawn(main);
-            return Ok(());
-        }
-        let thread = thread::Builder::new().name("kafka08-consumer".to_owned());
-        let body = move || self.own.as_ref().map(|runtime| runtime.block_on(main));
-        thread.spawn(body).map(drop).map_err(thread_error)
-    }
-}
-
-/// A runtime panics if it is simply dropped inside another.
-impl Drop for MemberRuntime {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.own.take() {
-            runtime.shutdown_background();
-        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use kafka08_client::settings::SettingError;
-use kafka08_client::{Monitor, Start, TopicPartition, shutdown};
+use kafka08_client::{Monitor, Start, TopicPartition, runtime, shutdown};
 use kafka08_consumer::Consumer;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -113,15 +113,8 @@ pub(crate) fn spawn(
     let ((connected, has_connected), (stopped, has_stopped)) =
         (oneshot::channel(), oneshot::channel());
     let thread = SourceThread(context);
-    let body = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let _ = stopped.send(runtime.block_on(thread.run(spec, positions, connected)));
-            runtime.shutdown_background();
-        }
-        Err(error) => drop(connected.send(Err(Error::Thread(error.to_string())))),
-    };
-    let running = std::thread::Builder::new().name("kafka08-source".into()).spawn(body);
-    running.map_err(|error| Error::Thread(error.to_string()))?;
+    let main = async move || stopped.send(thread.run(spec, positions, connected).await);
+    runtime::spawn("kafka08-source", main).map_err(|error| Error::Thread(error.to_string()))?;
     Ok((has_connected, has_stopped))
 }
 

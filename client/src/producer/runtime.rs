@@ -7,13 +7,13 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::Error;
+use crate::{Error, runtime};
 
 pub(super) struct ProducerRuntime {
     handle: Handle,
@@ -25,23 +25,11 @@ pub(super) struct ProducerRuntime {
 
 impl ProducerRuntime {
     pub(super) fn start() -> Result<Self, Error> {
-        let failed = |cause| Error::Thread(Arc::new(cause));
-        let (stop, (report, started)) = (CancellationToken::new(), mpsc::channel());
+        let stop = CancellationToken::new();
         let stopped = stop.clone().cancelled_owned();
-        let run = move || match Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => {
-                let _ = report.send(Ok(runtime.handle().clone()));
-                runtime.block_on(stopped);
-                // This drops the tasks, but does not wait for a name lookup that hangs.
-                runtime.shutdown_background();
-            }
-            Err(cause) => _ = report.send(Err(cause)),
-        };
-        let builder = thread::Builder::new().name("kafka08-producer".to_owned());
-        let thread = builder.spawn(run).map_err(failed)?;
-        let (thread_id, thread) = (thread.thread().id(), Mutex::new(Some(thread)));
-        let handle = started.recv().map_err(std::io::Error::other).and_then(|built| built);
-        Ok(Self { handle: handle.map_err(failed)?, thread_id, thread, stop })
+        let started = runtime::spawn("kafka08-producer", || stopped);
+        let (handle, thread) = started.map_err(|cause| Error::Thread(Arc::new(cause)))?;
+        Ok(Self { handle, thread_id: thread.thread().id(), thread: Some(thread).into(), stop })
     }
 
     /// The caller's own runtime, whose clock a fuzz target can pause.

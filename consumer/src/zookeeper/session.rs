@@ -3,15 +3,15 @@
 //! Nothing stops that crate's tasks but the end of their runtime. So each session has a thread and
 //! a runtime of its own, which also keep the heartbeats going while the application blocks.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kafka08_client::shutdown;
+use kafka08_client::{runtime, shutdown};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -69,8 +69,8 @@ impl GuardedSession {
             session_events: event_sender,
             stop: stop.clone(),
         };
-        let thread = thread::Builder::new().name("kafka08-zookeeper".to_owned());
-        thread.spawn(|| driver.run(report, queue))?;
+        let running = stop.clone().run_until_cancelled_owned(driver.run(report, queue));
+        runtime::spawn("kafka08-zookeeper", || running)?;
         opened.await.map_err(|_| io::Error::other("the session's thread has died"))??;
 
         let (chroot, call_timeout) = (chroot.to_owned(), config.session_timeout);
@@ -245,28 +245,21 @@ struct SessionThread {
 }
 
 impl SessionThread {
-    fn run(
+    async fn run(
         self,
         report: oneshot::Sender<Result<(), ConnectionError>>,
         calls: mpsc::UnboundedReceiver<Call>,
     ) {
-        let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => runtime,
-            Err(error) => return drop(report.send(Err(error.into()))),
+        let (client, relay, connection) = match self.connect().await {
+            Ok(connected) => connected,
+            Err(fault) => return drop(report.send(Err(fault))),
         };
-        let stop = self.stop.clone();
-        runtime.block_on(stop.run_until_cancelled(async move {
-            let (client, relay, connection) = match self.connect().await {
-                Ok(connected) => connected,
-                Err(fault) => return drop(report.send(Err(fault))),
-            };
-            let _ = report.send(Ok(()));
-            tokio::select! {
-                biased;
-                () = relay.run(connection) => {}
-                () = self.dispatch(Arc::new(client), calls) => {}
-            }
-        }));
+        let _ = report.send(Ok(()));
+        tokio::select! {
+            biased;
+            () = relay.run(connection) => {}
+            () = self.dispatch(Arc::new(client), calls) => {}
+        }
     }
 
     async fn connect(&self) -> Result<(ZooKeeper, Relay, Connection), ConnectionError> {
