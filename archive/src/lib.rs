@@ -46,16 +46,14 @@ mod written;
 
 #[cfg(feature = "parquet")]
 pub use self::parquet::ParquetCodec;
-pub use check::{
-    Divergence, Finding, FindingKind, Reconciler, Reconciliation, Report, Tally, Verifier,
-};
+pub use check::{Divergence, Reconciler, Reconciliation, Verifier};
 pub use compress::Compression;
 pub use compress::gzip::GzipLevel;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use line_limit::LineLimit;
 #[cfg(feature = "manifest")]
-pub use manifest::{Manifest, ManifestReport, Mismatch, MismatchKind};
+pub use manifest::Manifest;
 #[doc(hidden)]
 pub use names::{LOSSES_FOLDER, is_s3_url};
 pub use read::{InOrder, StoredRecord};

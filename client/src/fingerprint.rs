@@ -43,6 +43,12 @@ impl Fingerprint {
         self.hash
     }
 
+    /// A hash of a key alone.
+    #[doc(hidden)]
+    pub fn key_hash(key: Option<&[u8]>) -> u64 {
+        Self::of_parts(0, key, None).hash
+    }
+
     pub(crate) fn of_message(message: Message<'_>) -> Self {
         Self::of_parts(message.offset, message.key, message.value)
     }

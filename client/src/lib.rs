@@ -29,6 +29,7 @@ mod security;
 pub mod settings;
 pub mod shutdown;
 mod status;
+pub mod verify;
 
 pub use self::settings::{Properties, Secret, Settings};
 pub use address::{Address, AddressError, AddressMap};

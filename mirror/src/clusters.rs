@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use kafka08_client::verify::SourceCursor;
 use kafka08_client::{FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, NodeStat};
 use serde::Deserialize;
@@ -11,10 +12,10 @@ use tokio::time::Instant;
 
 use crate::history::{HistoryStore, StoredHistory};
 use crate::shared_lookup::{SharedLookup, ago};
-use crate::source_records::{FetchedRecords, SourceRecords};
+use crate::source_records::SourceRecords;
 use crate::state::{Creation, Entry, SourceTopic, StateTopic, TopicState};
 use crate::target::{PartitionEnd, Target};
-use crate::target_records::{Stretch, read_stretch};
+use crate::target_records::{TargetChunk, read_chunk};
 use crate::topics::{SourceSettings, is_compacted};
 use crate::{CopyError, History, SourceDefaults};
 
@@ -65,13 +66,13 @@ pub(crate) trait Clusters {
 
     async fn target_end(&self, of: &TopicPartition) -> Result<PartitionEnd, CopyError>;
 
-    /// As [`read_stretch`].
+    /// As [`read_chunk`].
     async fn read_target(
         &self,
         of: &TopicPartition,
         offsets: Range<i64>,
         max_bytes: usize,
-    ) -> Result<Stretch, CopyError>;
+    ) -> Result<TargetChunk, CopyError>;
 }
 
 #[derive(Debug)]
@@ -132,7 +133,7 @@ impl RealClusters {
 
 // The largest futures are boxed, so that each partition's task stays small.
 impl Clusters for RealClusters {
-    type Records = FetchedRecords;
+    type Records = SourceCursor;
 
     async fn source_topic(&self, topic: &str) -> Result<Option<SourceTopic>, CopyError> {
         let lookup = async {
@@ -161,8 +162,8 @@ impl Clusters for RealClusters {
         Ok(policy.run("find the offsets", is_retriable, || cluster.try_held_offsets(of)).await?)
     }
 
-    fn source_records(&self, of: &TopicPartition, offsets: Range<i64>) -> FetchedRecords {
-        FetchedRecords::new(self.source.cluster(), &self.fetch, of, offsets)
+    fn source_records(&self, of: &TopicPartition, offsets: Range<i64>) -> SourceCursor {
+        SourceCursor::new(self.source.cluster(), &self.fetch, of, offsets)
     }
 
     async fn check_record(
@@ -211,7 +212,7 @@ impl Clusters for RealClusters {
         of: &TopicPartition,
         offsets: Range<i64>,
         max_bytes: usize,
-    ) -> Result<Stretch, CopyError> {
-        Ok(Box::pin(read_stretch(&self.target, of, offsets, max_bytes)).await?)
+    ) -> Result<TargetChunk, CopyError> {
+        Ok(Box::pin(read_chunk(&self.target, of, offsets, max_bytes)).await?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use kafka08_client::verify::FindingKind;
 use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
 
 use crate::clusters::Clusters;
@@ -9,7 +10,7 @@ use crate::source_records::Unskipped;
 use crate::target::PartitionEnd;
 use crate::target_records::{SEARCH_BYTES, TargetRecord};
 use crate::verify::compare::{Bounds, Comparison};
-use crate::{CopyError, FindingKind, History};
+use crate::{CopyError, History};
 
 /// A target partition as it was before its records were read.
 #[derive(Clone, Debug)]
@@ -48,10 +49,10 @@ impl Seen {
         if now.end < self.offsets.end {
             return Ok(Some(Truncation::Target(now.end)));
         }
-        let Some((place, copy)) = self.last_copy else { return Ok(None) };
-        let there = first_record(clusters, partition, place.max(now.start)..place + 1).await?;
+        let Some((offset, copy)) = self.last_copy else { return Ok(None) };
+        let there = first_record(clusters, partition, offset.max(now.start)..offset + 1).await?;
         if there.is_some_and(|record| record.copy != Some(copy)) {
-            return Ok(Some(Truncation::Target(place)));
+            return Ok(Some(Truncation::Target(offset)));
         }
         Ok(match clusters.check_record(partition, copy).await? {
             FingerprintCheck::Same | FingerprintCheck::Removed => None,
@@ -67,11 +68,11 @@ pub(crate) async fn first_record(
     mut unread: Range<i64>,
 ) -> Result<Option<TargetRecord>, CopyError> {
     while !unread.is_empty() {
-        let stretch = clusters.read_target(partition, unread.clone(), SEARCH_BYTES).await?;
-        if let Some(first) = stretch.records.first() {
+        let chunk = clusters.read_target(partition, unread.clone(), SEARCH_BYTES).await?;
+        if let Some(first) = chunk.records.first() {
             return Ok(Some(*first));
         }
-        unread.start = stretch.offsets.end;
+        unread.start = chunk.offsets.end;
     }
     Ok(None)
 }
@@ -101,8 +102,8 @@ pub(crate) async fn expired_copies(
     let bounds = Bounds::new(emptied, required_end, held.end, is_compacted);
     let source = Unskipped(clusters.source_records(partition, held), history);
     let mut expired: Option<Range<i64>> = None;
-    let note = |finding| {
-        if let FindingKind::Missing(offsets) | FindingKind::Unproven(offsets) = finding {
+    let note = |kind, offsets: Range<i64>| {
+        if let FindingKind::Missing | FindingKind::Unproven = kind {
             let span = expired.get_or_insert(offsets.clone());
             *span = span.start.min(offsets.start)..span.end.max(offsets.end);
         }

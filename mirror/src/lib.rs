@@ -24,6 +24,7 @@ mod state;
 pub mod target;
 mod target_records;
 mod topics;
+mod uncopied;
 mod verify;
 
 pub use copy_error::CopyError;
@@ -37,4 +38,4 @@ pub use run::{
 };
 pub use state::STATE_TOPIC;
 pub use topics::{Shortfall, SourceDefaults, TopicChange};
-pub use verify::{Finding, FindingKind, Tally, Verification, Verifier};
+pub use verify::Verifier;

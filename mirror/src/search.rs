@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::target_records::{Stretch, TargetRecord};
+use crate::target_records::{TargetChunk, TargetRecord};
 
 /// The two records between which a source's offset belongs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct Neighbours {
     /// The last copy of a record from below the offset.
     pub(crate) before: Option<TargetRecord>,
     /// The record after that: a copy from the offset or a later one, or another producer's.
@@ -16,39 +16,41 @@ pub(crate) struct Place {
 /// Searches the target's offsets `unread` for the source's offset `wanted`. The headers of copies
 /// rise, and other producers' records come after all copies.
 ///
-/// `read` gives a stretch from the start of the offsets that it is asked for.
-pub(crate) async fn find_place<E, F: Future<Output = Result<Stretch, E>>>(
+/// `read` gives a chunk from the start of the offsets that it is asked for.
+pub(crate) async fn find_neighbours<E, F: Future<Output = Result<TargetChunk, E>>>(
     mut unread: Range<i64>,
     wanted: i64,
     read: impl Fn(Range<i64>) -> F,
-) -> Result<Place, E> {
-    let (mut place, mut guesses) = (Place::default(), false);
+) -> Result<Neighbours, E> {
+    let (mut neighbours, mut guesses) = (Neighbours::default(), false);
     let is_before = |record: &TargetRecord| record.copy.is_some_and(|it| it.offset() < wanted);
     while !unread.is_empty() {
         // A guess is right unless compaction has left gaps. Halving in between bounds the reads.
         guesses = !guesses;
         let from = match guesses {
-            true => place.guess(wanted).unwrap_or(i64::MAX).clamp(unread.start, unread.end - 1),
+            true => {
+                neighbours.guess(wanted).unwrap_or(i64::MAX).clamp(unread.start, unread.end - 1)
+            }
             false => unread.start.midpoint(unread.end - 1),
         };
-        let mut stretch = read(from..unread.end).await?;
-        while stretch.records.is_empty() && stretch.offsets.end < unread.end {
-            stretch = read(stretch.offsets.end..unread.end).await?;
+        let mut chunk = read(from..unread.end).await?;
+        while chunk.records.is_empty() && chunk.offsets.end < unread.end {
+            chunk = read(chunk.offsets.end..unread.end).await?;
         }
-        let count = stretch.records.iter().take_while(|record| is_before(record)).count();
-        let (before, after) = stretch.records.split_at(count);
-        place.before = before.last().copied().or(place.before);
-        place.after = after.first().copied().or(place.after);
+        let count = chunk.records.iter().take_while(|record| is_before(record)).count();
+        let (before, after) = chunk.records.split_at(count);
+        neighbours.before = before.last().copied().or(neighbours.before);
+        neighbours.after = after.first().copied().or(neighbours.after);
         match (before, after) {
             ([], _) => unread.end = from,
-            (_, []) => unread.start = stretch.offsets.end,
+            (_, []) => unread.start = chunk.offsets.end,
             _ => break,
         }
     }
-    Ok(place)
+    Ok(neighbours)
 }
 
-impl Place {
+impl Neighbours {
     /// Where the copy of the record before `wanted` is, if no offset is missing on either side.
     fn guess(&self, wanted: i64) -> Option<i64> {
         let from = |record: Option<TargetRecord>| {
@@ -69,16 +71,16 @@ mod tests {
 
     use super::*;
 
-    /// The place, and how many reads of at most `stretch` offsets it took.
-    fn search(log: &[TargetRecord], end: i64, wanted: i64, stretch: i64) -> (Place, usize) {
+    /// The place, and how many reads of at most `chunk` offsets it took.
+    fn search(log: &[TargetRecord], end: i64, wanted: i64, chunk: i64) -> (Neighbours, usize) {
         let reads = Cell::new(0);
         let read = |asked: Range<i64>| {
             reads.set(reads.get() + 1);
-            let offsets = asked.start..asked.end.min(asked.start + stretch);
+            let offsets = asked.start..asked.end.min(asked.start + chunk);
             let records = log.iter().filter(|it| offsets.contains(&it.offset)).copied().collect();
-            ready(Ok::<_, ()>(Stretch { offsets, records }))
+            ready(Ok::<_, ()>(TargetChunk { offsets, records }))
         };
-        (find_place(0..end, wanted, read).now_or_never().unwrap().unwrap(), reads.get())
+        (find_neighbours(0..end, wanted, read).now_or_never().unwrap().unwrap(), reads.get())
     }
 
     #[test]
@@ -96,7 +98,7 @@ mod tests {
             for wanted in (0..source_offset + 3).step_by(3) {
                 let at = log.partition_point(|it| it.copy.is_some_and(|it| it.offset() < wanted));
                 let expected =
-                    Place { before: log[..at].last().copied(), after: log.get(at).copied() };
+                    Neighbours { before: log[..at].last().copied(), after: log.get(at).copied() };
                 assert_eq!(search(&log, end, wanted, random.i64(1..9)).0, expected, "seed {seed}");
             }
         }
@@ -107,7 +109,7 @@ mod tests {
         let copy =
             |offset| TargetRecord { offset, copy: Some(Fingerprint::new(offset + 70, 0)), key: 0 };
         let log = Vec::from_iter((0..100_000).map(copy));
-        let place = Place { before: Some(copy(1233)), after: Some(copy(1234)) };
-        assert_eq!(search(&log, 100_000, 1304, 10), (place, 3));
+        let neighbours = Neighbours { before: Some(copy(1233)), after: Some(copy(1234)) };
+        assert_eq!(search(&log, 100_000, 1304, 10), (neighbours, 3));
     }
 }

@@ -5,7 +5,6 @@ use std::ops::Range;
 use kafka08_client::{Fingerprint, TopicPartition};
 
 use crate::header::source_offset;
-use crate::source_records::key_hash;
 use crate::target::{Resource, Target, TargetError};
 
 /// The size of each fetch when many records are read.
@@ -20,25 +19,25 @@ pub(crate) struct TargetRecord {
     /// The source's offset from its header, with the hash of its own key and value. It is `None`
     /// for a record that no mirror or load wrote.
     pub(crate) copy: Option<Fingerprint>,
-    /// The [`key_hash`] of its key.
+    /// The hash of its key.
     pub(crate) key: u64,
 }
 
 /// Some offsets of a target partition, and all the records that they hold.
 #[derive(Debug)]
-pub(crate) struct Stretch {
+pub(crate) struct TargetChunk {
     pub(crate) offsets: Range<i64>,
     pub(crate) records: Vec<TargetRecord>,
 }
 
-/// Fetches from the start of `offsets`, which is not empty. The stretch has at least that offset,
+/// Fetches from the start of `offsets`, which is not empty. The chunk has at least that offset,
 /// and none past their end.
-pub(crate) async fn read_stretch(
+pub(crate) async fn read_chunk(
     target: &Target,
     partition: &TopicPartition,
     offsets: Range<i64>,
     max_bytes: usize,
-) -> Result<Stretch, TargetError> {
+) -> Result<TargetChunk, TargetError> {
     let (mut end, mut records) = (offsets.start, Vec::new());
     let mut inflated = 0;
     for batch in target.fetch(partition, offsets.start, max_bytes).await?.batches() {
@@ -49,7 +48,7 @@ pub(crate) async fn read_stretch(
                 offset: record.offset,
                 copy: source_offset(&record)
                     .map(|offset| Fingerprint::of_parts(offset, record.key, record.value)),
-                key: key_hash(record.key),
+                key: Fingerprint::key_hash(record.key),
             }
         }));
         end = batch.offsets.end.clamp(end, offsets.end);
@@ -60,7 +59,7 @@ pub(crate) async fn read_stretch(
         }
     }
     match end > offsets.start {
-        true => Ok(Stretch { offsets: offsets.start..end, records }),
+        true => Ok(TargetChunk { offsets: offsets.start..end, records }),
         false => Err(TargetError::Incomplete { resource: Resource::Partition(partition.clone()) }),
     }
 }

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
+use kafka08_client::verify::{Check, Finding, FindingKind, Next, SourceCursor, Tally};
 use kafka08_client::{Error, TopicPartition};
 
-use super::broker_cursor::{BrokerCursor, NextOnBroker};
-use super::{Finding, FindingKind, Tally};
 use crate::read::sorter::count;
 
 pub(super) struct PartitionCheck<F> {
-    cursor: BrokerCursor,
+    cursor: SourceCursor,
     held: Range<i64>,
     /// The files must have every record below this offset.
     end: i64,
@@ -28,15 +27,15 @@ struct Findings<F> {
 }
 
 impl<F: FnMut(Finding)> PartitionCheck<F> {
-    /// The files must have every record of `required`. Those outside `held` can only be found lost.
+    /// The files must have every record of `required`. Those that the cursor does not hold can only
+    /// be found lost.
     pub(super) fn new(
         partition: TopicPartition,
         required: Range<i64>,
-        held: Range<i64>,
-        cursor: BrokerCursor,
+        cursor: SourceCursor,
         emit: F,
     ) -> Self {
-        let tally = Tally { offsets: required.clone(), ..Tally::default() };
+        let (tally, held) = (Tally::new(required.clone()), cursor.held());
         let findings = Findings { partition, open: Vec::new(), emit };
         Self { cursor, held, end: required.end, next: required.start, tally, findings }
     }
@@ -45,7 +44,7 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
     pub(super) async fn cover(&mut self, offsets: Range<i64>) -> Result<(), Error> {
         self.explain_absence_until(offsets.start).await?;
         let repeated = offsets.start..offsets.end.min(self.next);
-        self.tally.repeats += self.findings.note(FindingKind::Repeat, repeated);
+        self.tally.repeats += self.findings.note(FindingKind::Repeated, repeated);
         let beyond = offsets.start.max(self.held.end)..offsets.end;
         self.tally.different += self.findings.note(FindingKind::PastTheEnd, beyond);
         self.tally.records += count(&(offsets.start.max(self.next)..offsets.end));
@@ -72,15 +71,13 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
         if offset >= self.held.end {
             return Ok(());
         }
-        let is_held = offset >= self.held.start;
-        match if is_held { self.cursor.seek(offset).await? } else { NextOnBroker::End } {
-            NextOnBroker::Record { offset: found, digest } if found == offset => {
-                if digest != in_file {
-                    let offsets = offset..offset + 1;
-                    self.tally.different += self.findings.note(FindingKind::Different, offsets);
-                }
+        match self.cursor.record_at(offset).await? {
+            Some(record) if record.hash() == in_file => {}
+            Some(_) => {
+                let offsets = offset..offset + 1;
+                self.tally.different += self.findings.note(FindingKind::Different, offsets);
             }
-            _ => self.tally.uncompared += 1,
+            None => self.tally.uncompared += 1,
         }
         Ok(())
     }
@@ -98,9 +95,10 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
         self.miss_until(end.min(self.held.start), FindingKind::Lost);
         while self.next < end {
             let (absent, kind) = match self.cursor.seek(self.next).await? {
-                NextOnBroker::Record { offset, .. } => (offset..end, FindingKind::Hole),
-                NextOnBroker::Unreadable(offsets, kind) => (offsets, kind),
-                NextOnBroker::End => (end..end, FindingKind::Hole),
+                Next::Record { record, .. } => (record.offset()..end, FindingKind::Missing),
+                Next::Unreadable { offsets, is_corrupt: true } => (offsets, FindingKind::Corrupt),
+                Next::Unreadable { offsets, .. } => (offsets, FindingKind::Lost),
+                Next::End => (end..end, FindingKind::Missing),
             };
             let compacted = self.next..absent.start.clamp(self.next, end);
             self.tally.compacted += count(&compacted);
@@ -124,11 +122,8 @@ impl<F: FnMut(Finding)> Findings<F> {
         if offsets.is_empty() {
             return 0;
         }
-        let fresh = || {
-            let (partition, offsets) = (self.partition.clone(), offsets.clone());
-            let reach = offsets.end;
-            (Finding { partition, offsets, kind }, reach)
-        };
+        let fresh =
+            || (Check::Files.finding(&self.partition, kind.clone(), offsets.clone()), offsets.end);
         match self.open.iter_mut().find(|(open, _)| open.kind == kind) {
             Some((open, reach)) if offsets.start <= *reach => {
                 open.offsets.end = open.offsets.end.max(offsets.end);

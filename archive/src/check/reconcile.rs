@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
+use kafka08_client::verify::SourceCursor;
 use kafka08_client::{Cluster, FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, ResumeToken};
 use kafka08_receiver::log::{self, Observation, ReadHistory, Summary};
 
-use super::broker_cursor::{BrokerCursor, NextOnBroker};
 use super::comparison::{Comparison, OnCluster};
 use super::expected::{Archive, add_once};
 use super::index::{Entries, Index};
@@ -147,9 +147,8 @@ impl Reconciler {
         let (mut compared, mut allowed) = (Vec::new(), MAX_RECORDS);
         for (number, partition) in (0..).zip(all) {
             let held = all_held.get(&partition).cloned().unwrap_or(0..0);
-            let cursor =
-                BrokerCursor::new(cluster.clone(), fetch.clone(), partition.clone(), held.end);
-            let comparison = compare(cursor, &held, &mut entries, number, allowed).await?;
+            let cursor = SourceCursor::new(cluster, fetch, &partition, held.clone()).tolerant();
+            let comparison = compare(cursor, &mut entries, number, allowed).await?;
             if all_held.contains_key(&partition) {
                 confirm_end(cluster, &partition, held.end, &comparison).await?;
             }
@@ -290,8 +289,7 @@ impl Reconciliation {
 
 /// Compares the entries of the partition `number`, of which at most `allowed` may differ.
 async fn compare(
-    mut cursor: BrokerCursor,
-    held: &Range<i64>,
+    mut cursor: SourceCursor,
     entries: &mut Entries,
     number: u32,
     allowed: usize,
@@ -306,15 +304,10 @@ async fn compare(
             }
             next = entries.next_of(number).await?;
         }
-        let on_cluster = match offset {
-            _ if offset < held.start => OnCluster::Unknown,
-            _ if offset >= held.end => OnCluster::PastTheEnd,
-            _ => match cursor.seek(offset).await? {
-                NextOnBroker::Record { offset: found, digest } if found == offset => {
-                    OnCluster::Record(digest)
-                }
-                _ => OnCluster::Unknown,
-            },
+        let on_cluster = match cursor.record_at(offset).await? {
+            Some(record) => OnCluster::Record(record.hash()),
+            None if offset >= cursor.held().end => OnCluster::PastTheEnd,
+            None => OnCluster::Unknown,
         };
         comparison.add(offset, &digests, on_cluster);
         if comparison.superseded.len() > allowed {

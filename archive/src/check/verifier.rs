@@ -5,17 +5,16 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use kafka08_client::hook::Action;
+use kafka08_client::verify::{Finding, FindingKind, Report, SourceCursor, Tally};
 use kafka08_client::{Cluster, FetchConfig, Fingerprint, TopicPartition};
 use kafka08_consumer::TopicFilter;
-use kafka08_receiver::log::{self, Summary};
+use kafka08_receiver::log;
 
-use super::broker_cursor::BrokerCursor;
 use super::checked::Checked;
 use super::expected::{Archive, Expected};
 use super::index::{Entries, Index};
 use super::partition::PartitionCheck;
-use super::{Finding, Tally};
-use crate::{Result, run_blocking};
+use crate::{Error, Result, run_blocking};
 
 /// The offsets that stand for a partition of a deleted topic, as if retention had deleted them all.
 const ALL_DELETED: Range<i64> = i64::MAX..i64::MAX;
@@ -34,20 +33,6 @@ pub struct Verifier {
     contents: bool,
     ends: BTreeMap<TopicPartition, i64>,
     fetch: FetchConfig,
-}
-
-/// What a [`Verifier`] counted.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Report {
-    /// Every partition of the topics.
-    pub partitions: BTreeMap<TopicPartition, Tally>,
-    /// How many files were read.
-    pub files: u64,
-    /// How many of their records are of other topics, and were not checked.
-    pub other_records: u64,
-    /// The write-ahead logs among the paths. Unacknowledged records may be in no file yet.
-    pub logs: BTreeMap<PathBuf, Result<Summary>>,
 }
 
 impl Verifier {
@@ -102,7 +87,7 @@ impl Verifier {
         &self,
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,
         on_finding: impl FnMut(Finding),
-    ) -> Result<Report> {
+    ) -> Result<Report<Error>> {
         Ok(self.check_all(paths.into_iter().map(Into::into).collect(), on_finding).await?.0)
     }
 
@@ -111,7 +96,7 @@ impl Verifier {
         &self,
         paths: Vec<PathBuf>,
         mut on_finding: impl FnMut(Finding),
-    ) -> Result<(Report, BTreeMap<TopicPartition, Checked>)> {
+    ) -> Result<(Report<Error>, BTreeMap<TopicPartition, Checked>)> {
         let (archive, ends) = self.open(paths).await?;
         self.fetch.validate(self.cluster.config())?;
         for topic in self.topics.iter().cloned() {
@@ -124,16 +109,23 @@ impl Verifier {
         let Index { mut entries, files, other_records } = index.await?;
 
         held.extend(self.cluster.held_offsets(&existing).await?);
-        let (mut partitions, mut all_checked) = (BTreeMap::new(), BTreeMap::new());
+        let (mut report, mut all_checked) = (Report::default(), BTreeMap::new());
+        (report.files, report.other_records) = (files, other_records);
+        let mut on_finding = |finding: Finding| {
+            report.findings += u64::from(finding.kind != FindingKind::Repeated);
+            on_finding(finding);
+        };
         for (number, (partition, held)) in (0..).zip(held) {
             let limit = ends.get(&partition).copied();
             let (tally, checked) = self
                 .check((number, &partition), held, limit, &archive, &mut entries, &mut on_finding)
                 .await?;
             all_checked.insert(partition.clone(), checked);
-            partitions.insert(partition, tally);
+            report.partitions.insert(partition, tally);
         }
-        Ok((Report { partitions, files, other_records, logs: archive.logs }, all_checked))
+        let logs = archive.logs.into_iter();
+        report.logs = logs.map(|(dir, log)| (dir, log.map(|summary| summary.records))).collect();
+        Ok((report, all_checked))
     }
 
     /// Reads the logs. It also returns the ends of [`up_to`](Self::up_to), each raised to the first
@@ -226,13 +218,8 @@ impl Verifier {
             required = required.start.min(limit)..limit;
         }
         let (limit, mut checked) = (limit.unwrap_or(i64::MAX), Checked::new(required.clone()));
-        let cursor = BrokerCursor::new(
-            self.cluster.clone(),
-            self.fetch.clone(),
-            partition.clone(),
-            held.end,
-        );
-        let mut check = PartitionCheck::new(partition.clone(), required, held, cursor, on_finding);
+        let cursor = SourceCursor::new(&self.cluster, &self.fetch, partition, held).tolerant();
+        let mut check = PartitionCheck::new(partition.clone(), required, cursor, on_finding);
         while let Some(entry) = next {
             let Range { start, end } = entry.offsets();
             if !entry.is_sample() || start >= limit {
@@ -257,9 +244,10 @@ impl Verifier {
         truncations.sort_by_key(|offsets| offsets.end);
         truncations.into_iter().for_each(|offsets| check.note_truncation(offsets));
 
-        let tally = check.finish().await?;
-        let uncompared = if self.contents { tally.uncompared } else { 0 };
-        Ok((Tally { uncompared, superseded, is_deleted, ..tally }, checked))
+        let mut tally = check.finish().await?;
+        tally.uncompared = if self.contents { tally.uncompared } else { 0 };
+        (tally.superseded, tally.is_deleted) = (superseded, is_deleted);
+        Ok((tally, checked))
     }
 }
 
@@ -276,12 +264,4 @@ fn required_offsets(
         return start..expected.end().unwrap_or(start).max(start);
     }
     first.fold(held.start, i64::min)..expected.end().unwrap_or(0).max(held.end)
-}
-
-impl Report {
-    /// Whether the files have every record, and none that is wrong. Repeats do not count. A log that
-    /// cannot be read does, since it may know of a loss.
-    pub fn is_complete(&self) -> bool {
-        self.partitions.values().all(Tally::is_complete) && self.logs.values().all(Result::is_ok)
-    }
 }

@@ -9,14 +9,14 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-pub use compare::{ManifestReport, Mismatch, MismatchKind};
 use kafka08_client::TopicPartition;
+use kafka08_client::verify::{Check, Finding, FindingKind};
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::error::Context;
 use crate::location::{open_file, read_json, save_file};
 use crate::read::contents::MAX_MANIFEST_BYTES as MAX_BYTES;
-use crate::{Finding, FindingKind, Result};
 
 const VERSION: u32 = 1;
 
@@ -36,7 +36,7 @@ struct Partition {
     next: i64,
     #[serde(flatten)]
     current: Contents,
-    losses: Vec<Loss>,
+    losses: Vec<StoredLoss>,
     /// The records that the cluster lost in a truncation, and that the files keep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     superseded: Option<Contents>,
@@ -51,15 +51,15 @@ struct Contents {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-struct Loss {
+struct StoredLoss {
     first: i64,
     next: i64,
-    cause: LossCause,
+    cause: StoredCause,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum LossCause {
+enum StoredCause {
     Deleted,
     Corrupt,
     Replaced,
@@ -97,14 +97,13 @@ impl Manifest {
     /// The records that were already lost when the manifest was made.
     pub fn losses(&self) -> impl Iterator<Item = Finding> {
         self.partitions.iter().flat_map(|each| {
-            each.losses.iter().map(|loss| Finding {
-                partition: each.name(),
-                offsets: loss.first..loss.next,
-                kind: match loss.cause {
-                    LossCause::Deleted => FindingKind::Lost,
-                    LossCause::Corrupt => FindingKind::Corrupt,
-                    LossCause::Replaced => FindingKind::Replaced,
-                },
+            each.losses.iter().map(|loss| {
+                let kind = match loss.cause {
+                    StoredCause::Deleted => FindingKind::Lost,
+                    StoredCause::Corrupt => FindingKind::Corrupt,
+                    StoredCause::Replaced => FindingKind::Replaced,
+                };
+                Check::Files.finding(&each.name(), kind, loss.first..loss.next)
             })
         })
     }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use kafka08_client::verify::{Finding, FindingKind, Report};
 use kafka08_client::{Fingerprint, TopicPartition};
 
 use super::hashing::Hashing;
-use super::{Loss, LossCause, Manifest, Partition};
+use super::{Manifest, Partition, StoredCause, StoredLoss};
 use crate::check::Checked;
-use crate::{Error, Finding, FindingKind, InOrder, Report, Result, Verifier, run_blocking};
+use crate::{Error, InOrder, Result, Verifier, run_blocking};
 
 /// The most ranges into which a partition's offsets are divided.
 const MAX_RANGES: u64 = 64;
@@ -17,7 +18,7 @@ const MAX_RANGES: u64 = 64;
 /// What a verifier's findings leave to be put into a manifest.
 #[derive(Default)]
 struct Proof {
-    losses: BTreeMap<TopicPartition, Vec<Loss>>,
+    losses: BTreeMap<TopicPartition, Vec<StoredLoss>>,
     /// Whether a record is wrong, or missing although the cluster has it.
     has_failed: bool,
 }
@@ -32,7 +33,7 @@ impl Verifier {
         &self,
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,
         mut on_finding: impl FnMut(Finding),
-    ) -> Result<(Report, Option<Manifest>)> {
+    ) -> Result<(Report<Error>, Option<Manifest>)> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
         let mut proof = Proof::default();
         let note = |finding| {
@@ -47,15 +48,15 @@ impl Verifier {
 }
 
 impl Proof {
-    fn note(&mut self, Finding { partition, offsets, kind }: &Finding) {
+    fn note(&mut self, Finding { partition, offsets, kind, .. }: &Finding) {
         let cause = match kind {
-            FindingKind::Repeat => return,
-            FindingKind::Lost => LossCause::Deleted,
-            FindingKind::Corrupt => LossCause::Corrupt,
-            FindingKind::Replaced => LossCause::Replaced,
+            FindingKind::Repeated => return,
+            FindingKind::Lost => StoredCause::Deleted,
+            FindingKind::Corrupt => StoredCause::Corrupt,
+            FindingKind::Replaced => StoredCause::Replaced,
             _ => return self.has_failed = true,
         };
-        let loss = Loss { first: offsets.start, next: offsets.end, cause };
+        let loss = StoredLoss { first: offsets.start, next: offsets.end, cause };
         self.losses.entry(partition.clone()).or_default().push(loss);
     }
 

@@ -15,8 +15,6 @@ mod replay;
 mod sandbox;
 mod topic;
 mod verify;
-mod verify_manifest;
-mod verify_target;
 mod wal;
 mod wordcount;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kafka08_client::{Error, Fingerprint, LossCause, TopicPartition};
+use kafka08_client::{Error, LossCause, TopicPartition};
 
 use super::tail::{Last, Tail};
 use crate::clusters::Clusters;
@@ -10,6 +10,7 @@ use crate::history::Anchor;
 use crate::source_records::SourceRecords;
 use crate::state::TopicState;
 use crate::target_records::{FETCH_BYTES, TargetRecord};
+use crate::uncopied::{Emptied, Uncopied};
 use crate::{CopyError, History, Refusal};
 
 /// A target partition, some of whose copies a load may have written. A load can leave records out,
@@ -57,8 +58,8 @@ impl Loaded<'_> {
         let mut search = HoleSearch::new(source, is_compacted, &listed, from);
         let mut unread = on_target.start.max(from.map_or(0, |it| it.target))..end;
         while !unread.is_empty() {
-            let stretch = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
-            for record in stretch.records {
+            let chunk = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
+            for record in chunk.records {
                 let mut passed = Ok(());
                 if let Some(offsets) = search.hole_before(record).await? {
                     passed = match skips_gaps {
@@ -69,7 +70,7 @@ impl Loaded<'_> {
                 if let Some(copy) = record.copy
                     && passed.is_ok()
                     && !history.has_truncation()
-                    && search.differs(copy).await?
+                    && search.source.is_equal(copy).await? == Some(false)
                 {
                     passed = match skips_gaps {
                         true => {
@@ -82,7 +83,7 @@ impl Loaded<'_> {
                     return Ok(passed);
                 }
             }
-            unread.start = stretch.offsets.end;
+            unread.start = chunk.offsets.end;
         }
         if let Some(latest) = unchecked.into_iter().max() {
             history.loads_checked_to = latest + 1;
@@ -115,44 +116,40 @@ impl<'a, S: SourceRecords> HoleSearch<'a, S> {
     }
 
     /// Takes the target's next record, and returns the source's offsets before it that were neither
-    /// copied nor stored as skipped. Each offset that the target has emptied explains one record.
+    /// copied nor stored as skipped.
     async fn hole_before(&mut self, record: TargetRecord) -> Result<Option<Range<i64>>, Error> {
         let Some(end) = record.copy.map(|copy| copy.offset()) else { return Ok(None) };
-        let emptied = record.offset.abs_diff(self.target_next);
+        let mut emptied = Emptied::default().and(self.target_next..record.offset);
         self.target_next = record.offset + 1;
-        let mut from = self.next.replace(end + 1).unwrap_or(self.source.first_held());
-        let (mut first, mut count) = (None, 0);
-        while from < end && count <= emptied {
-            let unskipped = self.history.after_skips(from);
-            let found = if unskipped > from {
-                unskipped..unskipped
-            } else if from < self.source.first_held() && !self.is_source_compacted {
-                from..self.source.first_held().min(end)
-            } else {
-                match self.source.first_from(from).await?.map(|it| it.offset()) {
-                    Some(offset) if offset < end => offset..offset + 1,
-                    _ => break,
+        let first_held = self.source.first_held();
+        let mut from = self.history.after_skips(self.next.replace(end + 1).unwrap_or(first_held));
+        let mut first = None;
+        // Unless it is compacted, the source had a record at each offset that it has deleted.
+        if from < first_held.min(end) && !self.is_source_compacted {
+            let deleted = from..first_held.min(end);
+            if !self.history.lists(from) {
+                first = Some(from);
+                if !emptied.explain(deleted.end.abs_diff(from)) {
+                    return Ok(Some(from..end));
                 }
-            };
-            if !found.is_empty() && !self.history.lists(found.start) {
-                first.get_or_insert(found.start);
-                count += found.end.abs_diff(found.start);
             }
-            from = found.end;
+            from = deleted.end;
         }
-        Ok(first.filter(|_| count > emptied).map(|first| first..end))
-    }
-
-    /// Whether the source has another record at the offset of `copy`, which is the latest one taken.
-    async fn differs(&mut self, copy: Fingerprint) -> Result<bool, Error> {
-        let found = self.source.first_from(copy.offset()).await?;
-        Ok(found.is_some_and(|record| record.offset() == copy.offset() && record != copy))
+        let mut uncopied = Uncopied { offsets: from..end, emptied, history: Some(self.history) };
+        while let Some(absent) = uncopied.next(&mut self.source).await? {
+            let first = *first.get_or_insert(absent.offset);
+            if !absent.is_explained {
+                return Ok(Some(first..end));
+            }
+        }
+        Ok(None)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
+    use kafka08_client::Fingerprint;
 
     use super::*;
     use crate::source_records::ListedRecords;

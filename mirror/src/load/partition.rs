@@ -50,7 +50,7 @@ pub(super) struct PartitionLoad {
     /// Whether the topic is a mirror's copy. It is looked up before the first append.
     is_mirrored: Option<bool>,
     /// The target's offset of the first record that it was given, or was seen to have.
-    first_place: Option<i64>,
+    first_offset: Option<i64>,
     /// The furthest end that the target has shown.
     end: i64,
     /// How many records the target had already, and how many it may have had and removed.
@@ -81,7 +81,7 @@ impl PartitionLoad {
             topic_id,
             is_recorded: false,
             is_mirrored: None,
-            first_place: None,
+            first_offset: None,
             end: 0,
             found: 0,
             removed: 0,
@@ -153,7 +153,7 @@ impl PartitionLoad {
 
     /// Fails if the target has deleted records that it was seen to have, unless that is accepted.
     async fn check_start(&self) -> Result<(), CopyError> {
-        let Some(first) = self.first_place else { return Ok(()) };
+        let Some(first) = self.first_offset else { return Ok(()) };
         let start = self.shared.sender.target().held_offsets(&self.partition).await?.start;
         let count = start.min(self.end).saturating_sub(first).max(0).unsigned_abs();
         if count > 0 && !self.shared.accepts_removed {
@@ -258,7 +258,7 @@ impl PartitionLoad {
                 if !self.is_recorded {
                     self.record_start(first).await?;
                 }
-                self.first_place.get_or_insert(self.end);
+                self.first_offset.get_or_insert(self.end);
                 let records = cut.records.record_count();
                 let sent = writer.append(cut.records, cut.codec, Last::Copy(last)).await?;
                 (self.cutter, self.end) = (writer.cutter, writer.end());
@@ -317,7 +317,7 @@ impl PartitionLoad {
                     }
                     Presence::Same => {
                         self.found += 1;
-                        self.first_place.get_or_insert(self.present.place());
+                        self.first_offset.get_or_insert(self.present.target_offset());
                     }
                     absent => match self.cutter.rejection(&record, Codec::default)? {
                         Some((cause, _)) => add_skip(&mut self.skipped, offset..offset + 1, cause),

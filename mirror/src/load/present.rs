@@ -6,8 +6,9 @@ use kafka08_client::{Fingerprint, TopicPartition};
 
 use crate::Refusal;
 use crate::copy::Interruption;
-use crate::header::source_offset;
 use crate::target::Target;
+use crate::target_records::{TargetRecord, read_chunk};
+use crate::uncopied::Emptied;
 
 const FETCH_BYTES: usize = 256 << 10;
 
@@ -16,8 +17,10 @@ const FETCH_BYTES: usize = 256 << 10;
 pub(super) struct PresentRecords {
     /// Each with its offset on the target.
     ahead: VecDeque<(i64, Fingerprint)>,
-    /// The target's offset after the last record that was passed.
+    /// The target's offset after the last record or emptied offset that was passed.
     passed: i64,
+    /// The emptied offsets since the last record that have yet to explain an absent one.
+    emptied: Emptied,
     /// The target's offset from which the next fetch reads.
     unread: i64,
     /// Whether the last fetch found nothing more below the end.
@@ -43,12 +46,12 @@ impl PresentRecords {
 
     /// Looks for `wanted`, whose offset must be above that of the record looked for before.
     pub(super) fn find(&mut self, wanted: Fingerprint) -> Presence {
-        while let Some(&(place, record)) = self.ahead.front() {
+        while let Some(&(offset, record)) = self.ahead.front() {
             if record.offset() > wanted.offset() {
-                return self.absence_before(place);
+                return self.absence_before(offset);
             }
             self.ahead.pop_front();
-            self.passed = place + 1;
+            (self.passed, self.emptied) = (offset + 1, Emptied::default());
             if record.offset() == wanted.offset() {
                 return if record == wanted { Presence::Same } else { Presence::Missing };
             }
@@ -60,17 +63,15 @@ impl PresentRecords {
     }
 
     /// The target's offset of the record that was just found.
-    pub(super) fn place(&self) -> i64 {
+    pub(super) fn target_offset(&self) -> i64 {
         self.passed - 1
     }
 
-    /// Each offset that the target has removed below `place` can explain one absent record.
-    fn absence_before(&mut self, place: i64) -> Presence {
-        if self.passed >= place {
-            return Presence::Missing;
-        }
-        self.passed += 1;
-        Presence::PerhapsRemoved
+    /// Judges a record whose copy would be just below the target's `offset`.
+    fn absence_before(&mut self, offset: i64) -> Presence {
+        self.emptied = self.emptied.and(self.passed..offset);
+        self.passed = self.passed.max(offset);
+        if self.emptied.explain(1) { Presence::PerhapsRemoved } else { Presence::Missing }
     }
 
     /// Fetches the next records below `end`.
@@ -85,22 +86,12 @@ impl PresentRecords {
             (self.unread, self.is_exhausted) = (from, true);
             return Ok(());
         }
-        self.unread = from;
-        for batch in target.fetch(partition, from, FETCH_BYTES).await?.batches() {
-            let batch = batch?;
-            for record in batch.records().filter(|record| record.offset >= from) {
-                let Some(offset) = source_offset(&record) else {
-                    let other = Refusal::OtherWriter { offset: record.offset };
-                    return Err(Interruption::refused(partition, other));
-                };
-                let fingerprint = Fingerprint::of_parts(offset, record.key, record.value);
-                self.ahead.push_back((record.offset, fingerprint));
-            }
-            self.unread = self.unread.max(batch.offsets.end);
+        let chunk = read_chunk(target, partition, from..end, FETCH_BYTES).await?;
+        for TargetRecord { offset, copy, .. } in chunk.records {
+            let other_writer = || Interruption::refused(partition, Refusal::OtherWriter { offset });
+            self.ahead.push_back((offset, copy.ok_or_else(other_writer)?));
         }
-        match self.unread > from {
-            true => Ok(()),
-            false => Err(Interruption::outdated("the target sent none of the records that it has")),
-        }
+        self.unread = chunk.offsets.end;
+        Ok(())
     }
 }

@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
+use kafka08_client::verify::FindingKind;
 use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
 
 use super::Obstacle;
 use super::translate::Facts;
+use crate::CopyError;
 use crate::clusters::Clusters;
 use crate::copy::tail::Tail;
 use crate::ends::Seen;
 use crate::origin::TopicPair;
-use crate::search::find_place;
+use crate::search::find_neighbours;
 use crate::source_records::Unskipped;
 use crate::target_records::SEARCH_BYTES;
 use crate::verify::compare::{Bounds, Comparison};
-use crate::{CopyError, FindingKind};
 
 /// The most gaps that are listed for one partition.
 const MAX_GAPS: usize = 100;
@@ -46,11 +47,11 @@ pub(crate) async fn translate(
     let held = clusters.source_offsets(partition).await?;
     let (offset, on_target) = (offset.unwrap_or(held.start), found.held.clone());
     let read = |offsets| clusters.read_target(partition, offsets, SEARCH_BYTES);
-    let place = find_place(on_target.clone(), offset, read).await?;
+    let neighbours = find_neighbours(on_target.clone(), offset, read).await?;
     let is_source_compacted = clusters.is_source_compacted(&partition.topic).await?;
     let facts =
-        Facts { offset, source_end: held.end, is_source_compacted, on_target, place, history };
-    let last_passed = place.before.and_then(|record| record.copy);
+        Facts { offset, source_end: held.end, is_source_compacted, on_target, neighbours, history };
+    let last_passed = neighbours.before.and_then(|record| record.copy);
     if let Some(copy) = last_passed
         && let FingerprintCheck::Different | FingerprintCheck::PastTheEnd { .. } =
             clusters.check_record(partition, copy).await?
@@ -77,13 +78,14 @@ async fn check_unread(
     held: Range<i64>,
     is_final: bool,
 ) -> Result<Result<Vec<Obstacle>, Obstacle>, CopyError> {
-    let Facts { offset, place, on_target, history, .. } = facts;
+    let Facts { offset, neighbours, on_target, history, .. } = facts;
     let skips = history.iter().flat_map(|history| &history.skipped);
     let skips = skips.filter(|skip| skip.offsets.end > *offset).cloned();
     let mut gaps = Vec::from_iter(skips.map(Obstacle::Skipped));
 
     let first_held = held.start.max(*offset);
-    let unread = place.before.map_or(on_target.start, |record| record.offset + 1)..on_target.end;
+    let unread =
+        neighbours.before.map_or(on_target.start, |record| record.offset + 1)..on_target.end;
     let required_end = if is_final { held.end } else { first_held };
     let bounds = Bounds {
         first_copied: Some(*offset),
@@ -92,26 +94,26 @@ async fn check_unread(
     let source =
         Unskipped(clusters.source_records(partition, first_held..held.end), history.as_ref());
     let (mut obstacle, mut other_writer) = (None, None);
-    let note = |finding| {
-        let found = match finding {
-            FindingKind::Added(offsets) => {
+    let note = |kind, offsets: Range<i64>| {
+        let found = match kind {
+            FindingKind::Added => {
                 other_writer.get_or_insert(offsets.start);
                 return;
             }
-            FindingKind::Lost(offsets) => {
+            FindingKind::Lost => {
                 let is_skipped =
                     history.as_ref().is_some_and(|it| it.after_skips(offsets.start) >= offsets.end);
                 let is_news = !is_skipped && gaps.len() < MAX_GAPS;
                 return gaps.extend(is_news.then_some(Obstacle::Gone { offsets }));
             }
-            FindingKind::Missing(offsets) | FindingKind::Unproven(offsets) => match other_writer {
+            FindingKind::Missing | FindingKind::Unproven => match other_writer {
                 Some(target_offset) => {
                     Obstacle::OtherWriter { target_offset, uncopied: offsets.start }
                 }
                 None => Obstacle::NotCopied { offset: offsets.start },
             },
-            FindingKind::Repeated(offsets) => Obstacle::Repeated { target_offset: offsets.start },
-            FindingKind::Changed(offsets) => Obstacle::Differs { offset: offsets.start },
+            FindingKind::Repeated => Obstacle::Repeated { target_offset: offsets.start },
+            FindingKind::Different => Obstacle::Differs { offset: offsets.start },
             _ => Obstacle::Differs { offset: held.end },
         };
         obstacle.get_or_insert(found);

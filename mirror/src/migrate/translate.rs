@@ -6,8 +6,9 @@ use kafka08_client::Error;
 
 use super::Obstacle;
 use crate::History;
-use crate::search::Place;
+use crate::search::Neighbours;
 use crate::source_records::SourceRecords;
+use crate::uncopied::{Absent, Emptied, Uncopied};
 
 /// What is known of one partition, for one group.
 #[derive(Debug)]
@@ -17,7 +18,7 @@ pub(super) struct Facts {
     pub(super) source_end: i64,
     pub(super) is_source_compacted: bool,
     pub(super) on_target: Range<i64>,
-    pub(super) place: Place,
+    pub(super) neighbours: Neighbours,
     pub(super) history: Option<History>,
 }
 
@@ -27,7 +28,7 @@ impl Facts {
         &self,
         source: &mut impl SourceRecords,
     ) -> Result<Result<i64, Obstacle>, Error> {
-        let Self { offset, source_end: end, place: Place { before, after }, .. } = *self;
+        let Self { offset, source_end: end, neighbours: Neighbours { before, after }, .. } = *self;
         let history = self.history.as_ref();
         if history.is_some_and(|it| it.padded_to > Some(0) && !it.is_written) {
             return Ok(Err(Obstacle::Padding));
@@ -60,7 +61,7 @@ impl Facts {
 
     /// The source's offset of the copy at the place, or else the one up to which all was copied.
     fn next_copy(&self) -> i64 {
-        let Place { before, after } = self.place;
+        let Neighbours { before, after } = self.neighbours;
         if let Some(copy) = after.and_then(|record| record.copy) {
             return copy.offset();
         }
@@ -78,25 +79,24 @@ impl Facts {
         source: &mut impl SourceRecords,
         next_copy: i64,
     ) -> Result<Option<i64>, Error> {
-        let Place { before, after } = self.place;
-        let emptied = after.map_or(self.on_target.end, |record| record.offset)
-            - before.map_or(self.on_target.start, |record| record.offset + 1);
-        let mut unused = if self.is_source_compacted { emptied } else { 0 };
+        let Neighbours { before, after } = self.neighbours;
+        let mut emptied = Emptied::default();
+        if self.is_source_compacted {
+            let start = before.map_or(self.on_target.start, |record| record.offset + 1);
+            emptied = emptied.and(start..after.map_or(self.on_target.end, |record| record.offset));
+        }
         // Records that the group has read use up emptied offsets too.
-        let mut from = match unused > 0 && self.offset < next_copy {
+        let from = match !emptied.is_used_up() && self.offset < next_copy {
             true => before.and_then(|record| record.copy).map_or(0, |copy| copy.offset() + 1),
             false => self.offset,
         };
-        let mut first_unread = None;
-        while let Some(found) = self.first_record(source, from..next_copy).await? {
-            if !self.history.as_ref().is_some_and(|history| history.lists(found)) {
-                unused -= 1;
-                first_unread = first_unread.or((found >= self.offset).then_some(found));
-            }
-            if unused < 0 && first_unread.is_some() {
+        let (history, mut first_unread) = (self.history.as_ref(), None);
+        let mut uncopied = Uncopied { offsets: from..next_copy, emptied, history };
+        while let Some(Absent { offset, is_explained, .. }) = uncopied.next(source).await? {
+            first_unread = first_unread.or((offset >= self.offset).then_some(offset));
+            if !is_explained && first_unread.is_some() {
                 return Ok(first_unread);
             }
-            from = found + 1;
         }
         Ok(None)
     }
@@ -141,9 +141,17 @@ mod tests {
         };
         let log = Vec::from_iter((first..).zip(target).map(record));
         let at = target.partition_point(|source| (0..offset).contains(source));
-        let place = Place { before: log[..at].last().copied(), after: log.get(at).copied() };
+        let neighbours =
+            Neighbours { before: log[..at].last().copied(), after: log.get(at).copied() };
         let on_target = first..first + log.len() as i64;
-        Facts { offset, source_end: 20, is_source_compacted: true, on_target, place, history: None }
+        Facts {
+            offset,
+            source_end: 20,
+            is_source_compacted: true,
+            on_target,
+            neighbours,
+            history: None,
+        }
     }
 
     fn translate(facts: &Facts, source: &[i64]) -> Result<i64, Obstacle> {
@@ -192,7 +200,7 @@ mod tests {
         let mut holed = facts(18, 0, &[17, 19]);
         assert_eq!(translate(&holed, &[17, 18, 19]), Err(Obstacle::NotCopied { offset: 18 }));
         // With an empty offset in its place, it was copied and then compacted.
-        (holed.place.after.as_mut().unwrap().offset, holed.on_target.end) = (2, 3);
+        (holed.neighbours.after.as_mut().unwrap().offset, holed.on_target.end) = (2, 3);
         assert_eq!(translate(&holed, &[17, 18, 19]), Ok(2));
 
         let truncated = Facts { history: history(|it| it.note_truncation(18..20)), ..holed };
@@ -210,7 +218,7 @@ mod tests {
     fn an_emptied_offset_explains_one_record_of_a_compacted_source() {
         let emptied = |offset| {
             let mut facts = facts(offset, 0, &[15, 19]);
-            (facts.place.after.as_mut().unwrap().offset, facts.on_target.end) = (2, 3);
+            (facts.neighbours.after.as_mut().unwrap().offset, facts.on_target.end) = (2, 3);
             facts
         };
         let not_copied = |offset| Err(Obstacle::NotCopied { offset });

@@ -9,7 +9,7 @@ use kafka08_client::{FingerprintCheck, TopicPartition};
 use super::TopicPair;
 use crate::clusters::Clusters;
 use crate::copy::tail::{Last, Tail};
-use crate::search::find_place;
+use crate::search::find_neighbours;
 use crate::source_records::{SourceRecords, Unskipped};
 use crate::target_records::{FETCH_BYTES, SEARCH_BYTES};
 use crate::{CopyError, History, Refusal};
@@ -151,7 +151,7 @@ impl Evidence {
         }
         let held = clusters.source_offsets(partition).await?;
         let read = |offsets| clusters.read_target(partition, offsets, SEARCH_BYTES);
-        let Some(first) = find_place(on_target, held.start, read).await?.after else {
+        let Some(first) = find_neighbours(on_target, held.start, read).await?.after else {
             return Ok(());
         };
         let head_end =
@@ -174,8 +174,8 @@ impl Evidence {
         let differs = |offset| CopyError::Refused(partition.clone(), Refusal::Differs { offset });
         let mut next = None;
         while !unread.is_empty() {
-            let stretch = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
-            for copy in stretch.records.iter().filter_map(|record| record.copy) {
+            let chunk = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
+            for copy in chunk.records.iter().filter_map(|record| record.copy) {
                 let offset = copy.offset();
                 let from = next.replace(offset + 1).unwrap_or(offset);
                 if let Some(passed) = source.first_from(from).await?
@@ -183,13 +183,13 @@ impl Evidence {
                 {
                     self.lacking.get_or_insert_with(|| differs(passed.offset()));
                 }
-                match source.first_from(offset).await?.filter(|it| it.offset() == offset) {
-                    Some(record) if record == copy => self.has_equal_record = true,
-                    Some(_) => return Err(differs(offset)),
+                match source.is_equal(copy).await? {
+                    Some(true) => self.has_equal_record = true,
+                    Some(false) => return Err(differs(offset)),
                     None => {}
                 }
             }
-            unread.start = stretch.offsets.end;
+            unread.start = chunk.offsets.end;
         }
         Ok(())
     }

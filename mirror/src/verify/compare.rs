@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use kafka08_client::verify::{FindingKind, Tally};
 use kafka08_client::{Error, Fingerprint, TopicPartition};
 
-use super::{FindingKind, Tally};
 use crate::CopyError;
 use crate::clusters::Clusters;
 use crate::source_records::{Key, SourceRecords};
 use crate::target_records::{FETCH_BYTES, TargetRecord};
+use crate::uncopied::{Absent, Emptied, Uncopied};
 
 /// The keys that are awaited at once. This many fit into a hash table of 17 MiB.
 const MAX_AWAITED_KEYS: usize = 900_000;
@@ -62,9 +63,8 @@ pub(crate) struct Comparison<S, R> {
     next: Option<i64>,
     /// The target's offset after the last record.
     target_next: i64,
-    /// How many of the target's offsets since the last copy hold no record. A mirror leaves no
-    /// offset out, so each stands for a copy that compaction removed.
-    emptied: u64,
+    /// The target's offsets since the last copy that hold no record.
+    emptied: Emptied,
     /// The keys of records that compaction may have removed from the target, each with its offset in
     /// the source. Only a later record of the same key shows that it did.
     awaited: HashMap<u64, i64>,
@@ -73,13 +73,13 @@ pub(crate) struct Comparison<S, R> {
     /// The last copy, if it has not been compared.
     last: Option<Fingerprint>,
     /// The latest finding, which the next record may widen.
-    pending: Option<FindingKind>,
+    pending: Option<(FindingKind, Range<i64>)>,
 }
 
-impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
+impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
     pub(crate) fn new(bounds: Bounds, source: S, report: R) -> Self {
         let offsets = source.first_held()..bounds.required_end.max(source.first_held());
-        let tally = Tally { offsets, ..Tally::default() };
+        let tally = Tally::new(offsets);
         let (next, target_next) = (bounds.first_copied, bounds.on_target.start);
         Self {
             bounds,
@@ -88,7 +88,7 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
             tally,
             next,
             target_next,
-            emptied: 0,
+            emptied: Emptied::default(),
             awaited: HashMap::new(),
             unproven: None,
             last: None,
@@ -105,11 +105,11 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
         let mut unread = self.bounds.on_target.clone();
         while !unread.is_empty() {
             match clusters.read_target(partition, unread.clone(), FETCH_BYTES).await {
-                Ok(stretch) => {
-                    for record in stretch.records {
+                Ok(chunk) => {
+                    for record in chunk.records {
                         self.add(record).await?;
                     }
-                    unread.start = stretch.offsets.end;
+                    unread.start = chunk.offsets.end;
                 }
                 Err(CopyError::Target(error)) if error.is_out_of_range() => {
                     let start = clusters.target_offsets(partition).await?.start;
@@ -127,19 +127,18 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
 
     /// Takes the target's next record.
     async fn add(&mut self, record: TargetRecord) -> Result<(), Error> {
-        self.emptied += record.offset.abs_diff(self.target_next);
+        self.emptied = self.emptied.and(self.target_next..record.offset);
         self.target_next = record.offset + 1;
-        let place = record.offset..self.target_next;
         let surplus = match record.copy {
-            None => FindingKind::Added(place),
-            Some(copy) if copy.offset() >= self.bounds.source_end => FindingKind::PastEnd(place),
+            None => FindingKind::Added,
+            Some(copy) if copy.offset() >= self.bounds.source_end => FindingKind::PastTheEnd,
             Some(copy) if self.tally.records > 0 && Some(copy.offset()) < self.next => {
-                FindingKind::Repeated(place)
+                FindingKind::Repeated
             }
             Some(copy) => return self.add_copy(copy, record.key).await,
         };
         self.tally.added += 1;
-        self.note(surplus);
+        self.note(surplus, record.offset..self.target_next);
         Ok(())
     }
 
@@ -153,10 +152,10 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
         if let Some(last) = self.last {
             self.compare(last).await?;
         }
-        self.emptied += u64::try_from(self.bounds.on_target.end - self.target_next).unwrap_or(0);
+        self.emptied = self.emptied.and(self.target_next..self.bounds.on_target.end);
         self.pass_over(self.bounds.required_end).await?;
         self.settle_awaited().await?;
-        self.pending.into_iter().for_each(&mut self.report);
+        self.pending.into_iter().for_each(|(kind, offsets)| (self.report)(kind, offsets));
         Ok((self.tally, self.source))
     }
 
@@ -174,18 +173,17 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
         for offset in offsets {
             self.tally.compacted -= 1;
             self.tally.missing += 1;
-            self.note(FindingKind::Missing(offset..offset + 1));
+            self.note(FindingKind::Missing, offset..offset + 1);
         }
         if let Some(offsets) = self.unproven.take() {
-            self.note(FindingKind::Unproven(offsets));
+            self.note(FindingKind::Unproven, offsets);
         }
         Ok(())
     }
 
     /// Takes a record without a copy as compacted, provided that a later one of its key follows. A
     /// tombstone needs none.
-    fn excuse(&mut self, offset: i64, key: Key) {
-        self.awaited.remove(&key.hash);
+    fn count_as_compacted(&mut self, offset: i64, key: Key) {
         if !key.is_tombstone {
             if self.awaited.len() >= self.bounds.max_awaited_keys {
                 self.unproven.get_or_insert(offset..offset).end = offset + 1;
@@ -204,7 +202,7 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
         if !self.awaited.is_empty() {
             self.awaited.remove(&key);
         }
-        (self.next, self.emptied) = (Some(copy.offset() + 1), 0);
+        (self.next, self.emptied) = (Some(copy.offset() + 1), Emptied::default());
         self.tally.records += 1;
         self.tally.offsets.end = self.tally.offsets.end.max(copy.offset() + 1);
         if self.bounds.compares_contents {
@@ -216,11 +214,11 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
 
     async fn compare(&mut self, copy: Fingerprint) -> Result<(), Error> {
         let offset = copy.offset();
-        match self.source.first_from(offset).await?.filter(|record| record.offset() == offset) {
-            Some(record) if record == copy => {}
-            Some(_) => {
-                self.tally.changed += 1;
-                self.note(FindingKind::Changed(offset..offset + 1));
+        match self.source.is_equal(copy).await? {
+            Some(true) => {}
+            Some(false) => {
+                self.tally.different += 1;
+                self.note(FindingKind::Different, offset..offset + 1);
             }
             None => self.tally.uncompared += 1,
         }
@@ -229,38 +227,44 @@ impl<S: SourceRecords, R: FnMut(FindingKind)> Comparison<S, R> {
 
     /// Accounts for the source's offsets from the last copy to `end`, of which the target has none.
     async fn pass_over(&mut self, end: i64) -> Result<(), Error> {
-        let mut from = self.next.filter(|_| self.tally.records > 0).unwrap_or(0);
+        let from = self.next.filter(|_| self.tally.records > 0).unwrap_or(0);
         let Bounds { is_source_compacted, is_target_compacted, .. } = self.bounds;
-        let compacted = if is_source_compacted && is_target_compacted { self.emptied } else { 0 };
-        let (mut first, mut count) = (None, 0);
-        while from < end
-            && let Some((record, key)) = self.source.keyed_from(from).await?
-            && record.offset() < end
+        let is_compacted = is_source_compacted && is_target_compacted;
+        let emptied = if is_compacted { self.emptied } else { Emptied::default() };
+        let mut uncopied = Uncopied { offsets: from..end, emptied, history: None };
+        let (mut span, mut missing) = (None, 0);
+        while let Some(Absent { offset, key, is_explained }) =
+            uncopied.next(&mut self.source).await?
         {
-            if count < compacted {
-                self.excuse(record.offset(), key);
-            } else {
-                // The whole span is reported below.
-                self.awaited.remove(&key.hash);
+            span.get_or_insert(offset..offset).end = offset + 1;
+            self.awaited.remove(&key.hash);
+            match is_explained {
+                true => self.count_as_compacted(offset, key),
+                false => missing += 1,
             }
-            (first, from, count) =
-                (first.or(Some(record.offset())), record.offset() + 1, count + 1);
         }
         let gone = self.next.unwrap_or(end)..end.min(self.source.first_held());
         if !gone.is_empty() && !is_source_compacted {
             self.tally.missing += gone.end.abs_diff(gone.start);
-            self.note(FindingKind::Lost(gone));
+            self.note(FindingKind::Lost, gone);
         }
-        if let Some(first) = first.filter(|_| count > compacted) {
-            self.tally.missing += count - compacted;
-            self.note(FindingKind::Missing(first..from));
+        if let Some(span) = span.filter(|_| missing > 0) {
+            self.tally.missing += missing;
+            self.note(FindingKind::Missing, span);
         }
         Ok(())
     }
 
-    fn note(&mut self, finding: FindingKind) {
-        if !self.pending.as_mut().is_some_and(|pending| pending.absorb(&finding)) {
-            self.pending.replace(finding).into_iter().for_each(&mut self.report);
+    fn note(&mut self, kind: FindingKind, offsets: Range<i64>) {
+        match &mut self.pending {
+            Some((pending, earlier)) if *pending == kind && earlier.end == offsets.start => {
+                earlier.end = offsets.end;
+            }
+            pending => {
+                if let Some((kind, offsets)) = pending.replace((kind, offsets)) {
+                    (self.report)(kind, offsets);
+                }
+            }
         }
     }
 }
@@ -289,7 +293,11 @@ mod tests {
     /// `source` lists offsets, the first of which is its start. `target` has a word for each offset:
     /// a copy's header, with `!` if it was changed, `x` for another's record, or `-` for none.
     /// A letter after an offset is its key, and a capital one makes it a tombstone.
-    fn compare(bounds: Bounds, source: &str, target: &str) -> (Vec<FindingKind>, Tally) {
+    fn compare(
+        bounds: Bounds,
+        source: &str,
+        target: &str,
+    ) -> (Vec<(FindingKind, Range<i64>)>, Tally) {
         let copy = |word: &str| {
             let letter = word.bytes().find(u8::is_ascii_alphabetic).unwrap_or(0);
             let hash = (u64::from(letter.to_ascii_lowercase()) << 2)
@@ -302,14 +310,15 @@ mod tests {
         let source = ListedRecords(source[0].offset(), source);
         let (words, mut findings) = (Vec::from_iter(target.split_whitespace()), Vec::new());
         let bounds = Bounds { on_target: 0..words.len() as i64, ..bounds };
-        let mut comparison = Comparison::new(bounds, source, |finding| findings.push(finding));
+        let mut comparison =
+            Comparison::new(bounds, source, |kind, offsets| findings.push((kind, offsets)));
         for (offset, word) in (0..).zip(words).filter(|(_, word)| *word != "-") {
             let key = copy(word).map_or(0, |copy| copy.hash() >> 2);
             let record = TargetRecord { offset, copy: copy(word), key };
             comparison.add(record).now_or_never().unwrap().unwrap();
         }
         let tally = comparison.finish().now_or_never().unwrap().unwrap().0;
-        assert_eq!(findings.is_empty(), tally.missing + tally.changed + tally.added == 0);
+        assert_eq!(findings.is_empty(), tally.missing + tally.different + tally.added == 0);
         (findings, tally)
     }
 
@@ -318,20 +327,20 @@ mod tests {
         let findings = |target| compare(BOUNDS, "5 6 7 8 9 10 11", target).0;
         assert_eq!(findings("5 6 7 8 9"), []);
         assert_eq!(findings("5 6 7 8 9 10"), []);
-        assert_eq!(findings("5 6! 7! 8 9!"), [Changed(6..8), Changed(9..10)]);
-        assert_eq!(findings("6 8"), [Missing(5..6), Missing(7..8), Missing(9..10)]);
-        assert_eq!(findings(""), [Missing(5..10)]);
-        assert_eq!(findings("5 6 7 8 9 11"), [Missing(10..11)]);
-        assert_eq!(findings("5 x x 6 7 8 9 x"), [Added(1..3), Added(7..8)]);
-        assert_eq!(findings("5 6 5 6 7 8 9 12"), [Repeated(2..4), PastEnd(7..8)]);
-        assert_eq!(findings("5 7 6 8 9"), [Missing(6..7), Repeated(2..3)]);
+        assert_eq!(findings("5 6! 7! 8 9!"), [(Different, 6..8), (Different, 9..10)]);
+        assert_eq!(findings("6 8"), [(Missing, 5..6), (Missing, 7..8), (Missing, 9..10)]);
+        assert_eq!(findings(""), [(Missing, 5..10)]);
+        assert_eq!(findings("5 6 7 8 9 11"), [(Missing, 10..11)]);
+        assert_eq!(findings("5 x x 6 7 8 9 x"), [(Added, 1..3), (Added, 7..8)]);
+        assert_eq!(findings("5 6 5 6 7 8 9 12"), [(Repeated, 2..4), (PastTheEnd, 7..8)]);
+        assert_eq!(findings("5 7 6 8 9"), [(Missing, 6..7), (Repeated, 2..3)]);
     }
 
     #[test]
     fn without_contents_only_the_last_copy_is_compared() {
         let bounds = Bounds { compares_contents: false, ..BOUNDS };
         assert_eq!(compare(bounds.clone(), "7 8 9", "7! 8 9").0, []);
-        assert_eq!(compare(bounds, "7 8 9", "7 9!").0, [Missing(8..9), Changed(9..10)]);
+        assert_eq!(compare(bounds, "7 8 9", "7 9!").0, [(Missing, 8..9), (Different, 9..10)]);
     }
 
     #[test]
@@ -339,33 +348,33 @@ mod tests {
         let (findings, tally) = compare(COMPACTED, "0 4 6 7 9A", "- 2 - - 7 -");
         assert_eq!((findings, tally.compacted, tally.uncompared), (vec![], 4, 1));
         let (findings, tally) = compare(COMPACTED, "0 4 6 7 9", "- - 7 9");
-        assert_eq!((findings, tally.missing), (vec![Missing(0..7)], 1));
+        assert_eq!((findings, tally.missing), (vec![(Missing, 0..7)], 1));
         // A source that is not compacted is meant to keep every record.
         let only_target = Bounds { is_target_compacted: true, ..BOUNDS };
-        assert_eq!(compare(only_target, "8 9", "- 9").0, [Missing(8..9)]);
+        assert_eq!(compare(only_target, "8 9", "- 9").0, [(Missing, 8..9)]);
     }
 
     #[test]
     fn compaction_explains_a_record_only_if_its_key_has_a_later_one() {
         let findings = |source, target| compare(COMPACTED, source, target).0;
         assert_eq!(findings("7a 8b 9a", "- 8b 9a"), []);
-        assert_eq!(findings("7a 8b 9c", "- - 9c"), [Missing(7..9)]);
-        assert_eq!(findings("7a 8a 9c", "- - 9c"), [Missing(8..9)]);
-        assert_eq!(findings("8a 9a", "8a -"), [Missing(9..10)]);
+        assert_eq!(findings("7a 8b 9c", "- - 9c"), [(Missing, 7..9)]);
+        assert_eq!(findings("7a 8a 9c", "- - 9c"), [(Missing, 8..9)]);
+        assert_eq!(findings("8a 9a", "8a -"), [(Missing, 9..10)]);
         assert_eq!(findings("7a 8A 9c", "- - 9c"), []);
         assert_eq!(findings("8a 9c 11a", "- 9c"), []);
-        assert_eq!(findings("4a 5b 6c 7a 8b 9c", "- - - 7a 8b 9c"), [Unproven(6..7)]);
+        assert_eq!(findings("4a 5b 6c 7a 8b 9c", "- - - 7a 8b 9c"), [(Unproven, 6..7)]);
     }
 
     #[test]
     fn what_the_source_has_deleted_must_still_be_without_holes() {
         let (findings, tally) = compare(BOUNDS, "8 9", "5 6 7 8 9");
         assert_eq!((findings, tally.uncompared), (vec![], 3));
-        assert_eq!(compare(BOUNDS, "8 9", "3 5 8 9").0, [Lost(4..5), Lost(6..8)]);
-        assert_eq!(compare(BOUNDS, "8 9", "5").0, [Lost(6..8), Missing(8..10)]);
+        assert_eq!(compare(BOUNDS, "8 9", "3 5 8 9").0, [(Lost, 4..5), (Lost, 6..8)]);
+        assert_eq!(compare(BOUNDS, "8 9", "5").0, [(Lost, 6..8), (Missing, 8..10)]);
         let from_two = Bounds { first_copied: Some(2), ..BOUNDS };
-        assert_eq!(compare(from_two, "8 9", "8 9").0, [Lost(2..8)]);
+        assert_eq!(compare(from_two, "8 9", "8 9").0, [(Lost, 2..8)]);
         let from_nine = Bounds { first_copied: Some(9), ..BOUNDS };
-        assert_eq!(compare(from_nine, "8 9", "9").0, [Missing(8..9)]);
+        assert_eq!(compare(from_nine, "8 9", "9").0, [(Missing, 8..9)]);
     }
 }

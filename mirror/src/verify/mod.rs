@@ -1,19 +1,17 @@
 //! Proving that the target has a copy of every record of the source, and nothing else.
 
 pub(crate) mod compare;
-mod finding;
 pub(crate) mod partition;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use kafka08_client::verify::{Check, Finding, FindingKind, Report};
 use kafka08_client::{FetchConfig, TopicPartition};
 use kafka08_consumer::{Admin, TopicFilter};
 use parking_lot::Mutex;
 
-pub use self::finding::{Finding, FindingKind};
 use self::partition::{Job, losses};
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::TopicPair;
@@ -52,39 +50,6 @@ pub struct Verifier {
     fetch: FetchConfig,
     topic_config: BTreeMap<String, String>,
     source_defaults: Option<SourceDefaults>,
-}
-
-/// What a [`Verifier`] found.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-#[must_use]
-pub struct Verification {
-    /// The partitions that were read to their ends.
-    pub partitions: BTreeMap<TopicPartition, Tally>,
-    /// How many findings there were.
-    pub findings: u64,
-    /// Why other partitions were not. Each error is listed once.
-    pub errors: Vec<CopyError>,
-}
-
-/// The counts for one partition.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Tally {
-    /// The source's offsets that were checked.
-    pub offsets: Range<i64>,
-    /// The copies on the target.
-    pub records: u64,
-    /// Records of the source whose copies the target's compaction has removed, which is no loss.
-    pub compacted: u64,
-    /// Copies that were to be compared, but whose records the source has removed since.
-    pub uncompared: u64,
-    /// Records of the source that have no copy.
-    pub missing: u64,
-    /// Copies with another key or value.
-    pub changed: u64,
-    /// Records of the target that are no copy, or a second one.
-    pub added: u64,
 }
 
 impl Verifier {
@@ -144,23 +109,26 @@ impl Verifier {
 
     /// Calls `on_finding` with each finding, as it is made. An error in one partition does not stop
     /// the others. It only reads, so it is safe to cancel.
-    pub async fn run(&self, on_finding: impl FnMut(Finding)) -> Result<Verification, CopyError> {
+    pub async fn run(
+        &self,
+        on_finding: impl FnMut(Finding),
+    ) -> Result<Report<CopyError>, CopyError> {
         let findings = Mutex::new((on_finding, 0));
-        let report = |partition: &TopicPartition, kind| {
+        let report = |finding| {
             let (on_finding, count) = &mut *findings.lock();
             *count += 1;
-            on_finding(Finding { partition: partition.clone(), kind });
+            on_finding(finding);
         };
         let (source, target, fetch) =
             (self.source.clone(), self.target.clone(), self.fetch.clone());
         let mut clusters = RealClusters::open(source, target, fetch).await?;
         clusters.source_defaults = self.source_defaults.clone();
         let clusters = &clusters;
-        let (mut verification, mut jobs) = (Verification::default(), Vec::new());
+        let (mut verification, mut jobs) = (Report::default(), Vec::new());
         for topic in &self.topics {
             match self.jobs_of(clusters, topic, &report).await {
                 Ok(of_topic) => jobs.extend(of_topic),
-                Err(error) => verification.add_error(error),
+                Err(error) => add_once(&mut verification.errors, error),
             }
         }
         if let Some(filter) = &self.deleted_topics {
@@ -168,7 +136,7 @@ impl Verifier {
             for partition in clusters.histories.partitions(is_deleted).await? {
                 let stored = clusters.read_history(&partition).await?;
                 let history = clusters.topic_state(&partition.topic).await?.history(&stored);
-                losses(history).for_each(|kind| report(&partition, kind));
+                losses(&partition, history).for_each(report);
             }
         }
         self.wait_for_mirror(&jobs).await;
@@ -186,7 +154,7 @@ impl Verifier {
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
             match replaced.get(&job.partition.topic).cloned().map_or(outcome, Err) {
                 Ok(tally) => drop(verification.partitions.insert(job.partition, tally)),
-                Err(error) => verification.add_error(error),
+                Err(error) => add_once(&mut verification.errors, error),
             }
         }
         verification.findings = findings.lock().1;
@@ -197,8 +165,9 @@ impl Verifier {
         &self,
         clusters: &RealClusters,
         topic: &str,
-        report: &impl Fn(&TopicPartition, FindingKind),
+        report: &impl Fn(Finding),
     ) -> Result<Vec<Job>, CopyError> {
+        let finding = |partition: &_, kind| Check::Target.finding(partition, kind, 0..0);
         let source = clusters.source_settings(topic).await?;
         let pair = Arc::new(TopicPair::read_for_comparing(clusters, topic).await?);
         let on_target = pair.target.topic.map_or(0, |topic| topic.partitions);
@@ -207,8 +176,8 @@ impl Verifier {
             let partition = TopicPartition::new(topic, number as i32);
             match (number < on_source, number < on_target) {
                 (true, true) => shared.push(partition),
-                (true, false) => report(&partition, FindingKind::NotOnTarget),
-                (false, _) => report(&partition, FindingKind::NotOnSource),
+                (true, false) => report(finding(&partition, FindingKind::NotOnTarget)),
+                (false, _) => report(finding(&partition, FindingKind::NotOnSource)),
             }
         }
         if shared.is_empty() {
@@ -216,7 +185,9 @@ impl Verifier {
         }
         let target_config = self.target.topic_config(topic).await?;
         for shortfall in shortfalls(&source.config, &target_config, &self.topic_config) {
-            report(&shared[0], FindingKind::KeepsLess(shortfall));
+            let kind =
+                FindingKind::KeepsLess { key: shortfall.key, found: shortfall.found.clone() };
+            report(finding(&shared[0], kind).with_details(shortfall));
         }
         let is_source_compacted = is_compacted(&source.config);
         let is_target_compacted = is_source_compacted && is_compacted(&target_config);
@@ -279,15 +250,8 @@ async fn replaced_topics(clusters: &RealClusters, jobs: &[Job]) -> BTreeMap<Arc<
     replaced
 }
 
-impl Verification {
-    /// Whether at least one partition was checked, and every one is an exact copy.
-    pub fn is_complete(&self) -> bool {
-        !self.partitions.is_empty() && self.findings == 0 && self.errors.is_empty()
-    }
-
-    fn add_error(&mut self, error: CopyError) {
-        if self.errors.iter().all(|known| known.to_string() != error.to_string()) {
-            self.errors.push(error);
-        }
+fn add_once(errors: &mut Vec<CopyError>, error: CopyError) {
+    if errors.iter().all(|known| known.to_string() != error.to_string()) {
+        errors.push(error);
     }
 }

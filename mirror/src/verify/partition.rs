@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kafka08_client::TopicPartition;
+use kafka08_client::verify::{Check, Finding, FindingKind, Tally};
 
 use super::compare::{Bounds, Comparison};
-use super::{FindingKind, Tally};
 use crate::clusters::Clusters;
 use crate::ends::{Seen, Truncation, expired_copies};
 use crate::origin::TopicPair;
@@ -29,14 +29,14 @@ pub(crate) struct Compared {
     tally: Tally,
     seen: Seen,
     /// The losses that its history had then.
-    losses: Vec<FindingKind>,
+    losses: Vec<Finding>,
 }
 
 impl Job {
     pub(crate) async fn compare(
         &self,
         clusters: &impl Clusters,
-        report: &impl Fn(&TopicPartition, FindingKind),
+        report: &impl Fn(Finding),
     ) -> Result<Compared, CopyError> {
         let Self { partition, pair, .. } = self;
         let seen = Seen::of(&clusters.target_end(partition).await?);
@@ -55,8 +55,9 @@ impl Job {
             (start, Some(history)) if history.is_written => history.next_at(start),
             (_, history) => history.as_ref().and_then(|history| history.padded_to),
         };
-        let losses = Vec::from_iter(losses(history));
-        losses.iter().for_each(|kind| report(partition, kind.clone()));
+        let losses = Vec::from_iter(losses(partition, history));
+        losses.iter().cloned().for_each(report);
+        let note = |kind, offsets| report(Check::Target.finding(partition, kind, offsets));
         let bounds = Bounds {
             first_copied,
             is_target_compacted: self.is_target_compacted,
@@ -64,10 +65,10 @@ impl Job {
             ..Bounds::new(on_target.clone(), self.held.end, held.end, self.is_source_compacted)
         };
         let source = clusters.source_records(partition, held);
-        let comparison = Comparison::new(bounds, source, |kind| report(partition, kind));
+        let comparison = Comparison::new(bounds, source, note);
         let (tally, source) = comparison.run(clusters, partition).await?;
         if let Some(offsets) = source.unreadable() {
-            report(partition, FindingKind::Unreadable(offsets));
+            note(FindingKind::Corrupt, offsets);
         }
         Ok(Compared { tally, seen, losses })
     }
@@ -78,18 +79,17 @@ impl Job {
         &self,
         clusters: &impl Clusters,
         Compared { mut tally, seen, losses: reported }: Compared,
-        report: &impl Fn(&TopicPartition, FindingKind),
+        report: &impl Fn(Finding),
     ) -> Result<Tally, CopyError> {
         let partition = &self.partition;
+        let note = |kind, offsets| report(Check::Target.finding(partition, kind, offsets));
         let now = clusters.target_offsets(partition).await?;
         let history = self.pair.target.history(&clusters.read_history(partition).await?);
         match seen.truncation(clusters, partition, &now).await? {
-            Some(Truncation::Target(first)) => {
-                report(partition, FindingKind::Cut(first..seen.offsets.end))
-            }
+            Some(Truncation::Target(first)) => note(FindingKind::Cut, first..seen.offsets.end),
             // Otherwise the comparison has found that already.
-            Some(Truncation::Source(offset)) if tally.changed + tally.added == 0 => {
-                report(partition, FindingKind::Truncated(offset..offset + 1));
+            Some(Truncation::Source(offset)) if tally.different + tally.added == 0 => {
+                note(FindingKind::Truncated, offset..offset + 1);
             }
             _ => {}
         }
@@ -97,18 +97,25 @@ impl Job {
             let expired = expired_copies(clusters, partition, history.as_ref(), self.held.end);
             if let Some(offsets) = expired.await? {
                 tally.missing += offsets.end.abs_diff(offsets.start);
-                report(partition, FindingKind::Missing(offsets));
+                note(FindingKind::Missing, offsets);
             }
         }
-        losses(history).filter(|it| !reported.contains(it)).for_each(|it| report(partition, it));
+        losses(partition, history).filter(|it| !reported.contains(it)).for_each(report);
         Ok(tally)
     }
 }
 
 /// What a mirror has stored of the records that the target lacks.
-pub(super) fn losses(history: Option<History>) -> impl Iterator<Item = FindingKind> {
-    history.into_iter().flat_map(|History { truncated, skipped, .. }| {
-        let skipped = skipped.into_iter().map(FindingKind::Skipped);
-        truncated.map(FindingKind::Truncated).into_iter().chain(skipped)
+pub(super) fn losses(
+    of: &TopicPartition,
+    history: Option<History>,
+) -> impl Iterator<Item = Finding> {
+    let finding = |kind, offsets| Check::Target.finding(of, kind, offsets);
+    history.into_iter().flat_map(move |History { truncated, skipped, .. }| {
+        let truncated = truncated.map(|offsets| finding(FindingKind::Truncated, offsets));
+        let skipped = skipped.into_iter();
+        let skipped = skipped
+            .map(move |it| finding(FindingKind::Skipped, it.offsets.clone()).with_details(it));
+        truncated.into_iter().chain(skipped)
     })
 }

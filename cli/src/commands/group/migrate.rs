@@ -7,7 +7,7 @@ use kafka08::consumer::ConsumerConfig;
 use kafka08::mirror::{MigrateError, Migration, Migrator, Obstacle};
 
 use super::StoreFlag;
-use crate::commands::mirror::report::settings_advice;
+use crate::commands::mirror::report::shortfall_advice;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ToFlags, parse_topic_setting};
 use crate::output;
@@ -120,8 +120,10 @@ fn describe(error: &MigrateError) -> String {
         }
     }
     if !shortfalls.is_empty() {
-        text +=
-            &format!("\nthe target must keep what the source does{}", settings_advice(&shortfalls));
+        text += &format!(
+            "\nthe target must keep what the source does{}",
+            shortfall_advice(&shortfalls)
+        );
     }
     if obstacles
         .iter()

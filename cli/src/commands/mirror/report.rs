@@ -33,21 +33,31 @@ pub(crate) fn conclude(report: CopyReport, was_to_finish: bool) -> Outcome {
 pub(crate) fn failure(error: CopyError) -> Failure {
     match &error {
         CopyError::KeepsLess { shortfalls, .. } => {
-            Failure::new(format!("{error}{}", settings_advice(shortfalls)))
+            Failure::new(format!("{error}{}", shortfall_advice(shortfalls)))
         }
         _ => error.into(),
     }
 }
 
-/// The end of a message about a topic that keeps less than the source.
-pub(crate) fn settings_advice(shortfalls: &[Shortfall]) -> String {
-    let flag = |Shortfall { key, found, .. }: &Shortfall| format!(" --topic-config {key}={found}");
-    let flags = String::from_iter(shortfalls.iter().map(flag));
+/// As [`settings_advice`], for `shortfalls`.
+pub(crate) fn shortfall_advice(shortfalls: &[Shortfall]) -> String {
+    settings_advice(shortfalls.iter().map(|it| (it.key, &*it.found)))
+}
+
+/// The end of a message about a topic that keeps less than the source, because of `settings`.
+pub(crate) fn settings_advice<'a>(
+    settings: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> String {
+    let (mut flags, mut has_policy) = (String::new(), false);
+    for (key, found) in settings {
+        flags += &format!(" --topic-config {key}={found}");
+        has_policy |= key == "cleanup.policy";
+    }
     // The flag holds for all topics of a command, so also for those that it creates.
     let mut advice = format!(
         "; change that on the target, or accept it with{flags} in a command for this topic alone"
     );
-    if shortfalls.iter().any(|shortfall| shortfall.key == "cleanup.policy") {
+    if has_policy {
         advice += ". If the source's brokers compact by default, give `mirror` --source-defaults";
     }
     advice

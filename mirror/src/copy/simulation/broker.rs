@@ -10,9 +10,8 @@ use kafka08_protocol::{Limits, ProducerSequence, RecordBatch, read_batches};
 use tokio::time::Instant;
 
 use crate::header::source_offset;
-use crate::source_records::key_hash;
 use crate::target::{LastRecord, PartitionEnd, TopicId};
-use crate::target_records::{Stretch, TargetRecord};
+use crate::target_records::{TargetChunk, TargetRecord};
 
 /// `producer.id.expiration.ms`.
 pub(super) const PRODUCER_EXPIRY: Duration = Duration::from_secs(60);
@@ -188,15 +187,19 @@ impl Broker {
     }
 
     /// `None` if `offsets` start out of range.
-    pub(super) fn read(&self, offsets: Range<i64>) -> Option<Stretch> {
+    pub(super) fn read(&self, offsets: Range<i64>) -> Option<TargetChunk> {
         self.held().contains(&offsets.start).then_some(())?;
         let offsets = offsets.start..offsets.end.min(self.held().end);
         let records = self.visible().filter(|(at, _)| offsets.contains(at));
         let records = records.map(|(offset, Stored { source_offset, key, value, .. })| {
             let copy = |at| Fingerprint::of_parts(at, key.as_deref(), value.as_deref());
-            TargetRecord { offset, copy: source_offset.map(copy), key: key_hash(key.as_deref()) }
+            TargetRecord {
+                offset,
+                copy: source_offset.map(copy),
+                key: Fingerprint::key_hash(key.as_deref()),
+            }
         });
-        Some(Stretch { records: records.collect(), offsets })
+        Some(TargetChunk { records: records.collect(), offsets })
     }
 
     pub(super) fn end(&self) -> PartitionEnd {

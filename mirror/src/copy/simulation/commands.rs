@@ -193,7 +193,7 @@ async fn compare(network: &Network) -> Result<Pending, String> {
     };
     let findings = Mutex::new(Vec::new());
     let compared =
-        job.compare(network, &|_, kind| findings.lock().push(kind)).await.map_err(text)?;
+        job.compare(network, &|finding| findings.lock().push(finding)).await.map_err(text)?;
     match findings.into_inner().first() {
         Some(finding) => Err(format!("{finding:?}")),
         None => Ok(Pending::Verify(job, compared)),
@@ -227,7 +227,7 @@ async fn look_last(network: &Network, pending: Pending, policy: &Policy) -> Resu
         }
         Pending::Verify(job, compared) => {
             let findings = Mutex::new(Vec::new());
-            let report = |_: &_, kind| findings.lock().push(kind);
+            let report = |finding| findings.lock().push(finding);
             job.look_last(network, compared, &report).await.map_err(text)?;
             job.pair.confirm(network).await.map_err(text)?;
             findings.into_inner().first().map(|finding| format!("{finding:?}"))

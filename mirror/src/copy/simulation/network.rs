@@ -17,10 +17,10 @@ use crate::copy::resume::GroupPosition;
 use crate::copy::tail::Tail;
 use crate::copy::{Interruption, Permit, Reply, TargetPartition, TargetTopics};
 use crate::history::StoredHistory;
-use crate::source_records::{Key, SourceRecords, key_hash};
+use crate::source_records::{Key, SourceRecords};
 use crate::state::{Entry, SourceTopic, TopicState};
 use crate::target::{PartitionEnd, Resource, TargetError, TargetTopic, TopicId};
-use crate::target_records::Stretch;
+use crate::target_records::TargetChunk;
 use crate::{CopyError, History};
 
 pub(super) const SOCKET_TIMEOUT: Duration = Duration::from_secs(5);
@@ -251,10 +251,10 @@ impl Clusters for Network {
         _: &TopicPartition,
         offsets: Range<i64>,
         _: usize,
-    ) -> Result<Stretch, CopyError> {
+    ) -> Result<TargetChunk, CopyError> {
         let end = offsets.end.min(offsets.start + self.world.lock().rng.i64(1..100));
-        let stretch = self.ask_broker(move |broker| broker.read(offsets.start..end)).await?;
-        stretch.ok_or_else(|| self.error(ErrorCode::OFFSET_OUT_OF_RANGE))
+        let chunk = self.ask_broker(move |broker| broker.read(offsets.start..end)).await?;
+        chunk.ok_or_else(|| self.error(ErrorCode::OFFSET_OUT_OF_RANGE))
     }
 }
 
@@ -269,7 +269,10 @@ impl SourceRecords for Records {
         match source.records(unread.clone()).next() {
             Some((offset, (key, value))) => {
                 let record = Fingerprint::of_parts(offset, key.as_deref(), Some(value));
-                Ok(Some((record, Key { hash: key_hash(key.as_deref()), is_tombstone: false })))
+                Ok(Some((
+                    record,
+                    Key { hash: Fingerprint::key_hash(key.as_deref()), is_tombstone: false },
+                )))
             }
             None if unread.is_empty() || source.held.end >= unread.end => Ok(None),
             None => Err(Error::Withheld { partition: network.partition.clone(), offsets: unread }),

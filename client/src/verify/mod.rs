@@ -1,0 +1,12 @@
+//! What every check of a copy reports, whether the copy is in files or on another cluster.
+
+mod cursor;
+mod finding;
+mod report;
+
+#[doc(hidden)]
+pub use cursor::{Next, SourceCursor};
+#[doc(hidden)]
+pub use finding::Check;
+pub use finding::{Finding, FindingKind};
+pub use report::{Report, Tally};
