@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kafka08_protocol::{Limits, Message, MessageError, MessageSet};
 
-/// One partition's messages from one frame, or from a stretch of a broker's log file.
+/// One partition's messages from one frame, or from a broker's log file.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Batch {
@@ -15,8 +15,6 @@ pub struct Batch {
     /// The messages as they were sent or stored. They are unchecked, and the last may be partial.
     pub messages: MessageSet,
     pub(crate) numbering: Numbering,
-    /// Where `messages` starts in its file, if it is from one.
-    pub(crate) position: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,13 +46,12 @@ impl Batch {
                     message.offset = numbering.next(message.offset);
                     visit(Ok(message))
                 })?,
-                Err(mut error) => {
+                Err(error) => {
                     if let Numbering::Produced { first } = &mut numbering {
                         // The unreadable entry may have held any number of messages, so later
                         // offsets are unknown.
                         *first = None;
                     }
-                    error.position += self.position;
                     visit(Err(error))?;
                 }
             }
@@ -63,7 +60,7 @@ impl Batch {
     }
 
     pub(crate) fn stored(topic: Arc<str>, partition: i32, messages: MessageSet, from: i64) -> Self {
-        Self { topic, partition, messages, numbering: Numbering::Stored { from }, position: 0 }
+        Self { topic, partition, messages, numbering: Numbering::Stored { from } }
     }
 
     pub(crate) fn produced(
@@ -72,7 +69,7 @@ impl Batch {
         messages: MessageSet,
         first: Option<i64>,
     ) -> Self {
-        Self { topic, partition, messages, numbering: Numbering::Produced { first }, position: 0 }
+        Self { topic, partition, messages, numbering: Numbering::Produced { first } }
     }
 }
 

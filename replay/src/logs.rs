@@ -1,13 +1,15 @@
 //! Rebuilds partition logs from captured or stored batches.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka08_protocol::{Limits, MessageSet};
 
-use crate::Batch;
 use crate::batch::Numbering;
+use crate::salvage::partition_of;
+use crate::{Batch, Error};
 
 /// Rebuilds partition logs in memory, for a sandbox to serve.
 #[derive(Debug, Default)]
@@ -45,8 +47,8 @@ impl Logs {
         Self { limits, partitions: BTreeMap::new() }
     }
 
-    /// Adds the whole entries of a batch that was fetched or read from a log file. A produced
-    /// batch adds nothing: its entries do not carry their offsets.
+    /// Adds the whole entries of a batch that was fetched. A produced batch adds nothing: its
+    /// entries do not carry their offsets.
     pub fn add(&mut self, batch: &Batch) {
         let (Numbering::Stored { .. }, Some(entry)) =
             (batch.numbering, batch.messages.entries().next())
@@ -65,6 +67,34 @@ impl Logs {
             let kept = pieces.entries.entry(entry.offset).or_insert_with(bytes);
             pieces.conflicts += usize::from(*kept != entry.bytes);
         }
+    }
+
+    /// Adds the whole entries of a broker's `.log` file, whose partition is named as for
+    /// [`Salvage`](crate::Salvage). It fails at an impossible size, but not at the zeros that end a
+    /// preallocated file.
+    ///
+    /// Returns the number of bytes after the last whole entry. A broker that is still writing, or
+    /// that crashed, leaves such bytes.
+    pub fn add_segment(&mut self, path: impl AsRef<Path>) -> Result<usize, Error> {
+        let (path, file) = (path.as_ref(), path.as_ref().display().to_string());
+        let mut rest = match std::fs::read(path) {
+            Ok(bytes) => Bytes::from(bytes),
+            Err(cause) => return Err(Error::Io { file, cause }),
+        };
+        let extent = MessageSet::from(rest.clone()).extent();
+        let (entries, position) = (rest.split_to(extent.len), extent.len as u64);
+        let (needed, limit) = (extent.fragment_needs.unwrap_or(0), self.limits.max_frame_bytes);
+        if extent.is_damaged && rest.iter().any(|byte| *byte != 0) {
+            let problem = "the entry there has an impossible size".to_owned();
+            return Err(Error::Damaged { file, position, problem });
+        } else if needed > limit {
+            let problem =
+                format!("an entry of {needed} bytes is above the limit max_frame_bytes ({limit})");
+            return Err(Error::Damaged { file, position, problem });
+        }
+        let (topic, partition) = partition_of(path);
+        self.add(&Batch::stored(topic.into(), partition, entries.into(), 0));
+        Ok(if extent.is_damaged { 0 } else { rest.len() })
     }
 
     /// The logs, by topic and partition.

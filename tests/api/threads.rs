@@ -28,7 +28,7 @@ have!(Shared: blocking::Receiver, blocking::Batch, testkit::Sandbox, testkit::Pr
 have!(Shared: client::Error, consumer::Error, receiver::Error, wal::Error, replay::Error);
 have!(Shared: receiver::ReceiverHandle, testkit::SimulatedDisk, bytes::Bytes);
 have!(Clone: Producer, blocking::Producer, receiver::ReceiverHandle);
-have!(Send: replay::Replay, replay::LogFile);
+have!(Send: replay::Replay);
 
 /// A future is `Send` only if all that it awaits are.
 #[expect(dead_code, reason = "only its type matters")]

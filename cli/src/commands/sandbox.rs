@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use kafka08::replay::{Log, LogFile, Logs, Options};
+use kafka08::replay::{Log, Logs, Options};
 use kafka08::testkit;
 use serde_json::Value;
 
@@ -86,9 +86,7 @@ fn read_logs(files: &[PathBuf], options: Options) -> Outcome<Vec<Log>> {
     let (log_files, captures): (Vec<_>, Vec<_>) = files.iter().cloned().partition(is_log);
     let mut logs = Logs::new(options.limits);
     for path in log_files {
-        let mut file = LogFile::open(&path, options.limits)?;
-        file.by_ref().try_for_each(|batch| batch.map(|batch| logs.add(&batch)))?;
-        warn_if_truncated(path.display(), file.cut_bytes());
+        warn_if_truncated(path.display(), logs.add_segment(&path)?);
     }
     let mut capture = replay::open(&captures, options);
     for exchange in &mut capture {

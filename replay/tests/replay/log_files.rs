@@ -1,14 +1,19 @@
 //! Brokers' log files, and logs pieced together for a sandbox.
 
-use std::io::Cursor;
-
 use kafka08_protocol::{Limits, MessageSet};
-use kafka08_replay::{Batch, Exchange, Log, LogFile, Logs};
+use kafka08_replay::{Batch, Error, Exchange, Log, Logs};
 
 use crate::support::*;
 
-fn log_file(bytes: &[u8]) -> LogFile {
-    LogFile::new("0.log", "events", 0, Cursor::new(bytes.to_vec()), Limits::default())
+/// The log that `files` add up to, and how many bytes were cut off them.
+fn load(files: &[&[u8]]) -> Result<(Option<Log>, usize), Error> {
+    let (folder, mut logs) = (tempfile::tempdir().unwrap(), Logs::new(Limits::default()));
+    let (path, mut cut) = (folder.path().join("0.log"), 0);
+    for bytes in files {
+        std::fs::write(&path, bytes).unwrap();
+        cut += logs.add_segment(&path)?;
+    }
+    Ok((logs.finish().next(), cut))
 }
 
 fn logs_of(batches: impl IntoIterator<Item = Batch>) -> Vec<Log> {
@@ -27,8 +32,19 @@ fn a_segment_holds_the_records_of_its_partition() {
     for codec in ["none", "gzip", "snappy", "lz4"] {
         for partition in 0..2 {
             let path = fixture(&format!("segments/{codec}-{partition}.log"));
-            let found =
-                records(LogFile::open(path, Limits::default()).unwrap().map(Result::unwrap));
+            let mut logs = Logs::new(Limits::default());
+            assert_eq!(logs.add_segment(path).unwrap(), 0);
+            let Log { topic, partition: number, messages, .. } = logs.finish().next().unwrap();
+            let mut found = Vec::new();
+            for run in messages.unpack(Limits::default()) {
+                found.extend(run.unwrap().iter().map(|message| Record {
+                    topic: topic.to_string(),
+                    partition: number,
+                    offset: message.offset,
+                    key: message.key.map(Vec::from),
+                    value: message.value.map(Vec::from),
+                }));
+            }
             let mut expected = expected(codec);
             expected.retain(|record| record.partition == partition);
             assert!(found == expected, "{codec}-{partition}");
@@ -37,36 +53,26 @@ fn a_segment_holds_the_records_of_its_partition() {
 }
 
 #[test]
-fn a_long_log_is_read_in_pieces_and_a_bad_message_is_placed_in_the_file() {
+fn a_long_log_keeps_a_bad_message_where_it_is() {
     let mut bytes = messages(0..20_000).as_bytes().to_vec();
     bytes[19_000 * 126 + 50] ^= 1;
-    let (mut count, mut errors) = (0, Vec::new());
-    for batch in log_file(&bytes).map(Result::unwrap) {
-        assert!(batch.messages.len() < 1_100_000);
-        let read = batch.read(Limits::default(), |message| {
-            message
-                .map_or_else(|error| errors.push((error.offset, error.position)), |_| count += 1);
-            Ok::<_, ()>(())
-        });
-        read.unwrap();
-    }
-    assert_eq!((count, errors), (19_999, vec![(19_000, 19_000 * 126)]));
+    assert!(load(&[&bytes]).unwrap().0.unwrap().messages == MessageSet::from(bytes));
 }
 
 #[test]
 fn a_log_cut_at_any_byte_gives_its_whole_messages_and_counts_the_rest() {
     let whole = messages(0..3);
     for cut in 0..=whole.len() {
-        let mut file = log_file(&whole.as_bytes()[..cut]);
-        let found = records(file.by_ref().map(Result::unwrap));
-        assert_eq!((found.len(), file.cut_bytes()), (cut / 126, cut % 126));
+        let (log, cut_bytes) = load(&[&whole.as_bytes()[..cut]]).unwrap();
+        let count = log.map_or(0, |log| log.messages.entries().count());
+        assert_eq!((count, cut_bytes), (cut / 126, cut % 126));
     }
 }
 
 #[test]
 fn the_zeros_of_a_preallocated_log_are_no_damage() {
-    let mut file = log_file(&[messages(0..3).as_bytes(), &[0; 4096][..]].concat());
-    assert_eq!((records(file.by_ref().map(Result::unwrap)).len(), file.cut_bytes()), (3, 0));
+    let (log, cut) = load(&[&[messages(0..3).as_bytes(), &[0; 4096][..]].concat()]).unwrap();
+    assert_eq!((log.unwrap().messages, cut), (messages(0..3), 0));
 }
 
 #[test]
@@ -74,10 +80,8 @@ fn a_size_that_cannot_be_right_ends_the_log_with_its_place() {
     for (size, problem) in [(0, "impossible size"), (i32::MAX, "above the limit max_frame_bytes")] {
         let mut bytes = messages(0..3).as_bytes().to_vec();
         bytes[134..138].copy_from_slice(&size.to_be_bytes());
-        let items: Vec<_> = log_file(&bytes).collect();
-        let [Ok(_), Err(error)] = &items[..] else { panic!("{items:?}") };
-        let error = error.to_string();
-        assert!(error.starts_with("0.log is damaged at byte 126") && error.contains(problem));
+        let error = load(&[&bytes]).unwrap_err().to_string();
+        assert!(error.contains("0.log is damaged at byte 126") && error.contains(problem));
     }
 }
 
@@ -100,7 +104,6 @@ fn a_log_starts_at_the_first_record_that_was_asked_for() {
 fn a_different_message_at_a_known_offset_is_counted() {
     let mut other = messages(0..2).as_bytes().to_vec();
     other[50] ^= 1;
-    let files = [log_file(messages(0..2).as_bytes()), log_file(&other)];
-    let [log] = &logs_of(files.into_iter().flatten().map(Result::unwrap))[..] else { panic!() };
+    let log = load(&[messages(0..2).as_bytes(), &other]).unwrap().0.unwrap();
     assert_eq!((&log.messages, log.conflicts), (&messages(0..2), 1));
 }
