@@ -48,8 +48,6 @@ pub use kafka08_wal as wal;
 pub mod receiver {
     pub use kafka08_archive as archive;
     pub use kafka08_archive::FileSink;
-    #[cfg(feature = "parquet")]
-    pub use kafka08_archive::ParquetCodec;
     pub use kafka08_receiver::*;
 }
 

@@ -46,7 +46,7 @@ mod written;
 
 #[cfg(feature = "parquet")]
 pub use self::parquet::ParquetCodec;
-pub use check::{Divergence, Reconciler, Reconciliation, Verifier};
+pub use check::{DivergedPartition, Reconciler, Reconciliation, Verifier};
 pub use compress::Compression;
 pub use compress::gzip::GzipLevel;
 pub use error::{Error, Result};

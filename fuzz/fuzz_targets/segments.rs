@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use kafka08_fuzz::{limits, parts};
 use kafka08_protocol::{Codec, MessageSetBuilder};
-use kafka08_replay::{Finding, Salvage};
+use kafka08_replay::{Salvaged, Salvage};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut segment = Vec::new();
@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     salvage.limits = limits();
     let Ok(()) = salvage.read_from("input", ("t", 0), &segment[..], |finding| {
         position += match finding {
-            Finding::Records { messages, .. } => {
+            Salvaged::Records { messages, .. } => {
                 assert!(segment[position as usize..].starts_with(messages.packed().as_bytes()));
                 for message in messages {
                     assert!(message.offset >= next);
@@ -37,11 +37,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
                 }
                 messages.packed().len() as u64
             }
-            Finding::Lost(loss) => {
+            Salvaged::Lost(loss) => {
                 assert_eq!(loss.bytes.start, position, "{loss}");
                 loss.bytes.end - position
             }
-            Finding::Cut { bytes, .. } | Finding::Preallocated { bytes, .. } => bytes,
+            Salvaged::Cut { bytes, .. } | Salvaged::Preallocated { bytes, .. } => bytes,
             other => panic!("{other:?}"),
         };
         Ok::<_, Infallible>(())

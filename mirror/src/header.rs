@@ -3,12 +3,12 @@
 use kafka08_protocol::BatchRecord;
 
 /// The header in which each copy carries its offset in the source, in decimal digits.
-pub const OFFSET_HEADER: &str = "kafka08.offset";
+pub(crate) const OFFSET_HEADER: &str = "kafka08.offset";
 
 /// The offset in the source of the record that `record` is a copy of. It is `None` if the header
 /// is missing, or holds anything but an offset.
 #[inline]
-pub fn source_offset(record: &BatchRecord<'_>) -> Option<i64> {
+pub(crate) fn source_offset(record: &BatchRecord<'_>) -> Option<i64> {
     parse_offset(record.header(OFFSET_HEADER)?)
 }
 

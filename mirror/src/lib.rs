@@ -28,7 +28,6 @@ mod uncopied;
 mod verify;
 
 pub use copy_error::CopyError;
-pub use header::{OFFSET_HEADER, source_offset};
 pub use history::{History, Skip};
 pub use load::{LoadConfig, Loader};
 pub use migrate::{MigrateError, Migration, Migrator, Obstacle, Position};
@@ -36,6 +35,7 @@ pub use refusal::Refusal;
 pub use run::{
     Copied, CopyReport, Mirror, MirrorConfig, PaddingCost, PartitionPlan, Plan, TopicPlan,
 };
+#[doc(hidden)]
 pub use state::STATE_TOPIC;
 pub use topics::{Shortfall, SourceDefaults, TopicChange};
 pub use verify::Verifier;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::capture::Segment;
 use crate::conversation::{Conversation, ReplayOutput};
 use crate::tcp::Tcp;
-use crate::{Error, LossCause, Options, Packet, Skip};
+use crate::{Error, MissingTraffic, Options, Packet, Skip};
 
 /// How long after a TCP reset the packets sent before it may still appear in the capture.
 const RESET_GRACE: Duration = Duration::from_secs(1);
@@ -102,7 +102,7 @@ impl Connections {
         if connection.tcp.is_superseded_by(side, segment) {
             // Either a close and a handshake are missing, or very many bytes are.
             if !segment.syn && !connection.tcp.has_ended() {
-                connection.conversation.lose(LossCause::Dropped, output);
+                connection.conversation.lose(MissingTraffic::Dropped, output);
             }
             connection.end(output);
             connection.conversation.add_to_summary(&mut output.summary);
@@ -143,7 +143,9 @@ impl Connections {
             let ended = self.table.values().filter(|found| found.tcp.has_ended()).count();
             // Open connections are kept if evicting the closed ones frees enough space.
             let count = if ended > max_connections / 16 { excess.min(ended) } else { excess };
-            idlest[..count].iter().for_each(|ends| self.evict(ends, LossCause::TooManyConnections));
+            idlest[..count]
+                .iter()
+                .for_each(|ends| self.evict(ends, MissingTraffic::TooManyConnections));
             let dropped = count.saturating_sub(ended) as u64;
             self.output.summary.skip(Skip::TooManyConnections, dropped);
         }
@@ -153,7 +155,7 @@ impl Connections {
                 if self.buffered_bytes <= max_buffered_bytes - max_buffered_bytes / 4 {
                     break;
                 }
-                self.evict(&ends, LossCause::TooMuchBuffered);
+                self.evict(&ends, MissingTraffic::TooMuchBuffered);
                 self.output.summary.skip(Skip::TooMuchBuffered, 1);
             }
         }
@@ -165,7 +167,7 @@ impl Connections {
         all.into_iter().map(|(_, ends)| ends).collect()
     }
 
-    fn evict(&mut self, ends: &Ends, cause: LossCause) {
+    fn evict(&mut self, ends: &Ends, cause: MissingTraffic) {
         if let Some(found) = self.table.get_mut(ends)
             && (found.conversation.is_in_exchange() || found.tcp.buffered_bytes() > 0)
         {

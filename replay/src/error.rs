@@ -33,7 +33,7 @@ pub enum Error {
         "the capture lacks traffic between {} and {} after {:.6}: {cause}",
         .ends[0], .ends[1], .time.as_secs_f64()
     )]
-    Incomplete { time: Duration, ends: [SocketAddr; 2], cause: LossCause },
+    Incomplete { time: Duration, ends: [SocketAddr; 2], cause: MissingTraffic },
     /// Packets could not be followed as far as their TCP header, and may have been Kafka's. It is
     /// reported at the end, once for each cause.
     #[error("the capture has {count} {cause}, which may have held Kafka traffic")]
@@ -55,7 +55,7 @@ pub enum Error {
 /// Why a capture lacks traffic of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum LossCause {
+pub enum MissingTraffic {
     /// Bytes were sent, but are in no packet of the capture.
     #[error("packets were dropped; capture again with a larger buffer, as with `tcpdump -B 65536`")]
     Dropped,

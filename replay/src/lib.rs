@@ -34,11 +34,12 @@ mod summary;
 mod tcp;
 
 pub use batch::Batch;
+#[doc(hidden)]
 pub use capture::{CaptureReader, CaptureWriter, Packet};
-pub use error::{Error, LossCause};
+pub use error::{Error, MissingTraffic};
 pub use exchange::{Exchange, Reply};
 pub use logs::{Log, Logs};
 pub use options::Options;
 pub use replay::Replay;
-pub use salvage::{Finding, Loss, Salvage};
+pub use salvage::{Damage, Salvage, Salvaged};
 pub use summary::{Skip, Summary};

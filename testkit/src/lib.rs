@@ -26,7 +26,7 @@ mod zookeeper;
 
 pub use broker::{Fault, Matcher};
 pub use error::{Error, Result};
-pub use kafka08_protocol::{ApiKey, Codec, ErrorCode};
+pub use kafka08_protocol::{ApiKey, ErrorCode};
 pub use kafka08_wal::SimulatedDisk;
 pub use proxy::Proxy;
 pub use sandbox::{Sandbox, SandboxBuilder};

@@ -13,5 +13,5 @@ mod verifier;
 
 #[cfg(feature = "manifest")]
 pub(crate) use checked::Checked;
-pub use reconcile::{Divergence, Reconciler, Reconciliation};
+pub use reconcile::{DivergedPartition, Reconciler, Reconciliation};
 pub use verifier::Verifier;

@@ -41,7 +41,7 @@ pub struct Reconciler {
 #[must_use = "nothing is changed until it is applied"]
 pub struct Reconciliation {
     /// The partitions in which the files and the cluster have diverged.
-    pub partitions: BTreeMap<TopicPartition, Divergence>,
+    pub partitions: BTreeMap<TopicPartition, DivergedPartition>,
     admin: Admin,
     group: String,
     tokens: Tokens,
@@ -54,7 +54,7 @@ pub struct Reconciliation {
 /// How the files and the cluster differ in one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Divergence {
+pub struct DivergedPartition {
     /// The offset from which the files may lack the cluster's records.
     pub diverged_at: i64,
     /// The group's new offset, unless the topic no longer has this partition.
@@ -133,7 +133,7 @@ impl Reconciler {
         archive: Archive,
         existing: &[TopicPartition],
         recreated: &BTreeSet<String>,
-    ) -> Result<(BTreeMap<TopicPartition, Divergence>, Vec<Branch>)> {
+    ) -> Result<(BTreeMap<TopicPartition, DivergedPartition>, Vec<Branch>)> {
         let (cluster, fetch) = (self.admin.cluster(), &self.fetch);
         fetch.validate(cluster.config())?;
         // A topic may have been recreated with fewer partitions.
@@ -168,7 +168,7 @@ impl Reconciler {
                 !(comparison.superseded.is_empty() && expected.truncations.is_empty());
             if is_truncated || is_recreated || stored > exists.then_some(held.end) {
                 let stored = stored.filter(|_| !is_recreated).unwrap_or(diverged_at);
-                let divergence = Divergence {
+                let divergence = DivergedPartition {
                     diverged_at,
                     new_offset: exists.then_some(stored.min(diverged_at)),
                     superseded: comparison.superseded.len() as u64,

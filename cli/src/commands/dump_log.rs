@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use kafka08::client::{Record, TopicPartition};
-use kafka08::replay::{Finding, Salvage};
+use kafka08::replay::{Salvage, Salvaged};
 
 use crate::failure::Outcome;
 use crate::flags::{FormatFlags, LimitFlags};
@@ -45,7 +45,7 @@ impl DumpLog {
         let mut output = Output::new(self.format.format());
         let (mut reader, mut read) = (TolerantReader::new(salvage.limits), Vec::new());
         for path in &self.paths {
-            let visit = |finding: Finding<'_>| show(finding, &mut output, &mut reader);
+            let visit = |finding: Salvaged<'_>| show(finding, &mut output, &mut reader);
             if path == Path::new("-") {
                 salvage.read_from("standard input", ("stdin", 0), io::stdin(), visit)?;
                 read.push(("stdin".to_owned(), 0));
@@ -64,24 +64,24 @@ impl DumpLog {
     }
 }
 
-fn show(finding: Finding<'_>, output: &mut Output, reader: &mut TolerantReader) -> Outcome {
-    if let Finding::Records { topic, partition, messages } = finding {
+fn show(finding: Salvaged<'_>, output: &mut Output, reader: &mut TolerantReader) -> Outcome {
+    if let Salvaged::Records { topic, partition, messages } = finding {
         let partition = TopicPartition::new(topic.clone(), partition);
         return messages.iter().try_for_each(|it| output.record(&Record::new(&partition, it)));
     }
     // On a terminal, a notice then stands between the records that it lies between.
     output.flush()?;
     match finding {
-        Finding::Lost(loss) => reader.report(loss),
-        Finding::Failed(error) => reader.report(error),
-        Finding::Cut { file, bytes } => warn_if_truncated(file, bytes as usize),
-        Finding::Preallocated { file, bytes } => {
+        Salvaged::Lost(loss) => reader.report(loss),
+        Salvaged::Failed(error) => reader.report(error),
+        Salvaged::Cut { file, bytes } => warn_if_truncated(file, bytes as usize),
+        Salvaged::Preallocated { file, bytes } => {
             tracing::info!("{file} ends in {bytes} zero bytes, as a preallocated segment does");
         }
-        Finding::LeftOut { path, reason } => {
+        Salvaged::LeftOut { path, reason } => {
             tracing::info!("leaving out {}: {reason}", path.display());
         }
-        Finding::Unknown { path } => {
+        Salvaged::Unknown { path } => {
             tracing::warn!("leaving out {}: no broker uses such a name there", path.display());
         }
         other => reader.report(format_args!("{other:?}")),

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use kafka08::archive::{Divergence, Reconciler, Reconciliation};
+use kafka08::archive::{DivergedPartition, Reconciler, Reconciliation};
 use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::{Admin, ConsumerConfig, Subscription};
@@ -90,7 +90,9 @@ impl Reconcile {
 
 fn table(plan: &Reconciliation) -> Table<4> {
     let mut table = Table::new(["PARTITION", "DIVERGED", "SUPERSEDED", "NEW OFFSET"]);
-    for (partition, Divergence { diverged_at, superseded, new_offset, .. }) in &plan.partitions {
+    for (partition, DivergedPartition { diverged_at, superseded, new_offset, .. }) in
+        &plan.partitions
+    {
         table.push([partition, diverged_at, superseded, &or_dash(*new_offset)]);
     }
     table
@@ -100,7 +102,7 @@ fn table(plan: &Reconciliation) -> Table<4> {
 fn describe_missing(plan: &Reconciliation) -> String {
     const MOST_SHOWN: usize = 10;
     let mut text = String::new();
-    for (partition, Divergence { missing, .. }) in &plan.partitions {
+    for (partition, DivergedPartition { missing, .. }) in &plan.partitions {
         for offsets in missing.iter().take(MOST_SHOWN) {
             text += &format!("\n  {partition}: offsets {} to {}", offsets.start, offsets.end - 1);
         }

@@ -60,7 +60,7 @@ mod tests {
     use kafka08_protocol::{Limits, read_batches};
 
     use super::*;
-    use crate::source_offset;
+    use crate::header::source_offset;
     use crate::target::LastRecord;
 
     /// Each record of a segment that Kafka 4.1.1 stored for the first mirror, as if it were the last.

@@ -51,7 +51,7 @@ pub struct PartitionEnd {
 pub struct LastRecord {
     /// Its offset on the target.
     pub offset: i64,
-    /// The offset in its [header](crate::OFFSET_HEADER), if it has one.
+    /// The offset in its header `kafka08.offset`, if it has one.
     pub source_offset: Option<i64>,
     /// `None` is null.
     pub key: Option<Bytes>,

@@ -1,6 +1,6 @@
 //! Decides whether a connection lacks Kafka traffic that was sent while it was being captured.
 
-use crate::LossCause;
+use crate::MissingTraffic;
 use crate::tcp::Side;
 
 /// A packet that is cut to fewer bytes of data may be too short to be recognised as a request.
@@ -9,7 +9,7 @@ const RECOGNISABLE_BYTES: usize = 300;
 #[derive(Default)]
 pub(super) struct Losses {
     /// The first loss.
-    cause: Option<LossCause>,
+    cause: Option<MissingTraffic>,
     is_reported: bool,
     /// Whether the connection may be Kafka's although no request of it was found.
     resembles_kafka: bool,
@@ -23,13 +23,13 @@ pub(super) struct Losses {
 }
 
 impl Losses {
-    pub(super) fn add(&mut self, cause: LossCause) {
+    pub(super) fn add(&mut self, cause: MissingTraffic) {
         self.cause.get_or_insert(cause);
     }
 
     pub(super) fn note_data(&mut self, side: Side, len: usize, starts_reply: bool) {
         if std::mem::take(&mut self.may_lack_fin[side]) {
-            self.add(LossCause::Dropped);
+            self.add(MissingTraffic::Dropped);
         }
         self.last_lens[side] = len;
         self.resembles_kafka |= starts_reply;
@@ -38,13 +38,13 @@ impl Losses {
     pub(super) fn note_hole(&mut self, side: Side, len: u64, is_in_frame: bool) {
         match len == 1 && !is_in_frame {
             true => self.may_lack_fin[side] = true,
-            false => self.add(LossCause::Dropped),
+            false => self.add(MissingTraffic::Dropped),
         }
     }
 
     pub(super) fn note_snapped(&mut self, side: Side) {
         self.resembles_kafka |= std::mem::take(&mut self.last_lens[side]) < RECOGNISABLE_BYTES;
-        self.add(LossCause::Snapped);
+        self.add(MissingTraffic::Snapped);
     }
 
     /// The broker's stream is missing bytes at its start, and a Fetch awaits its reply. The bytes may
@@ -56,12 +56,12 @@ impl Losses {
     /// Settles that doubt, once the oldest request has its reply or is known to get none.
     pub(super) fn note_first_reply(&mut self, is_missing: bool) {
         if std::mem::take(&mut self.may_lack_first_reply) && is_missing {
-            self.add(LossCause::Dropped);
+            self.add(MissingTraffic::Dropped);
         }
     }
 
     /// The loss to report now. A connection has at most one.
-    pub(super) fn take_due(&mut self, is_kafka: bool) -> Option<LossCause> {
+    pub(super) fn take_due(&mut self, is_kafka: bool) -> Option<MissingTraffic> {
         let due = self.cause.filter(|_| !self.is_reported && (is_kafka || self.resembles_kafka));
         self.is_reported |= due.is_some();
         due

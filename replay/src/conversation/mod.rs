@@ -18,7 +18,7 @@ use self::recognize::{
     ReplyHead, RequestHead, lists_topics, passes_for_newer_request, starts_fetch_reply,
 };
 use crate::tcp::{Side, StreamEvent};
-use crate::{Error, Exchange, LossCause, Reply, Skip, Summary};
+use crate::{Error, Exchange, MissingTraffic, Reply, Skip, Summary};
 
 /// The exchanges, errors and counts that all connections have produced.
 #[derive(Default)]
@@ -97,7 +97,7 @@ impl Conversation {
             }
             // Produce requests hold their records themselves, and Fetch replies need their requests.
             StreamEvent::NeverSeen if !self.is_kafka || self.awaits_records_from(side) => {
-                self.losses.add(LossCause::OneDirection);
+                self.losses.add(MissingTraffic::OneDirection);
             }
             StreamEvent::StartedEarlier | StreamEvent::NeverSeen => {}
             StreamEvent::Early(len) => self.framers[side].unframed += len,
@@ -120,7 +120,7 @@ impl Conversation {
     }
 
     /// Reports that traffic is lost, if the connection is Kafka's.
-    pub(crate) fn lose(&mut self, cause: LossCause, output: &mut ReplayOutput) {
+    pub(crate) fn lose(&mut self, cause: MissingTraffic, output: &mut ReplayOutput) {
         self.losses.add(cause);
         self.report_loss(output);
     }

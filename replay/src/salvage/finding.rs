@@ -11,17 +11,17 @@ use kafka08_protocol::{MessageErrorKind, Messages};
 
 use crate::Error;
 
-pub(super) type Visit<'a, E> = &'a mut dyn FnMut(Finding<'_>) -> Result<(), E>;
+pub(super) type Visit<'a, E> = &'a mut dyn FnMut(Salvaged<'_>) -> Result<(), E>;
 
 /// Records, or something to know about the files that they are in.
 #[derive(Debug)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's description explains its fields")]
-pub enum Finding<'a> {
+pub enum Salvaged<'a> {
     /// Intact records of one partition, in order.
     Records { topic: &'a Arc<str>, partition: i32, messages: &'a Messages },
     /// Records that were there and cannot be read.
-    Lost(Loss),
+    Lost(Damage),
     /// A file or folder that cannot be read.
     Failed(Error),
     /// The file ends with the first `bytes` of an entry, as when its broker died while writing.
@@ -36,7 +36,7 @@ pub enum Finding<'a> {
     Unknown { path: &'a Path },
 }
 
-impl<'a> Finding<'a> {
+impl<'a> Salvaged<'a> {
     /// The finding for a file or folder whose name no broker uses.
     pub(super) fn unknown(path: &'a Path) -> Self {
         // A segment starts with an offset, whose high bytes are zero. The headers of tar and of
@@ -53,7 +53,7 @@ impl<'a> Finding<'a> {
 /// Records that cannot be read. Its `Display` names the offsets, the bytes and the cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Loss {
+pub struct Damage {
     /// The topic.
     pub topic: Arc<str>,
     /// The partition.
@@ -92,7 +92,7 @@ pub(super) enum Cause {
     NoFolder,
 }
 
-impl fmt::Display for Loss {
+impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}: lost ", self.topic, self.partition)?;
         match (self.first_offset, self.end_offset) {

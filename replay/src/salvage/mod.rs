@@ -14,7 +14,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub use finding::{Finding, Loss};
+pub use finding::{Damage, Salvaged};
 use kafka08_protocol::Limits;
 pub(crate) use names::partition_of;
 
@@ -29,13 +29,13 @@ use crate::Error;
 /// the next entry with a valid CRC. It takes time linear in the files' size, and changes nothing.
 ///
 /// ```
-/// use kafka08_replay::{Finding, Salvage};
+/// use kafka08_replay::{Salvaged, Salvage};
 ///
 /// # let path = "../tests/fixtures/segments/gzip-0.log";
 /// Salvage::default().read(path, |finding| match finding {
-///     Finding::Records { messages, .. } => Ok(println!("{} records", messages.len())),
-///     Finding::Lost(loss) => Ok(eprintln!("{loss}")),
-///     Finding::Failed(error) => Err(error),
+///     Salvaged::Records { messages, .. } => Ok(println!("{} records", messages.len())),
+///     Salvaged::Lost(loss) => Ok(eprintln!("{loss}")),
+///     Salvaged::Failed(error) => Err(error),
 ///     _ => Ok(()),
 /// })?;
 /// # Ok::<(), kafka08_replay::Error>(())
@@ -57,7 +57,7 @@ impl Salvage {
     pub fn read<E>(
         &self,
         path: impl AsRef<Path>,
-        mut visit: impl FnMut(Finding<'_>) -> Result<(), E>,
+        mut visit: impl FnMut(Salvaged<'_>) -> Result<(), E>,
     ) -> Result<Vec<(String, i32)>, E> {
         let (path, visit): (_, Visit<'_, E>) = (path.as_ref(), &mut visit);
         if !path.is_dir() {
@@ -72,7 +72,7 @@ impl Salvage {
             return self.read_log_folder(path, &files, &own, visit);
         }
         let Some(name) = folder_name(path).or_else(|| folder_name(&whole_path)) else {
-            visit(Finding::Failed(Error::FolderName { folder: path.display().to_string() }))?;
+            visit(Salvaged::Failed(Error::FolderName { folder: path.display().to_string() }))?;
             return Ok(Vec::new());
         };
         self.read_partition(path, name, &parents, visit).map(Vec::from_iter)
@@ -85,7 +85,7 @@ impl Salvage {
         name: &str,
         (topic, partition): (&str, i32),
         input: impl Read,
-        mut visit: impl FnMut(Finding<'_>) -> Result<(), E>,
+        mut visit: impl FnMut(Salvaged<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let (file, topic) = (name.to_owned(), topic.into());
         let segment = Segment { file, topic, partition, base: None, end: None, checkpoint: None };
@@ -100,7 +100,7 @@ impl Salvage {
         let (kind, (topic, partition)) = (FileKind::of(path), partition_of(path));
         if matches!(kind, FileKind::Index(_) | FileKind::Bookkeeping) && path.exists() {
             let reason = "a broker keeps no records in such a file";
-            return visit(Finding::LeftOut { path, reason }).map(|()| None);
+            return visit(Salvaged::LeftOut { path, reason }).map(|()| None);
         } else if !self.wants(&topic, partition) && path.exists() {
             return Ok(None);
         }
@@ -131,11 +131,11 @@ impl Salvage {
             match folder_name(path).filter(|_| !path.is_file()) {
                 Some(name) => partitions.push((path, name)),
                 None if FileKind::of(path) == FileKind::Bookkeeping => {}
-                None => visit(Finding::unknown(path))?,
+                None => visit(Salvaged::unknown(path))?,
             }
         }
         if partitions.is_empty() {
-            visit(Finding::Failed(Error::NoSegments { folder: folder.display().to_string() }))?;
+            visit(Salvaged::Failed(Error::NoSegments { folder: folder.display().to_string() }))?;
         }
         let present =
             BTreeSet::from_iter(partitions.iter().map(|(_, it)| (&it.topic, it.partition)));
@@ -145,7 +145,7 @@ impl Salvage {
                 && !is_left_out
                 && !present.contains(&(topic, *partition))
             {
-                visit(Finding::Lost(Loss {
+                visit(Salvaged::Lost(Damage {
                     topic: topic.as_str().into(),
                     partition: *partition,
                     file: folder.join(format!("{topic}-{partition}")).display().to_string(),
@@ -162,7 +162,7 @@ impl Salvage {
         for (path, name) in partitions {
             let is_internal = names::is_internal(&name.topic) && self.topics.is_empty();
             match name.obsolete.or(is_internal.then_some("its topic is Kafka's own")) {
-                Some(reason) => visit(Finding::LeftOut { path, reason })?,
+                Some(reason) => visit(Salvaged::LeftOut { path, reason })?,
                 None => read.extend(self.read_partition(path, name, checkpoints, visit)?),
             }
         }
@@ -225,5 +225,5 @@ fn read_file<E>(
 }
 
 fn fail<E>(path: &Path, cause: io::Error, visit: Visit<'_, E>) -> Result<(), E> {
-    visit(Finding::Failed(Error::Io { file: path.display().to_string(), cause }))
+    visit(Salvaged::Failed(Error::Io { file: path.display().to_string(), cause }))
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kafka08_protocol::Limits;
 
 use super::checkpoints::Checkpoint;
-use super::finding::{Cause, Finding, Loss, Visit};
+use super::finding::{Cause, Damage, Salvaged, Visit};
 use super::names::FileKind;
 use super::read_file;
 use super::segment::Segment;
@@ -33,9 +33,9 @@ impl Partition<'_> {
         let segments = choose_segments(files, visit)?;
         if segments.is_empty() {
             let folder = self.folder.display().to_string();
-            return visit(Finding::Failed(Error::NoSegments { folder }));
+            return visit(Salvaged::Failed(Error::NoSegments { folder }));
         }
-        let (mut gaps, mut replaced_until) = (Vec::<Loss>::new(), 0);
+        let (mut gaps, mut replaced_until) = (Vec::<Damage>::new(), 0);
         let mut compacted_until = self.checkpoint.compacted_until;
         let ends = segments.keys().skip(1).map(|&base| Some(base)).chain([None]);
         for ((&base, &(path, kind)), end) in segments.iter().zip(ends) {
@@ -48,10 +48,10 @@ impl Partition<'_> {
                 checkpoint: self.checkpoint.end.filter(|_| end.is_none()),
             };
             if base < replaced_until {
-                visit(Finding::LeftOut { path, reason: REPLACED })?;
+                visit(Salvaged::LeftOut { path, reason: REPLACED })?;
                 continue;
             } else if let FileKind::Index(_) = kind {
-                visit(Finding::Lost(segment.loss(Some(base), end, Cause::OnlyIndex)))?;
+                visit(Salvaged::Lost(segment.loss(Some(base), end, Cause::OnlyIndex)))?;
                 continue;
             }
             let outcome = read_file(&segment, path, limits, visit)?;
@@ -67,14 +67,14 @@ impl Partition<'_> {
                 }
                 (next @ Some(_), None) if next < segment.checkpoint => {
                     let loss = segment.loss(next, segment.checkpoint, Cause::BelowCheckpoint);
-                    visit(Finding::Lost(loss))?;
+                    visit(Salvaged::Lost(loss))?;
                 }
                 _ => {}
             }
         }
         // Compaction works from the start of a log, so a later segment can explain an earlier gap.
         gaps.retain(|gap| gap.end_offset > compacted_until);
-        gaps.into_iter().try_for_each(|gap| visit(Finding::Lost(gap)))
+        gaps.into_iter().try_for_each(|gap| visit(Salvaged::Lost(gap)))
     }
 }
 
@@ -90,20 +90,20 @@ fn choose_segments<'a, E>(
         match FileKind::of(path) {
             // Such as 0.log beside 00.log.
             FileKind::Segment(base) if segments.contains_key(&base) => {
-                visit(Finding::unknown(path))?;
+                visit(Salvaged::unknown(path))?;
             }
             kind @ (FileKind::Segment(base) | FileKind::Swap(base)) => {
                 if let Some((path, _)) = segments.insert(base, (path, kind)) {
-                    visit(Finding::LeftOut { path, reason: REPLACED })?;
+                    visit(Salvaged::LeftOut { path, reason: REPLACED })?;
                 }
             }
             FileKind::Index(base) => indexes.push((base, path)),
             FileKind::Obsolete(base, reason) => {
                 obsolete.insert(base);
-                visit(Finding::LeftOut { path, reason })?;
+                visit(Salvaged::LeftOut { path, reason })?;
             }
             FileKind::Bookkeeping => {}
-            FileKind::Unknown => visit(Finding::unknown(path))?,
+            FileKind::Unknown => visit(Salvaged::unknown(path))?,
         }
     }
     for (base, path) in indexes.into_iter().filter(|(base, _)| !obsolete.contains(base)) {

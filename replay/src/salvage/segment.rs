@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kafka08_protocol::{Limits, MessageErrorKind, MessageSet, Messages};
 
-use super::finding::{Cause, Finding, Loss, Visit};
+use super::finding::{Cause, Damage, Salvaged, Visit};
 use super::lookahead::{Expected, Lookahead};
 use super::scanner::{Scanner, Tail};
 use crate::Error;
@@ -92,9 +92,9 @@ impl Segment {
     }
 
     /// The loss of the offsets from `first` up to `end`, where no bytes are to blame.
-    pub(super) fn loss(&self, first: Option<i64>, end: Option<i64>, cause: Cause) -> Loss {
+    pub(super) fn loss(&self, first: Option<i64>, end: Option<i64>, cause: Cause) -> Damage {
         let (topic, partition, file) = (self.topic.clone(), self.partition, self.file.clone());
-        Loss { topic, partition, file, bytes: 0..0, first_offset: first, end_offset: end, cause }
+        Damage { topic, partition, file, bytes: 0..0, first_offset: first, end_offset: end, cause }
     }
 }
 
@@ -128,7 +128,7 @@ impl Progress<'_> {
         }
         (self.read_until, self.outcome.next) = (at + messages.packed().len() as u64, Some(end));
         let Segment { topic, partition, .. } = self.segment;
-        visit(Finding::Records { topic, partition: *partition, messages })
+        visit(Salvaged::Records { topic, partition: *partition, messages })
     }
 
     fn fail(&mut self, kind: MessageErrorKind) {
@@ -144,7 +144,7 @@ impl Progress<'_> {
     ) -> Result<(), E> {
         self.outcome.is_damaged = true;
         let loss = self.segment.loss(self.outcome.next, end_offset, cause);
-        visit(Finding::Lost(Loss { bytes: self.read_until..until, ..loss }))
+        visit(Salvaged::Lost(Damage { bytes: self.read_until..until, ..loss }))
     }
 
     fn finish<E>(
@@ -160,12 +160,12 @@ impl Progress<'_> {
             _ if error.is_some() => Some(Cause::ReadError),
             (None, Tail::Cut) if ends_early => Some(Cause::Cut),
             (None, Tail::Zeros) if ends_early => Some(Cause::Zeros),
-            (None, Tail::Cut) => visit(Finding::Cut { file, bytes }).map(|()| None)?,
-            (None, Tail::Zeros) => visit(Finding::Preallocated { file, bytes }).map(|()| None)?,
+            (None, Tail::Cut) => visit(Salvaged::Cut { file, bytes }).map(|()| None)?,
+            (None, Tail::Zeros) => visit(Salvaged::Preallocated { file, bytes }).map(|()| None)?,
             (None, Tail::Nothing) => None,
         };
         if let Some(cause) = error {
-            visit(Finding::Failed(Error::Io { file: file.clone(), cause }))?;
+            visit(Salvaged::Failed(Error::Io { file: file.clone(), cause }))?;
         }
         if let Some(cause) = cause {
             self.report(len, *end, cause, visit)?;

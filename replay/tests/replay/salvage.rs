@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use kafka08_protocol::{Codec, MessageSet, MessageSetBuilder};
-use kafka08_replay::{Finding, Loss, Salvage};
+use kafka08_replay::{Damage, Salvage, Salvaged};
 
 use crate::support::{expected, fixture, messages};
 
@@ -17,7 +17,7 @@ const ENTRY: usize = 126;
 #[derive(Debug, Default)]
 struct Found {
     records: Vec<(String, i64, Option<Vec<u8>>)>,
-    losses: Vec<Loss>,
+    losses: Vec<Damage>,
     others: Vec<String>,
 }
 
@@ -34,20 +34,20 @@ impl Found {
         found
     }
 
-    fn add(&mut self, finding: Finding<'_>) -> Result<(), Infallible> {
+    fn add(&mut self, finding: Salvaged<'_>) -> Result<(), Infallible> {
         let name = |path: &Path| path.file_name().unwrap().display().to_string();
         match finding {
-            Finding::Records { topic, partition, messages } => self.records.extend(
+            Salvaged::Records { topic, partition, messages } => self.records.extend(
                 messages
                     .iter()
                     .map(|it| (format!("{topic}/{partition}"), it.offset, it.value.map(Vec::from))),
             ),
-            Finding::Lost(loss) => self.losses.push(loss),
-            Finding::Failed(error) => self.others.push(error.to_string()),
-            Finding::Cut { bytes, .. } => self.others.push(format!("cut {bytes}")),
-            Finding::Preallocated { bytes, .. } => self.others.push(format!("zeros {bytes}")),
-            Finding::LeftOut { path, .. } => self.others.push(format!("left {}", name(path))),
-            Finding::Unknown { path } => self.others.push(format!("unknown {}", name(path))),
+            Salvaged::Lost(loss) => self.losses.push(loss),
+            Salvaged::Failed(error) => self.others.push(error.to_string()),
+            Salvaged::Cut { bytes, .. } => self.others.push(format!("cut {bytes}")),
+            Salvaged::Preallocated { bytes, .. } => self.others.push(format!("zeros {bytes}")),
+            Salvaged::LeftOut { path, .. } => self.others.push(format!("left {}", name(path))),
+            Salvaged::Unknown { path } => self.others.push(format!("unknown {}", name(path))),
             other => panic!("{other:?}"),
         }
         Ok(())
@@ -59,7 +59,7 @@ impl Found {
 
     /// -1 stands for an end that is not known.
     fn lost(&self) -> Vec<(i64, i64)> {
-        let ends = |it: &Loss| (it.first_offset.unwrap_or(-1), it.end_offset.unwrap_or(-1));
+        let ends = |it: &Damage| (it.first_offset.unwrap_or(-1), it.end_offset.unwrap_or(-1));
         self.losses.iter().map(ends).collect()
     }
 }
@@ -327,7 +327,7 @@ fn every_byte_of_any_jumble_is_read_or_reported_once_and_offsets_rise() {
         let (mut position, mut next) = (0, 0);
         let Ok(()) = Salvage::default().read_from("input", ("t", 0), &bytes[..], |finding| {
             position += match finding {
-                Finding::Records { messages, .. } => {
+                Salvaged::Records { messages, .. } => {
                     assert!(bytes[position as usize..].starts_with(messages.packed().as_bytes()));
                     for message in messages {
                         assert!(message.offset >= next, "round {round}");
@@ -335,11 +335,11 @@ fn every_byte_of_any_jumble_is_read_or_reported_once_and_offsets_rise() {
                     }
                     messages.packed().len() as u64
                 }
-                Finding::Lost(loss) => {
+                Salvaged::Lost(loss) => {
                     assert_eq!(loss.bytes.start, position, "round {round}: {loss}");
                     loss.bytes.end - position
                 }
-                Finding::Cut { bytes, .. } | Finding::Preallocated { bytes, .. } => bytes,
+                Salvaged::Cut { bytes, .. } | Salvaged::Preallocated { bytes, .. } => bytes,
                 other => panic!("{other:?}"),
             };
             Ok::<_, Infallible>(())

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use kafka08_protocol::Codec;
 use kafka08_protocol::api::*;
-use kafka08_testkit::{ApiKey, Codec, Error, ErrorCode, Fault, Matcher};
+use kafka08_testkit::{ApiKey, Error, ErrorCode, Fault, Matcher};
 
 use crate::client::{Client, address, cluster, offsets_in, produce_request, set};
 use crate::support::{is_refused, read_frame, znode_json};

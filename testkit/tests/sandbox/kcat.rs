@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use kafka08_testkit::{Codec, Sandbox};
+use kafka08_protocol::Codec;
+use kafka08_testkit::Sandbox;
 
 /// Where an entry has its attributes, which name the codec.
 const ATTRIBUTES_AT: usize = 17;

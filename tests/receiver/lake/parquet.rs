@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use kafka08::receiver::archive::InOrder;
-use kafka08::receiver::{FileSink, ParquetCodec};
+use kafka08::receiver::FileSink;
+use kafka08::receiver::archive::{InOrder, ParquetCodec};
 
 use super::support::*;
 use crate::harness::{Cluster, Process, Signal, run, wait_until};

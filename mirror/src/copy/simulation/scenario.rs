@@ -10,8 +10,9 @@ use tokio::time::Instant;
 use super::World;
 use crate::copy::resume::Policy;
 use crate::copy::tail::sequence_at;
+use crate::header::OFFSET_HEADER;
 use crate::state::{Entry, Fact, LoadStart};
-use crate::{CopyError, OFFSET_HEADER, Refusal};
+use crate::{CopyError, Refusal};
 
 /// Produce requests name a topic and not its id, so one that is sent to a deleted topic lands in the
 /// next of that name. The mirror relies on no other source's copy being begun that soon.
