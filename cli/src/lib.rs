@@ -25,6 +25,7 @@ mod prometheus;
 mod remedy;
 mod signals;
 mod source;
+mod stored_records;
 mod table;
 mod tolerant_reader;
 mod unread;

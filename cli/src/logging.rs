@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::fmt;
-use std::sync::OnceLock;
+use std::io::{self, Write};
+use std::sync::{LazyLock, OnceLock};
 use std::time::SystemTime;
 
 use clap::ValueEnum;
+use indicatif::MultiProgress;
 use kafka08::mirror::CopyError;
 use kafka08::{client, consumer, receiver};
 use parking_lot::Mutex;
@@ -21,7 +23,6 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::mapped_addresses::annotate;
 use crate::printable::printable;
-use crate::progress::AboveProgress;
 use crate::remedy::with_remedy;
 
 /// How messages look on standard error.
@@ -31,6 +32,8 @@ pub(crate) enum LogFormat {
     Json,
 }
 
+/// The progress lines on standard error.
+pub(crate) static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 /// The notices about settings that have been printed.
 static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -71,6 +74,19 @@ pub(crate) fn init(verbose: bool, quiet: bool, format: LogFormat) {
     let lines = lines.event_format(MessageOnly).with_writer(|| AboveProgress);
     // A program that embeds this one may have installed its own subscriber, which then stays.
     let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
+}
+
+/// A writer for standard error that prints complete lines above the progress line.
+struct AboveProgress;
+
+impl Write for AboveProgress {
+    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
+        TERMINAL.suspend(|| io::stderr().write_all(lines)).map(|()| lines.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Leaves out an event's target and spans.

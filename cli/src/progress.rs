@@ -1,32 +1,27 @@
 //! The progress line that a long read shows on a terminal.
 
 use std::collections::HashMap;
-use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use indicatif::{HumanCount, HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use kafka08::{Monitor, Status, TopicPartition};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Level;
 
+use crate::logging::{TERMINAL, is_json};
 use crate::printable::printable;
 
 /// A read that finishes within this time shows no progress line.
 const SHORT_READ: Duration = Duration::from_secs(1);
 const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 
-static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-
 /// The line is shown until this is dropped.
 pub(crate) struct Progress {
     line: ProgressBar,
     _drawing: AbortOnDropHandle<()>,
 }
-
-/// A writer for standard error that prints complete lines above the progress line.
-pub(crate) struct AboveProgress;
 
 /// Counts the offsets read so far, across rebalances that add and remove partitions.
 #[derive(Default)]
@@ -38,10 +33,7 @@ struct RecordCounter {
 impl Progress {
     /// Shows nothing unless standard error is a terminal, nor with `--quiet` or logs in JSON.
     pub(crate) fn show(monitor: Monitor) -> Option<Self> {
-        if !io::stderr().is_terminal()
-            || !tracing::enabled!(Level::INFO)
-            || crate::logging::is_json()
-        {
+        if !io::stderr().is_terminal() || !tracing::enabled!(Level::INFO) || is_json() {
             return None;
         }
         let style = ProgressStyle::with_template("{wide_msg}").ok()?;
@@ -59,16 +51,6 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.line.finish_and_clear();
-    }
-}
-
-impl Write for AboveProgress {
-    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
-        TERMINAL.suspend(|| io::stderr().write_all(lines)).map(|()| lines.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
 

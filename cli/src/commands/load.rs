@@ -9,10 +9,10 @@ use kafka08::protocol::Codec;
 use tokio::task::spawn_blocking;
 
 use super::mirror::report::{conclude, failure};
-use super::produce::read_on_thread;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{CopyFlags, ToFlags};
 use crate::signals::stop_on_signal;
+use crate::stored_records::StoredRecords;
 
 /// Write the files of `receive` into a current cluster, each record once and in order
 ///
@@ -86,9 +86,8 @@ impl Load {
         let mut loader =
             Loader::start(target, config, archive.partitions()).await.map_err(failure)?;
 
-        let (mut groups, reader) = read_on_thread(archive);
-        let mut superseded = 0;
-        while let Some(group) = groups.recv().await {
+        let (mut records, mut superseded) = (StoredRecords::read(archive), 0);
+        while let Some(group) = records.next_group().await.map_err(Failure::new)? {
             for stored in group {
                 let stored = stored?;
                 if stored.is_superseded {
@@ -99,11 +98,6 @@ impl Load {
                 loader.push(&stored.partition, stored.offset, key, value).await?;
             }
         }
-        // The channel also closes if the reader dies, which is not the end of the files.
-        reader
-            .await
-            .map_err(Failure::new)?
-            .map_err(|_| Failure::new("reading the files ended early"))?;
         Ok((loader.finish().await, superseded))
     }
 }

@@ -3,21 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kafka08::archive::Error;
-use kafka08::archive::{InOrder, StoredRecord, is_s3_url};
+use kafka08::archive::{InOrder, is_s3_url};
 use kafka08::client::hook::Action;
 use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
-use tokio::sync::mpsc;
-use tokio::sync::mpsc::error::SendError;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::spawn_blocking;
 
 use super::pending_sends::{InputLine, PendingSends};
 use super::{Produce, nothing_written};
 use crate::failure::{Failure, Outcome};
 use crate::input::Input;
-
-/// Records pass from the reading thread in groups of about this size.
-const GROUP_BYTES: usize = 256 << 10;
+use crate::stored_records::StoredRecords;
 
 impl Produce {
     /// Reads all the input once, if any of it is `receive`'s. The names of its files do not sort by offset
@@ -87,10 +82,10 @@ impl Produce {
         producer: &Producer,
         sends: &mut PendingSends<'a>,
     ) -> Result<(), String> {
-        let (mut groups, reader) = read_on_thread(archive);
-        loop {
-            let Some(group) = sends.unless_failed(groups.recv()).await else { return Ok(()) };
-            let Some(group) = group else { break };
+        let mut records = StoredRecords::read(archive);
+        while let Some(next) = sends.unless_failed(records.next_group()).await
+            && let Some(group) = next?
+        {
             for stored in group {
                 let stored = stored.map_err(|error| error.to_string())?;
                 let mut record = self.destination(&stored.partition);
@@ -101,8 +96,7 @@ impl Produce {
             }
             sends.wait_for_capacity().await;
         }
-        // The channel also closes if the reader dies, which is not the end of the input.
-        reader.await.map(drop).map_err(|error| format!("reading the files failed: {error}"))
+        Ok(())
     }
 
     fn destination<'a>(&'a self, from: &'a TopicPartition) -> NewRecord<'a> {
@@ -116,26 +110,4 @@ fn is_archive(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_batch = name.starts_with("batch-") && name.trim_end_matches(".gz").ends_with(".jsonl");
     is_batch || name.ends_with(".parquet") || is_s3_url(path) || path.is_dir()
-}
-
-type Group = Vec<Result<StoredRecord, Error>>;
-
-pub(crate) fn read_on_thread(
-    archive: InOrder,
-) -> (mpsc::Receiver<Group>, JoinHandle<Result<(), SendError<Group>>>) {
-    let (sender, groups) = mpsc::channel(2);
-    let reader = spawn_blocking(move || {
-        let (mut group, mut bytes) = (Vec::new(), 0);
-        for stored in archive {
-            let fields = stored.iter().flat_map(|stored| stored.key.iter().chain(&stored.value));
-            bytes += size_of_val(&stored) + fields.map(Vec::len).sum::<usize>();
-            group.push(stored);
-            if bytes >= GROUP_BYTES {
-                sender.blocking_send(std::mem::take(&mut group))?;
-                bytes = 0;
-            }
-        }
-        sender.blocking_send(group)
-    });
-    (groups, reader)
 }

@@ -17,7 +17,6 @@ use kafka08::client::{NewRecord, Producer, ProducerConfig, ProducerType};
 use kafka08::protocol::Codec;
 use memchr::memmem;
 
-pub(super) use self::archive::read_on_thread;
 use self::current_cluster::refuse_current_cluster;
 use self::pending_sends::{InputLine, PendingSends};
 use crate::failure::{Failure, Outcome};
