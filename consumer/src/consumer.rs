@@ -291,9 +291,7 @@ impl Consumer {
             return Err(Error::Invalid("subscribe before asking for a drain target".to_owned()));
         };
         let admin = Admin::connect(self.config.clone()).await?;
-        let mut target = admin.drain_target(&self.config.group_id, subscription).await?;
-        target.also_wait_for(self);
-        Ok(target)
+        admin.drain_target_of(&self.config.group_id, subscription, Some(self), &[]).await
     }
 
     /// Ends the streams, commits what is done and leaves the group, within four seconds even if

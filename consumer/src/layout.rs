@@ -60,6 +60,11 @@ impl GroupPaths {
         format!("{}/fingerprints/{}/{}", self.0, of.topic, of.partition)
     }
 
+    /// Has a node for each partition in which a member has passed a gap. The JVM never reads it.
+    pub(crate) fn gaps(&self) -> String {
+        format!("{}/gaps", self.0)
+    }
+
     /// Has a node for each write-ahead log that holds unacknowledged records.
     pub(crate) fn logs(&self) -> String {
         format!("{}/logs", self.0)

@@ -230,7 +230,7 @@ impl MessageStream {
     fn hand_out(&mut self, LeasedChunk { chunk, lease }: &LeasedChunk, is_lent: bool) -> bool {
         let first = chunk.messages.iter().next().filter(|_| is_lent);
         let next_offset = first.map_or(chunk.offsets().end, |first| first.offset.saturating_add(1));
-        if !lease.hand_out(next_offset, is_lent) {
+        if !lease.hand_out(next_offset, is_lent, chunk.gap.as_ref()) {
             self.partitions
                 .entry(chunk.partition.clone())
                 .and_modify(|owned| owned.is_started = false);

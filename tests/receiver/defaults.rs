@@ -1,11 +1,12 @@
 //! Receivers and direct streams with no settings, as a newcomer starts them.
 
-use kafka08::client::LossCause;
-use kafka08::receiver::{Error, RecordError};
+use kafka08::client::{Gap, LossCause, OnGap, TopicPartition};
+use kafka08::receiver::{Error, RecordError, log};
+use kafka08::{Consumer, ConsumerConfig, consumer};
 
 use super::support::*;
 use crate::client::support::partition_holding_6_to_9;
-use crate::harness::Cluster;
+use crate::harness::{Cluster, run, wait_until};
 use crate::on_both;
 
 on_both!(
@@ -76,4 +77,47 @@ async fn a_drain_that_passed_a_gap_ends_in_an_error(cluster: &Cluster) {
     stream.drain();
     assert_eq!(stream.next_batch().await.unwrap().unwrap().count(), 4);
     assert_names_the_gap(stream.next_batch().await.err());
+}
+
+#[test]
+fn a_gap_that_another_member_passes_fails_the_drains_that_had_begun() {
+    run(async || {
+        let cluster = &Cluster::sandbox(1);
+        let scene = Scene::new(cluster, 1).await;
+        scene.write(0, 0..10).await;
+        let join = async |id: &str| {
+            let mut config = ConsumerConfig::new(cluster.zookeeper(), &scene.group);
+            (config.consumer_id, config.fetch.on_gap) = (Some(id.into()), Some(OnGap::Skip));
+            let mut consumer = Consumer::connect(config).await.unwrap();
+            let stream = consumer.create_message_stream([&scene.topic]).await.unwrap();
+            (consumer, stream)
+        };
+        // The first member by name owns the partition, and fetches nothing until it is read.
+        let ((owner, mut stream), (other, _idle)) = (join("a").await, join("b").await);
+        let mut receiver =
+            scene.reliable().properties([("consumer.id", "c")]).start().await.unwrap();
+        let target = other.drain_target().await.unwrap();
+        receiver.drain();
+        let has_begun =
+            async || log::check(scene.path("log")).is_ok_and(|log| !log.histories.is_empty());
+        wait_until("the receiver has logged its ends", has_begun).await;
+
+        cluster.as_sandbox().drop_offsets_before(&scene.topic, 0, 6).unwrap();
+        while stream.next_record().await.unwrap().unwrap().offset < 9 {}
+        stream.commit_all_lent().await.unwrap();
+        owner.close().await.unwrap();
+
+        let lost = [Gap::loss(&TopicPartition::new(&*scene.topic, 0), 0..6, LossCause::Deleted)];
+        let outcome = target.reached().await;
+        assert!(
+            matches!(&outcome, Err(consumer::Error::DrainIncomplete { losses, .. }) if *losses == lost),
+            "{outcome:?}"
+        );
+        let (_, error) = until_the_end(&mut receiver).await;
+        assert!(
+            matches!(&error, Some(Error::RecordsMissing { skipped, .. }) if *skipped == lost),
+            "{error:?}"
+        );
+        other.drain_target().await.unwrap().reached().await.unwrap();
+    });
 }

@@ -1,8 +1,8 @@
 //! Looking at and changing a cluster through ZooKeeper, without joining any group.
 
+mod deleted_topics;
 mod describe_topic;
 mod drain;
-mod drain_loss;
 mod find_offsets;
 mod group_problem;
 mod groups;
@@ -20,7 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use describe_topic::{PartitionReplicas, TopicDescription};
-pub use drain::DrainTarget;
+pub use drain::{DrainProgress, DrainTarget, KnownPartition};
 pub use find_offsets::FoundOffsets;
 pub use group_problem::GroupProblem;
 pub use groups::{GroupDescription, GroupMember, GroupPartition};

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::{Arc, Weak};
 
 use kafka08_client::fetch::Tracker;
-use kafka08_client::{Chunk, Fingerprint, PartitionStatus, Stall, TopicPartition};
+use kafka08_client::{Chunk, Fingerprint, Gap, PartitionStatus, Stall, TopicPartition};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -77,6 +77,7 @@ struct State {
     /// The furthest end of any chunk. After a truncation it is above `delivered_offset`.
     highest_handed_out: i64,
     fingerprints: DeliveredFingerprints,
+    latest_gap: Option<Gap>,
     /// Whether its stream and all its chunks were dropped, so that nothing more will be done.
     is_abandoned: bool,
     reported_stall: Option<Stall>,
@@ -183,6 +184,7 @@ impl Lease {
             checked_end: done,
             highest_handed_out: done,
             fingerprints: DeliveredFingerprints::starting_with(params.last_record),
+            latest_gap: None,
             is_abandoned: false,
             reported_stall: None,
         };
@@ -283,7 +285,7 @@ impl Lease {
         let LeaseParams { token, stores_every_fingerprint, .. } = &self.shared.params;
         let fingerprint = (*stores_every_fingerprint || self.is_revoked())
             .then(|| (token.topic, self.fingerprint_before(offset)));
-        Ok(Commit { offset, fingerprint })
+        Ok(Commit { offset, fingerprint, gap: self.shared.state.lock().latest_gap.clone() })
     }
 
     fn is_known_valid(&self, offset: i64) -> bool {
@@ -376,10 +378,12 @@ impl Lease {
 
     /// Hands out what precedes `next_offset`, unless delivery has stopped. With `is_lent` that is at
     /// most one record, and [`lend`](Self::lend) follows for the rest of its chunk.
-    pub(crate) fn hand_out(&self, next_offset: i64, is_lent: bool) -> bool {
+    pub(crate) fn hand_out(&self, next_offset: i64, is_lent: bool, gap: Option<&Gap>) -> bool {
         let mut state = self.shared.state.lock();
         let may = self.is_delivering() && self.shared.liveness.is_trusted();
         if may {
+            // Under the same lock, so that no commit passes the gap without knowing of it.
+            state.latest_gap = gap.cloned().or(state.latest_gap.take());
             state.progress.hand_out(self.delivered_offset(), next_offset, is_lent);
             self.lend(next_offset);
         }

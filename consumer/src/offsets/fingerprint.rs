@@ -66,12 +66,13 @@ impl OffsetStore {
     }
 }
 
-fn warn_if_refused<T: Default>(outcome: Result<T, Error>) -> Result<T, Error> {
+pub(super) fn warn_if_refused<T: Default>(outcome: Result<T, Error>) -> Result<T, Error> {
     match outcome {
         Err(error @ Error::ZooKeeperRefused { .. }) => {
             static WARNED: std::sync::Once = std::sync::Once::new();
             WARNED.call_once(|| {
-                tracing::warn!("a truncation between two runs may go unnoticed: {error}");
+                tracing::warn!("a truncation between two runs may go unnoticed, as may a gap that another member \
+                     passes: {error}");
             });
             Ok(T::default())
         }

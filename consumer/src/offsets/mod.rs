@@ -2,6 +2,7 @@
 
 mod coordinator;
 mod fingerprint;
+mod gap;
 mod writer;
 
 use std::sync::Arc;

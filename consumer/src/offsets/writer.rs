@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use kafka08_client::{Fingerprint, RetryPolicy, TopicPartition};
+use kafka08_client::{Fingerprint, Gap, RetryPolicy, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::timeout;
@@ -21,6 +21,8 @@ pub(crate) struct Commit {
     pub(crate) offset: i64,
     /// The czxid of the topic's node and the last record before `offset`, if that is to be stored too.
     pub(crate) fingerprint: Option<(i64, Option<Fingerprint>)>,
+    /// The latest gap that was handed out under the lease.
+    pub(crate) gap: Option<Gap>,
 }
 
 pub(crate) struct OffsetWriter {
@@ -37,6 +39,8 @@ pub(crate) struct OffsetWriter {
     last_confirmed: AtomicI64,
     /// The fingerprint that this writer last stored, if it has stored any.
     fingerprint: Mutex<Option<(i64, Option<Fingerprint>)>>,
+    /// The gap that it last stored.
+    gap: Mutex<Option<Gap>>,
     retry_policy: RetryPolicy,
     commit_timeout: Duration,
 }
@@ -61,6 +65,7 @@ impl OffsetWriter {
             confirmed: Mutex::new(Some(start)),
             last_confirmed: start.into(),
             fingerprint: Mutex::default(),
+            gap: Mutex::default(),
             retry_policy: config.client.retry_policy().time_limit(config.commit_timeout),
             commit_timeout: config.commit_timeout,
         };
@@ -107,7 +112,11 @@ impl OffsetWriter {
     }
 
     async fn write_once(&self, commit: Commit) -> Result<(), Error> {
-        let Commit { offset, fingerprint } = commit;
+        let Commit { offset, fingerprint, gap } = commit;
+        if let Some(gap) = gap.filter(|gap| self.gap.lock().as_ref() != Some(gap)) {
+            self.store.write_gap(&gap).await?;
+            *self.gap.lock() = Some(gap);
+        }
         if !self.has_stored(offset) {
             *self.confirmed.lock() = None;
             // ZooKeeper first: its fence then shields Kafka too, which has none.

@@ -11,8 +11,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use kafka08_client::{Fingerprint, FingerprintCheck, LossCause, TopicPartition};
-use kafka08_consumer::ResumeToken;
+use kafka08_client::{Gap, LossCause, TopicPartition};
+use kafka08_consumer::{DrainProgress, DrainTarget};
 use tokio::time::{Instant, sleep};
 
 use super::Context;
@@ -31,32 +31,34 @@ const POLL: Duration = Duration::from_millis(10);
 /// How often the clusters are asked about a partition that is another member's, or does not advance.
 const INSPECTION_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What is to be mirrored of one partition.
-struct Goal {
-    partition: TopicPartition,
-    token: ResumeToken,
-    /// `None` while the partition has no leader.
-    held: Option<Range<i64>>,
-}
-
 /// Waits until each partition has reached its present end or is stopped by an error, which goes to
 /// the report. Then it looks at each once more. Returns what has ever been skipped.
 pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>, CopyError> {
     let retries = context.shared.retries;
-    let (goals, topics) =
-        retries.run("learn where the source ends", is_outage, || find_goals(context)).await?;
-    let (mut partitions, mut reached) = (BTreeSet::new(), Vec::new());
-    for mut goal in goals {
-        match wait_for(context, &mut goal).await {
-            Ok(true) => reached.extend(goal.held.map(|offsets| Owed {
-                partition: goal.partition.clone(),
-                topic: topics.get(&*goal.partition.topic).cloned(),
-                offsets,
-            })),
-            Ok(false) => {}
+    let (drain, topics) =
+        retries.run("learn where the source ends", is_outage, || find_ends(context)).await?;
+    let (mut partitions, mut reached) =
+        (BTreeSet::from_iter(drain.partitions().cloned()), Vec::new());
+    for partition in &partitions {
+        let outcome = wait_for(context, &drain, partition).await;
+        let losses = drain.losses(partition);
+        for Range { start, end } in losses.iter().map(Gap::offsets) {
+            // The range is empty if the partition's end was never learnt.
+            context
+                .note_loss(partition.clone(), start..if start < end { end } else { i64::MAX })
+                .await;
+        }
+        match outcome {
+            Ok(true) if losses.is_empty() => {
+                reached.extend(drain.offsets(partition).map(|offsets| Owed {
+                    partition: partition.clone(),
+                    topic: topics.get(&*partition.topic).cloned(),
+                    offsets,
+                }))
+            }
+            Ok(_) => {}
             Err(error) => report(context, error).await,
         }
-        partitions.insert(goal.partition);
     }
     look_last(context, &reached).await;
 
@@ -138,128 +140,94 @@ fn is_outage(error: &CopyError) -> bool {
 }
 
 /// Also returns which incarnation each topic is.
-async fn find_goals(
+async fn find_ends(
     context: &Context,
-) -> Result<(Vec<Goal>, BTreeMap<String, SourceTopic>), CopyError> {
-    let (admin, group) = (&context.admin, &context.shared.policy.group);
-    let ends = admin.drain_target(group, &context.subscription).await?;
-    let known = BTreeMap::from_iter(ends.held().map(|(of, token, held)| (of, (token, held))));
-    let (mut goals, mut topics) = (Vec::new(), BTreeMap::new());
-    for (topic, partitions) in context.source_topics().await? {
-        topics.extend(context.clusters.source_topic(&topic).await?.map(|it| (topic.clone(), it)));
-        for partition in partitions {
-            if !known.contains_key(&partition)
-                && let Some(token) = admin.resume_token(group, &topic).await?
-            {
-                goals.push(Goal { partition, token, held: None });
-            }
-        }
+) -> Result<(DrainTarget, BTreeMap<String, SourceTopic>), CopyError> {
+    let drain =
+        context.admin.drain_target(&context.shared.policy.group, &context.subscription).await?;
+    let mut topics = BTreeMap::new();
+    for topic in BTreeSet::from_iter(drain.partitions().map(|each| each.topic.to_string())) {
+        topics.extend(context.clusters.source_topic(&topic).await?.map(|it| (topic, it)));
     }
-    let led = known.into_iter().map(|(partition, (token, held))| Goal {
-        partition: partition.clone(),
-        token: token.clone(),
-        held: Some(held),
-    });
-    Ok((led.chain(goals).collect(), topics))
+    Ok((drain, topics))
 }
 
-/// Returns false if it gives up, because the run has failed in another partition.
-async fn wait_for(context: &Context, goal: &mut Goal) -> Result<bool, CopyError> {
-    let work = format!("find out how far {} is mirrored", goal.partition);
+/// Returns false if it gives up, because an error has stopped this partition or failed the run.
+async fn wait_for(
+    context: &Context,
+    drain: &DrainTarget,
+    partition: &TopicPartition,
+) -> Result<bool, CopyError> {
+    let work = format!("find out how far {partition} is mirrored");
     let mut retry = context.shared.retries.start();
-    let (mut seen, mut inspection) = (None, None);
+    let is_claimed_soon = || {
+        let status = context.progress.monitor().status();
+        status.stall.is_some() || status.partitions.iter().any(|each| each.partition == *partition)
+    };
+    let is_anothers = || context.progress.of(partition).is_none() && !is_claimed_soon();
+    // Another member's partition is looked at without delay, as it may have been done for long.
+    let mut inspection =
+        Instant::now() + if is_anothers() { Duration::ZERO } else { INSPECTION_INTERVAL };
+    let mut copied = None;
     loop {
-        let progress = context.progress.of(&goal.partition);
-        match &progress {
-            Some(Progress::Stopped(error)) => return Err(error.clone()),
-            Some(Progress::Reached(next))
-                if goal.held.as_ref().is_some_and(|it| *next >= it.end) =>
-            {
-                // The offset may be that of a new topic of the same name.
-                let deleted = || deleted_offsets(context, goal, 0);
-                let deleted = context.shared.retries.run(&work, is_outage, deleted).await?;
-                let lost = deleted.filter(|offsets| !offsets.is_empty());
-                return lost.map_or(Ok(true), |offsets| Err(goal.lost(offsets)));
-            }
-            Some(Progress::Reached(next)) if seen.replace(*next) != Some(*next) => {
-                inspection = None
+        match context.progress.of(partition) {
+            Some(Progress::Stopped) => return Ok(false),
+            Some(Progress::Reached(next)) if copied.replace(next) != Some(next) => {
+                inspection = Instant::now() + INSPECTION_INTERVAL;
             }
             _ => {}
         }
-        // Another member's partition is looked at without delay, as it may have been done for long.
-        let is_claimed_soon = || {
-            let status = context.progress.monitor().status();
-            status.stall.is_some()
-                || status.partitions.iter().any(|each| each.partition == goal.partition)
-        };
-        let due =
-            *inspection.get_or_insert_with(|| match progress.is_some() || is_claimed_soon() {
-                true => Instant::now() + INSPECTION_INTERVAL,
-                false => Instant::now(),
-            });
-        if due <= Instant::now() {
+        let found = if copied.zip(drain.offsets(partition)).is_some_and(|(next, it)| next >= it.end)
+        {
+            Ok(DrainProgress::Reached)
+        } else if Instant::now() < inspection {
+            sleep(POLL).await;
+            continue;
+        } else if is_anothers() && context.progress.has_stopped_partition() {
             // This run has failed whatever the others do, and they may be waiting for it in turn.
-            if progress.is_none() && !is_claimed_soon() && context.progress.has_stopped_partition()
-            {
-                return Ok(false);
-            }
-            match is_on_target(context, goal, seen.unwrap_or(0)).await {
-                Ok(true) => return Ok(true),
-                Ok(false) => retry.reset(),
-                Err(error) if error.is_retriable() => retry.log_failure(&work, &error),
-                Err(error) => return Err(error),
-            }
-            inspection = Some(Instant::now() + INSPECTION_INTERVAL);
+            return Ok(false);
+        } else {
+            let found = inspect(context, drain, partition, copied).await;
+            inspection = Instant::now() + INSPECTION_INTERVAL;
+            found
+        };
+        match drain.advance(partition, found).await {
+            Ok(true) => return Ok(true),
+            Ok(false) => retry.reset(),
+            Err(error) if error.is_retriable() => retry.log_failure(&work, &error),
+            Err(error) => return Err(error),
         }
-        sleep(POLL).await;
     }
 }
 
-/// If the topic has been deleted: the offsets of the goal, from `reached` on, that are not known to
-/// have been mirrored.
-async fn deleted_offsets(
+/// Asks both clusters how far `partition` is mirrored. This member has `copied` it up to an offset.
+async fn inspect(
     context: &Context,
-    Goal { partition, token, held }: &Goal,
-    reached: i64,
-) -> Result<Option<Range<i64>>, CopyError> {
-    let owed = held.clone().map_or(0..i64::MAX, |held| held.start.max(reached)..held.end);
-    Ok(context.admin.unread_at_deletion(partition, token, owed).await?)
-}
-
-/// Asks both clusters whether the goal is reached. An error says that it never will be.
-async fn is_on_target(context: &Context, goal: &mut Goal, reached: i64) -> Result<bool, CopyError> {
-    if let Some(offsets) = deleted_offsets(context, goal, reached).await? {
-        return if offsets.is_empty() { Ok(true) } else { Err(goal.lost(offsets)) };
+    drain: &DrainTarget,
+    partition: &TopicPartition,
+    copied: Option<i64>,
+) -> Result<DrainProgress, CopyError> {
+    if drain.check_deletion(partition, copied.unwrap_or(0)).await? {
+        return Ok(DrainProgress::Reached);
     }
-    let partition = &goal.partition;
     let (pair, rules) = context.shared.origins.claim(&context.clusters, context, partition).await?;
     let found = context.inspect(&pair, partition).await?;
     found.check(&context.clusters, partition).await?;
     let Found { resume, held, stored, .. } = found;
-    let end = goal.held.get_or_insert(held.clone()).end;
+    let (next, end) = (resume.next, drain.end_or(partition, held.clone()));
     // The owner must first claim the partition, and store what it skips.
     let known = pair.target.history(&stored);
-    if resume.pads || known.is_none_or(|known| known.skipped != resume.history.skipped) {
-        return Ok(false);
-    }
-    if resume.next < end && held.end < end && resume.next >= held.end {
-        // Any hash will do. A new leader's high watermark lags, so `held` alone proves nothing.
-        let last = Fingerprint::new(end - 1, 0);
-        let found = context.admin.cluster().check_fingerprint(partition, last).await?;
-        return match found {
-            FingerprintCheck::PastTheEnd { .. } => Err(goal.lost(resume.next..end)),
-            _ => Ok(false),
-        };
+    let is_unclaimed =
+        resume.pads || known.is_none_or(|known| known.skipped != resume.history.skipped);
+    if is_unclaimed || (held.end..end).contains(&next) {
+        return Ok(DrainProgress::Behind(Some(next)));
     }
     let cutter = Cutter::new(rules, context.shared.codec, context.shared.batch_bytes);
-    has_nothing_to_copy(
-        context,
-        partition,
-        resume.next..end.max(resume.next),
-        cutter,
-        resume.history,
-    )
-    .await
+    let left = next..end.max(next);
+    Ok(match has_nothing_to_copy(context, partition, left, cutter, resume.history).await? {
+        true => DrainProgress::Reached,
+        false => DrainProgress::Behind(Some(next)),
+    })
 }
 
 /// Whether `offsets` hold no record, or only records that are stored as skipped.
@@ -298,11 +266,5 @@ async fn has_nothing_to_copy(
                 _ => return Ok(false),
             }
         }
-    }
-}
-
-impl Goal {
-    fn lost(&self, offsets: Range<i64>) -> CopyError {
-        CopyError::Refused(self.partition.clone(), Refusal::Lost { offsets })
     }
 }

@@ -167,8 +167,7 @@ async fn all_partitions_stopped<T>(context: &Context) -> Option<T> {
         if !context.progress.errors().is_empty() {
             let partitions = context.progress.monitor().status().partitions;
             let mut progress = partitions.iter().map(|it| context.progress.of(&it.partition));
-            if !partitions.is_empty() && progress.all(|it| matches!(it, Some(Progress::Stopped(_))))
-            {
+            if !partitions.is_empty() && progress.all(|it| matches!(it, Some(Progress::Stopped))) {
                 return None;
             }
         }
@@ -340,8 +339,8 @@ impl RealClaim {
             () = self.lease.ended() => self.suspend(),
             error = PartitionCopy::new(&context.clusters, context, &target, &self, &context.shared).run() => {
                 self.report_stall(Some(Stall::Failed(error.to_string())));
-                context.progress.add_error(error.clone());
-                context.progress.set(&self.lease, Progress::Stopped(error));
+                context.progress.add_error(error);
+                context.progress.set(&self.lease, Progress::Stopped);
             }
         }
     }

@@ -24,12 +24,13 @@ struct State {
     report: CopyReport,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Progress {
     Starting,
     /// Every record before this offset is on the target, or stored as skipped.
     Reached(i64),
-    Stopped(CopyError),
+    /// An error has stopped it, and is in the report.
+    Stopped,
 }
 
 impl MemberProgress {
@@ -58,12 +59,12 @@ impl MemberProgress {
     pub(super) fn of(&self, partition: &TopicPartition) -> Option<Progress> {
         let state = self.state.lock();
         let (lease, progress) = state.claims.get(partition)?;
-        (!lease.is_ended()).then(|| progress.clone())
+        (!lease.is_ended()).then_some(*progress)
     }
 
     pub(super) fn has_stopped_partition(&self) -> bool {
         let state = self.state.lock();
-        state.claims.values().any(|(_, progress)| matches!(progress, Progress::Stopped(_)))
+        state.claims.values().any(|(_, progress)| matches!(progress, Progress::Stopped))
     }
 
     pub(super) fn count(&self, partition: &TopicPartition, offsets: Range<i64>, records: usize) {

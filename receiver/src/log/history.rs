@@ -38,6 +38,8 @@ pub enum Observation {
     LostUnread(ResumeToken, Loss),
     /// Reading stopped at this gap.
     Gap(Gap),
+    /// A member has committed past this gap. If it was this one, the log has the gap already.
+    PassedByGroup(Gap),
     /// Its truncations are dealt with: the sink keeps the earlier records, apart from the missing
     /// ones, and the group reads the cluster's from where the two diverged.
     Reconciled {
@@ -176,7 +178,8 @@ impl<'a> Amender<'a> {
                     self.amendment.skipped.push(Gap::Loss(lost));
                 }
             }
-            Observation::Gap(gap) => {
+            Observation::PassedByGroup(gap) if self.state.skipped.contains(&gap) => {}
+            Observation::Gap(gap) | Observation::PassedByGroup(gap) => {
                 if !gap.is_loss() {
                     self.note_truncation(&gap);
                 }

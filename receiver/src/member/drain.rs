@@ -4,7 +4,9 @@ use std::sync::OnceLock;
 
 use futures::future::try_join_all;
 use kafka08_client::{Chunk, Gap, Loss, LossCause};
-use kafka08_consumer::{Admin, Checkpoint, Consumer, ConsumerConfig, DrainTarget, Subscription};
+use kafka08_consumer::{
+    Admin, Consumer, ConsumerConfig, DrainTarget, KnownPartition, Subscription,
+};
 
 use crate::engine::{EngineHandle, StopReason};
 use crate::log::history::{Observation, ReadHistory};
@@ -34,11 +36,13 @@ impl Drain {
         let is_retriable =
             |error: &Error| matches!(error, Error::Consumer(error) if error.is_retriable());
         let retries = self.config.client.retry_policy();
-        let (admin, mut target) =
-            retries.run("learn where the drain ends", is_retriable, || self.find_target()).await?;
-        target.also_wait_for(consumer);
+        let find_target = || self.find_target(consumer);
+        let (admin, target) =
+            retries.run("learn where the drain ends", is_retriable, find_target).await?;
         let target = self.target.get_or_init(|| target);
         target.ends_committed().await?;
+        let passed = target.gaps_of_members().await?;
+        self.engine.observe(passed.into_iter().map(Observation::PassedByGroup).collect()).await?;
         // Other members' drains may be waiting for this log as well.
         self.engine.cut();
         target.logs_finished(own_log.as_deref()).await?;
@@ -56,15 +60,20 @@ impl Drain {
     /// What is to be logged once the drain has ended, or has been interrupted.
     pub(super) fn observations(&self, has_ended: bool) -> Vec<Observation> {
         let Some(target) = self.target.get() else { return Vec::new() };
-        let reached = target.held().filter(|_| has_ended).map(|(partition, token, held)| {
-            Observation::ReadUpTo(partition.clone(), token.clone(), held.end)
-        });
-        // The losses first: a goal that a deletion ended was not reached.
-        let lost = target.losses().into_iter().map(|gap| match gap {
-            Gap::Loss(loss) => Observation::LostUnread(target.token(&loss.partition).clone(), loss),
-            Gap::Divergence(_) => Observation::Gap(gap),
-        });
-        lost.chain(reached).collect()
+        let mut found = Vec::new();
+        for partition in target.partitions() {
+            let token = target.token(partition);
+            // The losses first: a goal that a deletion ended was not reached.
+            found.extend(target.losses(partition).into_iter().map(|gap| match gap {
+                Gap::Loss(loss) => Observation::LostUnread(token.clone(), loss),
+                Gap::Divergence(_) => Observation::Gap(gap),
+            }));
+            let reached = target.offsets(partition).filter(|_| has_ended);
+            found.extend(
+                reached.map(|held| Observation::ReadUpTo(partition.clone(), token, held.end)),
+            );
+        }
+        found
     }
 
     /// If the failure may come from a topic having been recreated, logs what was unread of the old
@@ -93,30 +102,32 @@ impl Drain {
     async fn log_deleted_topics(&self, admin: &Admin) -> Result<()> {
         let mut histories = self.engine.histories().await?;
         // The target's own losses are logged after the last block, and so with exact offsets.
-        let losses = self.target.get().map(DrainTarget::losses).unwrap_or_default();
-        histories
-            .retain(|history| losses.iter().all(|loss| *loss.partition() != history.partition));
+        if let Some(target) = self.target.get() {
+            let lossy =
+                Vec::from_iter(target.partitions().filter(|it| !target.losses(it).is_empty()));
+            histories.retain(|history| !lossy.contains(&&history.partition));
+        }
         self.engine.observe(find_deletions(admin, &histories).await?).await
     }
 
-    async fn find_target(&self) -> Result<(Admin, DrainTarget)> {
+    async fn find_target(&self, consumer: &Consumer) -> Result<(Admin, DrainTarget)> {
         let admin = Admin::connect(self.config.clone()).await?;
         self.log_deleted_topics(&admin).await?;
-        let mut target = admin.drain_target(&self.config.group_id, &self.subscription).await?;
+        let known =
+            Vec::from_iter(self.engine.histories().await?.into_iter().filter_map(|history| {
+                let token = history.resume_token()?;
+                let ReadHistory { partition, unread, last_record, .. } = history;
+                let end = (!unread.is_empty()).then_some(unread.end);
+                Some(KnownPartition { partition, token, end, last_record })
+            }));
+        let group = &self.config.group_id;
+        let target =
+            admin.drain_target_of(group, &self.subscription, Some(consumer), &known).await?;
         // Logged before the wait, so that a later run knows what was left even after a kill.
-        let held = target.held().map(|(partition, token, held)| {
-            Observation::Holds(partition.clone(), token.clone(), held)
-        });
-        self.engine.observe(held.collect()).await?;
-        for history in self.engine.histories().await? {
-            let Some(token) = history.resume_token() else { continue };
-            let ReadHistory { partition, unread, last_record, .. } = history;
-            if !unread.is_empty() {
-                target.also_reach(&partition, &token, unread.end);
-            }
-            let checkpoint = Checkpoint::new(token, unread.start, unread.start);
-            target.also_check(&partition, &checkpoint.with_last_record(last_record));
-        }
+        let held = Vec::from_iter(target.partitions().filter_map(|each| {
+            Some(Observation::Holds(each.clone(), target.token(each), target.offsets(each)?))
+        }));
+        self.engine.observe(held).await?;
         Ok((admin, target))
     }
 }

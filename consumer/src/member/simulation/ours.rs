@@ -84,7 +84,7 @@ async fn application(ensemble: Shared, lease_table: Arc<LeaseTable>, auto_commit
         // With auto commit, a record that is being lent; without, a chunk.
         let (from, to) =
             (lease.delivered_offset(), lease.delivered_offset() + if auto_commit { 1 } else { 10 });
-        if !lease.hand_out(to, auto_commit) {
+        if !lease.hand_out(to, auto_commit, None) {
             continue;
         }
         sleep(millis(if fastrand::u8(..8) == 0 { 0..4000 } else { 0..300 })).await;

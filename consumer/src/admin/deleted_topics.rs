@@ -13,6 +13,7 @@ impl Admin {
     /// topic.
     ///
     /// It only reads, so it is safe to cancel.
+    #[doc(hidden)]
     pub async fn resume_token(
         &self,
         group: &str,
@@ -29,6 +30,7 @@ impl Admin {
     /// the topic is still there, or the token is another cluster's.
     ///
     /// It only reads, so it is safe to cancel.
+    #[doc(hidden)]
     pub async fn unread_at_deletion(
         &self,
         partition: &TopicPartition,

@@ -1,0 +1,177 @@
+//! Knowing when all that some topics held has been read.
+//!
+//! `start` gives each partition a `goal`, which decides what counts as reached and as lost.
+//! [`DrainTarget::advance`] asks the cluster on its behalf. Only the measure of progress differs among
+//! drains: consumers and receivers go by the offsets of their `group`, and a mirror by its target.
+
+mod goal;
+mod group;
+mod start;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka08_client::{Chunk, Fingerprint, FingerprintCheck, Gap, TopicPartition};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, sleep};
+
+use self::goal::Goal;
+pub use self::goal::KnownPartition;
+use crate::member::{LeaseTable, is_unknown_to_brokers};
+use crate::{Admin, Error, ResumeToken, Subscription};
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// The ends that some topics had at one moment, and a group that is to reach them.
+#[derive(Clone, Debug)]
+pub struct DrainTarget {
+    admin: Admin,
+    group: String,
+    subscription: Subscription,
+    goals: Arc<BTreeMap<TopicPartition, Mutex<Goal>>>,
+    /// What retention had deleted ahead of the group at the start. Only a member that skips it can
+    /// reach the end.
+    deleted_unread: Vec<Gap>,
+    /// The gaps that members have stored after this zxid were passed during the drain.
+    gaps_after: i64,
+    /// The leases of the member whose start positions and seeks are waited for.
+    member: Option<Arc<LeaseTable>>,
+}
+
+/// How far one partition has been read.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DrainProgress {
+    Reached,
+    /// It has the next offset to read, if that is known.
+    Behind(Option<i64>),
+}
+
+impl DrainTarget {
+    /// The offset to be reached in each partition that has had a leader since the start.
+    pub fn ends(&self) -> BTreeMap<TopicPartition, i64> {
+        self.partitions().filter_map(|each| Some((each.clone(), self.goal(each).end()?))).collect()
+    }
+
+    /// Whether `chunk` has its partition's last record. Commit after such a chunk, or
+    /// [`reached`](Self::reached) waits for `auto.commit.interval.ms`.
+    pub fn ends_in(&self, chunk: &Chunk) -> bool {
+        let end = self.goals.get(&chunk.partition).and_then(|goal| goal.lock().end());
+        end.is_some_and(|end| chunk.offsets().contains(&(end - 1)))
+    }
+}
+
+/// The steps from which the receiver and the mirror build their drains. Each `partition` must be one
+/// of the [`partitions`](Self::partitions).
+#[doc(hidden)]
+impl DrainTarget {
+    pub fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
+        self.goals.keys()
+    }
+
+    /// The token that `partition` had when the drain began.
+    pub fn token(&self, partition: &TopicPartition) -> ResumeToken {
+        self.goal(partition).token.clone()
+    }
+
+    /// The offsets that are to be read, unless the partition has had no leader to say.
+    pub fn offsets(&self, partition: &TopicPartition) -> Option<Range<i64>> {
+        self.goal(partition).offsets.clone()
+    }
+
+    /// The offset to be reached. If there is none yet, that becomes the end of `held`.
+    pub fn end_or(&self, partition: &TopicPartition, held: Range<i64>) -> i64 {
+        self.goal(partition).offsets.get_or_insert(held).end
+    }
+
+    /// What the cluster has been found to have lost of `partition`.
+    pub fn losses(&self, partition: &TopicPartition) -> Vec<Gap> {
+        self.goal(partition).losses.clone()
+    }
+
+    /// Takes in the `progress` that has just been found, and returns whether `partition` needs no more
+    /// waiting. If it does, this pauses first. An error in `progress` counts unless the topic is gone.
+    pub async fn advance<E: From<Error>>(
+        &self,
+        partition: &TopicPartition,
+        progress: Result<DrainProgress, E>,
+    ) -> Result<bool, E> {
+        // This follows the finding, so that progress in a recreated topic is never mistaken for
+        // progress in the original.
+        let checked = match self.check_deletion(partition, 0).await {
+            Ok(true) => return Ok(true),
+            Ok(false) => match progress? {
+                DrainProgress::Reached => return Ok(true),
+                DrainProgress::Behind(position) => self.check_truncation(partition, position).await,
+            },
+            Err(error) => Err(error),
+        };
+        match checked {
+            Ok(()) => sleep(POLL).await,
+            Err(error) => self.pause_after(error).await?,
+        }
+        Ok(false)
+    }
+
+    /// Returns whether the partition's topic has been deleted. The records from `done` on are then
+    /// lost, unless the group has committed them.
+    pub async fn check_deletion(
+        &self,
+        partition: &TopicPartition,
+        done: i64,
+    ) -> Result<bool, Error> {
+        let Some(at_risk) = self.goal(partition).at_risk(done) else { return Ok(true) };
+        let unread =
+            self.admin.unread_at_deletion(partition, &self.token(partition), at_risk).await?;
+        Ok(unread.map(|unread| self.goal(partition).note_deletion(unread)).is_some())
+    }
+
+    /// Lowers the goal of a partition that now ends before it.
+    async fn check_truncation(
+        &self,
+        partition: &TopicPartition,
+        position: Option<i64>,
+    ) -> Result<(), Error> {
+        let cluster = &self.admin.cluster;
+        let Some(goal) = self.goal(partition).take_truncation_check(Instant::now()) else {
+            return Ok(());
+        };
+        let present_end = cluster.try_ends([partition]).await.remove(partition).transpose()?;
+        let Some(present_end) = present_end.filter(|&end| end < goal) else { return Ok(()) };
+        tracing::warn!(
+            "the drain waits for {partition} to reach offset {goal}, but it now ends at \
+             {present_end}; if that lasts, the cluster has lost those records"
+        );
+        // A new leader's high watermark lags until its followers have fetched, though its log is
+        // whole. Any hash will do: all that matters is whether that log reaches the offset.
+        match cluster.check_fingerprint(partition, Fingerprint::new(goal - 1, 0)).await? {
+            FingerprintCheck::PastTheEnd { end } => {
+                self.goal(partition).note_truncation(end, position)
+            }
+            _ => self.goal(partition).note_lagging_leader(Instant::now()),
+        }
+        Ok(())
+    }
+
+    async fn pause_after(&self, error: Error) -> Result<(), Error> {
+        if !(error.is_retriable() || is_about_one_topic(&error)) {
+            return Err(error);
+        }
+        // Each attempt may ask for the metadata of the whole cluster.
+        sleep(POLL.max(self.admin.config.client.retry_backoff)).await;
+        Ok(())
+    }
+
+    fn goal(&self, partition: &TopicPartition) -> MutexGuard<'_, Goal> {
+        self.goals[partition].lock()
+    }
+}
+
+/// Brokers learn of a topic later than ZooKeeper does, and answer -1 while retention runs.
+fn is_about_one_topic(error: &Error) -> bool {
+    use kafka08_client::Error::Partition;
+    matches!(error, Error::Client(error) if is_unknown_to_brokers(error)
+        || matches!(error, Partition { code, .. } if code.is_retriable() || *code == kafka08_protocol::ErrorCode::UNKNOWN))
+}
