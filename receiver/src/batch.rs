@@ -7,12 +7,10 @@ use std::time::{Duration, SystemTime};
 use either::Either;
 use kafka08_client::{Chunk, Gap, TopicPartition};
 
-use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
-use crate::engine::{Claim, EngineHandle, RecordsBeforeSeek};
+use crate::engine::ReadyBatch;
 use crate::handed_out::HandedOut;
 use crate::handle::StopGuard;
-use crate::log::state::HeldBatch;
 use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result};
 
 /// The records of one tick, or as many as fill a batch.
@@ -24,36 +22,29 @@ use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result};
 /// batches end with [`Error::BatchDropped`], and it comes again in the next run. That is no error if
 /// the plain receiver has lost all of the batch's partitions to a rebalance or a seek.
 pub struct Batch<K = String, V = String> {
-    pub(crate) held: HeldBatch,
-    pub(crate) is_replayed: bool,
-    pub(crate) loader: Arc<BlockLoader<K, V>>,
-    pub(crate) engine: EngineHandle,
-    /// The records in its blocks that a seek has taken out of it.
-    pub(crate) discarded: Vec<RecordsBeforeSeek>,
+    ready: ReadyBatch<K, V>,
     /// Set if it comes from the receiver's `Stream`.
     pub(crate) stop_guard: Option<Arc<StopGuard>>,
-    /// Without a log: the claims under which its records were fetched.
-    pub(crate) claims: Vec<Arc<dyn Claim>>,
     /// Set while the application has to acknowledge it.
-    pub(crate) handed_out: Option<Arc<HandedOut>>,
+    handed_out: Option<Arc<HandedOut>>,
 }
 
 impl<K, V> Batch<K, V> {
     /// The batch's id. With the log on, an id stands for the same records through every restart.
     pub fn id(&self) -> BatchId {
-        self.held.id()
+        self.ready.held.id()
     }
 
     /// The time of its tick, a multiple of the batch interval. A batch that filled early has the
     /// time of the coming tick. Times never go back.
     pub fn time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_millis(self.held.cut.time_ms)
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.ready.held.cut.time_ms)
     }
 
     /// How many records it has.
     pub fn len(&self) -> u64 {
-        let discarded: u64 = self.discarded.iter().map(|each| each.records).sum();
-        self.held.blocks.iter().map(|block| block.records).sum::<u64>() - discarded
+        let discarded: u64 = self.ready.discarded.iter().map(|each| each.records).sum();
+        self.ready.held.blocks.iter().map(|block| block.records).sum::<u64>() - discarded
     }
 
     /// Whether it has none, as after an idle tick.
@@ -63,13 +54,17 @@ impl<K, V> Batch<K, V> {
 
     /// Whether it may have been handed out before: by an earlier run, or to a sink that failed.
     pub fn is_replayed(&self) -> bool {
-        self.is_replayed
+        self.ready.is_replayed
     }
 
     /// The offsets among its records that were skipped, as `on.gap` or `skip.corrupt.messages`
     /// allows.
     pub fn skipped(&self) -> impl Iterator<Item = &Gap> {
-        self.held.blocks.iter().flat_map(|block| &block.skipped)
+        self.ready.held.blocks.iter().flat_map(|block| &block.skipped)
+    }
+
+    pub(crate) fn new(ready: ReadyBatch<K, V>) -> Self {
+        Self { ready, stop_guard: None, handed_out: None }
     }
 
     /// Makes it the application's to acknowledge.
@@ -85,7 +80,7 @@ impl<K, V> Batch<K, V> {
     pub(crate) fn settle(&mut self, error: Option<Error>) -> Option<Arc<HandedOut>> {
         let handed_out = self.handed_out.take()?;
         if !self.is_empty() {
-            handed_out.note_settled(self.held.cut.sequence, error);
+            handed_out.note_settled(self.ready.held.cut.sequence, error);
         }
         Some(handed_out)
     }
@@ -96,7 +91,7 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
     pub fn records(&self) -> impl Iterator<Item = Result<Record<K, V>, RecordError>> {
         self.each_block(Block::records).map(|record| match record {
             Err(RecordError::Unreadable(error)) => {
-                Err(self.loader.report(self.id(), Arc::unwrap_or_clone(error)).into())
+                Err(self.ready.loader.report(self.id(), Arc::unwrap_or_clone(error)).into())
             }
             record => record,
         })
@@ -106,7 +101,7 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
     /// error the batch can no longer be acknowledged.
     pub fn chunks(&self) -> impl Iterator<Item = Result<Chunk>> {
         let chunks = self.each_block(Block::chunks);
-        chunks.map(|chunk| chunk.map_err(|error| self.loader.report(self.id(), error)))
+        chunks.map(|chunk| chunk.map_err(|error| self.ready.loader.report(self.id(), error)))
     }
 
     /// Says that this batch is done, and no other. Batches may be acknowledged in any order, from
@@ -119,10 +114,10 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
     ///
     /// If the future is dropped, it may or may not take effect.
     pub async fn ack(mut self) -> Result<()> {
-        let (sequence, handed_out) = (self.held.cut.sequence, self.settle(None));
-        let mut outcome = match self.engine.mark_done(sequence).await {
+        let (sequence, handed_out) = (self.ready.held.cut.sequence, self.settle(None));
+        let mut outcome = match self.ready.engine.mark_done(sequence).await {
             // A receiver whose batches have ended does not wait for an empty one before it stops.
-            Err(Error::Stopped) if self.held.blocks.is_empty() => Ok(()),
+            Err(Error::Stopped) if self.ready.held.blocks.is_empty() => Ok(()),
             outcome => outcome,
         };
         let mut checked_below = sequence;
@@ -140,29 +135,20 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
 
     /// The same batch, to be handed out again. Dropping the copy has no effect.
     pub(crate) fn replayed(&self) -> Self {
-        Self {
-            held: self.held.clone(),
-            is_replayed: true,
-            loader: self.loader.clone(),
-            engine: self.engine.clone(),
-            discarded: self.discarded.clone(),
-            stop_guard: None,
-            claims: self.claims.clone(),
-            handed_out: None,
-        }
+        Self::new(ReadyBatch { is_replayed: true, ..self.ready.clone() })
     }
 
     fn each_block<T, E: From<crate::Error>, I: Iterator<Item = Result<T, E>>>(
         &self,
         read: impl Fn(&Block<K, V>) -> I,
     ) -> impl Iterator<Item = Result<T, E>> {
-        self.held.blocks.iter().flat_map(move |held| {
-            let id = BlockId { source: self.held.cut.source, sequence: held.sequence };
-            match self.loader.load(id, held.position) {
-                Ok(block) if self.discarded.is_empty() => Either::Left(read(&block)),
+        self.ready.held.blocks.iter().flat_map(move |held| {
+            let id = BlockId { source: self.ready.held.cut.source, sequence: held.sequence };
+            match self.ready.loader.load(id, held.position) {
+                Ok(block) if self.ready.discarded.is_empty() => Either::Left(read(&block)),
                 Ok(block) => {
                     let is_discarded = |partition: &TopicPartition| {
-                        let mut all = self.discarded.iter();
+                        let mut all = self.ready.discarded.iter();
                         all.any(|each| each.block == held.sequence && each.partition == *partition)
                     };
                     Either::Left(read(&block.only(|partition| !is_discarded(partition))))
@@ -176,18 +162,20 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
 impl<K, V> Drop for Batch<K, V> {
     fn drop(&mut self) {
         // The batch of an idle tick holds back nothing.
-        if self.handed_out.is_none() || self.held.blocks.is_empty() {
+        if self.handed_out.is_none() || self.ready.held.blocks.is_empty() {
             return;
         }
-        let (sequence, mut error) = (self.held.cut.sequence, None);
+        let (sequence, mut error) = (self.ready.held.cut.sequence, None);
         if self.is_empty() {
-            self.engine.mark_done_after(sequence, Vec::new());
-        } else if !self.claims.is_empty() && self.claims.iter().all(|claim| claim.is_revoked()) {
-            self.engine.mark_done_after(sequence, std::mem::take(&mut self.claims));
+            self.ready.engine.mark_done_after(sequence, Vec::new());
+        } else if !self.ready.claims.is_empty()
+            && self.ready.claims.iter().all(|claim| claim.is_revoked())
+        {
+            self.ready.engine.mark_done_after(sequence, std::mem::take(&mut self.ready.claims));
         } else {
             // If the batch could not be read, that is the cause.
             let dropped = Error::BatchDropped { batch: self.id(), records: self.len() };
-            error = Some(self.loader.check().err().unwrap_or(dropped));
+            error = Some(self.ready.loader.check().err().unwrap_or(dropped));
         }
         self.settle(error);
     }

@@ -215,7 +215,8 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
         }
         if self.ending.is_none() {
             match ready!(self.output.poll_next(cx)) {
-                Ok(Some((batch, cut))) => {
+                Ok(Some(ready)) => {
+                    let (cut, batch) = (ready.ready_at, Batch::new(ready));
                     if let Some(back_pressure) = &mut self.back_pressure {
                         back_pressure.begin_batch(batch.len(), cut, Instant::now());
                     }

@@ -6,9 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use kafka08_client::Gap;
 use kafka08_consumer::Admin;
-use parking_lot::Mutex;
 
-use super::read::ReadContext;
+use super::read::{BatchRanges, ReadContext};
 use super::{Chunks, OffsetRange, Records};
 use crate::Result;
 use crate::decode::Decoded;
@@ -30,16 +29,6 @@ pub struct DirectBatch<K = String, V = String> {
 
 /// Shared by a batch's clones. It notes when the batch can no longer be committed.
 struct DropGuard(Arc<BatchRanges>, Arc<ReadContext>);
-
-/// What was decided about a batch, and what its readings have had to skip.
-#[derive(Debug)]
-pub(super) struct BatchRanges {
-    /// Its place in its stream, from 0.
-    pub(super) number: u64,
-    pub(super) time_ms: u64,
-    pub(super) ranges: Vec<OffsetRange>,
-    pub(super) skipped: Mutex<Vec<Gap>>,
-}
 
 impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
     pub(super) fn new(

@@ -9,8 +9,7 @@ use kafka08_client::hook::{Action, SharedHook};
 use kafka08_client::settings::SettingError;
 use kafka08_client::{self as client, Properties, Settings, TopicPartition};
 
-use super::batch::BatchRanges;
-use super::read::ReadContext;
+use super::read::{BatchRanges, ReadContext};
 use super::scheduler::{Scheduler, is_fatal};
 use super::{DirectBatch, DirectConfig, DirectStream, OffsetRange};
 use crate::decode::{Decoded, Decoder, StrictStringDecoder};

@@ -19,9 +19,8 @@ use tokio::runtime::Handle;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::DirectConfig;
-use super::batch::BatchRanges;
 use super::commits::Commits;
+use super::{DirectConfig, OffsetRange};
 use crate::decode::Decoded;
 use crate::record::{PairDecoder, decode_chunk};
 use crate::{Error, Record, RecordError, Result};
@@ -35,6 +34,16 @@ const MOST_SKIPPED: usize = 1000;
 
 /// The partitions that no longer reach the ends of their ranges, with the offsets that they hold.
 type Truncated = Vec<(TopicPartition, Range<i64>)>;
+
+/// What was decided about a batch, and what its readings have had to skip.
+#[derive(Debug)]
+pub(super) struct BatchRanges {
+    /// Its place in its stream, from 0.
+    pub(super) number: u64,
+    pub(super) time_ms: u64,
+    pub(super) ranges: Vec<OffsetRange>,
+    pub(super) skipped: Mutex<Vec<Gap>>,
+}
 
 /// What the batches of one stream share.
 pub(super) struct ReadContext {

@@ -14,9 +14,8 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::batch::BatchRanges;
 use super::plan::{BatchLimits, Plan};
-use super::read::ReadContext;
+use super::read::{BatchRanges, ReadContext};
 use super::{DirectConfig, OffsetRange};
 use crate::id::now_ms;
 use crate::rate::BackPressure;

@@ -12,8 +12,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::DirectBatch;
-use super::batch::BatchRanges;
-use super::read::ReadContext;
+use super::read::{BatchRanges, ReadContext};
 use super::scheduler::{Scheduler, Shared};
 use crate::decode::Decoded;
 use crate::record::PairDecoder;

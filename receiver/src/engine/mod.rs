@@ -3,7 +3,6 @@
 //! The [`Engine`] takes the time as an argument, and needs no runtime. `thread` runs it.
 
 mod capacity;
-mod gauges;
 mod out_of_order;
 mod schedule;
 #[cfg(test)]
@@ -18,16 +17,14 @@ use kafka08_client::retry::RetryPolicy;
 use kafka08_client::{Fingerprint, Gap, TopicPartition};
 use tokio::sync::watch;
 
-pub(crate) use self::out_of_order::RecordsBeforeSeek;
 use self::schedule::Schedule;
-pub(crate) use self::thread::{EngineHandle, EngineOutput, Status, spawn};
+pub(crate) use self::thread::{EngineHandle, EngineOutput, ReadyBatch, Status, spawn};
 use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
-use crate::log::Journal;
 use crate::log::entry::{Amendment, BlockEntry, Commits, Counts, Entry, Progress};
-use crate::log::history::{Amender, Observation, ReadHistory};
 use crate::log::state::{HeldBatch, LogState};
 use crate::log::unacknowledged::Unacknowledged;
+use crate::log::{Amender, Journal, Observation, ReadHistory};
 use crate::stored_chunk::StoredChunk;
 use crate::{Block, BlockId, Error, ReceiverConfig, Result};
 

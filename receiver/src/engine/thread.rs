@@ -8,17 +8,20 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use kafka08_client::{Fingerprint, Gap, TopicPartition};
+use metrics::{Gauge, gauge};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
-use super::gauges::Gauges;
-use super::{Claim, Engine, IncomingChunk, RecordsBeforeSeek, StopReason};
+use super::out_of_order::RecordsBeforeSeek;
+use super::{Claim, Engine, IncomingChunk, StopReason};
+use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
 use crate::id::now_ms;
 use crate::log::entry::Progress;
-use crate::log::history::{Observation, ReadHistory};
-use crate::{Batch, Error, Result};
+use crate::log::state::HeldBatch;
+use crate::log::{Observation, ReadHistory};
+use crate::{Error, Result};
 
 /// Sends commands to the engine's thread, which carries them out in order.
 #[derive(Clone, Debug)]
@@ -33,11 +36,22 @@ pub(crate) struct EngineOutput<K, V> {
     pub(crate) status: watch::Receiver<Status>,
 }
 
-/// A batch, and the moment at which it was ready.
-type Delivery<K, V> = (Batch<K, V>, Instant);
+/// A batch that is durable, with the means to read and to acknowledge it.
+#[derive(Clone)]
+pub(crate) struct ReadyBatch<K, V> {
+    pub(crate) held: HeldBatch,
+    pub(crate) ready_at: Instant,
+    pub(crate) is_replayed: bool,
+    pub(crate) loader: Arc<BlockLoader<K, V>>,
+    pub(crate) engine: EngineHandle,
+    /// The records in its blocks that a seek has taken out of it.
+    pub(crate) discarded: Vec<RecordsBeforeSeek>,
+    /// Without a log: the claims under which its records were fetched.
+    pub(crate) claims: Vec<Arc<dyn Claim>>,
+}
 
 /// A batch, the end of the batches, or the failure that ended them.
-type Next<K, V> = Result<Option<Delivery<K, V>>>;
+type Next<K, V> = Result<Option<ReadyBatch<K, V>>>;
 
 /// The position and the last record that the log has for a partition.
 type Position = (Progress, Option<Fingerprint>);
@@ -75,7 +89,9 @@ struct Runner<K, V> {
     batches: Option<UnboundedSender<Next<K, V>>>,
     queued: Arc<AtomicUsize>,
     status: watch::Sender<Status>,
-    gauges: Gauges,
+    held_batches: Gauge,
+    log_bytes: Gauge,
+    full: Gauge,
 }
 
 /// The thread runs until it is told to close.
@@ -87,9 +103,18 @@ pub(crate) fn spawn<K: Decoded, V: Decoded>(
     let (status, handle) = (watch::Sender::default(), EngineHandle(handle));
     let output = EngineOutput { batches, queued: Arc::default(), status: status.subscribe() };
     let queued = output.queued.clone();
-    let gauges = Gauges::new(&engine.config.consumer.group_id);
-    let mut runner =
-        Runner { handle: handle.clone(), commands, batches: Some(sender), queued, status, gauges };
+    let gauge =
+        |name: &'static str| gauge!(name, "group" => engine.config.consumer.group_id.clone());
+    let mut runner = Runner {
+        handle: handle.clone(),
+        commands,
+        batches: Some(sender),
+        queued,
+        status,
+        held_batches: gauge("kafka08_receiver_unacknowledged_batches"),
+        log_bytes: gauge("kafka08_receiver_log_bytes"),
+        full: gauge("kafka08_receiver_full"),
+    };
     runner.publish(&mut engine, true);
 
     let thread = std::thread::Builder::new().name("kafka08-receiver".into());
@@ -167,7 +192,7 @@ impl<K, V> EngineOutput<K, V> {
     pub(crate) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next<K, V>> {
         let died = || Err(Error::Thread("it ended without saying why".into()));
         let mut next = ready!(self.batches.poll_recv(cx)).unwrap_or_else(died)?;
-        if let Some((batch, _)) = &mut next {
+        if let Some(batch) = &mut next {
             self.queued.fetch_sub(1, Relaxed);
             let (status, blocks) = (self.status.borrow(), &batch.held.cut.blocks);
             let discarded = status.discarded.iter().filter(|each| blocks.contains(&each.block));
@@ -237,18 +262,17 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
         self.show_status(engine);
         if let Some(batches) = &self.batches {
             for held in engine.take_ready() {
-                let batch = Batch {
+                let batch = ReadyBatch {
                     claims: engine.claims_of(&held),
                     held,
                     is_replayed,
                     loader: engine.loader.clone(),
                     engine: self.handle.clone(),
                     discarded: Vec::new(),
-                    stop_guard: None,
-                    handed_out: None,
+                    ready_at: Instant::now(),
                 };
                 self.queued.fetch_add(1, Relaxed);
-                let _ = batches.send(Ok(Some((batch, Instant::now()))));
+                let _ = batches.send(Ok(Some(batch)));
             }
         }
         if let Some(ending) = engine.ending() {
@@ -259,7 +283,9 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
     fn show_status(&self, engine: &Engine<K, V>) {
         let (allowance, state) = (engine.allowance(), engine.state());
         let is_full = engine.free_bytes() == 0;
-        self.gauges.show(engine, is_full);
+        self.held_batches.set(state.batches.len() as f64);
+        self.log_bytes.set(engine.journal.size().unwrap_or(0) as f64);
+        self.full.set(u8::from(is_full));
         self.status.send_if_modified(|status| {
             status.is_full = is_full;
             status.held_blocks = state.held_blocks();

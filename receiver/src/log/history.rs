@@ -1,16 +1,10 @@
-//! What a log remembers of each partition in order to notice losses, and how events change that.
+//! What a log remembers of each partition in order to notice losses.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kafka08_client::{Fingerprint, Gap, Loss, LossCause, OnGap, TopicPartition};
+use kafka08_client::{Fingerprint, TopicPartition};
 use kafka08_consumer::ResumeToken;
-
-use super::entry::{Amendment, Progress};
-use super::state::LogState;
-use crate::Error;
-use crate::stored_chunk::StoredChunk;
 
 /// What a log has received of one partition, and what it knows to be waiting there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,42 +21,6 @@ pub struct ReadHistory {
     pub unread: Range<i64>,
 }
 
-/// Something that was learnt about a partition other than by receiving its records.
-#[derive(Clone, Debug)]
-pub enum Observation {
-    /// It holds these offsets, and a drain is about to read them.
-    Holds(TopicPartition, ResumeToken, Range<i64>),
-    /// The group has read it up to this offset.
-    ReadUpTo(TopicPartition, ResumeToken, i64),
-    /// The cluster has lost these offsets before the group read them.
-    LostUnread(ResumeToken, Loss),
-    /// Reading stopped at this gap.
-    Gap(Gap),
-    /// A member has committed past this gap. If it was this one, the log has the gap already.
-    PassedByGroup(Gap),
-    /// Its truncations are dealt with: the sink keeps the earlier records, apart from the missing
-    /// ones, and the group reads the cluster's from where the two diverged.
-    Reconciled {
-        /// The partition.
-        partition: TopicPartition,
-        /// The token that a claim would get now.
-        token: ResumeToken,
-        /// Where the group reads on.
-        resumed: i64,
-        /// The last record that the sink and the cluster share.
-        last_common: Option<Fingerprint>,
-        /// The offsets whose records neither of them has.
-        missing: Vec<Range<i64>>,
-    },
-}
-
-/// Works out the [`Amendment`] that some events make to a state.
-pub(crate) struct Amender<'a> {
-    state: &'a LogState,
-    histories: BTreeMap<TopicPartition, ReadHistory>,
-    amendment: Amendment,
-}
-
 impl ReadHistory {
     /// The token that the consumer gave with the last of these records.
     pub fn resume_token(&self) -> Option<ResumeToken> {
@@ -70,19 +28,24 @@ impl ReadHistory {
     }
 
     /// What can be told from an entry of release 0.1.0, which kept no histories.
-    pub(super) fn from_progress(known: Option<&Self>, progress: &Progress) -> Self {
-        let Progress { partition, token, claimed, next, .. } = progress;
+    pub(super) fn from_offsets(
+        known: Option<&Self>,
+        partition: &TopicPartition,
+        token: &Arc<[u8]>,
+        read: Range<i64>,
+    ) -> Self {
+        let next = read.end;
         let known = known.filter(|known| known.is_of_the_topic_of(token));
-        let received = union(known.map_or(0..0, |known| known.received.clone()), *claimed..*next);
-        Self { received, ..Self::empty(partition, token, *next) }
+        let received = union(known.map_or(0..0, |known| known.received.clone()), read);
+        Self { received, ..Self::empty(partition, token, next) }
     }
 
-    fn empty(partition: &TopicPartition, token: &Arc<[u8]>, next: i64) -> Self {
+    pub(super) fn empty(partition: &TopicPartition, token: &Arc<[u8]>, next: i64) -> Self {
         let (partition, token) = (partition.clone(), token.clone());
         Self { partition, token, received: 0..0, last_record: None, unread: next..next }
     }
 
-    fn is_of_the_topic_of(&self, token: &[u8]) -> bool {
+    pub(super) fn is_of_the_topic_of(&self, token: &[u8]) -> bool {
         *self.token == *token
             || self.resume_token().zip(ResumeToken::from_bytes(token)).is_some_and(|(a, b)| {
                 a.has_same_group(&b) && !a.is_recreated_since(&b) && !b.is_recreated_since(&a)
@@ -90,207 +53,8 @@ impl ReadHistory {
     }
 }
 
-impl Observation {
-    /// The gap that `failure` reports, if it reports one.
-    pub(crate) fn of_failure(failure: &Error) -> Option<Self> {
-        use kafka08_client::Error::{Diverged, OffsetOutOfRange};
-        let Error::Consumer(kafka08_consumer::Error::Client(error)) = failure else { return None };
-        Some(Self::Gap(match error {
-            OffsetOutOfRange { partition, offset, held } => {
-                Gap::out_of_range(partition, *offset, held, OnGap::Skip.resume_at(*offset, held)?)
-            }
-            Diverged { partition, offset, .. } => {
-                Gap::divergence(partition, offset + 1, offset + 1)
-            }
-            _ => return None,
-        }))
-    }
-}
-
-impl<'a> Amender<'a> {
-    pub(crate) fn new(state: &'a LogState) -> Self {
-        Self { state, histories: BTreeMap::new(), amendment: Amendment::default() }
-    }
-
-    /// Takes in a chunk that goes into a block, and the partition's end as the broker last gave it.
-    pub(crate) fn receive(
-        &mut self,
-        chunk: &StoredChunk,
-        skipped: Option<&Gap>,
-        token: &Arc<[u8]>,
-        known_end: Option<i64>,
-    ) {
-        let (partition, next) = (&chunk.partition, chunk.offsets.end);
-        let truncation = skipped.filter(|skipped| !skipped.is_loss());
-        self.history_under(partition, token, next).token = token.clone();
-        if let Some(truncation) = truncation {
-            self.note_truncation(truncation);
-        }
-        let history = self.history_under(partition, token, next);
-        if let Some((first, last)) = chunk.first_and_last() {
-            history.received = union(history.received.clone(), first..last.offset() + 1);
-            history.last_record = Some(last);
-        }
-        history.unread = match truncation {
-            Some(_) => next..next,
-            None => next..history.unread.end.max(known_end.unwrap_or(next)).max(next),
-        };
-        history.last_record = history.last_record.filter(|_| truncation.is_none());
-    }
-
-    pub(crate) fn observe(&mut self, observation: Observation) {
-        match observation {
-            Observation::Reconciled { partition, token, resumed, last_common, missing } => {
-                self.reconcile(&token, &partition, resumed, last_common, &missing);
-            }
-            Observation::Holds(partition, token, held) => {
-                let known = self.history(&partition).and_then(|known| known.resume_token());
-                // A log that is pointed at the wrong cluster by mistake must not forget anything.
-                if known.is_none_or(|known| known.has_same_group(&token)) {
-                    let token = token.to_bytes().into();
-                    let unread = &mut self.history_under(&partition, &token, held.start).unread;
-                    if held.end > unread.end {
-                        unread.start = if unread.is_empty() {
-                            unread.end.max(held.start)
-                        } else {
-                            unread.start
-                        };
-                        unread.end = held.end;
-                    }
-                }
-            }
-            Observation::ReadUpTo(partition, token, offset) => {
-                if let Some(ReadHistory { unread, .. }) = self.history_of(&partition, &token) {
-                    unread.start = offset.min(unread.end).max(unread.start);
-                }
-            }
-            Observation::LostUnread(token, mut lost) => {
-                let has_known_end = !lost.offsets.is_empty();
-                if let Some(ReadHistory { unread, .. }) = self.history_of(&lost.partition, &token) {
-                    // The group's offset can be behind what this log has received.
-                    lost.offsets.start = lost.offsets.start.max(unread.start);
-                    if !has_known_end {
-                        lost.offsets.end = lost.offsets.start.max(unread.end);
-                    }
-                    unread.end = unread.end.min(lost.offsets.start);
-                }
-                if !(has_known_end && lost.offsets.is_empty()) {
-                    self.amendment.skipped.push(Gap::Loss(lost));
-                }
-            }
-            Observation::PassedByGroup(gap) if self.state.skipped.contains(&gap) => {}
-            Observation::Gap(gap) | Observation::PassedByGroup(gap) => {
-                if !gap.is_loss() {
-                    self.note_truncation(&gap);
-                }
-                self.amendment.skipped.push(gap);
-            }
-        }
-    }
-
-    fn reconcile(
-        &mut self,
-        now: &ResumeToken,
-        partition: &TopicPartition,
-        resumed: i64,
-        last_common: Option<Fingerprint>,
-        lost: &[Range<i64>],
-    ) {
-        if self.history(partition).is_some() {
-            let history = self.history_under(partition, &now.to_bytes().into(), resumed);
-            history.received.end = history.received.end.min(resumed).max(history.received.start);
-            (history.last_record, history.unread) = (last_common, resumed..resumed);
-        }
-        self.rewrite_skips(partition, |gap| match gap {
-            Gap::Divergence(_) => None,
-            Gap::Loss(loss)
-                if loss.offsets.end > resumed && !loss.cause.offsets_may_be_reused() =>
-            {
-                Some(Gap::Loss(Loss { cause: LossCause::Truncated, ..loss }))
-            }
-            Gap::Loss(_) => Some(gap),
-        });
-        let lose = |offsets| Gap::loss(partition, offsets, LossCause::Truncated);
-        self.amendment.skipped.extend(lost.iter().cloned().map(lose));
-    }
-
-    pub(crate) fn finish(self) -> Amendment {
-        Amendment { histories: self.histories.into_values().collect(), ..self.amendment }
-    }
-
-    /// A partition that ends before the position has also lost all that was unread above that.
-    fn note_truncation(&mut self, divergence: &Gap) {
-        let (partition, offsets) = (divergence.partition(), divergence.offsets());
-        let Some(ReadHistory { unread, .. }) = self.history(partition) else { return };
-        let lost = offsets.start.max(unread.start)..unread.end;
-        if offsets.end < offsets.start && !lost.is_empty() {
-            unread.end = lost.start;
-            self.amendment.skipped.push(Gap::loss(partition, lost, LossCause::Truncated));
-        }
-    }
-
-    fn history(&mut self, partition: &TopicPartition) -> Option<&mut ReadHistory> {
-        if !self.histories.contains_key(partition) {
-            self.histories.insert(partition.clone(), self.state.histories.get(partition)?.clone());
-        }
-        self.histories.get_mut(partition)
-    }
-
-    fn history_of(
-        &mut self,
-        partition: &TopicPartition,
-        token: &ResumeToken,
-    ) -> Option<&mut ReadHistory> {
-        self.history(partition).filter(|known| known.is_of_the_topic_of(&token.to_bytes()))
-    }
-
-    /// The history for the topic of `token`. If that is a new one, it starts with nothing unread
-    /// below `next`, and what was missing of the topic that it replaces is lost permanently.
-    fn history_under(
-        &mut self,
-        partition: &TopicPartition,
-        token: &Arc<[u8]>,
-        next: i64,
-    ) -> &mut ReadHistory {
-        let replaced = self.history(partition).filter(|known| !known.is_of_the_topic_of(token));
-        let replaced = replaced
-            .map(|known| std::mem::replace(known, ReadHistory::empty(partition, token, next)));
-        if let Some(replaced) = replaced
-            && let Some((now, then)) = ResumeToken::from_bytes(token).zip(replaced.resume_token())
-            && now.is_recreated_since(&then)
-        {
-            self.rewrite_skips(partition, |gap| match gap {
-                Gap::Loss(loss) if !loss.cause.offsets_may_be_reused() => {
-                    Some(Gap::Loss(Loss { cause: LossCause::TopicDeleted, ..loss }))
-                }
-                gap => Some(gap),
-            });
-            if !replaced.unread.is_empty() {
-                self.amendment.skipped.push(Gap::loss(
-                    partition,
-                    replaced.unread,
-                    LossCause::TopicDeleted,
-                ));
-            }
-        }
-        let empty = || ReadHistory::empty(partition, token, next);
-        self.histories.entry(partition.clone()).or_insert_with(empty)
-    }
-
-    fn rewrite_skips(&mut self, partition: &TopicPartition, rewrite: impl Fn(Gap) -> Option<Gap>) {
-        let Amendment { cleared, skipped, .. } = &mut self.amendment;
-        let is_ours = |each: &Gap| each.partition() == partition;
-        let mut ours = Vec::from_iter(skipped.extract_if(.., |each| is_ours(each)));
-        if !cleared.contains(partition) {
-            cleared.push(partition.clone());
-            ours.splice(..0, self.state.skipped.iter().filter(|each| is_ours(each)).cloned());
-        }
-        skipped.extend(ours.into_iter().filter_map(rewrite));
-    }
-}
-
 /// The smallest range that holds both. An empty one adds nothing.
-fn union(a: Range<i64>, b: Range<i64>) -> Range<i64> {
+pub(super) fn union(a: Range<i64>, b: Range<i64>) -> Range<i64> {
     match (a.is_empty(), b.is_empty()) {
         (_, true) => a,
         (true, false) => b,

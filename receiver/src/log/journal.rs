@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use kafka08_client::Gap;
 use kafka08_wal::{Log, Options, Position, Reader, Trim};
 
+use super::amender::Amender;
 use super::entry::{Amendment, Entry};
-use super::history::Amender;
 use super::replay::{Replay, Replayed};
 use super::state::LogState;
 use crate::{Error, Result, Source};

@@ -1,7 +1,8 @@
 //! Inspecting and repairing a reliable receiver's log. Every call blocks.
 
+mod amender;
 pub(crate) mod entry;
-pub(crate) mod history;
+mod history;
 mod journal;
 mod replay;
 pub(crate) mod state;
@@ -16,13 +17,14 @@ use kafka08_client::{Chunk, Gap, TopicPartition};
 use kafka08_protocol::Limits;
 use kafka08_wal::{FileSystem, Options, OsFileSystem, Recovery};
 
+pub(crate) use self::amender::Amender;
+#[doc(hidden)]
+pub use self::amender::{Observation, find_deletions};
 use self::entry::Entry;
 #[doc(hidden)]
-pub use self::history::{Observation, ReadHistory};
+pub use self::history::ReadHistory;
 pub(crate) use self::journal::{Journal, Opened};
 use self::replay::{Replay, entries, is_released};
-#[doc(hidden)]
-pub use crate::member::find_deletions;
 use crate::{BlockId, Error, Result, Source};
 
 /// What [`check`] found.
@@ -87,14 +89,6 @@ pub fn unacknowledged(
         }
         other => Either::Right(other.err().filter(|e| !is_released(e)).map(Err).into_iter()),
     }))
-}
-
-/// Adds `skipped` to what the log in `dir` remembers, and creates the log if there is none.
-///
-/// This is for the plain receiver, which forgets what it skipped when it stops. The reliable one
-/// does the same by itself.
-pub fn record_skipped(dir: impl AsRef<Path>, skipped: &[Gap]) -> Result<()> {
-    amend(dir.as_ref(), skipped.iter().cloned().map(Observation::Gap).collect())
 }
 
 /// Adds `observations` to what the log in `dir` remembers, and creates the log if there is none.

@@ -270,8 +270,14 @@ impl LogState {
     fn remember(&mut self, histories: &[ReadHistory], progress: &[Progress]) {
         self.histories.extend(histories.iter().map(|new| (new.partition.clone(), new.clone())));
         for each in progress.iter().filter(|_| histories.is_empty()) {
-            let history = ReadHistory::from_progress(self.histories.get(&each.partition), each);
-            self.histories.insert(each.partition.clone(), history);
+            let Progress { partition, token, claimed, next, .. } = each;
+            let history = ReadHistory::from_offsets(
+                self.histories.get(partition),
+                partition,
+                token,
+                *claimed..*next,
+            );
+            self.histories.insert(partition.clone(), history);
         }
     }
 

@@ -2,14 +2,13 @@
 
 use std::sync::OnceLock;
 
-use futures::future::try_join_all;
-use kafka08_client::{Chunk, Gap, Loss, LossCause};
+use kafka08_client::{Chunk, Gap};
 use kafka08_consumer::{
     Admin, Consumer, ConsumerConfig, DrainTarget, KnownPartition, Subscription,
 };
 
 use crate::engine::{EngineHandle, StopReason};
-use crate::log::history::{Observation, ReadHistory};
+use crate::log::{Observation, ReadHistory, find_deletions};
 use crate::{Error, Result};
 
 pub(super) struct Drain {
@@ -130,28 +129,4 @@ impl Drain {
         self.engine.observe(held).await?;
         Ok((admin, target))
     }
-}
-
-/// What has become of the unread records of those `histories` whose topic has been deleted.
-pub async fn find_deletions(admin: &Admin, histories: &[ReadHistory]) -> Result<Vec<Observation>> {
-    let mut checks = Vec::new();
-    for history @ ReadHistory { partition, unread, .. } in histories {
-        let Some(token) = history.resume_token().filter(|_| !unread.is_empty()) else { continue };
-        checks.push(async move {
-            let lost = admin.unread_at_deletion(partition, &token, unread.clone()).await?;
-            let Some(lost) = lost else { return Ok::<_, Error>(Vec::new()) };
-            let mut found =
-                vec![Observation::ReadUpTo(partition.clone(), token.clone(), lost.start)];
-            if !lost.is_empty() {
-                let lost = Loss {
-                    partition: partition.clone(),
-                    offsets: lost,
-                    cause: LossCause::TopicDeleted,
-                };
-                found.push(Observation::LostUnread(token, lost));
-            }
-            Ok(found)
-        });
-    }
-    Ok(try_join_all(checks).await?.concat())
 }

@@ -16,11 +16,10 @@ use tokio::time::timeout;
 
 use self::committer::LogCheckpoints;
 use self::drain::Drain;
-pub use self::drain::find_deletions;
 use self::reporter::LogReporter;
 use self::stream_reader::StreamReader;
 use crate::engine::{EngineHandle, StopReason};
-use crate::log::history::Observation;
+use crate::log::Observation;
 use crate::source::{ChunkSource, Positions, Seek, SourceContext, SourceSpec, StartFrom};
 use crate::{Error, Result};
 

@@ -39,7 +39,7 @@ impl Losses {
         if self.has_own_log {
             self.in_own_log = skipped;
         } else if !skipped.is_empty() {
-            log::record_skipped(&self.dir, &skipped)?;
+            log::amend(&self.dir, skipped.into_iter().map(log::Observation::Gap).collect())?;
             self.stored = log::check(&self.dir)?.skipped;
         }
         Ok(())
