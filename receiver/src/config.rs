@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use kafka08_client::settings;
 use kafka08_client::settings::refuse_url;
 use kafka08_client::settings::{Properties, SettingError, refuse_misspelt};
-use kafka08_client::{named_values, settings};
 use kafka08_consumer::ConsumerConfig;
 
+use crate::rate::{BackPressureConfig, require};
 use crate::store::StorageLevel;
 
 const SMALLEST_BUDGET: u64 = 64 << 10;
@@ -51,22 +52,12 @@ settings! {
         "spark.streaming.receiver.maxRate" max_rate: f64 = 0.0,
         /// The most bytes to fetch in a second, counted as the brokers store them. 0 is no limit.
         "receiver.max.byte.rate" max_byte_rate: u64 = 0,
-        /// Whether to slow down to the pace at which the application gets through its batches.
-        "spark.streaming.backpressure.enabled" backpressure: bool = false,
-        /// How that pace is estimated. There is only pid.
-        "spark.streaming.backpressure.rateEstimator" rate_estimator: RateEstimator = RateEstimator::Pid,
-        /// The weight of the difference between the rate and the application's pace.
-        "spark.streaming.backpressure.pid.proportional" pid_proportional: f64 = 1.0,
-        /// The weight of the backlog.
-        "spark.streaming.backpressure.pid.integral" pid_integral: f64 = 0.2,
-        /// The weight of the change in that difference.
-        "spark.streaming.backpressure.pid.derived" pid_derivative: f64 = 0.0,
-        /// The least rate that back-pressure sets, in records a second.
-        "spark.streaming.backpressure.pid.minRate" pid_min_rate: f64 = 100.0,
     }
     nested {
         /// The group, the cluster and fetching. Its `auto_commit` is ignored.
         consumer: ConsumerConfig,
+        /// How to slow down to the pace of the application.
+        back_pressure: BackPressureConfig,
     }
     without_effect {
         /// Queues are bounded in bytes, by receiver.memory.bytes.
@@ -98,24 +89,10 @@ fn check_unknown(unknown: &Properties, all: &Properties) -> Result<(), SettingEr
     refuse_misspelt(unknown, all, &["spark.streaming.receiver.writeAheadLog.enable"])
 }
 
-/// How back-pressure estimates the application's pace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum RateEstimator {
-    /// Spark's PID estimator.
-    Pid,
-}
-
-named_values!(RateEstimator { Pid = "pid" });
-
 impl ReceiverConfig {
     /// Refuses settings under which receiving could not work.
     pub fn validate(&self) -> Result<(), SettingError> {
         let millisecond = Duration::from_millis(1);
-        let pid = |name| format!("spark.streaming.backpressure.pid.{name}");
-        let require = |holds: bool, key: &str, problem| {
-            if holds { Ok(()) } else { Err(SettingError::new(key, problem)) }
-        };
         for (key, interval) in [
             ("batch.interval.ms", self.batch_interval),
             ("spark.streaming.blockInterval", self.block_interval),
@@ -130,14 +107,7 @@ impl ReceiverConfig {
         {
             require(budget >= SMALLEST_BUDGET, key, "must be at least 65536")?;
         }
-        for (name, gain) in [
-            ("proportional", self.pid_proportional),
-            ("integral", self.pid_integral),
-            ("derived", self.pid_derivative),
-        ] {
-            require(gain.is_finite() && gain >= 0.0, &pid(name), "must be 0 or more")?;
-        }
-        require(self.pid_min_rate > 0.0, &pid("minRate"), "must be above 0")?;
+        self.back_pressure.validate()?;
         require(!self.max_rate.is_nan(), "spark.streaming.receiver.maxRate", "must be a number")?;
         let is_sparks_log = self.log_class.as_deref().is_none_or(|class| class == SPARKS_LOG_CLASS);
         require(
@@ -209,7 +179,7 @@ mod tests {
         .unwrap();
         assert_eq!(config.block_interval, Duration::from_millis(50));
         assert_eq!(config.log_folder().unwrap(), Some(Path::new("state")));
-        assert_eq!((config.max_rate, config.pid_derivative), (-1.0, 0.1));
+        assert_eq!((config.max_rate, config.back_pressure.pid_derivative), (-1.0, 0.1));
     }
 
     #[test]

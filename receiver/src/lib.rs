@@ -49,7 +49,7 @@ mod stream;
 
 pub use batch::Batch;
 pub use block::Block;
-pub use config::{RateEstimator, ReceiverConfig};
+pub use config::ReceiverConfig;
 pub use direct::{
     Chunks, DirectBatch, DirectBuilder, DirectConfig, DirectStream, OffsetRange,
     ParseOffsetRangeError, Ranges, Records, Topics, create_direct_stream,
@@ -58,6 +58,7 @@ pub use direct::{
 pub use error::{Error, Result};
 pub use handle::ReceiverHandle;
 pub use id::{BatchId, BlockId, ParseBatchIdError, Source};
+pub use rate::{BackPressureConfig, RateEstimator};
 pub use receiver::{Receiver, ReceiverKind};
 pub use record::{BadRecord, Field, Record, RecordError};
 pub use sink::Sink;

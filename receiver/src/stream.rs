@@ -11,7 +11,6 @@ use kafka08_client::{Properties, Settings};
 use kafka08_consumer::{Claim, ConsumerConfig, Start, StartError, Subscription};
 use kafka08_wal::{FileSystem, Options, Trim};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
 
 use crate::block::BlockDecoder;
 use crate::block_loader::BlockLoader;
@@ -178,7 +177,7 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
             true => ReceiverKind::ReliableKafkaReceiver,
             false => ReceiverKind::KafkaReceiver,
         };
-        let back_pressure = config.backpressure.then(|| BackPressure::new(&config, Instant::now()));
+        let back_pressure = BackPressure::new(&config.back_pressure, config.batch_interval);
         let (unacknowledged, log_ends) = (engine.watch_unacknowledged(), engine.state().ends());
         let (engine, output) = engine::spawn(engine)?;
         let (status, controls) = (output.status.clone(), Controls::default());

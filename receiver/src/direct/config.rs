@@ -6,7 +6,7 @@ use kafka08_client::settings::SettingError;
 use kafka08_client::{ClientConfig, FetchConfig, settings};
 use kafka08_consumer::OffsetReset;
 
-use crate::{RateEstimator, ReceiverConfig};
+use crate::rate::{BackPressureConfig, require};
 
 const MAX_RATE_KEY: &str = "spark.streaming.kafka.maxRatePerPartition";
 
@@ -26,24 +26,14 @@ settings! {
         /// Whether a direct stream also reads, from their beginning, the partitions that are added
         /// to its topics and those that its starting offsets leave out.
         "direct.new.partitions" new_partitions: bool = true,
-        /// Whether to slow down to the pace at which the application gets through its batches.
-        "spark.streaming.backpressure.enabled" backpressure: bool = false,
-        /// How that pace is estimated. There is only pid.
-        "spark.streaming.backpressure.rateEstimator" rate_estimator: RateEstimator = RateEstimator::Pid,
-        /// The weight of the difference between the rate and the application's pace.
-        "spark.streaming.backpressure.pid.proportional" pid_proportional: f64 = 1.0,
-        /// The weight of the backlog.
-        "spark.streaming.backpressure.pid.integral" pid_integral: f64 = 0.2,
-        /// The weight of the change in that difference.
-        "spark.streaming.backpressure.pid.derived" pid_derivative: f64 = 0.0,
-        /// The least rate that back-pressure sets, in records a second.
-        "spark.streaming.backpressure.pid.minRate" pid_min_rate: f64 = 100.0,
     }
     nested {
         /// How to reach brokers.
         client: ClientConfig,
         /// How to read partitions.
         fetch: FetchConfig,
+        /// How to slow down to the pace of the application.
+        back_pressure: BackPressureConfig,
     }
     without_effect {
         /// A direct stream asks again at every tick, and reads the other partitions meanwhile.
@@ -58,11 +48,14 @@ settings! {
 impl DirectConfig {
     /// Refuses settings under which reading could not work.
     pub fn validate(&self) -> Result<(), SettingError> {
-        self.pacing().validate()?;
+        require(
+            self.batch_interval.as_millis() >= 1,
+            "batch.interval.ms",
+            "must be at least 1 ms",
+        )?;
+        self.back_pressure.validate()?;
         self.fetch.validate(&self.client)?;
-        if self.max_rate_per_partition.is_nan() {
-            return Err(SettingError::new(MAX_RATE_KEY, "must be a number"));
-        }
+        require(!self.max_rate_per_partition.is_nan(), MAX_RATE_KEY, "must be a number")?;
         if self.max_offsets_per_batch() == Some(0) {
             let Self { max_rate_per_partition: rate, batch_interval, .. } = self;
             let problem = format!(
@@ -83,17 +76,6 @@ impl DirectConfig {
     /// It multiplies and rounds in the same steps as Spark, so that the ranges are the same.
     pub(super) fn offsets_per_batch(&self, rate: f64) -> u64 {
         (self.batch_interval.as_millis() as f64 / 1000.0 * rate) as u64
-    }
-
-    /// The interval and the estimator's settings, in the form that rate control takes.
-    pub(super) fn pacing(&self) -> ReceiverConfig {
-        ReceiverConfig::default()
-            .batch_interval(self.batch_interval)
-            .rate_estimator(self.rate_estimator)
-            .pid_proportional(self.pid_proportional)
-            .pid_integral(self.pid_integral)
-            .pid_derivative(self.pid_derivative)
-            .pid_min_rate(self.pid_min_rate)
     }
 }
 
@@ -118,7 +100,11 @@ mod tests {
 
     #[test]
     fn the_defaults_of_rate_control_are_the_receivers() {
-        let (direct, receiver) = (DirectConfig::default().pacing(), ReceiverConfig::default());
+        let (direct, receiver) = (DirectConfig::default(), crate::ReceiverConfig::default());
+        let (direct, receiver) = (
+            (direct.batch_interval, direct.back_pressure),
+            (receiver.batch_interval, receiver.back_pressure),
+        );
         assert_eq!(format!("{direct:?}"), format!("{receiver:?}"));
     }
 }

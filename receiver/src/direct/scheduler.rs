@@ -67,8 +67,7 @@ impl Scheduler {
         offsets: BTreeMap<TopicPartition, i64>,
     ) -> Result<Self> {
         let plan = first_plan(&config, &context.cluster, &topics, offsets).await?;
-        let back_pressure =
-            config.backpressure.then(|| BackPressure::new(&config.pacing(), Instant::now()));
+        let back_pressure = BackPressure::new(&config.back_pressure, config.batch_interval);
         let mut scheduler = Self {
             config,
             context,

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::ReceiverConfig;
+use super::BackPressureConfig;
 
 /// Times the application's batches, each from its delivery until the next is asked for.
 ///
@@ -45,8 +45,10 @@ struct Estimate {
 }
 
 impl BackPressure {
-    pub(crate) fn new(config: &ReceiverConfig, now: Instant) -> Self {
-        Self { estimator: Estimator::new(config), origin: now, in_hand: None }
+    /// `None` with back-pressure off.
+    pub(crate) fn new(config: &BackPressureConfig, batch_interval: Duration) -> Option<Self> {
+        let estimator = Estimator::new(config, batch_interval);
+        config.enabled.then(|| Self { estimator, origin: Instant::now(), in_hand: None })
     }
 
     pub(crate) fn begin_batch(&mut self, records: u64, cut: Instant, now: Instant) {
@@ -68,9 +70,9 @@ impl BackPressure {
 }
 
 impl Estimator {
-    fn new(config: &ReceiverConfig) -> Self {
+    fn new(config: &BackPressureConfig, batch_interval: Duration) -> Self {
         Self {
-            interval_ms: config.batch_interval.as_secs_f64() * 1000.0,
+            interval_ms: batch_interval.as_secs_f64() * 1000.0,
             proportional: config.pid_proportional,
             integral: config.pid_integral,
             derivative: config.pid_derivative,
@@ -110,13 +112,12 @@ mod tests {
         (interval, [proportional, integral, derivative], min_rate): (u64, [f64; 3], f64),
         samples: impl IntoIterator<Item = [i32; 4]>,
     ) -> Vec<Option<i64>> {
-        let config = ReceiverConfig::default()
-            .batch_interval(Duration::from_millis(interval))
+        let config = BackPressureConfig::default()
             .pid_proportional(proportional)
             .pid_integral(integral)
             .pid_derivative(derivative)
             .pid_min_rate(min_rate);
-        let mut estimator = Estimator::new(&config);
+        let mut estimator = Estimator::new(&config, Duration::from_millis(interval));
         let rates = samples.into_iter().map(|sample| {
             let [ended, records, processing, waiting] = sample.map(f64::from);
             estimator.estimate(Sample { ended, records, processing, waiting })
