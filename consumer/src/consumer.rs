@@ -9,10 +9,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::member::{Driver, LeaseTable, Member, RealEnvironment, Seek, member_id};
+use crate::resume::CheckpointSource;
 use crate::start::StartSource;
 use crate::zookeeper::{self, Session, SessionEvents};
 use crate::{
-    Admin, Checkpoints, Claim, ConsumerConfig, DrainTarget, Error, MessageStream, RebalanceEvents,
+    Admin, Checkpoint, Claim, ConsumerConfig, DrainTarget, Error, MessageStream, RebalanceEvents,
     ResumeToken, StartError, Subscription, TopicFilter,
 };
 
@@ -24,7 +25,7 @@ use crate::{
 pub struct Consumer {
     id: String,
     config: ConsumerConfig,
-    checkpoints: Option<Arc<dyn Checkpoints>>,
+    checkpoints: Option<CheckpointSource>,
     start_source: Option<StartSource>,
     pub(crate) lease_table: Arc<LeaseTable>,
     stage: Stage,
@@ -70,12 +71,18 @@ impl Consumer {
         &self.id
     }
 
-    /// Lets `checkpoints` say where each partition resumes. Call it before subscribing.
+    /// Lets `checkpoint` say where each partition resumes, from a position that the application keeps
+    /// beside its data. Call it before subscribing. It is asked at every claim, on the consumer's thread.
     ///
     /// A checkpoint yields to a group that has moved on. If the application's own offsets are to win
     /// in every case, use [`start_from`](Self::start_from).
-    pub fn resume_from(&mut self, checkpoints: Arc<dyn Checkpoints>) {
-        self.checkpoints = Some(checkpoints);
+    pub fn resume_from<F>(
+        &mut self,
+        checkpoint: impl Fn(TopicPartition) -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Option<Checkpoint>> + Send + 'static,
+    {
+        self.checkpoints = Some(Arc::new(move |partition| Box::pin(checkpoint(partition))));
     }
 
     /// Lets `start` say where each partition starts, whatever the group has stored. Call it before

@@ -49,7 +49,7 @@ pub use filter::TopicFilter;
 pub use kafka08_client::Start;
 pub use lease::Lease;
 pub use log_node::{LogNode, UnfinishedLog};
-pub use resume::{Checkpoint, Checkpoints, ResumeToken};
+pub use resume::{Checkpoint, ResumeToken};
 pub use start::{Claim, StartError};
 pub use stream::{LeasedChunk, MessageStream, SeekingEvent, SeekingStream};
 pub use subscription::Subscription;

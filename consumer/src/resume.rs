@@ -1,19 +1,16 @@
 //! Resuming from a position that the application saved with its own data.
 
-use async_trait::async_trait;
-use futures::future::try_join3;
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, try_join3};
 use kafka08_client::{Fingerprint, Remedy, TopicPartition};
 
 use crate::Error;
 use crate::layout::{self, GroupPaths};
 use crate::zookeeper::{Session, Stat, Watch};
 
-/// Positions that an application keeps beside its data, which may be ahead of the last commit.
-#[async_trait]
-pub trait Checkpoints: Send + Sync + 'static {
-    /// Asked at every claim, on the consumer's thread, before the partition is read.
-    async fn checkpoint(&self, partition: &TopicPartition) -> Option<Checkpoint>;
-}
+pub(crate) type CheckpointSource =
+    Arc<dyn Fn(TopicPartition) -> BoxFuture<'static, Option<Checkpoint>> + Send + Sync>;
 
 /// How far an application has safely stored one partition.
 ///

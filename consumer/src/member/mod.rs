@@ -28,16 +28,17 @@ pub(crate) use lease_table::{LeaseTable, Notice, StreamGuard};
 use parking_lot::Mutex;
 
 use crate::offsets::OffsetStore;
+use crate::resume::CheckpointSource;
 use crate::start::StartSource;
 use crate::zookeeper::Session;
-use crate::{Checkpoints, ConsumerConfig, Error, Subscription};
+use crate::{ConsumerConfig, Error, Subscription};
 
 /// What stays the same for the life of a member.
 pub(crate) struct Member {
     id: String,
     config: ConsumerConfig,
     subscription: Subscription,
-    checkpoints: Option<Arc<dyn Checkpoints>>,
+    checkpoints: Option<CheckpointSource>,
     start_source: Option<StartSource>,
     environment: Arc<dyn Environment>,
     lease_table: Arc<LeaseTable>,
@@ -71,7 +72,7 @@ impl Member {
         id: String,
         config: ConsumerConfig,
         subscription: Subscription,
-        checkpoints: Option<Arc<dyn Checkpoints>>,
+        checkpoints: Option<CheckpointSource>,
         start_source: Option<StartSource>,
         environment: Arc<dyn Environment>,
         lease_table: Arc<LeaseTable>,

@@ -137,7 +137,7 @@ impl MemberSession {
         }
         let (mut known, mut fingerprint) = (stored, None);
         if let Some(checkpoints) = &self.member.checkpoints
-            && let Some(checkpoint) = checkpoints.checkpoint(partition).await
+            && let Some(checkpoint) = checkpoints(partition.clone()).await
         {
             known = checkpoint.resolve(partition, &share.token, stored)?;
             fingerprint = checkpoint.fingerprint_under(&share.token);

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use kafka08_client::TopicPartition;
 use kafka08_client::retry::RetryPolicy;
-use kafka08_consumer::{Checkpoint, Checkpoints, Error, Lease, ResumeToken};
+use kafka08_consumer::{Checkpoint, Error, Lease, ResumeToken};
 use tokio::sync::watch;
 
 use super::reporter::LogReporter;
@@ -18,12 +17,6 @@ pub(super) struct Committer {
     commits: watch::Sender<Commits>,
     /// `None` without a log.
     reporter: Option<LogReporter>,
-}
-
-/// Gives the consumer the log's positions.
-pub(super) struct LogCheckpoints {
-    pub(super) engine: EngineHandle,
-    pub(super) reporter: LogReporter,
 }
 
 #[derive(Clone, Copy)]
@@ -137,23 +130,25 @@ impl Claim for Committer {
     }
 }
 
-#[async_trait]
-impl Checkpoints for LogCheckpoints {
-    async fn checkpoint(&self, partition: &TopicPartition) -> Option<Checkpoint> {
-        let progress = self.engine.progress(partition.clone()).await;
-        // The claim commits the log's position.
-        let reported = self.reporter.reported().await;
-        let reported = reported.map_err(|error| self.engine.stop_receiving(Some(error.into())));
-        let (Ok(progress), Ok(())) = (progress, reported) else {
-            // The engine has failed. Returning `None` would make the claim commit a start offset
-            // that overrules the log. The member is about to leave, which cancels this wait.
-            return std::future::pending().await;
-        };
-        let (Progress { token, committed, next, .. }, last_record) = progress?;
-        let Some(token) = ResumeToken::from_bytes(&token) else {
-            tracing::warn!("{partition}: the log's position is unreadable, so records may repeat");
-            return None;
-        };
-        Some(Checkpoint::new(token, committed, next).with_last_record(last_record))
-    }
+/// The log's position in `partition`, for the consumer to resume at.
+pub(super) async fn checkpoint(
+    engine: EngineHandle,
+    reporter: LogReporter,
+    partition: TopicPartition,
+) -> Option<Checkpoint> {
+    let progress = engine.progress(partition.clone()).await;
+    // The claim commits the log's position.
+    let reported = reporter.reported().await;
+    let reported = reported.map_err(|error| engine.stop_receiving(Some(error.into())));
+    let (Ok(progress), Ok(())) = (progress, reported) else {
+        // The engine has failed. Returning `None` would make the claim commit a start offset
+        // that overrules the log. The member is about to leave, which cancels this wait.
+        return std::future::pending().await;
+    };
+    let (Progress { token, committed, next, .. }, last_record) = progress?;
+    let Some(token) = ResumeToken::from_bytes(&token) else {
+        tracing::warn!("{partition}: the log's position is unreadable, so records may repeat");
+        return None;
+    };
+    Some(Checkpoint::new(token, committed, next).with_last_record(last_record))
 }

@@ -6,7 +6,6 @@ mod reporter;
 mod stream_reader;
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use kafka08_client::shutdown;
@@ -14,7 +13,7 @@ use kafka08_consumer::{Consumer, ConsumerConfig, MessageStream, Subscription};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use self::committer::LogCheckpoints;
+use self::committer::checkpoint;
 use self::drain::Drain;
 use self::reporter::LogReporter;
 use self::stream_reader::StreamReader;
@@ -76,7 +75,8 @@ impl ChunkSource for GroupMember {
         consumer.run_on(tokio::runtime::Handle::current());
         controls.monitor.get_or_init(|| consumer.monitor());
         if let Some(reporter) = self.reporter.clone() {
-            consumer.resume_from(Arc::new(LogCheckpoints { engine: engine.clone(), reporter }));
+            let engine = engine.clone();
+            consumer.resume_from(move |of| checkpoint(engine.clone(), reporter.clone(), of));
         }
         if let Some(start_from) = self.start_from.take() {
             start_from(consumer);
