@@ -5,7 +5,7 @@ use std::hint::black_box;
 use divan::Bencher;
 use divan::counter::{BytesCount, ItemsCount};
 use kafka08::protocol::{Codec, Limits, MessageSet, MessageSetBuilder};
-use kafka08::wal::{Log, Options};
+use kafka08_wal::{Log, Options};
 
 const BATCHES: usize = 40;
 const BATCH_RECORDS: usize = 200;

@@ -28,7 +28,6 @@ pub use kafka08_client::{
     ClientConfig, Cluster, FetchConfig, Hook, Monitor, NewRecord, PartitionReader, Producer,
     ProducerConfig, Properties, Settings, Stall, Status, TopicPartition,
 };
-pub use kafka08_consumer as consumer;
 pub use kafka08_consumer::{Admin, Consumer, ConsumerConfig, Subscription, TopicFilter};
 #[cfg(feature = "mirror")]
 pub use kafka08_mirror as mirror;
@@ -42,7 +41,27 @@ pub use kafka08_receiver::{
 pub use kafka08_replay as replay;
 #[cfg(feature = "testkit")]
 pub use kafka08_testkit as testkit;
-pub use kafka08_wal as wal;
+
+/// A consumer that shares ZooKeeper groups with JVM consumers, and the administration of topics and
+/// groups.
+pub mod consumer {
+    pub use kafka08_consumer::{
+        Admin, Checkpoint, Claim, Consumer, ConsumerConfig, DrainTarget, Error, FoundOffsets,
+        GroupDescription, GroupMember, GroupPartition, GroupProblem, Lease, LeasedChunk,
+        MessageStream, NewTopic, NodeAcl, OffsetFile, OffsetFileError, OffsetPlan, OffsetReset,
+        OffsetStorage, PartitionReplicas, RebalanceEvent, RebalanceEvents, ResumeToken, Rewind,
+        Start, StartError, Strategy, Subscription, TopicDescription, TopicFilter, UnfinishedLog,
+        ZooKeeperConfig,
+    };
+}
+
+/// The files of a reliable receiver's log: their errors and reports, and the file system under them.
+pub mod wal {
+    pub use kafka08_wal::{
+        Access, Damage, Error, File, FileSystem, Lock, LostBytes, Position, Recovery, Repair, Trim,
+        is_in_use, is_log,
+    };
+}
 
 /// The receivers and the direct stream, with the sink that writes their batches to files.
 pub mod receiver {

@@ -237,6 +237,7 @@ impl Consumer {
 
     /// The partitions whose topic was deleted while this member was reading it, each with that topic's
     /// token, and the offsets that the broker had announced and that were not yet done.
+    #[doc(hidden)]
     pub fn unfinished_at_deletion(&self) -> Vec<(ResumeToken, Loss)> {
         self.lease_table.deletions()
     }

@@ -24,7 +24,7 @@ have!(Shared: Cluster, PartitionReader, Producer, Delivery, Chunk, Monitor, Stat
 have!(Shared: Consumer, MessageStream, Lease, RebalanceEvents, Admin, DrainTarget, Subscription);
 have!(Shared: KafkaInputStream, Receiver, Batch, FileSink, ReceiverConfig, ProducerConfig);
 have!(Shared: blocking::Consumer, blocking::MessageStream, blocking::Producer);
-have!(Shared: blocking::Receiver, blocking::Batch, testkit::Sandbox, testkit::Proxy, wal::Log);
+have!(Shared: blocking::Receiver, blocking::Batch, testkit::Sandbox, testkit::Proxy, kafka08_wal::Log);
 have!(Shared: client::Error, consumer::Error, receiver::Error, wal::Error, replay::Error);
 have!(Shared: receiver::ReceiverHandle, testkit::SimulatedDisk, bytes::Bytes);
 have!(Clone: Producer, blocking::Producer, receiver::ReceiverHandle);

@@ -9,7 +9,7 @@ use kafka08::consumer::{self, Admin, ConsumerConfig, OffsetStorage};
 use kafka08::protocol::ApiKey;
 use kafka08::receiver::{Error, Receiver, log};
 use kafka08::testkit::{Fault, Proxy};
-use kafka08::wal::SimulatedDisk;
+use kafka08_wal::SimulatedDisk;
 
 use super::support::*;
 use crate::harness::{Cluster, run, wait_until};

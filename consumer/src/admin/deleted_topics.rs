@@ -8,12 +8,12 @@ use super::Admin;
 use crate::zookeeper::Watch;
 use crate::{Error, ResumeToken, layout};
 
+#[doc(hidden)]
 impl Admin {
     /// The token that a member of `group` would get for `topic` now, or `None` if there is no such
     /// topic.
     ///
     /// It only reads, so it is safe to cancel.
-    #[doc(hidden)]
     pub async fn resume_token(
         &self,
         group: &str,
@@ -30,7 +30,6 @@ impl Admin {
     /// the topic is still there, or the token is another cluster's.
     ///
     /// It only reads, so it is safe to cancel.
-    #[doc(hidden)]
     pub async fn unread_at_deletion(
         &self,
         partition: &TopicPartition,

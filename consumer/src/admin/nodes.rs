@@ -18,6 +18,7 @@ pub struct NodeStat {
     pub mzxid: i64,
 }
 
+#[doc(hidden)]
 impl Admin {
     /// The setting `zookeeper.connect`.
     pub fn zookeeper_connect(&self) -> &str {

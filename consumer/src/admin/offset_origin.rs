@@ -19,6 +19,7 @@ pub struct OffsetOrigin {
     pub last_record: Option<Fingerprint>,
 }
 
+#[doc(hidden)]
 impl Admin {
     /// Where `offset`, which `group` has stored for `partition`, comes from.
     ///

@@ -17,6 +17,7 @@ const NO_VERSION: i32 = -2;
 /// A name that is no member's id and no partition's number.
 const NEW_CHILD: &str = "-";
 
+#[doc(hidden)]
 impl Admin {
     /// Fails if [`write_node`](Self::write_node) would be refused for these `names`.
     ///
