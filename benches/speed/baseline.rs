@@ -54,12 +54,17 @@ pub(crate) fn read(
 }
 
 fn request(topic: &str, offsets: &[i64], max_bytes: i32) -> BytesMut {
-    let wanted = (0..)
-        .zip(offsets)
-        .map(|(partition, &offset)| (topic, FetchPartition { partition, offset, max_bytes }));
+    let wanted = (0..).zip(offsets).map(|(partition, &offset)| {
+        (topic, FetchPartition { partition, offset, max_bytes, ..<_>::default() })
+    });
     let topics = Topic::group(wanted);
-    let request =
-        FetchRequest { replica_id: CLIENT_REPLICA_ID, max_wait_ms: 0, min_bytes: 0, topics };
+    let request = FetchRequest {
+        replica_id: CLIENT_REPLICA_ID,
+        max_wait_ms: 0,
+        min_bytes: 0,
+        topics,
+        ..<_>::default()
+    };
     let (header, mut frame) =
         (RequestHeader { correlation_id: 1, client_id: None }, BytesMut::new());
     Request::from(request).encode(&header, &mut frame).unwrap();

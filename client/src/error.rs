@@ -9,7 +9,7 @@ use thiserror::Error;
 
 use crate::hook::Action;
 use crate::settings::SettingError;
-use crate::{Address, AddressError, FailedRecord, Remedy, TopicPartition};
+use crate::{Address, AddressError, FailedRecord, Operation, Remedy, Resource, TopicPartition};
 
 /// What can go wrong between this client and the brokers.
 #[derive(Clone, Debug, Error)]
@@ -55,20 +55,32 @@ pub enum Error {
         after: Duration,
     },
     /// A reply could not be decoded.
-    #[error("{broker} does not answer as a Kafka 0.8 broker does: {cause}")]
+    #[error("{broker} does not answer as a Kafka broker does: {cause}")]
     Reply {
         /// The broker, as advertised.
         broker: Address,
         /// What is wrong with the reply.
         cause: DecodeError,
     },
-    /// A broker is 0.8.0 or 0.8.1, and lacks a feature.
-    #[error("{feature} needs Kafka 0.8.2 or later, and broker {broker} is older")]
+    /// A broker's release lacks a feature.
+    #[error("{feature} needs Kafka {needs} or later, and broker {broker} is older")]
+    #[non_exhaustive]
     BrokerTooOld {
         /// The broker, as advertised.
         broker: Address,
-        /// The setting that asks for the feature.
+        /// What needs the later release, such as a setting.
         feature: &'static str,
+        /// The first release that has it.
+        needs: &'static str,
+    },
+    /// A broker serves none of the versions of a request that this client can send.
+    #[error("broker {broker} serves no version of {request} that this client sends")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The broker, as advertised.
+        broker: Address,
+        /// Kafka's name for the request.
+        request: &'static str,
     },
     /// A broker no longer serves the requests of Kafka 0.8.
     #[error(
@@ -121,13 +133,40 @@ pub enum Error {
         /// How many the topic has.
         count: usize,
     },
-    /// A broker answered with an error for a topic.
-    #[error("topic {topic:?}: {code}")]
-    Topic {
-        /// The topic.
-        topic: String,
+    /// A broker's ACLs do not allow a request.
+    #[error(
+        "this user is denied the operation {operation:?} on {resource}; add an ACL that allows it"
+    )]
+    NotAuthorized {
+        /// The operation that the request needs.
+        operation: Operation,
+        /// What it is needed on.
+        resource: Resource,
+    },
+    /// A broker answered with an error.
+    #[error("{resource}: {}", describe_code(*.code, .message.as_deref()))]
+    #[non_exhaustive]
+    Refused {
+        /// What the request was about.
+        resource: Resource,
         /// The broker's answer.
         code: ErrorCode,
+        /// The broker's words, if it sent any.
+        message: Option<String>,
+    },
+    /// A reply left out what was asked for.
+    #[error("{resource}: the broker's reply leaves out what was asked for")]
+    #[non_exhaustive]
+    Incomplete {
+        /// What the request was about.
+        resource: Resource,
+    },
+    /// A broker answered a fetch or a lookup of offsets with error -1, which a sound one does at times.
+    #[error("{partition}: {}", ErrorCode::UNKNOWN)]
+    #[non_exhaustive]
+    ReadFailed {
+        /// The partition.
+        partition: TopicPartition,
     },
     /// A broker answered with an error for a partition.
     #[error("{partition}: {code}")]
@@ -279,19 +318,29 @@ impl Error {
             | Self::Timeout { .. }
             | Self::Reply { .. }
             | Self::Withheld { .. }
+            | Self::Incomplete { .. }
+            | Self::ReadFailed { .. }
             | Self::PermissionUnknown { .. } => true,
-            Self::Topic { code, .. } | Self::Partition { code, .. } => code.is_retriable(),
-            _ => false,
+            _ => self.code().is_some_and(ErrorCode::is_retriable),
+        }
+    }
+
+    /// The error code with which a broker answered, unless another variant stands for it.
+    pub fn code(&self) -> Option<ErrorCode> {
+        match self {
+            Self::Refused { code, .. } | Self::Partition { code, .. } => Some(*code),
+            _ => None,
         }
     }
 
     /// Whether the hook or a broker refused a login or a permission.
     pub fn is_denied(&self) -> bool {
         match self {
-            Self::ConnectionDenied { .. } | Self::Denied { .. } => true,
-            Self::Topic { code, .. } | Self::Partition { code, .. } => code.is_denied(),
+            Self::ConnectionDenied { .. } | Self::Denied { .. } | Self::NotAuthorized { .. } => {
+                true
+            }
             Self::EarlierRecord(record) => record.cause.is_denied(),
-            _ => false,
+            _ => self.code().is_some_and(ErrorCode::is_denied),
         }
     }
 
@@ -336,6 +385,23 @@ impl Error {
 
     pub(crate) fn partition(partition: &TopicPartition, code: ErrorCode) -> Self {
         Self::Partition { partition: partition.clone(), code }
+    }
+
+    /// The error for `code` in the reply to a fetch or a lookup of offsets.
+    ///
+    /// Error -1 is retriable there and nowhere else. A sound broker gives it to a fetch while it is a
+    /// new leader whose high watermark lags, and before 0.10 to a lookup while retention deletes a
+    /// segment or an empty segment gets its first record (KAFKA-2236).
+    pub(crate) fn of_read(partition: &TopicPartition, code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::UNKNOWN => Self::ReadFailed { partition: partition.clone() },
+            _ => Self::partition(partition, code),
+        }
+    }
+
+    /// The retriable error for a partition of which a broker says nothing.
+    pub(crate) fn unanswered(partition: &TopicPartition) -> Self {
+        Self::partition(partition, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
 }
 
@@ -383,5 +449,14 @@ fn describe_way_past(error: &MessageError) -> &'static str {
              skip.corrupt.messages=true"
         }
         _ => "read from another replica, or from a later offset",
+    }
+}
+
+/// The broker's own words replace the code's usual meaning, which is that of Kafka 0.8.
+fn describe_code(code: ErrorCode, message: Option<&str>) -> String {
+    match (message.filter(|message| !message.is_empty()), code.name()) {
+        (Some(message), Some(name)) => format!("error {} {name}: {message:?}", code.0),
+        (Some(message), None) => format!("{code}: {message:?}"),
+        (None, _) => code.to_string(),
     }
 }

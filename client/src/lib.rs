@@ -22,6 +22,7 @@ mod partition;
 mod producer;
 mod reader;
 mod remedy;
+mod resource;
 pub mod retry;
 #[doc(hidden)]
 pub mod runtime;
@@ -35,10 +36,9 @@ pub use self::settings::{Properties, Secret, Settings};
 pub use address::{Address, AddressError, AddressMap};
 pub use chunk::{Chunk, Record};
 pub use cluster::{Cluster, FingerprintCheck};
-pub use config::ClientConfig;
-#[cfg(feature = "record-batches")]
 #[doc(hidden)]
-pub use connection::negotiated::NegotiatedConnection;
+pub use cluster::{Committed, GroupMember, NewTopic, Preview};
+pub use config::ClientConfig;
 pub use error::Error;
 #[doc(inline)]
 pub use fetch::{FetchConfig, IsolationLevel, OnGap};
@@ -54,6 +54,7 @@ pub use producer::{
 };
 pub use reader::{PartitionReader, Start};
 pub use remedy::Remedy;
+pub use resource::{Operation, Resource};
 pub use retry::RetryPolicy;
 pub use security::{SaslMechanism, SecurityConfig, SecurityProtocol, TlsConfig};
 pub use status::{Monitor, PartitionStatus, Stall, Status};

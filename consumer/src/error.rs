@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use kafka08_client::settings::SettingError;
 use kafka08_client::{Remedy, TopicPartition};
-use kafka08_protocol::ErrorCode;
 use thiserror::Error;
 
 /// The reason of an [`Error::ZooKeeperRefused`] that is a denial.
@@ -112,14 +111,6 @@ pub enum Error {
         first: String,
         /// A topic with other streams.
         second: String,
-    },
-    /// The broker that keeps the group's offsets answered with an error.
-    #[error("the offsets of group {group:?} in Kafka: {code}")]
-    Coordinator {
-        /// The group.
-        group: String,
-        /// The broker's answer.
-        code: ErrorCode,
     },
     /// The offsets topic could not be read, so the groups that use only Kafka are not known.
     #[error("cannot list the groups that keep their offsets in Kafka: {problem}")]
@@ -326,7 +317,6 @@ impl Error {
         match self {
             Self::Client(error) => error.is_retriable(),
             Self::OffsetStoreUnknown { cause, .. } => cause.is_retriable(),
-            Self::Coordinator { code, .. } => code.is_retriable(),
             Self::ZooKeeperUnreachable { .. }
             | Self::ZooKeeperLost { .. }
             | Self::CommitTimeout { .. }
@@ -342,7 +332,6 @@ impl Error {
             Self::OffsetStoreUnknown { cause, .. } | Self::StartUnknown { cause, .. } => {
                 cause.is_denied()
             }
-            Self::Coordinator { code, .. } => code.is_denied(),
             Self::ZooKeeperRefused { reason, .. } => reason == REFUSED_BY_ACL,
             _ => false,
         }

@@ -19,7 +19,8 @@ use kafka08_protocol::{Request, Response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
 const TOPIC: &str = "t";
-const API_VERSIONS_KEY: [u8; 2] = [0, 18];
+/// The key and the version of the probe for a broker's versions.
+const PROBE: [u8; 4] = [0, 3, 0, 1];
 
 // A part's tag: its low bits say how it is sent. With none of these, it gets a size and the right id.
 const RAW: u8 = 1;
@@ -117,11 +118,11 @@ impl Script {
         loop {
             let mut frame = vec![0; stream.read_u32().await.ok()? as usize];
             stream.read_exact(&mut frame).await.ok()?;
-            // As Kafka 0.8 does on a probe for its version.
-            if frame.starts_with(&API_VERSIONS_KEY) {
-                return None;
+            // Kafka 0.8 ignores the version of that request.
+            if frame.starts_with(&PROBE) {
+                frame[3] = 0;
             }
-            let (header, request) = Request::decode(&frame.into()).unwrap();
+            let (header, request) = Request::decode(&frame.into()).ok()?;
             let mut out = BytesMut::new();
             let (tag, bytes) = match self.next_reply(&request)? {
                 Some(reply) => reply,
@@ -149,9 +150,9 @@ impl Script {
 }
 
 fn sound_metadata() -> Response {
-    let brokers = vec![Broker { id: 0, host: "broker.invalid".to_owned(), port: 9092 }];
+    let brokers = vec![Broker { id: 0, host: "broker.invalid".to_owned(), port: 9092, rack: None }];
     let partitions =
         [0, 1].map(|partition| PartitionMetadata { partition, ..<_>::default() }).into();
     let topics = vec![TopicMetadata { name: TOPIC.to_owned(), partitions, ..<_>::default() }];
-    Response::Metadata(MetadataResponse { brokers, topics })
+    Response::Metadata(MetadataResponse { brokers, topics, ..<_>::default() })
 }

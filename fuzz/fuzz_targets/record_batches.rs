@@ -5,9 +5,10 @@
 
 use bytes::Bytes;
 use kafka08_fuzz::limits;
-use kafka08_protocol::{BatchRecord, Codec, Header, RecordBatchBuilder, StoredBatch, read_batches};
+use kafka08_protocol::{BatchRecord, Codec, Header, RecordBatchBuilder, StoredBatch, batch_headers, read_batches};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    check_headers(data);
     let mut next = 0;
     for batch in read_batches(&mended(data.to_vec()), limits()).map_while(Result::ok) {
         assert!(next <= batch.offsets.start && !batch.offsets.is_empty());
@@ -48,4 +49,15 @@ fn mended(mut log: Vec<u8>) -> Bytes {
         head[17..].copy_from_slice(&crc32c::crc32c(covered).to_be_bytes());
     }
     log.into()
+}
+
+fn check_headers(log: &[u8]) {
+    let mut position = 0;
+    for header in batch_headers(log) {
+        assert!(position < log.len() && header.len > 12);
+        let offset_count = header.offsets.end - header.offsets.start;
+        assert!(header.offsets.start >= 0 && offset_count >= i64::from(header.record_count).max(1));
+        assert!(!header.is_control || offset_count == 1);
+        position += header.len;
+    }
 }

@@ -1,11 +1,9 @@
-//! As `requests`, for the kind of response that the first byte picks. The piecewise parser of
-//! Fetch must agree with the decoder of whole frames.
+//! As `requests`, for the kind of response that the first byte picks.
 
 #![no_main]
 
 use bytes::{Bytes, BytesMut};
-use kafka08_protocol::api::Topic;
-use kafka08_protocol::{ApiKey, DecodeError, FetchParser, FetchPart, Response, split_frame};
+use kafka08_protocol::{ApiKey, Response, split_frame};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((key, data)) = data.split_first() else { return };
@@ -22,23 +20,4 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         Err(error) => assert!(error.position <= frame.len() && !error.field.is_empty()),
     }
-    match decoded {
-        Ok((_, Response::Fetch(reply))) => {
-            let parts =
-                Topic::flatten(&reply.topics).map(|(name, part)| (name.into(), part.clone()));
-            assert_eq!(piecewise(&frame), Ok(parts.collect()));
-        }
-        Err(_) if api == ApiKey::Fetch => assert!(piecewise(&frame).is_err()),
-        _ => {}
-    }
 });
-
-fn piecewise(frame: &Bytes) -> Result<Vec<FetchPart>, DecodeError> {
-    let mut parser = FetchParser::new(frame.len());
-    let mut rest = frame.slice(frame.len().min(4)..);
-    let mut parts = Vec::new();
-    while let Some(len) = parser.wants()? {
-        parts.extend(parser.feed(rest.split_to(len))?);
-    }
-    Ok(parts)
-}

@@ -268,7 +268,7 @@ impl fmt::Display for Skip {
 
 impl HistoryStore {
     pub(crate) async fn open(source: &Admin, target: &Target) -> Result<Self, CopyError> {
-        let id = target.metadata(&[]).await?.cluster_id.unwrap_or_default();
+        let id = target.metadata(&[]).await?.cluster_id().unwrap_or_default().to_owned();
         let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '-';
         let cluster = if id.is_empty() { "_".to_owned() } else { id.replace(is_odd, "_") };
         Ok(Self { admin: source.clone(), cluster })

@@ -5,7 +5,7 @@ use std::ops::Range;
 use kafka08_client::{Fingerprint, TopicPartition};
 
 use crate::header::source_offset;
-use crate::target::{Resource, Target, TargetError};
+use crate::target::{Target, TargetError};
 
 /// The size of each fetch when many records are read.
 pub(crate) const FETCH_BYTES: usize = 1 << 20;
@@ -40,7 +40,7 @@ pub(crate) async fn read_chunk(
 ) -> Result<TargetChunk, TargetError> {
     let (mut end, mut records) = (offsets.start, Vec::new());
     let mut inflated = 0;
-    for batch in target.fetch(partition, offsets.start, max_bytes).await?.batches() {
+    for batch in target.fetch(partition, offsets.start, max_bytes).await? {
         let batch = batch?;
         let wanted = batch.records().filter(|record| (end..offsets.end).contains(&record.offset));
         records.extend(wanted.map(|record| {
@@ -60,6 +60,6 @@ pub(crate) async fn read_chunk(
     }
     match end > offsets.start {
         true => Ok(TargetChunk { offsets: offsets.start..end, records }),
-        false => Err(TargetError::Incomplete { resource: Resource::Partition(partition.clone()) }),
+        false => Err(TargetError::left_out(partition)),
     }
 }

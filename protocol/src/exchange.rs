@@ -1,31 +1,12 @@
-//! Which request goes with which key, version and response, and the headers around them.
+//! Any request or response of Kafka 0.8, for code that learns its kind only from the bytes.
 
 use bytes::{BufMut, Bytes, BytesMut};
 
 use crate::api::*;
+use crate::call::{decode_reply, has_client_id};
 use crate::frame::put_frame;
-use crate::newer::FetchRequestV4;
-use crate::wire::{Wire, decode_all, decode_prefix};
-use crate::{DecodeError, DecodeErrorKind, EncodeError};
-
-/// The part of a request's header that its body does not determine.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct RequestHeader {
-    /// Echoed in the response.
-    pub correlation_id: i32,
-    /// Names the client in the broker's logs. ControlledShutdown has none on the wire.
-    pub client_id: Option<String>,
-}
-
-/// The body of a request, which knows the type of its response.
-pub trait Call: Into<Request> {
-    /// The body of the response.
-    type Reply;
-
-    /// Decodes a response, given without its size, into its correlation id and its body.
-    fn decode_reply(frame: &Bytes) -> Result<(i32, Self::Reply), DecodeError>;
-}
+use crate::wire::{Version, Wire, decode_all, decode_prefix};
+use crate::{Call, DecodeError, DecodeErrorKind, EncodeError, RequestHeader};
 
 macro_rules! exchanges {
     ($(
@@ -45,8 +26,6 @@ macro_rules! exchanges {
         #[non_exhaustive]
         pub enum Request {
             $($(#[doc = concat!("Key ", $key, ", version ", $version, ".")] $variant($request),)+)*
-            /// Key 1, version 4, which Kafka 0.8 lacks. It is only encoded.
-            FetchV4(FetchRequestV4),
         }
 
         /// The body of any response. It serializes as that body alone; `Lossless` has a form that can be
@@ -64,7 +43,6 @@ macro_rules! exchanges {
         #[serde(remote = "Request", rename = "Request")]
         pub(crate) enum TaggedRequest {
             $($($variant($request),)+)*
-            FetchV4(FetchRequestV4),
         }
 
         /// `Response` with the names of its variants.
@@ -108,7 +86,6 @@ macro_rules! exchanges {
             pub fn api_key(&self) -> ApiKey {
                 match self {
                     $($(Self::$variant(_) => ApiKey::$api,)+)*
-                    Self::FetchV4(_) => ApiKey::Fetch,
                 }
             }
 
@@ -116,23 +93,22 @@ macro_rules! exchanges {
             pub fn version(&self) -> i16 {
                 match self {
                     $($(Self::$variant(_) => $version,)+)*
-                    Self::FetchV4(_) => 4,
                 }
             }
 
             fn body_decoder(key: i16, version: i16) -> Option<BodyDecoder> {
                 match (key, version) {
                     $($(($key, $version) => Some(|frame, body| {
-                        decode_all(stringify!($request), frame, body).map(Self::$variant)
+                        decode_all(stringify!($request), Version::fixed($version), frame, body).map(Self::$variant)
                     }),)+)*
                     _ => None,
                 }
             }
 
-            fn put_body(&self, out: &mut BytesMut) -> Result<(), EncodeError> {
+            /// Appends the request to `out`, size first.
+            pub fn encode(&self, header: &RequestHeader, out: &mut BytesMut) -> Result<(), EncodeError> {
                 match self {
-                    $($(Self::$variant(body) => body.put(out),)+)*
-                    Self::FetchV4(body) => body.put(out),
+                    $($(Self::$variant(body) => body.encode($version, header, out),)+)*
                 }
             }
         }
@@ -149,7 +125,7 @@ macro_rules! exchanges {
             /// correlation id and its body.
             pub fn decode(api: ApiKey, frame: &Bytes) -> Result<(i32, Self), DecodeError> {
                 match api {
-                    $(ApiKey::$api => decode_reply(stringify!($response), frame)
+                    $(ApiKey::$api => decode_reply(stringify!($response), Version::FIRST, frame)
                         .map(|(id, body)| (id, Self::$api(body))),)*
                 }
             }
@@ -159,7 +135,7 @@ macro_rules! exchanges {
                 put_frame(out, |out| {
                     out.put_i32(correlation_id);
                     match self {
-                        $(Self::$api(body) => body.put(out),)*
+                        $(Self::$api(body) => body.put(Version::FIRST, out),)*
                     }
                 })
             }
@@ -169,14 +145,6 @@ macro_rules! exchanges {
             impl From<$request> for Request {
                 fn from(body: $request) -> Self {
                     Self::$variant(body)
-                }
-            }
-
-            impl Call for $request {
-                type Reply = $response;
-
-                fn decode_reply(frame: &Bytes) -> Result<(i32, $response), DecodeError> {
-                    decode_reply(stringify!($response), frame)
                 }
             }
         )+)*
@@ -192,8 +160,8 @@ exchanges! {
     5 StopReplica -> StopReplicaResponse { 0 StopReplica(StopReplicaRequest) }
     6 UpdateMetadata -> UpdateMetadataResponse { 0 UpdateMetadata(UpdateMetadataRequest) }
     7 ControlledShutdown -> ControlledShutdownResponse { 0 ControlledShutdown(ControlledShutdownRequest) }
-    8 OffsetCommit -> OffsetCommitResponse { 0 OffsetCommitV0(OffsetCommitRequestV0), 1 OffsetCommitV1(OffsetCommitRequestV1) }
-    9 OffsetFetch -> OffsetFetchResponse { 0 OffsetFetchV0(OffsetFetchRequestV0), 1 OffsetFetchV1(OffsetFetchRequestV1) }
+    8 OffsetCommit -> OffsetCommitResponse { 0 OffsetCommitV0(OffsetCommitRequestV0), 1 OffsetCommitV1(OffsetCommitRequest) }
+    9 OffsetFetch -> OffsetFetchResponse { 0 OffsetFetchV0(OffsetFetchRequestV0), 1 OffsetFetchV1(OffsetFetchRequest) }
     10 ConsumerMetadata -> ConsumerMetadataResponse { 0 ConsumerMetadata(ConsumerMetadataRequest) }
 }
 
@@ -226,31 +194,8 @@ impl Request {
         Ok((RequestHeader { correlation_id, client_id }, decode_body(frame, body)?))
     }
 
-    /// Appends the request to `out`, size first.
-    pub fn encode(&self, header: &RequestHeader, out: &mut BytesMut) -> Result<(), EncodeError> {
-        put_frame(out, |out| {
-            let key = self.api_key() as i16;
-            out.put_i16(key);
-            out.put_i16(self.version());
-            out.put_i32(header.correlation_id);
-            if has_client_id(key) {
-                header.client_id.put(out)?;
-            }
-            self.put_body(out)
-        })
-    }
-
     /// Whether a broker answers this request. It answers all except a Produce with `acks` 0.
     pub fn expects_response(&self) -> bool {
         !matches!(self, Self::Produce(ProduceRequest { acks: 0, .. }))
     }
-}
-
-fn has_client_id(key: i16) -> bool {
-    key != ApiKey::ControlledShutdown as i16
-}
-
-pub(crate) fn decode_reply<T: Wire>(name: &str, frame: &Bytes) -> Result<(i32, T), DecodeError> {
-    let (body, correlation_id) = decode_prefix("correlation_id", frame, frame)?;
-    Ok((correlation_id, decode_all(name, frame, body)?))
 }

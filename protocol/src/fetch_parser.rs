@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
-use crate::api::{FetchedPartition, Topic};
-use crate::wire::{Wire, decode_all, structures};
-use crate::{DecodeError, DecodeErrorKind, ErrorCode};
+use crate::api::{AbortedTransaction, FetchResponse, FetchedPartition, Topic};
+use crate::wire::{Version, Wire, decode_all};
+use crate::{DecodeError, DecodeErrorKind};
+
+/// The size of a count or a length, and of the correlation id.
+const INT_BYTES: usize = 4;
+/// The first version in which a partition lists aborted transactions.
+const WITH_TRANSACTIONS: i16 = 4;
 
 /// Decodes a Fetch response piece by piece, so that each partition's messages can be read into
 /// a buffer of their own, and be used and freed without waiting for the others.
@@ -15,12 +20,15 @@ use crate::{DecodeError, DecodeErrorKind, ErrorCode};
 /// it says `None`.
 #[derive(Debug)]
 pub struct FetchParser {
+    version: Version,
     next: Piece,
     position: usize,
     frame_len: usize,
     topic: Arc<str>,
     topics_left: usize,
     partitions_left: usize,
+    /// What has been fed of the current partition, up to its messages.
+    header: BytesMut,
 }
 
 /// One partition of a Fetch response, with the name of its topic.
@@ -28,30 +36,28 @@ pub type FetchPart = (Arc<str>, FetchedPartition);
 
 #[derive(Debug)]
 enum Piece {
-    TopicCount,
+    /// All that precedes the first topic.
+    Start,
     NameLen,
     Name(usize),
     PartitionCount,
+    /// A partition up to its messages, if it lists no aborted transaction.
     PartitionHeader,
-    Messages(PartitionHeader, usize),
+    /// The bytes by which aborted transactions make that longer.
+    RestOfHeader(usize),
+    Messages(usize),
     End,
-}
-
-structures! {
-    struct PartitionHeader {
-        partition: i32,
-        error: ErrorCode,
-        high_watermark: i64,
-        messages_len: i32,
-    }
 }
 
 impl FetchParser {
     /// Starts just after the correlation id of a response whose frame has this length.
-    pub fn new(frame_len: usize) -> Self {
+    /// `version` is that of its request.
+    pub fn new(version: i16, frame_len: usize) -> Self {
         Self {
-            next: Piece::TopicCount,
-            position: i32::MIN_SIZE,
+            version: Version::fixed(version),
+            next: Piece::Start,
+            position: INT_BYTES,
+            header: BytesMut::new(),
             frame_len,
             topic: Arc::default(),
             topics_left: 0,
@@ -66,10 +72,11 @@ impl FetchParser {
         let wanted = match self.next {
             Piece::End if left == 0 => return Ok(None),
             Piece::End => return Err(self.error(DecodeErrorKind::Surplus(left))),
-            Piece::TopicCount | Piece::PartitionCount => i32::MIN_SIZE,
-            Piece::NameLen => i16::MIN_SIZE,
-            Piece::PartitionHeader => PartitionHeader::MIN_SIZE,
-            Piece::Name(len) | Piece::Messages(_, len) => len,
+            Piece::Start => FetchResponse::min_size(self.version),
+            Piece::NameLen => String::min_size(self.version),
+            Piece::PartitionCount => INT_BYTES,
+            Piece::PartitionHeader => FetchedPartition::min_size(self.version),
+            Piece::Name(len) | Piece::RestOfHeader(len) | Piece::Messages(len) => len,
         };
         if wanted > left {
             return Err(self.error(DecodeErrorKind::Overrun { claimed: wanted, left }));
@@ -80,8 +87,8 @@ impl FetchParser {
     /// Takes the bytes that were wanted, and returns a partition if they complete one.
     pub fn feed(&mut self, bytes: Bytes) -> Result<Option<FetchPart>, DecodeError> {
         let (len, mut part) = (bytes.len(), None);
-        self.next = match &self.next {
-            Piece::TopicCount => {
+        self.next = match self.next {
+            Piece::Start => {
                 self.topics_left = self.count::<Topic<FetchedPartition>>(&bytes)?;
                 self.following()
             }
@@ -96,15 +103,19 @@ impl FetchParser {
                 self.following()
             }
             Piece::PartitionHeader => {
-                let header: PartitionHeader = self.decode(&bytes)?;
-                // Later brokers send null beside some errors.
-                let len =
-                    if header.messages_len == -1 { 0 } else { self.length(header.messages_len)? };
-                Piece::Messages(header, len)
+                self.header.extend_from_slice(&bytes);
+                match self.aborted_bytes(&bytes)? {
+                    0 => self.messages()?,
+                    more => Piece::RestOfHeader(more),
+                }
             }
-            &Piece::Messages(PartitionHeader { partition, error, high_watermark, .. }, _) => {
-                let messages = bytes.into();
-                let fetched = FetchedPartition { partition, error, high_watermark, messages };
+            Piece::RestOfHeader(_) => {
+                self.header.extend_from_slice(&bytes);
+                self.messages()?
+            }
+            Piece::Messages(_) => {
+                let header = self.header.split().freeze();
+                let fetched = FetchedPartition { messages: bytes.into(), ..self.decode(&header)? };
                 part = Some((self.topic.clone(), fetched));
                 self.following()
             }
@@ -112,6 +123,22 @@ impl FetchParser {
         };
         self.position += len;
         Ok(part)
+    }
+
+    /// How many bytes the aborted transactions take. In `header`, their count is the last but one.
+    fn aborted_bytes(&self, header: &[u8]) -> Result<usize, DecodeError> {
+        if self.version.number < WITH_TRANSACTIONS {
+            return Ok(0);
+        }
+        let count = self.nullable_length(&header[..header.len().saturating_sub(INT_BYTES)])?;
+        Ok(count.saturating_mul(AbortedTransaction::min_size(self.version)))
+    }
+
+    /// Takes the messages' length out of the header, which can then be decoded without them.
+    fn messages(&mut self) -> Result<Piece, DecodeError> {
+        let len = self.nullable_length(&self.header)?;
+        self.header.iter_mut().rev().take(INT_BYTES).for_each(|byte| *byte = 0);
+        Ok(Piece::Messages(len))
     }
 
     fn following(&mut self) -> Piece {
@@ -127,17 +154,30 @@ impl FetchParser {
     }
 
     fn decode<T: Wire>(&self, bytes: &Bytes) -> Result<T, DecodeError> {
-        decode_all("", bytes, bytes).map_err(|error| self.error(error.kind))
+        decode_all("", self.version, bytes, bytes).map_err(|error| self.error(error.kind))
     }
 
-    /// Reads a count of items, and refuses one that the rest of the frame could not hold.
+    /// Reads the count of items that ends `bytes`, and refuses one that the rest of the frame could not hold.
     fn count<T: Wire>(&self, bytes: &Bytes) -> Result<usize, DecodeError> {
-        let claimed = self.length(self.decode(bytes)?)?;
+        let claimed = self.length(self.last_int(bytes)?)?;
         let left = self.frame_len.saturating_sub(self.position + bytes.len());
-        if claimed > left / T::MIN_SIZE {
+        if claimed > left / T::min_size(self.version) {
             return Err(self.error(DecodeErrorKind::Overrun { claimed, left }));
         }
         Ok(claimed)
+    }
+
+    /// Reads the length that ends `bytes`. Null, which later brokers send, counts as 0.
+    fn nullable_length(&self, bytes: &[u8]) -> Result<usize, DecodeError> {
+        match self.last_int(bytes)? {
+            -1 => Ok(0),
+            claimed => self.length(claimed),
+        }
+    }
+
+    fn last_int(&self, bytes: &[u8]) -> Result<i32, DecodeError> {
+        let last = bytes.last_chunk().ok_or_else(|| self.error(DecodeErrorKind::Truncated))?;
+        Ok(i32::from_be_bytes(*last))
     }
 
     fn length(&self, claimed: i32) -> Result<usize, DecodeError> {
@@ -146,10 +186,10 @@ impl FetchParser {
 
     fn error(&self, kind: DecodeErrorKind) -> DecodeError {
         let path = match self.next {
-            Piece::TopicCount => ".topics",
+            Piece::Start => ".topics",
             Piece::NameLen | Piece::Name(_) => ".topics[].name",
             Piece::PartitionCount => ".topics[].partitions",
-            Piece::PartitionHeader => ".topics[].partitions[]",
+            Piece::PartitionHeader | Piece::RestOfHeader(_) => ".topics[].partitions[]",
             Piece::Messages(..) => ".topics[].partitions[].messages",
             Piece::End => "",
         };

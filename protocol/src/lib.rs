@@ -1,9 +1,9 @@
 //! The Kafka 0.8 wire protocol: bytes to values and back.
 //!
 //! This crate does no I/O. It covers API keys 0 to 10 in both directions, and message sets with
-//! their three codecs. [`newer`] has the little that is needed of later releases.
-//! Nothing in it panics on bad input, and [`Limits`] bounds what input can
-//! make it allocate.
+//! their three codecs. For a client, it also has later versions and requests up to Kafka 4, and the
+//! record batch. Nothing in it panics on bad input, and [`Limits`] bounds what input can make it
+//! allocate.
 //!
 //! ```
 //! use kafka08_protocol::{Codec, Limits, MessageSetBuilder};
@@ -19,6 +19,7 @@
 //! ```
 
 pub mod api;
+mod call;
 mod compression;
 mod error;
 mod error_code;
@@ -30,18 +31,17 @@ mod generate;
 mod limits;
 #[cfg(feature = "serde")]
 mod lossless;
-pub mod newer;
 mod records;
 #[cfg(feature = "settings")]
 mod settings;
-#[cfg(feature = "record-batches")]
 mod varint;
 mod wire;
 
+pub use call::{Call, RequestHeader};
 pub use compression::{Codec, DecompressError, UnknownCodec};
 pub use error::{DecodeError, DecodeErrorKind, EncodeError};
 pub use error_code::ErrorCode;
-pub use exchange::{ApiKey, Call, Request, RequestHeader, Response};
+pub use exchange::{ApiKey, Request, Response};
 pub use fetch_parser::{FetchParser, FetchPart};
 pub use frame::{frame_len, split_frame};
 pub use limits::Limits;

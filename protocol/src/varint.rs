@@ -1,6 +1,8 @@
 //! Integers of variable length: seven bits to a byte, the lowest first. Signed ones are zigzag
 //! encoded, so that small negative numbers are short too.
 
+#![cfg_attr(not(feature = "record-batches"), allow(dead_code, reason = "only records are signed"))]
+
 use bytes::BufMut;
 
 const MORE: u8 = 0x80;

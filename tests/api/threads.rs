@@ -37,7 +37,7 @@ fn futures_are_send(
     config: ConsumerConfig,
     input: KafkaInputStream,
 ) -> impl Future<Output = Result<(), Box<dyn std::error::Error + Send + Sync>>> + Send {
-    let request = MetadataRequest { topics: Vec::new() };
+    let request = MetadataRequest { topics: Vec::new(), ..<_>::default() };
     async move {
         cluster.metadata().await?;
         cluster.call(&"a".parse()?, request.clone()).await?;

@@ -291,9 +291,11 @@ fn a_single_lookup_asks_twice_more_after_an_unknown_error_and_then_reports_it() 
         for (times, expected) in [(2, Ok(2)), (3, Err(ErrorCode::UNKNOWN))] {
             let lookups = Matcher::api(ApiKey::Offsets).partition(1);
             cluster.as_sandbox().intercept(lookups, times, Fault::Error(ErrorCode::UNKNOWN));
-            let ends = client.try_ends(&partitions).await.into_values().map(|end| match end {
-                Err(Error::Partition { code, .. }) => Err(code),
-                end => Ok(end.unwrap()),
+            let held =
+                client.try_held_up_to(&partitions.iter().map(|it| (it.clone(), 0)).collect()).await;
+            let ends = held.into_values().map(|held| match held {
+                Err(Error::ReadFailed { .. }) => Err(ErrorCode::UNKNOWN),
+                held => Ok(held.unwrap().end),
             });
             assert_eq!(Vec::from_iter(ends), [Ok(1), expected, Ok(3)]);
             assert_eq!(cluster.as_sandbox().pending_faults(), 0);
@@ -339,6 +341,9 @@ fn a_broker_that_withholds_what_it_claims_to_hold_is_left_for_the_new_leader() {
 
 pub(crate) fn fetch_reply(about: &TopicPartition, high_watermark: i64, set: Vec<u8>) -> Fault {
     let (partition, error, messages) = (about.partition, ErrorCode::NONE, set.into());
-    let part = FetchedPartition { partition, error, high_watermark, messages };
-    answer_with(Response::Fetch(FetchResponse { topics: Topic::group([(&*about.topic, part)]) }))
+    let part = FetchedPartition { partition, error, high_watermark, messages, ..<_>::default() };
+    answer_with(Response::Fetch(FetchResponse {
+        topics: Topic::group([(&*about.topic, part)]),
+        ..<_>::default()
+    }))
 }

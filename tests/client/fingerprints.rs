@@ -193,7 +193,7 @@ fn checking_a_fingerprint_gives_up_on_a_fault_that_stays() {
         for offset in [0, 5] {
             let client = connect(&cluster, impatient());
             let check = client.check_fingerprint(&partition, Fingerprint::new(offset, 0)).await;
-            assert!(matches!(check, Err(Error::Partition { .. })), "{check:?}");
+            assert!(matches!(check, Err(Error::ReadFailed { .. })), "{check:?}");
         }
     });
 }

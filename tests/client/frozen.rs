@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use kafka08::client::{self, ClientConfig, Error, Producer, ProducerConfig, TopicPartition};
 use kafka08::protocol::ApiKey;
+use kafka08::protocol::api::MetadataRequest;
 use kafka08::testkit::{Fault, Matcher};
 use tokio::time::timeout;
 
@@ -28,12 +29,12 @@ async fn across_an_election<T>(
     let sandbox = cluster.as_sandbox();
     sandbox.move_leader(&partition.topic, 0, 0).unwrap();
     sandbox.intercept(Matcher::api(api).broker(0), 1, silence());
-    let before = requests(cluster, api);
     let elect = async {
-        wait_until("the leader is asked", async || requests(cluster, api) > before).await;
+        wait_until("the leader is asked", async || sandbox.pending_faults() == 0).await;
         sandbox.move_leader(&partition.topic, 0, 1).unwrap();
     };
     let (outcome, ()) = tokio::join!(timeout(BEFORE_ANY_TIMEOUT, work), elect);
+    assert_eq!(sandbox.pending_faults(), 0, "the leader was never silent");
     outcome.expect("it should leave the silent broker")
 }
 
@@ -59,13 +60,9 @@ fn offset_lookups_leave_a_silent_leader_that_was_replaced() {
         assert_eq!(held.await, 0..1);
 
         let client = connect(&cluster, quick());
-        let ends = across_an_election(&cluster, &partition, api, client.try_ends([&partition]));
-        assert_eq!(ends.await[&partition].as_ref().unwrap(), &1);
-
-        let client = connect(&cluster, quick());
         let tried =
             across_an_election(&cluster, &partition, api, client.try_held_offsets(&partition));
-        assert!(tried.await.unwrap_err().is_retriable());
+        assert_eq!(tried.await.unwrap(), 0..1);
     });
 }
 
@@ -75,6 +72,7 @@ fn the_new_leader_is_found_while_all_metadata_still_names_the_old_one() {
         let cluster = Cluster::sandbox(3);
         let partition = TopicPartition::new(cluster.create_topic_with(1, 3, &[]).await, 0);
         let sandbox = cluster.as_sandbox();
+        sandbox.move_leader(&partition.topic, 0, 0).unwrap();
         sandbox.freeze_metadata(1000);
         let writing = write(&cluster, &partition, &["a"]);
         across_an_election(&cluster, &partition, ApiKey::Produce, writing).await;
@@ -107,6 +105,7 @@ fn a_slow_leader_is_waited_for_and_gets_each_record_once() {
         cluster.as_sandbox().intercept(ApiKey::Produce, 1, Fault::Delay(Duration::from_secs(4)));
         write(&cluster, &partition, &["a"]).await;
         assert_eq!(requests(&cluster, ApiKey::Produce), 1);
+        assert_eq!(cluster.as_sandbox().pending_faults(), 0);
     });
 }
 
@@ -118,6 +117,7 @@ fn one_dead_connection_does_not_use_the_whole_deadline() {
         let client = connect(&cluster, quick().connect_timeout(Duration::from_secs(4)));
         sandbox.intercept(ApiKey::Metadata, 1, silence());
         client.metadata().await.unwrap();
+        assert_eq!(sandbox.pending_faults(), 0);
 
         let config = ProducerConfig::default()
             .request_timeout(Duration::from_secs(1))
@@ -125,6 +125,7 @@ fn one_dead_connection_does_not_use_the_whole_deadline() {
         sandbox.intercept(ApiKey::Produce, 1, silence());
         let producer = Producer::new(connect(&cluster, quick()), config).unwrap();
         producer.send(record_for(&partition).value("a")).await.unwrap().await.unwrap();
+        assert_eq!(sandbox.pending_faults(), 0);
     });
 }
 
@@ -157,6 +158,10 @@ fn a_seed_that_dropped_out_is_not_asked_first_when_it_returns() {
         // It answers, with no broker and no topic.
         sandbox.intercept(Matcher::api(ApiKey::Metadata).broker(0), 1, Fault::Body(vec![0; 8]));
         assert_eq!(client.metadata().await.unwrap().brokers().len(), 2);
+        assert_eq!(sandbox.pending_faults(), 1);
+        // The fault does fire for a client that asks the seed.
+        let seed = seed.parse().unwrap();
+        assert!(client.call(&seed, MetadataRequest::default()).await.unwrap().brokers.is_empty());
     });
 }
 
@@ -185,9 +190,9 @@ fn writes_and_lookups_go_on_when_a_frozen_leader_is_replaced() {
             let state = znodes.partition_state(&topic, 0).await?;
             (state["leader"] != leader).then(Instant::now)
         });
-        let try_ends = async {
+        let one_try = async {
             // It does not retry, and the partition can be without a leader for a moment.
-            let end = client.try_ends([&partition]).await.remove(&partition).unwrap();
+            let end = client.try_held_offsets(&partition).await;
             assert!(matches!(end, Ok(_) | Err(Error::Partition { .. })), "{end:?}");
             Instant::now()
         };
@@ -195,10 +200,10 @@ fn writes_and_lookups_go_on_when_a_frozen_leader_is_replaced() {
             election,
             async { (Ended::of(&mut produce).await.text(), Instant::now()).1 },
             async { (end().await.unwrap(), Instant::now()).1 },
-            try_ends,
+            one_try,
         );
         let delays = [written, looked_up, ends_found].map(|done| done.duration_since(elected));
-        println!("after the election, produce, held_offsets and try_ends took {delays:?}");
+        println!("after the election, produce, held_offsets and one_try took {delays:?}");
         // Waiting for any timeout of the frozen broker's connection would take longer.
         assert!(delays.iter().all(|delay| *delay < Duration::from_secs(5)), "{delays:?}");
 

@@ -63,7 +63,10 @@ async fn a_corrupt_wrapper_stops_its_partition_unless_skipping_is_on(cluster: &C
         let set = ProducePartition { partition: 0, messages: wrapper.into() };
         let topics = Topic::group([(&*partition.topic, set)]);
         let (client, broker) = (connect(cluster, quick()), cluster.brokers().parse().unwrap());
-        client.call(&broker, ProduceRequest { acks: 1, timeout_ms: 1000, topics }).await.unwrap();
+        client
+            .call(&broker, ProduceRequest { acks: 1, timeout_ms: 1000, topics, ..<_>::default() })
+            .await
+            .unwrap();
     }
     write(cluster, &partition, &numbers(4..6)).await;
     check_corruption_of_2_and_3(cluster, &partition).await;

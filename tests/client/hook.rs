@@ -109,7 +109,11 @@ async fn an_expired_link_is_replaced_with_a_new_client_id(cluster: &Cluster) {
     assert!(used.len() > 6);
     for (number, sent) in used {
         let sent = String::from_utf8_lossy(sent);
-        assert!(sent.matches("ticket-").count() == 1 && sent.contains(&format!("-{number}.")));
+        // A link may carry the probe for the broker's versions before its one request.
+        let probes = usize::from(sent.contains("\0\x03\0\x01\0\0\0\x01"));
+        assert!(
+            sent.matches("ticket-").count() == 1 + probes && sent.contains(&format!("-{number}."))
+        );
     }
 }
 

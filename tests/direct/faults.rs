@@ -191,9 +191,12 @@ fn a_new_leaders_low_watermark_does_not_shorten_a_drain() {
         for watermark in [Some(6), None, Some(6), Some(2), None, None] {
             if let Some(watermark) = watermark {
                 let (error, offsets) = (ErrorCode::NONE, vec![watermark, 0]);
-                let topics =
-                    Topic::group([(&*topic, PartitionOffsets { partition: 0, error, offsets })]);
-                let lagging = answer_with(Response::Offsets(OffsetsResponse { topics }));
+                let topics = Topic::group([(
+                    &*topic,
+                    PartitionOffsets { partition: 0, error, offsets, ..<_>::default() },
+                )]);
+                let lagging =
+                    answer_with(Response::Offsets(OffsetsResponse { topics, ..<_>::default() }));
                 cluster.as_sandbox().intercept(ApiKey::Offsets, 1, lagging);
             }
             all.push(ranges(&next(&mut stream).await));

@@ -38,7 +38,7 @@ fn nothing_is_lost_when_a_leader_is_killed() {
 
         // Each broker leads a partition. This one also keeps the group's offsets.
         let admin = admin(cluster, KAFKA_ALONE).await;
-        let request = ConsumerMetadataRequest { group: group.name.clone() };
+        let request = ConsumerMetadataRequest { group: group.name.clone(), ..<_>::default() };
         let victim = admin.cluster().call_any(request).await.unwrap().coordinator.id;
         assert_eq!(cluster.leader(&topic, victim).await, Some(victim as usize));
         servers.kill_broker(victim as usize);

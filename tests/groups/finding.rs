@@ -18,17 +18,21 @@ pub(crate) async fn commit_to_kafka(cluster: &Cluster, group: &str, topic: &str,
     use kafka08::protocol::api::*;
     let brokers = kafka08::Cluster::new(cluster.brokers(), Default::default()).unwrap();
     crate::harness::wait_until("the coordinator takes the commit", async || {
-        let found = brokers.call_any(ConsumerMetadataRequest { group: group.into() }).await;
+        let found = brokers
+            .call_any(ConsumerMetadataRequest { group: group.into(), ..<_>::default() })
+            .await;
         let Some(address) = kafka08::client::Address::of(&found.unwrap().coordinator) else {
             return false;
         };
         let (timestamp, metadata) = (-1, Some(String::new()));
-        let commit = CommitPartitionV1 { partition: 0, offset, timestamp, metadata };
-        let request = OffsetCommitRequestV1 {
+        let commit =
+            CommitPartition { partition: 0, offset, timestamp, metadata, ..<_>::default() };
+        let request = OffsetCommitRequest {
             group: group.into(),
             generation: -1,
             consumer_id: Some(String::new()),
             topics: Topic::group([(topic, commit)]),
+            ..<_>::default()
         };
         let reply = brokers.call(&address, request).await.unwrap();
         Topic::flatten(&reply.topics).all(|(_, answer)| answer.error.is_ok())

@@ -133,7 +133,7 @@ fn a_new_group_is_refused_while_it_cannot_be_looked_up_in_kafka() {
         let loading = Fault::Error(ErrorCode::OFFSETS_LOAD_IN_PROGRESS);
         cluster.as_sandbox().intercept(ApiKey::OffsetFetch, usize::MAX, loading);
         let error = refusal(&group, &topic, &[("connect.timeout.ms", "500")]).await;
-        assert_mentions(&error, &[&group.name, "--configured-store-only"]);
+        assert_mentions(&error, &[&group.name, "setting its offsets in ZooKeeper only"]);
         assert_eq!(group.stored(&topic, 0).await, None);
     });
 }

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 /// The broker's metadata, or `None` if it does not answer.
 pub(super) async fn metadata(broker: &str) -> Option<MetadataResponse> {
     // Naming no topic asks for all of them, and creates none.
-    let request = Request::from(MetadataRequest { topics: Vec::new() });
+    let request = Request::from(MetadataRequest { topics: Vec::new(), ..<_>::default() });
     let header = RequestHeader { correlation_id: 0, client_id: Some("harness".to_owned()) };
     let mut buffer = BytesMut::new();
     request.encode(&header, &mut buffer).expect("a valid request");
@@ -22,7 +22,7 @@ pub(super) async fn metadata(broker: &str) -> Option<MetadataResponse> {
         stream.write_all_buf(&mut buffer).await.ok()?;
         while let Ok(1..) = stream.read_buf(&mut buffer).await {
             if let Some(frame) = split_frame(&mut buffer, Limits::default()).expect("a frame") {
-                return Some(MetadataRequest::decode_reply(&frame).expect("metadata").1);
+                return Some(MetadataRequest::decode_reply(0, &frame).expect("metadata").1);
             }
         }
         None

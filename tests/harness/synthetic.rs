@@ -81,7 +81,7 @@ pub fn write_capture<W: Write>(output: W, packets: impl IntoIterator<Item = Vec<
 
 /// A Fetch of partition 0 of the topic `events`, with its size.
 pub fn fetch_request(correlation_id: i32, offset: i64) -> BytesMut {
-    let partition = FetchPartition { partition: 0, offset, max_bytes: 1 << 20 };
+    let partition = FetchPartition { partition: 0, offset, max_bytes: 1 << 20, ..<_>::default() };
     let topics = Topic::group([("events", partition)]);
     let request = Request::from(FetchRequest { replica_id: -1, topics, ..<_>::default() });
     let (client_id, mut out) = (Some("synthetic".to_owned()), BytesMut::new());
@@ -92,7 +92,9 @@ pub fn fetch_request(correlation_id: i32, offset: i64) -> BytesMut {
 pub fn fetch_reply(correlation_id: i32, messages: MessageSet) -> BytesMut {
     let topics = Topic::group([("events", FetchedPartition { messages, ..<_>::default() })]);
     let mut out = BytesMut::new();
-    Response::Fetch(FetchResponse { topics }).encode(correlation_id, &mut out).unwrap();
+    Response::Fetch(FetchResponse { topics, ..<_>::default() })
+        .encode(correlation_id, &mut out)
+        .unwrap();
     out
 }
 

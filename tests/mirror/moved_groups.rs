@@ -5,7 +5,7 @@ use kafka08::consumer::{Admin, ConsumerConfig};
 use kafka08::mirror::target::Target;
 use kafka08::mirror::{MigrateError, Migrator};
 use kafka08::protocol::api::{
-    CommitPartitionV1, ConsumerMetadataRequest, OffsetCommitRequestV1, Topic,
+    CommitPartition, ConsumerMetadataRequest, OffsetCommitRequest, Topic,
 };
 use kafka08::protocol::{Codec, MessageSetBuilder};
 
@@ -19,16 +19,20 @@ impl Scene<'_> {
     async fn commit_to_kafka(&self, group: &str, offset: i64, metadata: &str) {
         let cluster = client::Cluster::new(self.source.brokers(), Default::default()).unwrap();
         let metadata = Some(metadata.to_owned());
-        let commit = CommitPartitionV1 { partition: 0, offset, timestamp: -1, metadata };
-        let request = OffsetCommitRequestV1 {
+        let commit =
+            CommitPartition { partition: 0, offset, timestamp: -1, metadata, ..<_>::default() };
+        let request = OffsetCommitRequest {
             group: group.to_owned(),
             generation: -1,
             consumer_id: Some(String::new()),
             topics: Topic::group([(&*self.topic, commit)]),
+            ..<_>::default()
         };
         wait_for("the coordinator takes the commit", async || {
-            let found =
-                cluster.call_any(ConsumerMetadataRequest { group: group.into() }).await.ok()?;
+            let found = cluster
+                .call_any(ConsumerMetadataRequest { group: group.into(), ..<_>::default() })
+                .await
+                .ok()?;
             let reply =
                 cluster.call(&Address::of(&found.coordinator)?, request.clone()).await.ok()?;
             reply.topics[0].partitions[0].error.is_ok().then_some(())

@@ -212,9 +212,10 @@ fn an_end_that_moves_back_while_it_waits_is_named() {
         // With no claim, the only Offsets requests are the drain's: its start, its end, and later.
         cluster.znodes().set(&format!("/consumers/{group}/owners/{topic}/0"), "other-0").await;
         let cut_back = PartitionOffsets { offsets: vec![4], ..<_>::default() };
-        let reply = OffsetsResponse { topics: Topic::group([(&**topic, cut_back)]) };
+        let reply =
+            OffsetsResponse { topics: Topic::group([(&**topic, cut_back)]), ..<_>::default() };
         sandbox.intercept(ApiKey::Offsets, 2, Fault::Delay(Duration::ZERO));
-        sandbox.intercept(ApiKey::Offsets, 1, answer_with(Response::Offsets(reply)));
+        sandbox.intercept(ApiKey::Offsets, 2, answer_with(Response::Offsets(reply)));
 
         let drain = Process::spawn(&mut scene.receive("out", "-e"));
         let notice = format!("{topic}/0 to reach offset 10, but it now ends at 4;");

@@ -112,10 +112,10 @@ async fn lookups_raw_requests_and_nodes_need_permission_too(cluster: &Cluster) {
             ConsumerConfig::new(cluster.zookeeper(), "").client(quick().hook(gate.clone()));
         let admin = Admin::connect(config).await.unwrap();
         let client = admin.cluster();
-        let from = FetchPartition { partition: 0, offset: 0, max_bytes: 100 };
+        let from = FetchPartition { partition: 0, offset: 0, max_bytes: 100, ..<_>::default() };
         let fetch = FetchRequest { topics: Topic::group([(topic, from)]), ..<_>::default() };
         let topics = Topic::group([(topic, ProducePartition::default())]);
-        let produce = ProduceRequest { acks: 1, timeout_ms: 1000, topics };
+        let produce = ProduceRequest { acks: 1, timeout_ms: 1000, topics, ..<_>::default() };
         let topics = Topic::group([(topic, Default::default())]);
         let commit = OffsetCommitRequestV0 { group: name.clone(), topics };
         let fingerprint = Fingerprint::new(5, 0);
@@ -125,8 +125,8 @@ async fn lookups_raw_requests_and_nodes_need_permission_too(cluster: &Cluster) {
             client.partitions(topic).await.err(),
             client.held_offsets(one).await.err(),
             client.try_held_offsets(&partition).await.err(),
-            client.try_ends(one).await[&partition].clone().err(),
-            client.try_held(one).await[&partition].clone().err(),
+            client.end_offset(&partition).await.err(),
+            client.try_held_up_to(&[(partition.clone(), 0)].into()).await[&partition].clone().err(),
             client.offsets_around(one, SystemTime::now()).await.err(),
             client.check_fingerprint(&partition, fingerprint).await.err(),
             client.call(broker, fetch).await.err(),

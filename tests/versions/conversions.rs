@@ -146,8 +146,12 @@ async fn relay(mut client: TcpStream, mut broker: TcpStream, fetched: Vec<u8>) -
         let mut request = vec![0; client.read_u32().await? as usize];
         client.read_exact(&mut request).await?;
         let body = match request[..4] {
-            // No error, and one row: Fetch has versions 0 to 17.
-            [0, 18, 0, 0] => &[0, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 17],
+            // No broker, controller 0 and no topic.
+            [0, 3, 0, 1] => &[0; 12][..],
+            // No error, and three rows: Fetch has versions 0 to 17, and the lookups version 0.
+            [0, 18, 0, 0] => {
+                &[0, 0, 0, 0, 0, 3, 0, 1, 0, 0, 0, 17, 0, 2, 0, 0, 0, 0, 0, 3, 0, 0, 0, 0]
+            }
             [0, 1, 0, 4] => &fetched[..],
             _ => {
                 broker.write_all(&framed(&request)).await?;

@@ -1,12 +1,11 @@
 //! The ways of other releases, imitated so that the default tests see them.
 
-use kafka08::client::{self, Error, FetchConfig, Producer, ProducerConfig, TopicPartition};
+use kafka08::client::{Error, FetchConfig, Producer, ProducerConfig};
 use kafka08::protocol::{ApiKey, Codec, ErrorCode};
 use kafka08::testkit::Fault;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
 
 use super::join;
+use super::probe::{Imitation, Relay};
 use crate::client::support::*;
 use crate::harness::{Cluster, run};
 
@@ -45,22 +44,10 @@ fn one_hang_up_does_not_make_a_broker_too_old_for_offsets_in_kafka() {
 #[test]
 fn a_broker_with_no_version_0_is_an_error_that_says_so() {
     run(async || {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        tokio::spawn(async move {
-            while let Ok((mut socket, _)) = listener.accept().await {
-                let mut request = vec![0; socket.read_u32().await.unwrap() as usize];
-                socket.read_exact(&mut request).await.unwrap();
-                if request.starts_with(&[0, 18]) {
-                    // No error, and one row: Fetch has versions 4 to 17.
-                    let body = [0, 0, 0, 0, 0, 1, 0, 1, 0, 4, 0, 17];
-                    let reply = [&[0, 0, 0, 16], &request[4..8], &body].concat();
-                    socket.write_all(&reply).await.unwrap();
-                }
-            }
-        });
-        let client = client::Cluster::new(&address, quick()).unwrap();
-        let partition = TopicPartition::new("t", 0);
+        let cluster = Cluster::sandbox(1);
+        let partition = new_partition(&cluster).await;
+        let relay = Relay::start(&cluster, Imitation::Later { oldest_fetch: 4 }).await;
+        let client = relay.client(&cluster);
         let (_, error) = drain(reader_on(client, FetchConfig::default(), &partition, 0..1)).await;
         assert!(matches!(error, Some(Error::BrokerTooNew { .. })), "{error:?}");
     });

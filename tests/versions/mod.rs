@@ -6,6 +6,7 @@ mod conversions;
 mod groups;
 mod imitations;
 mod logins;
+mod probe;
 mod receiver;
 mod records;
 mod resets;

@@ -106,21 +106,20 @@ impl Cluster {
         }
     }
 
-    /// Asks about all that a raw `request` would do, with no retry.
-    pub(super) async fn try_check_request(&self, request: &Request) -> Result<(), Error> {
+    /// Asks about all that a raw `request` would do, with no retry, and returns its version.
+    pub(super) async fn try_check_request(&self, request: Request) -> Result<i16, Error> {
         fn each<T>(topics: &[Topic<T>], action: impl Fn(String) -> Action) -> Vec<Action> {
             topics.iter().map(|topic| action(topic.name.clone())).collect()
         }
         if self.1 == Lookups::AreCovered {
-            return Ok(());
+            return Ok(request.version());
         }
         let read = |topic| Action::ReadWithoutGroup { topic };
         let commit = |group: &str, topic| Action::SetOffsets { group: group.to_owned(), topic };
         let describe = |group: &str| vec![Action::DescribeGroup { group: group.to_owned() }];
-        let actions = match request {
+        let actions = match &request {
             Request::Produce(it) => each(&it.topics, |topic| Action::Write { topic }),
             Request::Fetch(it) => each(&it.topics, read),
-            Request::FetchV4(it) => each(&it.topics, read),
             Request::Offsets(it) => each(&it.topics, |topic| Action::DescribeTopic { topic }),
             Request::Metadata(it) if it.topics.is_empty() => vec![Action::ListTopics],
             Request::Metadata(it) => {
@@ -136,7 +135,7 @@ impl Cluster {
         for action in actions {
             self.try_check_access(&action).await?;
         }
-        Ok(())
+        Ok(request.version())
     }
 
     /// Whether the hook has allowed `action`, and that grant has not expired.

@@ -16,12 +16,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kafka08_protocol::ErrorCode;
-use kafka08_protocol::api::{
-    CLIENT_REPLICA_ID, MetadataResponse, OffsetsQuery, OffsetsRequest, PartitionMetadata, Topic,
-};
+use kafka08_protocol::api::{MetadataResponse, OffsetsQuery, PartitionMetadata};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{CachedMetadata, Cluster};
+use super::Cluster;
+use super::offsets::Query;
 use crate::{Address, Error, Metadata, TopicPartition};
 
 /// How long a reply may take before other brokers are asked who the leader is, and how long a
@@ -78,15 +77,7 @@ impl Cluster {
 
     async fn metadata_from_others(&self, silent: &Address) -> Result<Arc<Metadata>, Error> {
         let latest = self.0.latest_from_others.lock().entry(silent.clone()).or_default().clone();
-        let mut latest = latest.lock().await;
-        if let Some(lookup) = &*latest
-            && lookup.at.elapsed() < POLL_INTERVAL
-        {
-            return lookup.outcome.clone();
-        }
-        let outcome = self.ask_metadata_without(Some(silent), Vec::new()).await.map(Arc::new);
-        *latest = Some(CachedMetadata { at: Instant::now(), outcome: outcome.clone() });
-        outcome
+        latest.get(POLL_INTERVAL, self.ask_metadata_with(Some(silent), <_>::default())).await
     }
 
     fn suspect(&self, broker: &Address) {
@@ -151,7 +142,7 @@ impl Cluster {
                 let doubted = topic.partitions.iter().filter(|it| is_doubted(it));
                 let its =
                     doubted.filter(|it| it.leader != broker.id && it.replicas.contains(&broker.id));
-                followed.extend(its.map(|it| (&*topic.name, it.partition)));
+                followed.extend(its.map(|it| TopicPartition::new(&*topic.name, it.partition)));
             }
             probes.push(async move {
                 let led = self.led_by(Address::of(broker)?, followed).await?;
@@ -165,19 +156,17 @@ impl Cluster {
     async fn led_by(
         &self,
         broker: Address,
-        partitions: Vec<(&str, i32)>,
+        partitions: Vec<TopicPartition>,
     ) -> Option<Vec<TopicPartition>> {
         if partitions.is_empty() {
             return Some(Vec::new());
         }
-        let topics = Topic::group(partitions.into_iter().map(|(topic, partition)| {
-            (topic, OffsetsQuery { partition, time: OffsetsQuery::LATEST, max_offsets: 1 })
-        }));
-        let request = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics };
-        let call = self.call_on(self.lookup_connection(&broker), &broker, request);
-        let reply = timeout(PROBE_TIMEOUT, call).await.ok()?.ok()?;
-        let led = Topic::flatten(&reply.topics).filter(|(_, answer)| answer.error.is_ok());
-        Some(led.map(|(topic, answer)| TopicPartition::new(topic, answer.partition)).collect())
+        let (kind, query) = (self.lookup_connection(&broker), Query::at(OffsetsQuery::LATEST));
+        let asked = Vec::from_iter(&partitions);
+        let call = self.call_offsets_once(kind, &broker, &asked, query);
+        let answers = timeout(PROBE_TIMEOUT, call).await.ok()?.ok()?;
+        let led = partitions.into_iter().zip(answers).filter(|(_, answer)| answer.is_ok());
+        Some(led.map(|(partition, _)| partition).collect())
     }
 }
 

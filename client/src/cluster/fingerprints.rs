@@ -1,14 +1,16 @@
 //! Comparing stored fingerprints with the records that the brokers hold now.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use kafka08_protocol::ErrorCode;
-use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest, Topic};
+use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest};
 use tokio::time::timeout;
 
-use super::{Cluster, ConnectionKind};
+use super::Cluster;
+use crate::connection::ConnectionKind;
 use crate::fetch::Fetcher;
 use crate::reader::collect_by_partition;
+use crate::resource::by_partition;
 use crate::{Error, FetchConfig, Fingerprint, OnGap, PartitionReader, TopicPartition};
 
 /// What to ask of each partition at first. The fetch grows for a larger message.
@@ -98,33 +100,21 @@ impl Cluster {
         &self,
         offsets: &[(TopicPartition, i64)],
     ) -> Result<(), Error> {
-        let metadata = self.cached_metadata().await?;
-        let mut by_leader = HashMap::<_, Vec<_>>::new();
-        for each @ (partition, _) in offsets {
-            by_leader.entry(metadata.leader(partition)?).or_default().push(each);
-        }
-        for (leader, led) in by_leader {
-            let topics = Topic::group(led.iter().map(|(of, offset)| {
-                let (partition, offset) = (of.partition, offset.saturating_add(1));
-                (&*of.topic, FetchPartition { partition, offset, max_bytes: 1 })
-            }));
-            let request = FetchRequest {
-                replica_id: CLIENT_REPLICA_ID,
-                max_wait_ms: 0,
-                min_bytes: 0,
-                topics,
-            };
-            let reply = self.call_on(ConnectionKind::Calls, &leader, request).await?;
-            let codes: HashMap<_, _> = Topic::flatten(&reply.topics)
-                .map(|(topic, answer)| ((topic, answer.partition), answer.error))
-                .collect();
+        for (leader, led) in self.cached_metadata().await?.by_leader(offsets, |(of, _)| of)? {
+            let topics = TopicPartition::request(
+                led.iter().map(|(of, offset)| (of, offset)),
+                |partition, offset| FetchPartition::new(partition, offset.saturating_add(1), 1),
+            );
+            let request = FetchRequest { replica_id: CLIENT_REPLICA_ID, topics, ..<_>::default() };
+            let reply = self.call_on(ConnectionKind::Calls, &leader, Some(0), &request).await?;
+            let answers = by_partition(reply.topics, |answer| answer.partition);
             for (partition, _) in led {
-                let code = match codes.get(&(&*partition.topic, partition.partition)).copied() {
+                let code = match answers.get(partition).map(|answer| answer.error) {
                     Some(ErrorCode::OFFSET_OUT_OF_RANGE) => continue,
-                    Some(ErrorCode::NONE | ErrorCode::UNKNOWN) => ErrorCode::OFFSET_NOT_AVAILABLE,
+                    Some(ErrorCode::NONE) => ErrorCode::OFFSET_NOT_AVAILABLE,
                     code => code.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
                 };
-                return Err(Error::partition(partition, code));
+                return Err(Error::of_read(partition, code));
             }
         }
         Ok(())

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use kafka08_protocol::ErrorCode;
-use kafka08_protocol::api::{CLIENT_REPLICA_ID, OffsetsQuery, OffsetsRequest, Topic};
+use kafka08_protocol::api::{CLIENT_REPLICA_ID, OffsetsQuery, OffsetsRequest};
 
-use super::{Cluster, ConnectionKind};
-use crate::{Address, Error, Metadata, TopicPartition};
+use super::{Cluster, MetadataOutcome};
+use crate::connection::ConnectionKind;
+use crate::resource::by_partition;
+use crate::{Address, Error, TopicPartition};
 
 /// How often a partition is asked about again at once, if the broker answers with error -1.
 const UNKNOWN_ERROR_RETRIES: usize = 2;
@@ -25,13 +27,17 @@ impl Query {
     /// The end, and then the first offset of every segment, descending.
     pub(super) const BOUNDARIES: Self = Self { time: OffsetsQuery::LATEST, max_offsets: i32::MAX };
 
-    pub(super) fn at(time: i64) -> Self {
+    pub(super) const fn at(time: i64) -> Self {
         Self { time, max_offsets: 1 }
     }
 }
 
-/// One partition's offsets in the reply to a [`Query`].
+/// One partition's offsets in the replies to some queries, one after another.
 type Answer = Result<Vec<i64>, Error>;
+
+/// The start is requested first, so that it cannot be above the end.
+const START_THEN_END: &[Query] =
+    &[Query::at(OffsetsQuery::EARLIEST), Query::at(OffsetsQuery::LATEST)];
 
 impl Cluster {
     /// The partitions of `topic`, in order. It is not created if it is missing.
@@ -40,7 +46,7 @@ impl Cluster {
     pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
         self.retrying(|| async {
             self.try_check_lookup(topic).await?;
-            let metadata = self.ask_metadata(Vec::new()).await?;
+            let metadata = self.ask_metadata().await?;
             let topic = Arc::<str>::from(topic);
             let known = metadata.partitions(&topic)?.iter();
             Ok(known.map(|known| TopicPartition::new(topic.clone(), known.partition)).collect())
@@ -57,64 +63,48 @@ impl Cluster {
         partitions: &[TopicPartition],
     ) -> Result<BTreeMap<TopicPartition, Range<i64>>, Error> {
         self.retrying(|| async {
-            self.try_check_lookups(partitions).await?;
-            self.ask_held_offsets(&self.ask_metadata(Vec::new()).await?, partitions).await
+            let fresh = async { self.ask_metadata().await.map(Arc::new) };
+            let answers = self.ask_leaders(partitions, START_THEN_END, fresh).await.into_iter();
+            answers.map(|(each, answer)| Ok((each.clone(), held(each, answer)?))).collect()
         })
         .await
     }
 
     /// As [`held_offsets`](Self::held_offsets) for one partition, with no retry. Many such calls
     /// at once share their metadata.
-    ///
-    /// Cancelling it closes the connections that it was using.
+    #[doc(hidden)]
     pub async fn try_held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error> {
-        self.try_check_lookup(&partition.topic).await?;
-        let metadata = self.cached_metadata().await?;
-        let mut held = self.ask_held_offsets(&metadata, std::slice::from_ref(partition)).await?;
-        held.remove(partition).ok_or_else(|| unanswered(partition))
+        let mut answers =
+            self.ask_leaders([partition], START_THEN_END, self.cached_metadata()).await;
+        held(partition, answers.remove(partition).unwrap_or(Ok(Vec::new())))
     }
 
-    /// The end of each of `partitions`, or why it is not known, from one request to each leader.
-    /// Where that broker turns out to have been replaced, its successor is asked.
-    ///
-    /// Cancelling it closes the connections that it was using.
-    pub async fn try_ends<'a>(
-        &self,
-        partitions: impl IntoIterator<Item = &'a TopicPartition>,
-    ) -> BTreeMap<&'a TopicPartition, Result<i64, Error>> {
-        let answers = self.ask_leaders(partitions, Query::at(OffsetsQuery::LATEST)).await;
-        answers.into_iter().map(|(each, answer)| (each, first_offset(each, answer))).collect()
+    /// The partition's high watermark, from one request. It is retried as `held_offsets` is.
+    #[doc(hidden)]
+    pub async fn end_offset(&self, partition: &TopicPartition) -> Result<i64, Error> {
+        self.retrying(|| async {
+            let end = [Query::at(OffsetsQuery::LATEST)];
+            let mut answers = self.ask_leaders([partition], &end, self.cached_metadata()).await;
+            Ok(held(partition, answers.remove(partition).unwrap_or(Ok(Vec::new())))?.end)
+        })
+        .await
     }
 
-    /// As [`try_ends`](Self::try_ends), and the same request also finds where each partition starts.
-    ///
-    /// Cancelling it closes the connections that it was using.
-    pub async fn try_held<'a>(
-        &self,
-        partitions: impl IntoIterator<Item = &'a TopicPartition>,
-    ) -> BTreeMap<&'a TopicPartition, Result<Range<i64>, Error>> {
-        let held = |partition, answer: Answer| match answer?[..] {
-            [end, .., start] if start <= end => Ok(start..end),
-            [end] => Ok(end..end),
-            _ => Err(unanswered(partition)),
-        };
-        let answers = self.ask_leaders(partitions, Query::BOUNDARIES).await;
-        answers.into_iter().map(|(each, answer)| (each, held(each, answer))).collect()
-    }
-
-    /// As [`try_held`](Self::try_held), given an offset that each partition is expected to have
-    /// reached.
+    /// What each partition holds, or why that is not known, with no retry. Each comes with an offset
+    /// that it is expected to have reached, which may be 0.
     ///
     /// A range ends below that offset only if the leader's log does. A new leader whose high
     /// watermark has yet to catch up with its log gives a retriable error instead.
-    ///
-    /// Cancelling it closes the connections that it was using.
+    #[doc(hidden)]
     pub async fn try_held_up_to(
         &self,
         expected: &BTreeMap<TopicPartition, i64>,
     ) -> BTreeMap<TopicPartition, Result<Range<i64>, Error>> {
         let mut all = BTreeMap::new();
-        for (partition, mut held) in self.try_held(expected.keys()).await {
+        let answers =
+            self.ask_leaders(expected.keys(), &[Query::BOUNDARIES], self.cached_metadata());
+        for (partition, answer) in answers.await {
+            let mut held = held(partition, answer.map(|it| it.into_iter().rev().collect()));
             if held.as_ref().is_ok_and(|held| held.end < expected[partition]) {
                 let last = [(partition.clone(), expected[partition] - 1)];
                 held = self.confirm_not_in_log(&last).await.and(held);
@@ -124,10 +114,12 @@ impl Cluster {
         all
     }
 
+    /// Where a silent leader turns out to have been replaced, its successor is asked.
     async fn ask_leaders<'a>(
         &self,
         partitions: impl IntoIterator<Item = &'a TopicPartition>,
-        query: Query,
+        queries: &[Query],
+        metadata: impl Future<Output = MetadataOutcome>,
     ) -> BTreeMap<&'a TopicPartition, Answer> {
         let (mut answers, mut allowed) = (BTreeMap::new(), Vec::new());
         for partition in Vec::from_iter(partitions) {
@@ -136,75 +128,47 @@ impl Cluster {
                 Err(error) => _ = answers.insert(partition, Err(error)),
             }
         }
-        if allowed.is_empty() {
-            return answers;
-        }
-        let metadata = self.cached_metadata().await;
-        let (listed, moved) = self.ask_listed_leaders(metadata, allowed, query).await;
-        answers.extend(listed);
-        if !moved.is_empty() {
-            let metadata = self.ask_metadata(Vec::new()).await.map(Arc::new);
-            answers.extend(self.ask_listed_leaders(metadata, moved, query).await.0);
-        }
+        let moved = self.ask_listed_leaders(allowed, queries, metadata, &mut answers).await;
+        let fresh = async { self.ask_metadata().await.map(Arc::new) };
+        self.ask_listed_leaders(moved, queries, fresh, &mut answers).await;
         answers
     }
 
-    /// Also returns the partitions whose leader was silent, and was replaced.
+    /// Returns the partitions whose leader was silent, and was replaced.
     async fn ask_listed_leaders<'a>(
         &self,
-        metadata: Result<Arc<Metadata>, Error>,
-        partitions: impl IntoIterator<Item = &'a TopicPartition>,
-        query: Query,
-    ) -> (BTreeMap<&'a TopicPartition, Answer>, Vec<&'a TopicPartition>) {
-        let (mut ends, mut by_leader) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new());
+        partitions: Vec<&'a TopicPartition>,
+        queries: &[Query],
+        metadata: impl Future<Output = MetadataOutcome>,
+        answers: &mut BTreeMap<&'a TopicPartition, Answer>,
+    ) -> Vec<&'a TopicPartition> {
+        let metadata = match partitions.is_empty() || self.0.is_target {
+            true => None,
+            false => Some(metadata.await),
+        };
+        let (mut by_leader, mut moved) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for partition in partitions {
-            match metadata.clone().and_then(|metadata| metadata.leader(partition)) {
+            let leader = match metadata.clone() {
+                Some(metadata) => metadata.and_then(|metadata| metadata.leader(partition)),
+                None => self.try_leader(partition).await,
+            };
+            match leader {
                 Ok(leader) => by_leader.entry(leader).or_default().push(partition),
-                Err(error) => _ = ends.insert(partition, Err(error)),
+                Err(error) => _ = answers.insert(partition, Err(error)),
             }
         }
-        let lookups = by_leader.into_iter().map(|(leader, led)| async move {
-            let answers = self.ask_offsets(&leader, &led, query).await;
-            (led, answers)
-        });
-        let mut moved = Vec::new();
-        for (led, answers) in join_all(lookups).await {
-            let answers = match answers {
-                Some(answers) => answers.unwrap_or_else(|error| vec![Err(error); led.len()]),
-                None => {
-                    moved.extend(&led);
-                    led.iter().map(|partition| Err(not_leader(partition))).collect()
-                }
-            };
-            ends.extend(led.into_iter().zip(answers));
+        let lookups = by_leader.iter().map(|(leader, led)| self.ask_offsets(leader, led, queries));
+        for (led, outcome) in by_leader.values().zip(join_all(lookups).await) {
+            moved.extend(led.iter().filter(|_| outcome.is_none()));
+            let outcome =
+                outcome.unwrap_or_else(|| Ok(led.iter().map(|it| Err(not_leader(it))).collect()));
+            let found = outcome.unwrap_or_else(|error| vec![Err(error); led.len()]);
+            for (&partition, answer) in led.iter().zip(found) {
+                let answer = answer.inspect_err(|_| self.forget_leaders(&partition.topic));
+                answers.insert(partition, answer);
+            }
         }
-        (ends, moved)
-    }
-
-    async fn ask_held_offsets(
-        &self,
-        metadata: &Metadata,
-        partitions: &[TopicPartition],
-    ) -> Result<BTreeMap<TopicPartition, Range<i64>>, Error> {
-        let by_leader = by_leader(metadata, partitions)?;
-        let lookups = by_leader.iter().map(|(leader, partitions)| async move {
-            let ask = |time| async move {
-                let answers = self.ask_offsets(leader, partitions, Query::at(time)).await;
-                answers.unwrap_or_else(|| Err(not_leader(partitions[0])))
-            };
-            // The start is requested first, so that it cannot be above the end.
-            let starts = ask(OffsetsQuery::EARLIEST).await?;
-            let ends = ask(OffsetsQuery::LATEST).await?;
-            let held = partitions.iter().zip(starts).zip(ends);
-            held.map(|((&partition, start), end)| {
-                Ok((
-                    partition.clone(),
-                    first_offset(partition, start)?..first_offset(partition, end)?,
-                ))
-            })
-            .collect::<Result<Vec<_>, Error>>()
-        });
-        Ok(try_join_all(lookups).await?.into_iter().flatten().collect())
+        moved
     }
 
     /// The leader's answer for each of `partitions`, in their order, or `None` if it was silent
@@ -213,30 +177,42 @@ impl Cluster {
         &self,
         leader: &Address,
         partitions: &[&TopicPartition],
-        query: Query,
+        queries: &[Query],
     ) -> Option<Result<Vec<Answer>, Error>> {
         let led: Vec<_> = partitions.iter().copied().cloned().collect();
-        self.while_leader(leader, &led, self.call_offsets(leader, partitions, query)).await
+        let calls = async {
+            let mut answers = vec![Ok(Vec::new()); partitions.len()];
+            for &query in queries {
+                let further = self.call_offsets(leader, partitions, query).await?;
+                for (answer, further) in answers.iter_mut().zip(further) {
+                    *answer = answer.clone().and_then(|offsets| Ok([offsets, further?].concat()));
+                }
+            }
+            Ok(answers)
+        };
+        self.while_leader(leader, &led, calls).await
     }
 
-    /// Before 0.10, a sound broker answers with error -1 if an empty segment gets its first record
-    /// during the request (KAFKA-2236). That happens in a new partition and after every roll.
+    /// A partition that gets [`Error::ReadFailed`] is asked about again at once, since before 0.10 that
+    /// is common in a new partition and after every roll.
     async fn call_offsets(
         &self,
         leader: &Address,
         partitions: &[&TopicPartition],
         query: Query,
     ) -> Result<Vec<Answer>, Error> {
-        let mut answers = self.call_offsets_once(leader, partitions, query).await?;
+        let kind = ConnectionKind::Calls;
+        let mut answers = self.call_offsets_once(kind, leader, partitions, query).await?;
+        self.note_leader_answered();
         for _ in 0..UNKNOWN_ERROR_RETRIES {
-            let failed = partitions.iter().zip(&mut answers).filter(|(_, answer)| {
-                matches!(answer, Err(Error::Partition { code: ErrorCode::UNKNOWN, .. }))
-            });
+            let asked = partitions.iter().zip(&mut answers);
+            let failed =
+                asked.filter(|(_, answer)| matches!(answer, Err(Error::ReadFailed { .. })));
             let (failed, old_answers): (Vec<&TopicPartition>, Vec<_>) = failed.unzip();
             if failed.is_empty() {
                 break;
             }
-            let new_answers = self.call_offsets_once(leader, &failed, query).await?;
+            let new_answers = self.call_offsets_once(kind, leader, &failed, query).await?;
             for (old, new) in old_answers.into_iter().zip(new_answers) {
                 *old = new;
             }
@@ -244,53 +220,46 @@ impl Cluster {
         Ok(answers)
     }
 
-    async fn call_offsets_once(
+    pub(super) async fn call_offsets_once(
         &self,
+        kind: ConnectionKind,
         leader: &Address,
         partitions: &[&TopicPartition],
         Query { time, max_offsets }: Query,
     ) -> Result<Vec<Answer>, Error> {
-        let topics = Topic::group(partitions.iter().map(|each| {
-            (&*each.topic, OffsetsQuery { partition: each.partition, time, max_offsets })
-        }));
-        let request = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics };
-        let reply = self.call_on(ConnectionKind::Calls, leader, request).await?;
-        self.note_leader_answered();
-        let answers: HashMap<_, _> = Topic::flatten(&reply.topics)
-            .map(|(topic, answer)| ((topic, answer.partition), answer))
-            .collect();
-        let offset_of = |partition: &TopicPartition| match answers
-            .get(&(&*partition.topic, partition.partition))
-        {
-            Some(answer) if !answer.error.is_ok() => Err(Error::partition(partition, answer.error)),
-            Some(answer) if answer.offsets.iter().all(|&offset| offset >= 0) => {
-                Ok(answer.offsets.clone())
+        let topics =
+            TopicPartition::request(partitions.iter().map(|&it| (it, ())), |partition, ()| {
+                OffsetsQuery { partition, time, max_offsets, current_leader_epoch: None }
+            });
+        let request =
+            OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics, read_committed: false };
+        let version = (!self.0.is_target).then_some(0);
+        let reply = self.call_on(kind, leader, version, &request).await?;
+        let answers = by_partition(reply.topics, |answer| answer.partition);
+        let offsets_of = |&partition: &&TopicPartition| {
+            let answer = answers.get(partition).ok_or_else(|| Error::unanswered(partition))?;
+            let offsets = Vec::from_iter(answer.offsets.iter().copied().chain(answer.offset));
+            // Only a time can have no offset.
+            let is_sound = offsets.iter().all(|&it| it >= 0) && (time >= 0 || !offsets.is_empty());
+            match answer.error {
+                ErrorCode::NONE if is_sound => Ok(offsets),
+                ErrorCode::NONE => Err(Error::unanswered(partition)),
+                code => Err(Error::of_read(partition, code)),
             }
-            _ => Err(unanswered(partition)),
         };
-        Ok(partitions.iter().copied().map(offset_of).collect())
+        Ok(partitions.iter().map(offsets_of).collect())
     }
 }
 
-pub(super) fn by_leader<'a>(
-    metadata: &Metadata,
-    partitions: &'a [TopicPartition],
-) -> Result<HashMap<Address, Vec<&'a TopicPartition>>, Error> {
-    let mut by_leader = HashMap::<_, Vec<_>>::new();
-    for partition in partitions {
-        by_leader.entry(metadata.leader(partition)?).or_default().push(partition);
+/// From the first to the last of a partition's ascending offsets.
+fn held(partition: &TopicPartition, offsets: Answer) -> Result<Range<i64>, Error> {
+    match offsets?[..] {
+        [start, .., end] if start <= end => Ok(start..end),
+        [end] => Ok(end..end),
+        _ => Err(Error::unanswered(partition)),
     }
-    Ok(by_leader)
-}
-
-fn first_offset(partition: &TopicPartition, answer: Answer) -> Result<i64, Error> {
-    answer?.first().copied().ok_or_else(|| unanswered(partition))
 }
 
 pub(super) fn not_leader(partition: &TopicPartition) -> Error {
     Error::partition(partition, ErrorCode::NOT_LEADER_FOR_PARTITION)
-}
-
-pub(super) fn unanswered(partition: &TopicPartition) -> Error {
-    Error::partition(partition, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
 }

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures::future::try_join_all;
 
 use super::Cluster;
-use super::offsets::{Query, by_leader, not_leader, unanswered};
+use super::offsets::{Query, not_leader};
 use crate::{Address, Error, TopicPartition};
 
 /// Older JVMs round a file's modification time down to a whole second.
@@ -32,7 +32,7 @@ impl Cluster {
         let millis = i64::try_from(millis).unwrap_or(i64::MAX);
         self.retrying(|| async {
             self.try_check_lookups(partitions).await?;
-            let by_leader = by_leader(&self.ask_metadata(Vec::new()).await?, partitions)?;
+            let by_leader = self.ask_metadata().await?.by_leader(partitions, |it| it)?;
             let lookups =
                 by_leader.iter().map(|(leader, led)| self.ask_around(leader, led, millis));
             Ok(try_join_all(lookups).await?.into_iter().flatten().collect())
@@ -48,7 +48,7 @@ impl Cluster {
         millis: i64,
     ) -> Result<Vec<(TopicPartition, Range<i64>)>, Error> {
         let ask = |query| async move {
-            let answers = self.ask_offsets(leader, led, query).await;
+            let answers = self.ask_offsets(leader, led, &[query]).await;
             let answers = answers.unwrap_or_else(|| Err(not_leader(led[0])))?;
             answers.into_iter().collect::<Result<Vec<_>, _>>()
         };
@@ -58,7 +58,8 @@ impl Cluster {
         let possibly = ask(Query::at(millis)).await?;
         let range = |(index, &partition): (usize, &&TopicPartition)| {
             let older = [&certainly, &possibly].map(|answers| answers[index].first().copied());
-            let range = around(&boundaries[index], older).ok_or_else(|| unanswered(partition))?;
+            let range =
+                around(&boundaries[index], older).ok_or_else(|| Error::unanswered(partition))?;
             Ok((partition.clone(), range))
         };
         led.iter().enumerate().map(range).collect()

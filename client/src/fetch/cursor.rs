@@ -18,7 +18,6 @@ use super::fetched::{Fetched, ReplyMemory};
 use super::plain_run::PlainRun;
 use super::size::FetchSize;
 use super::{FetchConfig, OnGap, Tracker};
-use crate::cluster::LogFormat;
 use crate::retry::RetryState;
 use crate::{Error, Gap, RetryPolicy, TopicPartition};
 
@@ -85,8 +84,6 @@ pub(super) struct PartitionRequest {
 /// What a cursor made of its part of a reply.
 pub(super) enum Accepted {
     Done,
-    /// Nothing has changed. Give the reply again, once the broker's format is known.
-    NeedsFormat(PartitionRequest),
     /// No record came. Give [`Cursor::accept_batches`] what the broker stores at that offset.
     NeedsBatches(PartitionRequest),
 }
@@ -193,13 +190,13 @@ impl Cursor {
         &mut self,
         requested: PartitionRequest,
         reply: &FetchedPartition,
-        format: Option<LogFormat>,
+        converts_batches: bool,
         config: &FetchConfig,
         limits: Limits,
     ) -> Result<Accepted, Error> {
         self.is_new = false;
         if !reply.error.is_ok() {
-            return Err(Error::partition(&self.partition, reply.error));
+            return Err(Error::of_read(&self.partition, reply.error));
         }
         if self.step == Step::FindEnd {
             return Err(Error::partition(&self.partition, ErrorCode::OFFSET_NOT_AVAILABLE));
@@ -209,16 +206,13 @@ impl Cursor {
         let mut plain_run =
             was_reading.then(|| PlainRun::check(&set, self.offsets.clone(), limits)).flatten();
         let mut extent = plain_run.as_ref().map_or_else(|| set.extent(), |run| run.extent_of(&set));
-        if !extent.is_rising || set.entries().next().is_some_and(|first| first.offset < offset) {
-            match format {
-                None => return Ok(Accepted::NeedsFormat(requested)),
-                Some(LogFormat::RecordBatches) => {
-                    set = without_repeat(from_offset(&set, offset));
-                    (extent, plain_run) = (set.extent(), None);
-                }
-                // From an older broker this is corruption, which unpacking reports.
-                Some(_) => {}
-            }
+        // From an older broker this is corruption, which unpacking reports.
+        if converts_batches
+            && (!extent.is_rising
+                || set.entries().next().is_some_and(|first| first.offset < offset))
+        {
+            set = without_repeat(from_offset(&set, offset));
+            (extent, plain_run) = (set.extent(), None);
         }
 
         let (needs, limit) = (cut_entry_bytes(&set, &extent), config.message_limit_bytes);
@@ -231,10 +225,9 @@ impl Cursor {
         } else if offset < end.min(self.known_end) && needs <= requested.max_bytes {
             // The reply is empty although an earlier reply already showed records at this offset.
             // That cannot be a race with a producer, and simply fetching again would spin.
-            return match format {
-                None => Ok(Accepted::NeedsFormat(requested)),
-                Some(LogFormat::RecordBatches) => Ok(Accepted::NeedsBatches(requested)),
-                Some(_) => {
+            return match converts_batches {
+                true => Ok(Accepted::NeedsBatches(requested)),
+                false => {
                     Err(Error::Withheld { partition: self.partition.clone(), offsets: offset..end })
                 }
             };

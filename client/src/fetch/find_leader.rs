@@ -60,9 +60,7 @@ impl Shared {
     async fn pause_or_fail(&self, cursor: &mut Cursor, error: Error) -> Result<(), Error> {
         let retry = &mut cursor.retry;
         let failing_for = retry.failing_for();
-        // A new leader answers -1 until its high watermark has reached our offset.
-        let is_new_leader = matches!(error, Error::Partition { code: ErrorCode::UNKNOWN, .. });
-        if retry.is_exhausted() || (!is_new_leader && self.cluster.is_fatal(&error, retry)) {
+        if retry.is_exhausted() || self.cluster.is_fatal(&error, retry) {
             return Err(error);
         }
         cursor.tracker.note_fault(Stall::Retrying, &error);

@@ -52,8 +52,7 @@ pub(super) fn plan(
                 }
                 let TopicPartition { topic, partition } = &cursor.partition;
                 let (offset, max_bytes) = (requested.offset, saturate(requested.max_bytes));
-                wanted
-                    .push((&**topic, FetchPartition { partition: *partition, offset, max_bytes }));
+                wanted.push((&**topic, FetchPartition::new(*partition, offset, max_bytes)));
                 partition_requests.insert(cursor.partition.clone(), (index, requested));
             }
             Ok(_) | Err(Blocked::NoMemory) if !cursor.is_behind => {}
@@ -70,6 +69,7 @@ pub(super) fn plan(
         max_wait_ms: saturate(max_wait.as_millis()),
         min_bytes: saturate(config.min_bytes),
         topics: Topic::group(wanted),
+        ..FetchRequest::default()
     };
     Plan { partition_requests, request }
 }

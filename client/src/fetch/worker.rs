@@ -8,16 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kafka08_protocol::api::FetchedPartition;
-use kafka08_protocol::{ApiKey, DecodeErrorKind, ErrorCode, FetchParser};
+use futures::future::OptionFuture;
+use kafka08_protocol::api::{FetchRequest, FetchedPartition};
+use kafka08_protocol::{DecodeErrorKind, FetchParser};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
 use super::cursor::{Accepted, Cursor, PartitionRequest};
 use super::plan::{Plan, plan};
-use crate::cluster::LogFormat;
-use crate::connection::Connection;
+use crate::connection::{Connection, Versions};
 use crate::settings::SettingError;
 use crate::{Address, Error, IsolationLevel, TopicPartition};
 
@@ -39,8 +39,6 @@ struct Worker<'a> {
     cursors: Vec<Cursor>,
     /// What went wrong in this exchange, by the index of the cursor.
     failures: HashMap<usize, Error>,
-    /// Asked only once a reply makes it matter, since Kafka 0.8 logs an error for the question.
-    format: Option<LogFormat>,
 }
 
 /// Whether a connection can carry another request.
@@ -57,11 +55,19 @@ pub(super) async fn run(
     is_long_polling: Arc<AtomicBool>,
     mut arrivals: mpsc::UnboundedReceiver<Cursor>,
 ) {
-    let (mut idle, mut format) = (None, None);
-    while let Some(first) = arrivals.recv().await {
-        idle.take_if(|idle: &mut Connection| idle.has_expired() || idle.is_stale());
-        // A broker that had to be connected to again may have been upgraded.
-        format = format.filter(|_| idle.is_some());
+    let mut idle: Option<Connection> = None;
+    loop {
+        let first = tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(idle.as_mut().map(Connection::closed)) => None,
+            first = arrivals.recv() => Some(first),
+        };
+        idle.take_if(|idle| first.is_none() || idle.has_expired());
+        let first = match first {
+            Some(Some(cursor)) => cursor,
+            Some(None) => return,
+            None => continue,
+        };
         let mut worker = Worker {
             shared: &shared,
             broker: &broker,
@@ -69,12 +75,8 @@ pub(super) async fn run(
             is_long_polling: &is_long_polling,
             cursors: vec![first],
             failures: HashMap::new(),
-            format,
         };
-        let outcome = worker.serve(&mut idle, &mut arrivals).await;
-        format = worker.format;
-        if let Err(error) = outcome {
-            let error = shared.cluster.explain(&broker, ApiKey::Fetch, error).await;
+        if let Err(error) = worker.serve(&mut idle, &mut arrivals).await {
             // Fail the cursors that arrived meanwhile too. Otherwise each would wait for the same
             // timeout in turn.
             worker.cursors.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
@@ -117,6 +119,8 @@ impl Worker<'_> {
             if plan.partition_requests.is_empty() {
                 tokio::select! {
                     () = memory_freed => {}
+                    // Until that is noticed, new connections would rely on the broker's old versions.
+                    () = connection.closed() => return Err(connection.io_error(connection.hung_up())),
                     Some(cursor) = arrivals.recv() => self.cursors.push(cursor),
                 }
                 continue;
@@ -146,16 +150,17 @@ impl Worker<'_> {
         let (cluster, broker, started) = (&self.shared.cluster, self.broker, Instant::now());
         let partitions = Vec::from_iter(self.cursors.iter().map(|cursor| cursor.partition.clone()));
         let open = async {
-            self.check_isolation_level().await?;
-            Connection::open(broker, cluster.config()).await
+            let connection = cluster.own_connection(broker).await?;
+            connection.check_serves_0_8()?;
+            self.check_isolation_level(&connection.versions).map(|()| connection)
         };
         let opened = cluster.while_leader(broker, &partitions, open);
         opened.await.unwrap_or_else(|| Err(timed_out(broker, started)))
     }
 
-    async fn check_isolation_level(&mut self) -> Result<(), Error> {
+    fn check_isolation_level(&self, versions: &Versions) -> Result<(), Error> {
         if self.shared.config.isolation_level == IsolationLevel::ReadUncommitted
-            || self.log_format().await? != LogFormat::RecordBatches
+            || !versions.serves::<FetchRequest>(4)
         {
             return Ok(());
         }
@@ -219,13 +224,15 @@ impl Worker<'_> {
         connection: &mut Connection,
     ) -> Result<Exchanged, Error> {
         let shared = self.shared;
-        connection.send(request.into()).await?;
+        connection.send(0, &request).await?;
         let mut parser = match connection.begin_reply().await {
-            Ok(len) => FetchParser::new(len),
+            Ok(len) => FetchParser::new(0, len),
+            Err(error) if connection.versions.predates_0_10() => return Err(error),
             Err(error) => {
-                return self.ask_for_less(partition_requests.into_values().collect(), error).await;
+                return self.ask_for_less(partition_requests.into_values().collect(), error);
             }
         };
+        let converts_batches = connection.versions.serves::<FetchRequest>(4);
         while let Some(len) = parser.wants().map_err(|cause| connection.bad_reply(cause))? {
             let mut buffer = shared.buffers.take(len);
             connection.read_into(&mut buffer, len).await?;
@@ -233,15 +240,15 @@ impl Worker<'_> {
             if let Some((topic, reply)) = part.map_err(|cause| connection.bad_reply(cause))?
                 && let Some((index, requested)) =
                     partition_requests.remove(&TopicPartition::new(topic, reply.partition))
-                && let Err(failure) = self.accept_reply(index, requested, reply).await
+                && let Err(failure) =
+                    self.accept_reply(index, requested, reply, converts_batches).await
             {
                 self.failures.insert(index, failure);
             }
         }
         shared.cluster.note_leader_answered();
         for (unanswered, (index, _)) in partition_requests {
-            let failure = Error::partition(&unanswered, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
-            self.failures.insert(index, failure);
+            self.failures.insert(index, Error::unanswered(&unanswered));
         }
         Ok(Exchanged::Whole)
     }
@@ -250,39 +257,30 @@ impl Worker<'_> {
     async fn accept_reply(
         &mut self,
         index: usize,
-        mut requested: PartitionRequest,
+        requested: PartitionRequest,
         reply: FetchedPartition,
+        converts_batches: bool,
     ) -> Result<(), Error> {
-        let Shared { cluster, config, .. } = &**self.shared;
-        loop {
-            let cursor = &mut self.cursors[index];
-            match cursor.accept(requested, &reply, self.format, config, cluster.config().limits)? {
-                Accepted::Done => return Ok(()),
-                Accepted::NeedsFormat(unanswered) => {
-                    self.log_format().await?;
-                    requested = unanswered;
-                }
-                Accepted::NeedsBatches(requested) => {
-                    let stored =
-                        cluster.stored_batches(self.broker, &cursor.partition, requested.offset);
-                    let stored = stored.await;
-                    return cursor.accept_batches(requested, stored, config);
-                }
+        let (Shared { cluster, config, .. }, cursor) = (&**self.shared, &mut self.cursors[index]);
+        match cursor.accept(requested, &reply, converts_batches, config, cluster.config().limits)? {
+            Accepted::Done => Ok(()),
+            Accepted::NeedsBatches(requested) => {
+                let stored =
+                    cluster.stored_batches(self.broker, &cursor.partition, requested.offset);
+                let stored = stored.await;
+                cursor.accept_batches(requested, stored, config)
             }
         }
     }
 
     /// Shrinks the fetches if `error` says that converting them made their reply too large.
-    async fn ask_for_less(
+    fn ask_for_less(
         &mut self,
         partition_requests: Vec<(usize, PartitionRequest)>,
         error: Error,
     ) -> Result<Exchanged, Error> {
         let Error::Reply { cause, .. } = &error else { return Err(error) };
         let DecodeErrorKind::FrameTooLarge { size, limit } = cause.kind else { return Err(error) };
-        if self.log_format().await? == LogFormat::Unconverted {
-            return Err(error);
-        }
         let is_alone = partition_requests.len() == 1;
         for (index, PartitionRequest { offset, max_bytes, .. }) in partition_requests {
             let cursor = &mut self.cursors[index];
@@ -294,13 +292,6 @@ impl Worker<'_> {
             cursor.size.shrink(max_bytes, Instant::now());
         }
         Ok(Exchanged::Abandoned)
-    }
-
-    async fn log_format(&mut self) -> Result<LogFormat, Error> {
-        match self.format {
-            Some(format) => Ok(format),
-            None => Ok(*self.format.insert(self.shared.cluster.log_format(self.broker).await?)),
-        }
     }
 }
 

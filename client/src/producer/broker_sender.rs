@@ -10,9 +10,10 @@ use futures::future::join_all;
 use kafka08_protocol::api::{ProducePartition, ProduceRequest, Topic};
 use kafka08_protocol::{Codec, ErrorCode, MessageSet};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Acks, Shared};
+use crate::connection::ConnectionKind;
 use crate::{Address, Error, TopicPartition};
 
 /// A request takes no further batch once it has this much.
@@ -86,7 +87,10 @@ impl Shared {
             let led = [broker_sender.last_partition.clone()];
             // In a task, since a ping that is cancelled closes the connection.
             self.runtime.spawn(async move {
-                cluster.while_leader(&broker, &led, cluster.ping(&broker)).await
+                let kind = ConnectionKind::WithoutReply;
+                let ping = async { cluster.connection(kind, &broker).await?.ping().await };
+                let ping = timeout(cluster.config().connect_timeout, ping);
+                cluster.while_leader(&broker, &led, ping).await.map(drop)
             })
         };
         let pings: Vec<_> = self.broker_senders.lock().iter().map(ping).collect();
@@ -113,8 +117,7 @@ impl Shared {
             }
             let mut outcomes = self.produce(&broker, &batches).await;
             for QueuedBatch { batch: EncodedBatch { partition, .. }, result_sender } in batches {
-                let unanswered =
-                    || Err(Error::partition(&partition, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
+                let unanswered = || Err(Error::unanswered(&partition));
                 let _ = result_sender.send(match &mut outcomes {
                     Ok(outcomes) => outcomes.remove(&partition).unwrap_or_else(unanswered),
                     Err(error) => Err(error.clone()),
@@ -134,9 +137,10 @@ impl Shared {
         // `acks=0` without any reply.
         if self.config.codec == Codec::Lz4 && self.predates_0_8_2(broker, &partitions[0]).await? {
             let feature = "compression.codec=lz4";
-            return Err(Error::BrokerTooOld { broker: broker.clone(), feature });
+            return Err(Error::BrokerTooOld { broker: broker.clone(), feature, needs: "0.8.2" });
         }
         let request = ProduceRequest {
+            transactional_id: None,
             acks: self.config.acks as i16,
             timeout_ms: self.config.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
             topics: Topic::group(encoded().map(|EncodedBatch { partition, set, .. }| {
@@ -145,16 +149,21 @@ impl Shared {
             })),
         };
         if self.config.acks == Acks::None {
-            self.while_leader(
-                broker,
-                &partitions,
-                self.cluster.send_without_reply(broker, request.into()),
-            )
-            .await?;
+            let send = async {
+                let mut connection = self.cluster.connection_without_reply(broker).await?;
+                connection.check_serves_0_8()?;
+                connection.send_only(0, &request).await
+            };
+            self.while_leader(broker, &partitions, send).await?;
             self.unconfirmed_sends.sent.fetch_add(1, SeqCst);
             return Ok(encoded().map(|batch| (batch.partition.clone(), Ok(None))).collect());
         }
-        let call = self.cluster.call_with_timeout(broker, request, self.attempt_timeout());
+        let call = async {
+            let mut connection = self.cluster.connection(ConnectionKind::Calls, broker).await?;
+            connection.check_serves_0_8()?;
+            connection.set_timeout(self.attempt_timeout());
+            connection.call_in(0, &request).await
+        };
         let reply = self.while_leader(broker, &partitions, call).await?;
         self.cluster.note_leader_answered();
         let answers = || Topic::flatten(&reply.topics);

@@ -8,7 +8,6 @@ mod broker_sender;
 mod config;
 mod delivery;
 mod failures;
-mod leaders;
 mod partition_sender;
 mod partitioner;
 mod queues;

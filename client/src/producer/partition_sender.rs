@@ -12,12 +12,13 @@ use tokio::time::{Instant, sleep_until};
 use super::batch::{Batch, Batches};
 use super::broker_sender::EncodedBatch;
 use super::delivery::{BatchOutcome, RecordSummary, WriteResult};
-use super::leaders::TopicLeaders;
 use super::{Delivery, NewRecord, ProducerType, Shared};
+use crate::cluster::TopicLeaders;
 use crate::{Error, TopicPartition};
 
 pub(super) struct PartitionSender {
     partition: TopicPartition,
+    leaders: Arc<TopicLeaders>,
     batches: Mutex<Batches>,
     changed: Notify,
 }
@@ -26,7 +27,7 @@ pub(super) struct PartitionSender {
 /// It then fails the records that are left, so that nobody waits for them for ever.
 struct SenderTask {
     sender: Arc<PartitionSender>,
-    topic: Arc<TopicLeaders>,
+    shared: Arc<Shared>,
 }
 
 /// A retriable error that was still occurring when a batch reached its deadline.
@@ -36,10 +37,18 @@ struct Outage {
 }
 
 impl PartitionSender {
-    pub(super) fn start(partition: TopicPartition, topic: Arc<TopicLeaders>) -> Arc<Self> {
-        let sender =
-            Arc::new(Self { partition, batches: Mutex::default(), changed: Notify::new() });
-        topic.shared.clone().runtime.spawn(SenderTask { sender: sender.clone(), topic }.run());
+    pub(super) fn start(
+        partition: TopicPartition,
+        leaders: Arc<TopicLeaders>,
+        shared: Arc<Shared>,
+    ) -> Arc<Self> {
+        let sender = Arc::new(Self {
+            partition,
+            leaders,
+            batches: Mutex::default(),
+            changed: Notify::new(),
+        });
+        shared.clone().runtime.spawn(SenderTask { sender: sender.clone(), shared }.run());
         sender
     }
 
@@ -65,12 +74,12 @@ impl PartitionSender {
         newest
     }
 
-    async fn run(&self, topic: &TopicLeaders) {
+    async fn run(&self, shared: &Arc<Shared>) {
         let mut outage = None;
         loop {
-            let next = self.batches.lock().pop_due(Instant::now(), &topic.shared.config);
+            let next = self.batches.lock().pop_due(Instant::now(), &shared.config);
             match next {
-                Ok(batch) => outage = self.write_batch(batch, outage, topic).await,
+                Ok(batch) => outage = self.write_batch(batch, outage, shared).await,
                 Err(due) => tokio::select! {
                     () = self.changed.notified() => {}
                     Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
@@ -87,9 +96,9 @@ impl PartitionSender {
         &self,
         batch: Batch,
         outage: Option<Outage>,
-        topic: &TopicLeaders,
+        shared: &Arc<Shared>,
     ) -> Option<Outage> {
-        let config = &topic.shared.config;
+        let config = &shared.config;
         let deadline = batch.opened + config.delivery_timeout;
         // Each batch that was queued during an outage would otherwise wait for a timeout of its own.
         if let Some(outage) = outage.filter(|outage| deadline <= outage.until) {
@@ -109,7 +118,7 @@ impl PartitionSender {
                 }
             };
             let half = indexes.len() / 2;
-            match self.write(&set, indexes.len(), deadline, topic).await {
+            match self.write(&set, indexes.len(), deadline, shared).await {
                 Ok(first_offset) => parts.push(WriteResult::written(indexes, first_offset)),
                 Err(error) => {
                     match (is_too_large(&error) && half > 0).then(|| split(&set, half)).flatten() {
@@ -133,21 +142,18 @@ impl PartitionSender {
         set: &MessageSet,
         count: usize,
         deadline: Instant,
-        topic: &TopicLeaders,
+        shared: &Arc<Shared>,
     ) -> Result<Option<i64>, Error> {
-        let Shared { cluster, config, .. } = &*topic.shared;
+        let Shared { cluster, config, .. } = &**shared;
         let time_left = deadline.saturating_duration_since(Instant::now());
         let policy = cluster.config().retry_policy().time_limit(time_left);
         let mut retry = config.max_retries.map_or(policy, |max| policy.max_retries(max)).start();
         loop {
             let attempt = async {
-                let leader = topic.leader(&self.partition)?;
-                let is_replicated = topic.may_be_replicated(&self.partition);
+                let leader = self.leaders.leader(&self.partition)?;
+                let is_replicated = self.leaders.may_be_replicated(&self.partition);
                 let (partition, set) = (self.partition.clone(), set.clone());
-                topic
-                    .shared
-                    .dispatch(leader, EncodedBatch { partition, set, count, is_replicated })
-                    .await
+                shared.dispatch(leader, EncodedBatch { partition, set, count, is_replicated }).await
             };
             let error = match attempt.await {
                 Err(error) if !retry.is_exhausted() && !cluster.is_fatal(&error, &mut retry) => {
@@ -159,20 +165,20 @@ impl PartitionSender {
             retry.log_failure(&format!("write a batch to {}", self.partition), &error);
             retry.pause().await;
             // If the lookup fails, the next attempt fails too and reports why.
-            let _ = topic.refresh(failed).await;
+            let _ = self.leaders.refresh(cluster, failed).await;
         }
     }
 }
 
 impl SenderTask {
     async fn run(self) {
-        self.sender.run(&self.topic).await;
+        self.sender.run(&self.shared).await;
     }
 }
 
 impl Drop for SenderTask {
     fn drop(&mut self) {
-        let shared = &self.topic.shared;
+        let shared = &self.shared;
         let error = shared.task_ended(format!("writes {}", self.sender.partition));
         self.sender.batches.lock().abandon(error);
     }

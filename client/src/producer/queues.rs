@@ -74,9 +74,10 @@ impl Queues {
         join_all(newest.into_iter().map(BatchOutcome::settled)).await;
         if self.shared.confirm_sends().await? {
             // With no replies, nothing else would tell the next records where to go.
+            let cluster = self.shared.cluster.clone();
             let refresh = async move {
                 let now = Instant::now();
-                join_all(topics.iter().map(|topic| topic.leaders.refresh(now))).await;
+                join_all(topics.iter().map(|topic| topic.leaders.refresh(&cluster, now))).await;
             };
             self.shared.runtime.run(refresh).await;
         }

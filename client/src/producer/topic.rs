@@ -9,9 +9,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::delivery::BatchOutcome;
-use super::leaders::TopicLeaders;
 use super::partition_sender::PartitionSender;
 use super::{Delivery, NewRecord, Shared};
+use crate::cluster::TopicLeaders;
 use crate::hook::Action;
 use crate::settings::SettingError;
 use crate::{Error, TopicPartition};
@@ -23,6 +23,7 @@ const NO_PARTITIONER: &str = "none is set that could place a record with a key. 
 
 pub(super) struct TopicWriter {
     pub(super) leaders: Arc<TopicLeaders>,
+    shared: Arc<Shared>,
     state: Mutex<State>,
 }
 
@@ -37,7 +38,11 @@ struct State {
 
 impl TopicWriter {
     pub(super) fn new(name: &str, shared: Arc<Shared>) -> Arc<Self> {
-        Arc::new(Self { leaders: TopicLeaders::new(name, shared), state: Mutex::default() })
+        Arc::new(Self {
+            leaders: shared.cluster.topic_leaders(name),
+            shared,
+            state: Mutex::default(),
+        })
     }
 
     /// Makes sure that writing is allowed, and that the partitions are known.
@@ -51,19 +56,19 @@ impl TopicWriter {
     }
 
     async fn renew(&self, is_first: bool) -> Result<(), Error> {
-        let Shared { cluster, config, runtime, .. } = &*self.leaders.shared;
+        let Shared { cluster, config, runtime, .. } = &*self.shared;
         let started = runtime.now();
         let action = Action::Write { topic: self.leaders.name.to_string() };
         let grant = cluster.retrying(|| cluster.authorize(&action)).await?;
-        let leaders = self.leaders.clone();
+        let (leaders, cluster) = (self.leaders.clone(), cluster.clone());
         let lookup = runtime.run(async move {
             match is_first {
-                true => leaders.shared.cluster.retrying(|| leaders.refresh(Instant::now())).await,
+                true => cluster.retrying(|| leaders.refresh(&cluster, Instant::now())).await,
                 // The partitions already known will do until a lookup works.
-                false => leaders.refresh(started).await.or(Ok(())),
+                false => leaders.refresh(&cluster, started).await.or(Ok(())),
             }
         });
-        let ended = || self.leaders.shared.task_ended(format!("looks up {}", self.leaders.name));
+        let ended = || self.shared.task_ended(format!("looks up {}", self.leaders.name));
         lookup.await.ok_or_else(ended)??;
         let next_lookup = Instant::now() + config.metadata_max_age;
         let until = grant.expiry().map_or(next_lookup, |expiry| expiry.min(next_lookup));
@@ -78,7 +83,7 @@ impl TopicWriter {
     ) -> Result<Delivery, Error> {
         let mut state = self.state.lock();
         let count = self.leaders.partition_count();
-        let partitioner = self.leaders.shared.config.partitioner;
+        let partitioner = self.shared.config.partitioner;
         let number = match (record.partition, partitioner.deciding_key(record.key)) {
             (Some(number), _) => number,
             (None, Some(key)) => match partitioner.partition(key, count) {
@@ -91,8 +96,9 @@ impl TopicWriter {
         if !usize::try_from(number).is_ok_and(|number| number < count) {
             return Err(Error::UnknownPartition { partition: partition(), count });
         }
-        let start = || PartitionSender::start(partition(), self.leaders.clone());
-        state.senders.entry(number).or_insert_with(start).push(record, memory, &self.leaders.shared)
+        let start =
+            || PartitionSender::start(partition(), self.leaders.clone(), self.shared.clone());
+        state.senders.entry(number).or_insert_with(start).push(record, memory, &self.shared)
     }
 
     pub(super) fn flush(&self) -> Vec<Arc<BatchOutcome>> {
@@ -103,7 +109,7 @@ impl TopicWriter {
     fn next_sticky(&self, state: &mut State, record: &NewRecord<'_>) -> i32 {
         let len = MessageSetBuilder::entry_len(record.key, record.value);
         let (number, bytes) = match state.sticky {
-            Some((number, bytes)) if bytes + len <= self.leaders.shared.config.batch_bytes => {
+            Some((number, bytes)) if bytes + len <= self.shared.config.batch_bytes => {
                 (number, bytes)
             }
             previous => {

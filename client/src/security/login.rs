@@ -1,9 +1,11 @@
 //! The exchange of SASL tokens on a new connection.
 
 use std::io;
+use std::time::Duration;
 
 use kafka08_protocol::ErrorCode;
-use kafka08_protocol::newer::SaslHandshakeRequest;
+use kafka08_protocol::api::SaslHandshakeRequest;
+use tokio::time::timeout;
 
 use super::SaslMechanism;
 use crate::Error;
@@ -31,8 +33,14 @@ impl Login {
     }
 
     /// Returns false if the broker hangs up on the password, which is its only way to refuse one.
-    pub(crate) async fn perform(&self, connection: &mut Connection) -> Result<bool, Error> {
-        self.agree_on_mechanism(connection).await?;
+    ///
+    /// Kafka 0.9 never answers the handshake, so that has a timeout which expires before the caller's.
+    pub(crate) async fn perform(
+        &self,
+        connection: &mut Connection,
+        handshake_timeout: Duration,
+    ) -> Result<bool, Error> {
+        self.agree_on_mechanism(connection, handshake_timeout).await?;
         let exchange = match self.mechanism {
             #[cfg(feature = "scram")]
             SaslMechanism::ScramSha256 | SaslMechanism::ScramSha512 => {
@@ -50,10 +58,16 @@ impl Login {
         }
     }
 
-    async fn agree_on_mechanism(&self, connection: &mut Connection) -> Result<(), Error> {
+    async fn agree_on_mechanism(
+        &self,
+        connection: &mut Connection,
+        after: Duration,
+    ) -> Result<(), Error> {
         let name = self.mechanism_name();
         let handshake = SaslHandshakeRequest { mechanism: name.clone() };
-        let reply = match connection.negotiate(handshake).await {
+        let timed_out = Error::Timeout { broker: connection.broker().clone(), after };
+        let reply = timeout(after, connection.call_in(0, &handshake)).await;
+        let reply = match reply.unwrap_or(Err(timed_out)) {
             Err(error) if error.is_hang_up() || matches!(error, Error::Timeout { .. }) => {
                 let cause = format!(
                     "it did not answer the handshake; SASL {name} needs Kafka 0.10 or later, and \

@@ -182,7 +182,7 @@ impl Admin {
             // A broker that has just started knows no topic, which must not pass for no offsets.
             let (topic, code) = (OFFSETS_TOPIC.to_owned(), ErrorCode::LEADER_NOT_AVAILABLE);
             match metadata.topics() {
-                [] => Err(kafka08_client::Error::Topic { topic, code }.into()),
+                [] => Err(kafka08_client::Resource::Topic(topic).error(code).into()),
                 _ => Ok(metadata),
             }
         });

@@ -85,7 +85,7 @@ struct GroupState {
     kafka_error: Option<Error>,
 }
 
-type HeldOffsets<'a> = BTreeMap<&'a TopicPartition, Result<Range<i64>, kafka08_client::Error>>;
+type HeldOffsets = BTreeMap<TopicPartition, Result<Range<i64>, kafka08_client::Error>>;
 
 impl Admin {
     /// The members of `group`, and its owner, offset, lag and problems in each partition. Its
@@ -114,8 +114,8 @@ impl Admin {
         let partitions = join_all(topics.iter().map(|topic| self.partitions_of(topic))).await;
         let partitions = BTreeMap::from_iter(topics.into_iter().cloned().zip(partitions));
         // After the groups' offsets, or a group that keeps up would seem to be past the end.
-        let all = Vec::from_iter(partitions.values().flatten().flatten());
-        let held = self.cluster.try_held(all).await;
+        let all = partitions.values().flatten().flatten().map(|partition| (partition.clone(), 0));
+        let held = self.cluster.try_held_up_to(&all.collect()).await;
         if let Some(error) = held.values().find_map(|held| held.as_ref().err()) {
             tracing::warn!("the end of some partitions is unknown: {error}");
         }
@@ -205,7 +205,7 @@ impl GroupState {
     fn describe(
         mut self,
         partitions_of: &BTreeMap<String, Result<Vec<TopicPartition>, Error>>,
-        held: &HeldOffsets<'_>,
+        held: &HeldOffsets,
     ) -> Result<GroupDescription, Error> {
         let (offsets, mut partitions) = (self.stored.merged(), Vec::new());
         for topic in &self.topics {

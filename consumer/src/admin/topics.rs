@@ -143,13 +143,16 @@ impl Admin {
     }
 
     async fn wait_for_leaders(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
-        use kafka08_client::Error::{Partition, Topic, UnknownPartition, UnknownTopic};
+        use kafka08_client::Error::{Partition, Refused, UnknownPartition, UnknownTopic};
         // A controller takes its time over a topic with thousands of partitions.
         let deadline = Instant::now() + self.config.client.socket_timeout;
         loop {
             match self.cluster.held_offsets(partitions).await {
                 Err(
-                    UnknownTopic { .. } | UnknownPartition { .. } | Topic { .. } | Partition { .. },
+                    UnknownTopic { .. }
+                    | UnknownPartition { .. }
+                    | Refused { .. }
+                    | Partition { .. },
                 ) if Instant::now() < deadline => sleep(LEADER_POLL).await,
                 outcome => return Ok(outcome.map(drop)?),
             }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use kafka08_client::Error::{BrokerTooOld, NotAuthorized, Refused};
 use kafka08_client::hook::{Action, Grant};
 use kafka08_client::retry::RetryState;
 use kafka08_client::{Address, Cluster, TopicPartition};
@@ -84,9 +85,8 @@ impl Environment for RealEnvironment {
         let work = "look for the group's offsets in Kafka";
         match policy.run(work, Error::is_retriable, || self.coordinator.fetch(partition)).await {
             // This client could not have stored an offset there either.
-            Err(Error::Client(kafka08_client::Error::BrokerTooOld { .. }))
-            | Err(Error::Coordinator { code: ErrorCode::UNSUPPORTED_VERSION, .. }) => Ok(None),
-            Err(Error::Coordinator { code, .. }) if code.is_denied() => Ok(None),
+            Err(Error::Client(BrokerTooOld { .. } | NotAuthorized { .. })) => Ok(None),
+            Err(Error::Client(Refused { code: ErrorCode::UNSUPPORTED_VERSION, .. })) => Ok(None),
             Err(cause) => {
                 Err(Error::StartUnknown { group: self.group.clone(), cause: cause.into() })
             }

@@ -1,14 +1,9 @@
 //! Offsets stored in Kafka. One task talks to the group's coordinator, and joins all the
 //! partitions that are waiting into one request.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use kafka08_client::{Address, Cluster, TopicPartition};
-use kafka08_protocol::ErrorCode;
-use kafka08_protocol::api::{
-    CommitPartitionV1, ConsumerMetadataRequest, OffsetCommitRequestV1, OffsetFetchRequestV1, Topic,
-};
+use kafka08_client::{Address, Cluster, Committed, Error as ClientError, TopicPartition};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Error;
@@ -97,81 +92,46 @@ impl Task {
             Ok(address) => self.exchange(&address, &requests).await,
             Err(error) => Err(error),
         };
-        for OffsetRequest { partition, reply, .. } in requests {
-            // Before 0.8.2 a broker misreads these requests, and answers for no partition.
-            let outcome = match answers.as_ref().map(|answers| answers.get(&partition)) {
-                Ok(Some(&(ErrorCode::NONE, offset))) => {
-                    Ok(Some(offset).filter(|&offset| offset >= 0))
-                }
-                Ok(Some(&(code, _))) => Err(self.refusal(code)),
-                Ok(None) => Err(self.refusal(ErrorCode::UNSUPPORTED_VERSION)),
-                Err(error) => Err(error.clone()),
-            };
-            if outcome.is_err() {
-                self.address = None;
+        let answers = answers.unwrap_or_else(|error| vec![Err(error); requests.len()]);
+        for (OffsetRequest { reply, .. }, answer) in requests.into_iter().zip(answers) {
+            self.address.take_if(|_| answer.is_err());
+            let _ = reply.send(answer.map(|found| found.map(|it| it.offset)).map_err(Error::from));
+        }
+    }
+
+    async fn locate(&mut self) -> Result<Address, ClientError> {
+        match &self.address {
+            Some(address) => Ok(address.clone()),
+            None => {
+                Ok(self.address.insert(self.cluster.try_coordinator(&self.group).await?).clone())
             }
-            let _ = reply.send(outcome);
         }
     }
 
-    async fn locate(&mut self) -> Result<Address, Error> {
-        if let Some(address) = &self.address {
-            return Ok(address.clone());
-        }
-        let reply =
-            self.cluster.call_any(ConsumerMetadataRequest { group: self.group.clone() }).await?;
-        if !reply.error.is_ok() {
-            return Err(self.refusal(reply.error));
-        }
-        self.address = Address::of(&reply.coordinator);
-        let missing = || self.refusal(ErrorCode::CONSUMER_COORDINATOR_NOT_AVAILABLE);
-        self.address.clone().ok_or_else(missing)
-    }
-
+    /// An outcome for each of `requests`, in their order.
     async fn exchange(
         &self,
         address: &Address,
         requests: &[OffsetRequest],
-    ) -> Result<HashMap<TopicPartition, (ErrorCode, i64)>, Error> {
-        let Some(first) = requests.first() else { return Ok(HashMap::new()) };
-        let group = self.group.clone();
-        if first.commit.is_none() {
-            let partitions = requests.iter().map(|e| (&*e.partition.topic, e.partition.partition));
-            let request = OffsetFetchRequestV1 { group, topics: Topic::group(partitions) };
-            let reply = self.cluster.call(address, request).await?;
-            let answers = Topic::flatten(&reply.topics).map(|(topic, stored)| {
-                (TopicPartition::new(topic, stored.partition), (stored.error, stored.offset))
-            });
-            return Ok(answers.collect());
-        }
-        let topics = Topic::group(requests.iter().filter_map(
-            |OffsetRequest { partition, commit, .. }| {
-                // A timestamp of -1 takes the broker's clock. With 0, the offset would expire at once.
-                let (offset, timestamp, metadata) = ((*commit)?, -1, Some(String::new()));
-                let commit = CommitPartitionV1 {
-                    partition: partition.partition,
-                    offset,
-                    timestamp,
-                    metadata,
-                };
-                Some((&*partition.topic, commit))
-            },
-        ));
-        let request = OffsetCommitRequestV1 {
-            group,
-            generation: -1,
-            consumer_id: Some(String::new()),
-            topics,
+    ) -> Result<Vec<Result<Option<Committed>, ClientError>>, ClientError> {
+        let (cluster, group) = (&self.cluster, &self.group);
+        let commit = |request: &OffsetRequest| {
+            Some((
+                request.partition.clone(),
+                Committed { offset: request.commit?, ..<_>::default() },
+            ))
         };
-        let reply = self.cluster.call(address, request).await?;
-        let answers = Topic::flatten(&reply.topics).map(|(topic, answer)| {
-            (TopicPartition::new(topic, answer.partition), (answer.error, -1))
-        });
-        Ok(answers.collect())
-    }
-
-    fn refusal(&self, code: ErrorCode) -> Error {
-        Error::Coordinator { group: self.group.clone(), code }
+        match requests.iter().map(commit).collect::<Option<Vec<_>>>() {
+            Some(commits) if commits.is_empty() => Ok(Vec::new()),
+            Some(commits) => {
+                let outcomes = cluster.try_commit_offsets(address, group, &commits).await?;
+                Ok(outcomes.into_iter().map(|outcome| outcome.map(|()| None)).collect())
+            }
+            None => {
+                let partitions = Vec::from_iter(requests.iter().map(|it| it.partition.clone()));
+                cluster.try_group_offsets(address, group, &partitions).await
+            }
+        }
     }
 }
 

@@ -19,7 +19,7 @@ const ALREADY_COMPRESSED: u8 = 1 << 6;
 const LOG_APPEND_TIME: u8 = 1 << 3;
 
 fn main() {
-    seed_newer_replies();
+    seed_marker();
     seed_current();
     for capture in files("tests/fixtures/captures") {
         if capture.to_string_lossy().contains(".pcap") {
@@ -64,14 +64,13 @@ fn seed_captures(path: &Path) {
     add("captures", &[&bytes[..bytes.len().min(MAX_BYTES)]]);
 }
 
-/// A reply to version 4 of Fetch that holds a transaction's marker, and one to ApiVersions.
-fn seed_newer_replies() {
+/// A reply to version 4 of Fetch that holds a transaction's marker.
+fn seed_marker() {
     let mut marker = [0; 78];
     (marker[11], marker[16], marker[22], marker[60]) = (66, 2, 0x30, 1);
     let one_topic = [0, 0, 0, 1, 0, 1, b't', 0, 0, 0, 1];
-    add("newer_replies", &[&[0; 8], &one_topic, &[0; 22], &[0xff; 4], &[0, 0, 0, 78], &marker]);
-    add("newer_replies", &[&marker]);
-    add("newer_replies", &[&[0, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 17]]);
+    add("versioned_replies", &[&[1, 4], &[0; 8], &one_topic, &[0; 22], &[0xff; 4], &[0, 0, 0, 78], &marker]);
+    add("record_batches", &[&marker]);
 }
 
 /// Record batches in every codec, and replies with one item in each list.
@@ -89,10 +88,10 @@ fn seed_current() {
     (header[11], header[22]) = (header[11] + 9, 4);
     add("record_batches", &[&header, &[0x28, 0xb5, 0x2f, 0xfd, 0, 0], &block[..3], records]);
 
-    for request in 0..13 {
-        add("current_replies", &[&[request, 0], &[0; 8], &[0, 0, 0, 1], &[0; 24]]);
+    for request in 0..16 {
+        add("versioned_replies", &[&[request, 0], &[0; 8], &[0, 0, 0, 1], &[0; 24]]);
         add(
-            "current_replies",
+            "versioned_replies",
             &[&[request, 0], &[0; 4], &[0, 0, 0, 1, 0, 0, 0, 0, 0, 1], &[0; 24]],
         );
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use kafka08_client::TopicPartition;
+use kafka08_client::{Metadata, TopicPartition};
 use kafka08_protocol::{Codec, Limits, MessageSetBuilder, Messages};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -20,7 +20,7 @@ use crate::copy::sender::Sender;
 use crate::copy::writer::check_producer_expiry;
 use crate::run::MEMORY_BYTES;
 use crate::state::{Entry, Fact, STATE_TOPIC, StateTopic};
-use crate::target::{Target, TargetMetadata, TopicId};
+use crate::target::{Target, TopicId};
 use crate::{CopyError, CopyReport, Refusal};
 
 /// A partition's records are passed to its task in runs of about this size.
@@ -221,7 +221,7 @@ async fn identify_topics<'a>(
     target: &Target,
     state: &StateTopic,
     names: &[&'a str],
-    earlier: &TargetMetadata,
+    earlier: &Metadata,
 ) -> Result<BTreeMap<&'a str, TopicId>, CopyError> {
     let config = target.config();
     let (retries, mut ids) =
@@ -230,7 +230,7 @@ async fn identify_topics<'a>(
         let unlisted = || CopyError::Unlisted { topic: name.to_owned() };
         let look_up = || async { state.read(name).await?.id().ok_or_else(unlisted) };
         let id = retries.run("find the topics", CopyError::is_retriable, look_up).await?;
-        if !earlier.topics.contains_key(name) {
+        if earlier.topic(name).is_none() {
             state.append(name, &Entry::new(id, Fact::Created)).await?;
         }
         ids.insert(name, id);

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{NewTopic, TopicPartition};
 
 use super::LoadConfig;
 use crate::copy::batch::Cutter;
 use crate::copy::tail::{Last, Tail};
 use crate::run::BATCH_BYTES;
-use crate::target::{NewTopic, Target};
+use crate::target::Target;
 use crate::topics::{
     Choices, Config, Earlier, change_settings, describe_settings, rules_of, shortfalls,
 };
@@ -43,7 +43,7 @@ pub(super) async fn prepare_topics<'a>(
                     format!("topic {topic:?} has records of {least} partitions, not {wanted}");
                 return Err(kafka08_consumer::Error::Invalid(problem).into());
             }
-            match metadata.topics.get(topic).map(|found| found.partition_count()) {
+            match metadata.topic(topic).map(|found| found.partitions.len()) {
                 Some(found)
                     if found < wanted || config.partitions.is_some_and(|it| it != found) =>
                 {

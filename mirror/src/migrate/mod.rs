@@ -2,18 +2,16 @@
 
 mod error;
 pub(crate) mod partition;
-mod source_group;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kafka08_client::{FetchConfig, FingerprintCheck, TopicPartition};
+use kafka08_client::{Committed, FetchConfig, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, GroupDescription};
 
 pub use self::error::{MigrateError, Obstacle};
 use self::partition::{Translation, translate};
-use self::source_group::SourceGroup;
 use crate::CopyError;
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::{Origins, TopicPair};
@@ -169,7 +167,7 @@ impl Migrator {
         let found: Vec<_> =
             stream::iter(lookups).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
         for (partition, translation) in partitions.into_iter().zip(found) {
-            let committed = committed.get(&partition).copied();
+            let committed = committed.get(&partition).map(|it| it.offset);
             let in_the_way = match translation {
                 Ok(found) => migration.add(&partition, found, committed, self.accepts_gaps),
                 Err(obstacle) => vec![obstacle],
@@ -179,7 +177,12 @@ impl Migrator {
         refuse(obstacles)?;
         let in_kafka = self.chosen(described.stored.in_kafka);
         if !in_kafka.is_empty() {
-            migration.metadata = self.on_source(group).metadata(&in_kafka).await?;
+            let (source, asked) =
+                (self.clusters.source.cluster(), Vec::from_iter(in_kafka.keys().cloned()));
+            let found = source.group_offsets(group, &asked).await?.into_iter();
+            let unchanged = found.filter(|(partition, it)| in_kafka[partition] == it.offset);
+            migration.metadata =
+                unchanged.map(|(partition, it)| (partition, it.metadata)).collect();
         }
         Ok(migration)
     }
@@ -195,13 +198,14 @@ impl Migrator {
         self.look_last(migration).await?;
         let partitions = Vec::from_iter(positions.keys().cloned());
         let committed = self.clusters.target.group_offsets(group, &partitions).await?;
-        let (mut offsets, mut obstacles) = (BTreeMap::new(), Vec::new());
+        let (mut offsets, mut obstacles) = (Vec::new(), Vec::new());
         // An equal offset is committed again, so that the target keeps it for longer.
         for (partition, position) in positions {
-            let now = Position { committed: committed.get(partition).copied(), ..*position };
+            let now =
+                Position { committed: committed.get(partition).map(|it| it.offset), ..*position };
             obstacles.extend(now.obstacle().map(|obstacle| (partition.clone(), obstacle)));
             let metadata = metadata.get(partition).cloned().unwrap_or_default();
-            offsets.insert(partition.clone(), (position.translated, metadata));
+            offsets.push((partition.clone(), Committed { offset: position.translated, metadata }));
         }
         refuse(obstacles)?;
         Ok(self.clusters.target.commit_offsets(group, &offsets).await?)
@@ -257,9 +261,9 @@ impl Migrator {
         }
         let mut members = described.members.len();
         if !described.stored.in_kafka.is_empty() && self.clusters.is_source_from_0_10().await? {
-            members += self.on_source(group).member_count().await?;
+            members += self.clusters.source.cluster().group_members(group).await?.len();
         }
-        match (members, self.clusters.target.group_member_count(group).await?) {
+        match (members, self.clusters.target.group_members(group).await?.len()) {
             (0, 0) => self.check_logs(group).await.map(|()| (described, offsets)),
             (members, 0) => Err(MigrateError::ActiveOnSource { members }),
             (_, members) => Err(MigrateError::Active { members }),
@@ -288,10 +292,6 @@ impl Migrator {
             pair.confirm(&self.clusters).await?;
         }
         refuse(changed.into_iter().flatten().collect())
-    }
-
-    fn on_source<'a>(&'a self, name: &'a str) -> SourceGroup<'a> {
-        SourceGroup { cluster: self.clusters.source.cluster(), name }
     }
 
     fn chosen(&self, mut offsets: BTreeMap<TopicPartition, i64>) -> BTreeMap<TopicPartition, i64> {

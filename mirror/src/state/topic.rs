@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use kafka08_client::TopicPartition;
 use kafka08_client::hook::Action;
+use kafka08_client::{NewTopic, Operation, TopicPartition};
 use kafka08_protocol::{BatchRecord, Codec, RecordBatchBuilder};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::{Entry, TopicState};
 use crate::CopyError;
-use crate::target::{NewTopic, Operation, Resource, Target, TargetError, TopicId};
+use crate::target::{Target, TargetError, TopicId};
 
 /// The topic on the target in which mirrors and loads record whose copy each other topic is.
 pub const STATE_TOPIC: &str = "__kafka08_mirror";
@@ -77,7 +77,7 @@ impl StateTopic {
     /// Fails if the target would not let this client append. It changes nothing.
     pub(crate) async fn check_writable(&self) -> Result<(), CopyError> {
         let metadata = self.target.metadata(&[STATE_TOPIC]).await?;
-        if !metadata.topics.contains_key(STATE_TOPIC) {
+        if metadata.topic(STATE_TOPIC).is_none() {
             self.create(true).await?;
         }
         let mut needed = [Operation::Read, Operation::Write].into_iter();
@@ -109,7 +109,7 @@ impl StateTopic {
 
     async fn create(&self, only_checks: bool) -> Result<(), TargetError> {
         let mut new = NewTopic::new(STATE_TOPIC, 1);
-        let brokers = self.target.metadata(&[]).await?.brokers.len();
+        let brokers = self.target.metadata(&[]).await?.brokers().len();
         new.replication_factor = (brokers >= REPLICAS).then_some(REPLICAS as i16);
         new.config.insert("cleanup.policy".to_owned(), "compact".to_owned());
         self.target.create_topic(&new, only_checks).await.map(drop)
@@ -127,7 +127,7 @@ impl StateTopic {
         log.next = log.next.max(held.start);
         while log.next < held.end {
             let from = log.next;
-            for batch in self.target.fetch(&self.partition, from, FETCH_BYTES).await?.batches() {
+            for batch in self.target.fetch(&self.partition, from, FETCH_BYTES).await? {
                 let batch = batch?;
                 for record in batch.records().filter(|it| !batch.is_control && it.offset >= from) {
                     log.apply(&record);
@@ -135,8 +135,7 @@ impl StateTopic {
                 log.next = log.next.max(batch.offsets.end);
             }
             if log.next == from {
-                let resource = Resource::Partition(self.partition.clone());
-                return Err(TargetError::Incomplete { resource });
+                return Err(TargetError::left_out(&self.partition));
             }
         }
         Ok(())

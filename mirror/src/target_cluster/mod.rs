@@ -1,66 +1,70 @@
-//! The client for the current cluster, from Kafka 2.8.
-//!
-//! It makes the few requests that a mirror and its checks need, and is not a general client. Its
-//! connections are opened as those to the source are: through the hook, with the TLS and SASL
-//! settings of its [`ClientConfig`].
+//! The cluster that is copied into, which is Kafka 2.8 or later.
 
-mod by_topic;
-mod connections;
 mod error;
-mod groups;
-mod metadata;
 mod produce;
-mod quota;
 mod read;
-mod topics;
 
-use std::collections::HashMap;
-use std::fmt;
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use kafka08_client::hook::{Action, Grant};
-use kafka08_client::{Address, ClientConfig, Cluster};
-use parking_lot::Mutex;
+use kafka08_client::{
+    Address, ClientConfig, Cluster, Committed, GroupMember, Metadata, NewTopic, Preview,
+    TopicPartition,
+};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use self::connections::Connections;
-pub use self::error::{Operation, Resource, TargetError};
-use self::metadata::Leaders;
-pub(crate) use self::metadata::TargetTopic;
-pub use self::metadata::{TargetMetadata, TopicId, TopicInfo};
+pub use self::error::TargetError;
+#[doc(hidden)]
 pub use self::produce::Appended;
-pub use self::read::{Fetched, LastRecord, PartitionEnd};
-pub use self::topics::NewTopic;
+#[doc(hidden)]
+pub use self::read::{LastRecord, PartitionEnd};
 use crate::shared_lookup::SharedLookup;
 
-/// A handle on a current cluster. Clones share connections, and what is known of leaders.
-///
-/// Unless it says otherwise, a method retries for `connect.timeout.ms` and then returns its last
-/// error, which may still be [retriable](TargetError::is_retriable). It also waits for as long
-/// as a quota of the cluster demands, which is no error. Every method is safe to cancel:
-/// that closes the connection in use, and a change that was already sent may still take effect.
-#[derive(Clone)]
+/// A handle on the cluster to copy into: a [`Cluster`] whose errors say that they are the target's.
+/// Clones share connections, and what is known of leaders.
+#[derive(Clone, Debug)]
 pub struct Target(Arc<Shared>);
 
+#[derive(Debug)]
 struct Shared {
-    /// Holds the settings and asks the hook. It sends no request.
     cluster: Cluster,
-    connections: Connections,
-    leaders: Leaders,
-    /// How many fetches in a row each broker's quota has emptied, and since when.
-    refused_fetches: Mutex<HashMap<Address, (u32, Instant)>>,
+    refused_fetches: read::RefusedFetches,
     topics: SharedLookup<Result<Option<TargetTopic>, TargetError>>,
+}
+
+/// Tells a topic from every other that has had its name. It is stored as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct TopicId(pub(crate) u128);
+
+/// Which topic has a name on the target now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TargetTopic {
+    pub(crate) id: TopicId,
+    pub(crate) partitions: usize,
+}
+
+type Config = BTreeMap<String, String>;
+
+/// Defines methods that call those of [`Cluster`] with the same names.
+macro_rules! as_in_cluster {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        #[doc(hidden)]
+        pub async fn $name(&self, $($argument: $type),*) -> Result<$output, TargetError> {
+            Ok(self.0.cluster.$name($($argument),*).await?)
+        }
+    )*};
 }
 
 impl Target {
     /// A cluster that has some of the brokers `HOST[:PORT],...`. Nothing is opened yet.
     pub fn new(brokers: &str, config: ClientConfig) -> Result<Self, TargetError> {
-        config.security.validate_for(brokers).map_err(kafka08_client::Error::from)?;
-        let seeds = Address::parse_brokers(brokers).map_err(kafka08_client::Error::from)?;
-        let cluster = Cluster::with_seeds(seeds.clone(), config);
-        let connections = Connections::new(seeds, cluster.config().clone());
-        let (leaders, refused_fetches, topics) = Default::default();
-        Ok(Self(Arc::new(Shared { cluster, connections, leaders, refused_fetches, topics })))
+        let cluster = Cluster::new(brokers, config)?.for_target();
+        let (refused_fetches, topics) = Default::default();
+        Ok(Self(Arc::new(Shared { cluster, refused_fetches, topics })))
     }
 
     /// The settings in force.
@@ -68,41 +72,69 @@ impl Target {
         self.0.cluster.config()
     }
 
-    /// Asks the hook whether `action` is allowed, with no retry.
-    pub async fn authorize(&self, action: &Action) -> Result<Grant, TargetError> {
-        Ok(self.0.cluster.authorize(action).await?)
+    as_in_cluster! {
+        authorize(action: &Action) -> Grant;
+        end_offset(partition: &TopicPartition) -> i64;
+        delete_records(partition: &TopicPartition, before: i64) -> i64;
+        create_topic(topic: &NewTopic, only_checks: bool) -> bool;
+        preview_topic(topic: &NewTopic) -> Preview;
+        grow_topic(topic: &str, total: usize, only_checks: bool) -> bool;
+        set_topic_config(topic: &str, config: &Config, only_checks: bool) -> ();
+        topic_config(topic: &str) -> Config;
+        broker_config() -> Config;
+        group_members(group: &str) -> Vec<GroupMember>;
+        group_offsets(group: &str, partitions: &[TopicPartition]) -> BTreeMap<TopicPartition, Committed>;
+        commit_offsets(group: &str, offsets: &[(TopicPartition, Committed)]) -> ();
     }
 
-    /// Fails unless the hook allows `action`. It is not asked while its last grant holds.
-    async fn check_access(&self, action: Action) -> Result<(), TargetError> {
-        Ok(self.0.cluster.check_access(&action).await?)
-    }
-
-    async fn check_lookup(&self, topic: &str) -> Result<(), TargetError> {
-        Ok(self.0.cluster.check_lookup(topic).await?)
-    }
-
-    async fn retrying<T, F: Future<Output = Result<T, TargetError>>>(
+    pub(crate) async fn held_offsets(
         &self,
-        attempt: impl FnMut() -> F,
-    ) -> Result<T, TargetError> {
-        let policy = self.config().retry_policy().time_limit(self.config().connect_timeout);
-        // The same offset stays out of range. The caller must look up the partition's offsets.
-        let may_pass = |error: &TargetError| {
-            let has_waited = matches!(error, TargetError::ReadQuota { .. });
-            error.is_retriable() && !error.is_out_of_range() && !has_waited
-        };
-        policy.run("reach the target", may_pass, attempt).await
+        of: &TopicPartition,
+    ) -> Result<Range<i64>, TargetError> {
+        Ok(self.0.cluster.held_offsets(std::slice::from_ref(of)).await?[of].clone())
     }
 
-    /// How long a broker may wait for other brokers. It must answer before the socket times out.
-    fn broker_timeout_ms(&self) -> i32 {
-        i32::try_from((self.config().socket_timeout * 2 / 3).as_millis()).unwrap_or(i32::MAX)
+    /// The partition's leader. It is remembered until a request about the topic fails.
+    #[doc(hidden)]
+    pub async fn leader(&self, partition: &TopicPartition) -> Result<Address, TargetError> {
+        self.0.cluster.check_lookup(&partition.topic).await?;
+        Ok(self.0.cluster.with_leader(partition, async |leader| Ok(leader)).await?)
+    }
+
+    /// Fresh metadata for `topics`. It creates none of them.
+    pub async fn metadata(&self, topics: &[&str]) -> Result<Arc<Metadata>, TargetError> {
+        let metadata = self.0.cluster.describe_topics(topics).await?;
+        match topics.iter().find(|name| metadata.topic(name).is_some_and(|topic| topic.id == 0)) {
+            Some(&topic) => Err(TargetError::NoTopicId { topic: topic.to_owned() }),
+            None => Ok(metadata),
+        }
+    }
+
+    /// The topic called `name`, as a request that was made after `since` found it.
+    pub(crate) async fn topic(
+        &self,
+        name: &str,
+        since: Instant,
+    ) -> Result<Option<TargetTopic>, TargetError> {
+        let lookup = async {
+            let metadata = self.metadata(&[name]).await?;
+            let found = metadata.topic(name);
+            Ok(found.map(|it| TargetTopic { id: TopicId(it.id), partitions: it.partitions.len() }))
+        };
+        self.0.topics.get(name, since, lookup).await
     }
 }
 
-impl fmt::Debug for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Target").finish_non_exhaustive()
+impl From<TopicId> for String {
+    fn from(id: TopicId) -> Self {
+        format!("{:032x}", id.0)
+    }
+}
+
+impl TryFrom<String> for TopicId {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(digits: String) -> Result<Self, Self::Error> {
+        u128::from_str_radix(&digits, 16).map(Self)
     }
 }

@@ -1,27 +1,20 @@
-//! Reading a partition's offsets and records.
+//! Reading a partition's record batches, with who wrote them.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka08_client::hook::Action;
-use kafka08_client::{Address, TopicPartition};
-use kafka08_protocol::api::CLIENT_REPLICA_ID;
-use kafka08_protocol::newer::api::{
-    FetchPartition, FetchRequest, FetchResponse, ListOffsetsPartition, ListOffsetsRequest,
-};
-use kafka08_protocol::{
-    BatchRecord, Limits, ProducerSequence, StoredBatch, batch_headers, read_batches,
-};
+use kafka08_client::{Address, Error, Operation, Resource, TopicPartition};
+use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest, FetchResponse};
+use kafka08_protocol::{BatchRecord, ProducerSequence, StoredBatch, batch_headers, read_batches};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::by_topic::{by_topic, item_for};
-use super::{Operation, Resource, Target, TargetError};
+use super::{Target, TargetError};
 use crate::header::source_offset;
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
-const ANY_EPOCH: i32 = -1;
 /// The size of each fetch in the search for a partition's last record.
 const SEARCH_BYTES: usize = 256 << 10;
 /// A fetch is given up once a quota has refused this many in a row, and has let none through for
@@ -29,13 +22,8 @@ const SEARCH_BYTES: usize = 256 << 10;
 const THROTTLED_FETCHES: u32 = 6;
 const QUOTA_PATIENCE: Duration = Duration::from_secs(60);
 
-/// What one fetch read from a partition.
-#[derive(Clone, Debug)]
-pub struct Fetched {
-    partition: TopicPartition,
-    log: Bytes,
-    limits: Limits,
-}
+/// How many fetches in a row each broker's quota has emptied, and since when.
+pub(super) type RefusedFetches = Mutex<HashMap<Address, (u32, Instant)>>;
 
 /// A partition's offsets, and its last record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,95 +52,73 @@ pub struct LastRecord {
 }
 
 impl Target {
-    /// The partition's high watermark.
-    pub async fn end_offset(&self, partition: &TopicPartition) -> Result<i64, TargetError> {
-        self.check_lookup(&partition.topic).await?;
-        self.with_leader(partition, |leader| self.list_offset(leader, partition, LATEST)).await
-    }
-
-    /// From the partition's first offset to its high watermark.
-    pub async fn held_offsets(
-        &self,
-        partition: &TopicPartition,
-    ) -> Result<Range<i64>, TargetError> {
-        self.check_lookup(&partition.topic).await?;
-        self.with_leader(partition, |leader| async move {
-            let start = self.list_offset(leader.clone(), partition, EARLIEST).await?;
-            Ok(start..self.list_offset(leader, partition, LATEST).await?.max(start))
-        })
-        .await
-    }
-
     /// Reads about `max_bytes` of batches, and at least the one that has `offset` or else the next.
     /// It does not wait for records, so `offset` must be below the partition's end. Records of
     /// open and aborted transactions are read too.
     ///
-    /// An offset that is out of range is not retried.
-    pub async fn fetch(
+    /// Each batch is inflated when it is reached. An offset that is out of range is not retried.
+    pub(crate) async fn fetch(
         &self,
         partition: &TopicPartition,
         offset: i64,
         max_bytes: usize,
-    ) -> Result<Fetched, TargetError> {
-        self.check_access(Action::ReadWithoutGroup { topic: partition.topic.to_string() }).await?;
-        let max_bytes = max_bytes.try_into().unwrap_or(i32::MAX);
-        self.with_leader(partition, |leader| async move {
+    ) -> Result<impl Iterator<Item = Result<StoredBatch, TargetError>> + Send + use<>, TargetError>
+    {
+        let (cluster, max_bytes) = (&self.0.cluster, max_bytes.try_into().unwrap_or(i32::MAX));
+        cluster
+            .check_access(&Action::ReadWithoutGroup { topic: partition.topic.to_string() })
+            .await?;
+        let read = cluster.with_leader(partition, |leader| async move {
             let resource = Resource::Partition(partition.clone());
             let reply = self.fetch_within_quota(&leader, partition, offset, max_bytes).await?;
+            let Some(reply) = reply else { return Ok(None) };
             resource.check(Operation::Read, reply.error, None)?;
-            let fetched = item_for(partition, &reply.topics, |it| it.partition)?;
+            let fetched = partition.answer_in(&reply.topics, |it| it.partition)?;
             resource.check(Operation::Read, fetched.error, None)?;
             // Callers go on behind the last batch, so a reply without one would make them spin.
-            let first = batch_headers(&fetched.batches).find(|batch| batch.offsets.end > offset);
-            first
-                .filter(|it| it.len <= fetched.batches.len())
-                .ok_or_else(|| resource.left_out())?;
-            let (log, limits) = (fetched.batches.clone(), self.config().limits);
-            Ok(Fetched { partition: partition.clone(), log, limits })
-        })
-        .await
+            let log = fetched.messages.as_bytes();
+            let first = batch_headers(log).find(|batch| batch.offsets.end > offset);
+            first.filter(|it| it.len <= log.len()).ok_or_else(|| resource.left_out())?;
+            Ok(Some(log.clone()))
+        });
+        let (log, partition) = (read.await?, partition.clone());
+        let Some(log) = log else { return Err(TargetError::ReadQuota { partition, offset }) };
+        let corrupt = move |cause| TargetError::Corrupt { partition: partition.clone(), cause };
+        Ok(read_batches(&log, self.config().limits).map(move |batch| batch.map_err(&corrupt)))
     }
 
     /// A broker answers a fetch that would exceed the quota with no records, and with a delay. It
-    /// does so for ever if a single batch is more than the quota allows in about ten seconds.
+    /// does so for ever if a single batch is more than the quota allows in about ten seconds. Then this
+    /// gives `None`.
     async fn fetch_within_quota(
         &self,
         leader: &Address,
         partition: &TopicPartition,
         offset: i64,
         mut max_bytes: i32,
-    ) -> Result<FetchResponse, TargetError> {
+    ) -> Result<Option<FetchResponse>, Error> {
         loop {
-            let item = FetchPartition {
-                partition: partition.partition,
-                current_leader_epoch: ANY_EPOCH,
-                offset,
-                log_start_offset: -1,
-                max_bytes,
-            };
-            let request = FetchRequest {
-                replica_id: CLIENT_REPLICA_ID,
-                max_bytes,
-                session_epoch: -1,
-                topics: by_topic([(partition, item)]),
-                ..FetchRequest::default()
-            };
-            let reply = self.0.connections.call(leader, &request).await?;
+            let item = |partition, offset| FetchPartition::new(partition, offset, max_bytes);
+            let topics = TopicPartition::request([(partition, offset)], item);
+            let request =
+                FetchRequest { replica_id: CLIENT_REPLICA_ID, max_bytes, topics, ..<_>::default() };
+            let reply = self.0.cluster.call_newest(leader, &request).await?;
             let mut refused = self.0.refused_fetches.lock();
             if reply.throttle_time_ms <= 0 || !reply.topics.is_empty() {
                 // While some fetches get through, the others only have to wait for their turn.
                 refused.remove(leader);
-                return Ok(reply);
+                return Ok(Some(reply));
             }
             let (count, since) = refused.entry(leader.clone()).or_insert((0, Instant::now()));
             (*count, max_bytes) = (count.saturating_add(1), (max_bytes / 2).max(1));
             if *count >= THROTTLED_FETCHES && since.elapsed() > QUOTA_PATIENCE {
-                return Err(TargetError::ReadQuota { partition: partition.clone(), offset });
+                return Ok(None);
             }
         }
     }
 
     /// The partition's offsets, and the last record below its high watermark.
+    #[doc(hidden)]
     pub async fn last_record(
         &self,
         partition: &TopicPartition,
@@ -176,44 +142,17 @@ impl Target {
         let mut last = None;
         while !offsets.is_empty() {
             let from = offsets.start;
-            for batch in self.fetch(partition, from, SEARCH_BYTES).await?.batches() {
+            for batch in self.fetch(partition, from, SEARCH_BYTES).await? {
                 let batch = batch?;
                 let found = batch.records().filter(|it| offsets.contains(&it.offset)).last();
                 last = found.map(|record| LastRecord::of(&batch, &record)).or(last);
                 offsets.start = offsets.start.max(batch.offsets.end);
             }
             if offsets.start == from {
-                return Err(Resource::Partition(partition.clone()).left_out());
+                return Err(TargetError::left_out(partition));
             }
         }
         Ok(last)
-    }
-
-    async fn list_offset(
-        &self,
-        leader: Address,
-        partition: &TopicPartition,
-        timestamp: i64,
-    ) -> Result<i64, TargetError> {
-        let (number, current_leader_epoch) = (partition.partition, ANY_EPOCH);
-        let item = ListOffsetsPartition { partition: number, current_leader_epoch, timestamp };
-        let (replica_id, topics) = (CLIENT_REPLICA_ID, by_topic([(partition, item)]));
-        let request = ListOffsetsRequest { replica_id, read_committed: false, topics };
-        let reply = self.0.connections.call(&leader, &request).await?;
-        let listed = item_for(partition, &reply.topics, |it| it.partition)?;
-        let resource = Resource::Partition(partition.clone());
-        resource.check(Operation::Describe, listed.error, None)?;
-        if listed.offset < 0 { Err(resource.left_out()) } else { Ok(listed.offset) }
-    }
-}
-
-impl Fetched {
-    /// The whole batches, each inflated when it is reached. The first may start below the offset
-    /// that was asked for.
-    pub fn batches(&self) -> impl Iterator<Item = Result<StoredBatch, TargetError>> + Send + use<> {
-        let partition = self.partition.clone();
-        let corrupt = move |cause| TargetError::Corrupt { partition: partition.clone(), cause };
-        read_batches(&self.log, self.limits).map(move |batch| batch.map_err(&corrupt))
     }
 }
 

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Metadata, NewTopic, Operation, TopicPartition};
 use kafka08_consumer::Admin;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -27,7 +27,7 @@ use crate::clusters::{Clusters, RealClusters};
 use crate::copy::batch::TopicRules;
 use crate::history::HistoryStore;
 use crate::origin::TopicPair;
-use crate::target::{NewTopic, Operation, Target, TargetError, TargetMetadata};
+use crate::target::{Target, TargetError};
 use crate::{CopyError, MirrorConfig};
 
 /// For this long, the partitions of a topic share one look at it.
@@ -272,8 +272,8 @@ impl Topics {
         let metadata = self.target.metadata(&[topic]).await?;
         let defaults = self.source_defaults.as_ref();
         let source = SourceSettings::read(&self.admin, &self.histories, topic, defaults).await?;
-        let mut setup = match metadata.topics.get(topic) {
-            Some(found) => self.inspect_existing(clusters, source, found.partition_count()).await?,
+        let mut setup = match metadata.topic(topic) {
+            Some(found) => self.inspect_existing(clusters, source, found.partitions.len()).await?,
             None => self.inspect_missing(source, &metadata).await?,
         };
         setup.obstacles.extend(self.denial(topic, &metadata));
@@ -362,7 +362,7 @@ impl Topics {
     async fn inspect_missing(
         &self,
         source: SourceSettings,
-        metadata: &TargetMetadata,
+        metadata: &Metadata,
     ) -> Result<TopicSetup, CopyError> {
         let Proposal { config, required, mut warnings, .. } =
             self.choices.for_new_topic(&source.config);
@@ -376,7 +376,7 @@ impl Topics {
         };
 
         let (on_source, brokers) =
-            (source.description.replication_factor(), metadata.brokers.len());
+            (source.description.replication_factor(), metadata.brokers().len());
         let possible = |count: usize| count.min(brokers).clamp(1, i16::MAX as usize) as i16;
         // A target that does not tell its default gets the usual number.
         let default = preview.replication_factor.unwrap_or(possible(3));
@@ -404,7 +404,7 @@ impl Topics {
     }
 
     /// A permission that the mirror will need and lacks.
-    fn denial(&self, topic: &str, metadata: &TargetMetadata) -> Option<CopyError> {
+    fn denial(&self, topic: &str, metadata: &Metadata) -> Option<CopyError> {
         use Operation::{Delete, DescribeConfigs, Read, Write};
         let mut needed =
             [Write, Read, DescribeConfigs].into_iter().chain(self.keeps_offsets.then_some(Delete));

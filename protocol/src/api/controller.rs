@@ -2,7 +2,15 @@
 
 use super::Broker;
 use crate::ErrorCode;
+use crate::call::calls;
 use crate::wire::structures;
+
+calls! {
+    4 LeaderAndIsr [0..=0] LeaderAndIsrRequest -> LeaderAndIsrResponse;
+    5 StopReplica [0..=0] StopReplicaRequest -> StopReplicaResponse;
+    6 UpdateMetadata [0..=0] UpdateMetadataRequest -> UpdateMetadataResponse;
+    7 ControlledShutdown [0..=0] ControlledShutdownRequest -> ControlledShutdownResponse;
+}
 
 structures! {
     /// Tells a broker which partitions it leads and which it follows.

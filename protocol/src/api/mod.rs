@@ -1,20 +1,36 @@
 //! The bodies of requests and responses, field for field as they are on the wire.
 //!
+//! Each request is a [`Call`](crate::Call), and is defined once for all its versions. A field that
+//! the version in use lacks is left out when encoding, and has its default value when decoded. An
+//! optional number is -1 on the wire if it is `None`.
+//!
 //! A broker lists topics and partitions in any order, so match them by name and id.
 
+mod api_versions;
+mod configs;
 mod controller;
+mod delete_records;
 mod fetch;
+mod groups;
 mod metadata;
 mod offset_store;
 mod offsets;
 mod produce;
+mod sasl;
+mod topics;
 
+pub use api_versions::*;
+pub use configs::*;
 pub use controller::*;
+pub use delete_records::*;
 pub use fetch::*;
+pub use groups::*;
 pub use metadata::*;
 pub use offset_store::*;
 pub use offsets::*;
 pub use produce::*;
+pub use sasl::*;
+pub use topics::*;
 
 use crate::wire::structures;
 
@@ -39,6 +55,8 @@ structures! {
         host: String,
         /// The TCP port.
         port: i32,
+        /// Its `broker.rack`.
+        rack: Option<String> [from 1],
     }
 }
 

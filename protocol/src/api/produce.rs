@@ -1,10 +1,17 @@
 use super::Topic;
+use crate::call::calls;
 use crate::wire::structures;
 use crate::{ErrorCode, MessageSet};
+
+calls! {
+    0 Produce [0..=8] ProduceRequest -> ProduceResponse.throttle_time_ms;
+}
 
 structures! {
     /// Appends messages to partitions.
     pub struct ProduceRequest {
+        /// Null outside a transaction.
+        transactional_id: Option<String> [from 3],
         /// 0: no response. 1: once the leader has them. -1: once all in-sync replicas do.
         acks: i16,
         /// How long the leader waits for its replicas.
@@ -17,7 +24,7 @@ structures! {
     pub struct ProducePartition {
         /// The partition.
         partition: i32,
-        /// The broker replaces their offsets.
+        /// The broker replaces their offsets. From version 3, they are exactly one record batch.
         messages: MessageSet,
     }
 
@@ -25,6 +32,8 @@ structures! {
     pub struct ProduceResponse {
         /// Each partition succeeds or fails alone, and as a whole.
         topics: Vec<Topic<ProducedPartition>>,
+        /// For how long a quota delays this client.
+        throttle_time_ms: i32 [from 1],
     }
 
     /// The outcome of appending to one partition.
@@ -35,5 +44,21 @@ structures! {
         error: ErrorCode,
         /// The offset of the first message, or -1.
         offset: i64,
+        /// The broker's time, if the topic stamps records with it.
+        log_append_time_ms: Option<i64> [from 2],
+        /// The partition's first offset.
+        log_start_offset: Option<i64> [from 5],
+        /// The records for which the batch was refused.
+        record_errors: Vec<RecordError> [from 8],
+        /// The broker's words about the error.
+        message: Option<String> [from 8],
+    }
+
+    /// A record for which its batch was refused.
+    pub struct RecordError {
+        /// Its place in the batch, from 0.
+        index: i32,
+        /// The broker's words.
+        message: Option<String>,
     }
 }

@@ -103,6 +103,13 @@ impl ErrorCode {
                 | Self::NOT_ENOUGH_REPLICAS
                 | Self::NOT_ENOUGH_REPLICAS_AFTER_APPEND
                 | Self::OFFSET_NOT_AVAILABLE
+                | Self::NETWORK_EXCEPTION
+                | Self::NOT_CONTROLLER
+                | Self::KAFKA_STORAGE_ERROR
+                | Self::LISTENER_NOT_FOUND
+                | Self::FENCED_LEADER_EPOCH
+                | Self::UNKNOWN_LEADER_EPOCH
+                | Self::THROTTLING_QUOTA_EXCEEDED
         )
     }
 }

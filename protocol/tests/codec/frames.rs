@@ -11,9 +11,10 @@ use crate::support::{hex, limits, request_frame};
 
 #[test]
 fn a_fetch_request_has_kafkas_layout() {
-    let partition = FetchPartition { partition: 2, offset: 5, max_bytes: 256 };
+    let partition = FetchPartition { partition: 2, offset: 5, max_bytes: 256, ..<_>::default() };
     let topics = Topic::group([("t", partition)]);
-    let request = FetchRequest { replica_id: -1, max_wait_ms: 100, min_bytes: 1, topics };
+    let request =
+        FetchRequest { replica_id: -1, max_wait_ms: 100, min_bytes: 1, topics, ..<_>::default() };
     let header = RequestHeader { correlation_id: 9, client_id: Some("c".into()) };
     let expected = hex("0001 0000 00000009 0001 63  ffffffff 00000064 00000001 \
                         00000001 0001 74 00000001 00000002 0000000000000005 00000100");
@@ -126,7 +127,8 @@ fn frames_are_split_off_as_they_become_whole() {
 
 #[test]
 fn a_string_too_long_to_encode_leaves_the_buffer_as_it_was() {
-    let request = |len| Request::from(MetadataRequest { topics: vec!["a".repeat(len)] });
+    let request =
+        |len| Request::from(MetadataRequest { topics: vec!["a".repeat(len)], ..<_>::default() });
     let mut out = BytesMut::from("before");
     let error = request(32_768).encode(&RequestHeader::default(), &mut out).unwrap_err();
     assert_eq!(error.to_string(), "a string of length 32768 is longer than the protocol allows");
@@ -154,6 +156,9 @@ fn every_error_code_of_kafka_0_8_has_a_name() {
 #[test]
 fn only_transient_errors_are_retriable() {
     let retriable: Vec<_> = (-1..100).filter(|code| ErrorCode(*code).is_retriable()).collect();
-    assert_eq!(retriable, [2, 3, 5, 6, 7, 8, 9, 14, 15, 16, 19, 20, 78]);
+    assert_eq!(
+        retriable,
+        [2, 3, 5, 6, 7, 8, 9, 13, 14, 15, 16, 19, 20, 41, 56, 72, 74, 75, 78, 89]
+    );
     assert!(ErrorCode::NONE.is_ok() && !ErrorCode::UNKNOWN.is_ok());
 }

@@ -1,7 +1,6 @@
 //! The parts of later releases' protocol.
 
-use kafka08_protocol::newer::FetchRequestV4;
-use kafka08_protocol::{ErrorCode, Request, batch_headers};
+use kafka08_protocol::{ErrorCode, batch_headers};
 
 /// The header of a batch of 100 bytes.
 fn header(start: i64, attributes: u8, last_delta: i32, record_count: i32) -> Vec<u8> {
@@ -32,13 +31,6 @@ fn an_impossible_header_ends_the_batches() {
     ] {
         assert_eq!(batch_headers(&log).next(), None);
     }
-}
-
-#[test]
-fn version_4_of_fetch_is_not_taken_for_a_request_of_kafka_0_8() {
-    let request = Request::from(FetchRequestV4::default());
-    assert_eq!(request.version(), 4);
-    assert!(!Request::exists(request.api_key() as i16, request.version()));
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn the_bad_crc_in_public_data_is_refused() {
 /// The only partition of a reply, which must encode back to the same bytes.
 fn fetched(name: &str) -> FetchedPartition {
     let frame = kafka_rust(name).into();
-    let (id, reply) = FetchRequest::decode_reply(&frame).unwrap();
+    let (id, reply) = FetchRequest::decode_reply(0, &frame).unwrap();
     assert_eq!(response_frame(id, &Response::Fetch(reply.clone())), frame);
     let [topic] = &reply.topics[..] else { panic!("{reply:?}") };
     assert_eq!((&*topic.name, topic.partitions.len()), ("my-topic", 1));

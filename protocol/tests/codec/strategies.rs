@@ -22,76 +22,88 @@ pub(crate) fn seeded(cases: u32) -> ProptestConfig {
 }
 
 pub(crate) trait Random: Sized + std::fmt::Debug + 'static {
-    fn random() -> BoxedStrategy<Self>;
+    /// Unless `is_later`, the fields that releases after 0.8 added have their defaults.
+    fn random_in(is_later: bool) -> BoxedStrategy<Self>;
+
+    fn random() -> BoxedStrategy<Self> {
+        Self::random_in(false)
+    }
 }
 
 macro_rules! leaves {
     ($($type:ty => $strategy:expr,)*) => {$(
         impl Random for $type {
-            fn random() -> BoxedStrategy<Self> {
+            fn random_in(_: bool) -> BoxedStrategy<Self> {
                 $strategy.boxed()
             }
         }
     )*};
 }
-pub(crate) use leaves;
 
 leaves! {
     bool => any::<bool>(),
+    u8 => any::<u8>(),
+    i8 => any::<i8>(),
     i16 => any::<i16>(),
     i32 => any::<i32>(),
     i64 => any::<i64>(),
+    u128 => any::<u128>(),
     String => vec(any::<char>(), 0..6).prop_map(String::from_iter),
-    Option<String> => proptest::option::of(String::random()),
     ErrorCode => any::<i16>().prop_map(ErrorCode),
     MessageSet => vec(any::<u8>(), 0..40).prop_map(MessageSet::from),
 }
 
+impl<T: Random> Random for Option<T> {
+    fn random_in(is_later: bool) -> BoxedStrategy<Self> {
+        proptest::option::of(T::random_in(is_later)).boxed()
+    }
+}
+
 impl<T: Random> Random for Vec<T> {
-    fn random() -> BoxedStrategy<Self> {
-        vec(T::random(), 0..4).boxed()
+    fn random_in(is_later: bool) -> BoxedStrategy<Self> {
+        vec(T::random_in(is_later), 0..4).boxed()
     }
 }
 
 impl<P: Random> Random for Topic<P> {
-    fn random() -> BoxedStrategy<Self> {
-        (String::random(), Vec::random())
+    fn random_in(is_later: bool) -> BoxedStrategy<Self> {
+        (String::random(), Vec::random_in(is_later))
             .prop_map(|(name, partitions)| Self { name, partitions })
             .boxed()
     }
 }
 
+/// The fields after `|` are those that later releases added.
 macro_rules! structures {
-    ($($name:ident: $($field:ident)+;)*) => {$(
+    ($($name:ident: $($field:ident)+ $(| $($later:ident)+)?;)*) => {$(
         impl Random for $name {
-            fn random() -> BoxedStrategy<Self> {
-                $(let $field = Random::random();)+
-                ($($field,)+).prop_map(|($($field,)+)| Self { $($field),+ }).boxed()
+            fn random_in(is_later: bool) -> BoxedStrategy<Self> {
+                $(let $field = Random::random_in(is_later);)+
+                $($(let $later = match is_later {
+                    true => Random::random_in(true),
+                    false => Just(Default::default()).boxed(),
+                };)+)?
+                ($($field,)+ $($($later,)+)?)
+                    .prop_map(|($($field,)+ $($($later,)+)?)| Self { $($field,)+ $($($later,)+)? })
+                    .boxed()
             }
         }
     )*};
 }
-pub(crate) use structures;
 
 structures! {
     RequestHeader: correlation_id client_id;
-    Broker: id host port;
-    ProduceRequest: acks timeout_ms topics;
-    ProducePartition: partition messages;
-    ProduceResponse: topics;
-    ProducedPartition: partition error offset;
-    FetchRequest: replica_id max_wait_ms min_bytes topics;
-    FetchPartition: partition offset max_bytes;
-    FetchResponse: topics;
-    FetchedPartition: partition error high_watermark messages;
-    OffsetsRequest: replica_id topics;
-    OffsetsQuery: partition time max_offsets;
-    OffsetsResponse: topics;
-    PartitionOffsets: partition error offsets;
-    MetadataRequest: topics;
-    MetadataResponse: brokers topics;
-    TopicMetadata: error name partitions;
-    PartitionMetadata: error partition leader replicas isr;
+    DescribeConfigsRequest: resources include_synonyms;
+    ConfigQuery: resource_type name keys;
+    DescribeConfigsResponse: throttle_time_ms resources;
+    DescribedConfig: error message resource_type name entries;
+    ConfigEntry: name value is_read_only source is_sensitive synonyms;
+    IncrementalAlterConfigsRequest: resources validate_only;
+    ConfigChanges: resource_type name changes;
+    ConfigChange: name operation value;
+    IncrementalAlterConfigsResponse: throttle_time_ms resources;
+    ChangedConfig: error message resource_type name;
+    ConfigSynonym: name value source;
     LeaderAndIsrRequest: controller_id controller_epoch partitions leaders;
     PartitionState: topic partition controller_epoch leader leader_epoch isr zk_version replicas;
     LeaderAndIsrResponse: error partitions;
@@ -103,18 +115,62 @@ structures! {
     UpdateMetadataResponse: error;
     ControlledShutdownRequest: broker_id;
     ControlledShutdownResponse: error remaining;
+    DeleteRecordsRequest: topics timeout_ms;
+    DeleteRecordsPartition: partition offset;
+    DeleteRecordsResponse: throttle_time_ms topics;
+    DeletedRecords: partition low_watermark error;
+    FetchRequest: replica_id max_wait_ms min_bytes topics | max_bytes read_committed session_id session_epoch forgotten;
+    FetchPartition: partition offset max_bytes | current_leader_epoch log_start_offset;
+    FetchResponse: topics | throttle_time_ms error session_id;
+    FetchedPartition: partition error high_watermark messages | last_stable_offset log_start_offset aborted;
+    AbortedTransaction: producer_id first_offset;
+    DescribeGroupsRequest: groups | include_operations;
+    DescribeGroupsResponse: groups | throttle_time_ms;
+    DescribedGroup: error name state protocol_type protocol members | operations;
+    GroupMember: member_id client_id client_host metadata assignment | instance_id;
+    ConsumerGroupDescribeRequest: groups include_operations;
+    ConsumerGroupDescribeResponse: throttle_time_ms groups;
+    ConsumerGroup: error message name state epoch assignment_epoch assignor members operations;
+    ConsumerGroupMember: member_id instance_id rack epoch client_id client_host topics pattern assignment target_assignment | member_type;
+    Assignment: topics;
+    AssignedTopic: id name partitions;
+    MetadataResponse: brokers topics | throttle_time_ms cluster_id controller cluster_operations;
+    TopicMetadata: error name partitions | id is_internal operations;
+    PartitionMetadata: error partition leader replicas isr | leader_epoch offline_replicas;
+    Broker: id host port | rack;
     OffsetCommitRequestV0: group topics;
     CommitPartitionV0: partition offset metadata;
-    OffsetCommitRequestV1: group generation consumer_id topics;
-    CommitPartitionV1: partition offset timestamp metadata;
-    OffsetCommitResponse: topics;
+    OffsetCommitRequest: group generation consumer_id topics | instance_id retention_time_ms;
+    CommitPartition: partition offset timestamp metadata | leader_epoch;
+    OffsetCommitResponse: topics | throttle_time_ms;
     CommittedPartition: partition error;
     OffsetFetchRequestV0: group topics;
-    OffsetFetchRequestV1: group topics;
-    OffsetFetchResponse: topics;
-    StoredOffset: partition offset metadata error;
-    ConsumerMetadataRequest: group;
-    ConsumerMetadataResponse: error coordinator;
+    OffsetFetchRequest: group topics;
+    OffsetFetchResponse: topics | throttle_time_ms error;
+    StoredOffset: partition offset metadata error | leader_epoch;
+    ConsumerMetadataRequest: group | key_type;
+    ConsumerMetadataResponse: error coordinator | throttle_time_ms message;
+    OffsetsRequest: replica_id topics | read_committed;
+    OffsetsQuery: partition time max_offsets | current_leader_epoch;
+    OffsetsResponse: topics | throttle_time_ms;
+    PartitionOffsets: partition error offsets | timestamp offset leader_epoch;
+    ProduceRequest: acks timeout_ms topics | transactional_id;
+    ProducePartition: partition messages;
+    ProduceResponse: topics | throttle_time_ms;
+    ProducedPartition: partition error offset | log_append_time_ms log_start_offset record_errors message;
+    RecordError: index message;
+    CreateTopicsRequest: topics timeout_ms validate_only;
+    CreatableTopic: name partitions replication_factor assignments config;
+    ReplicaAssignment: partition brokers;
+    TopicSetting: name value;
+    CreateTopicsResponse: throttle_time_ms topics;
+    CreatedTopic: name error message partitions replication_factor config;
+    CreatedSetting: name value is_read_only source is_sensitive;
+    TopicOutcome: name error message;
+    CreatePartitionsRequest: topics timeout_ms validate_only;
+    GrownTopic: name partitions assignments;
+    CreatePartitionsResponse: throttle_time_ms topics;
+    MetadataRequest: topics | empty_means_none allow_auto_topic_creation include_topic_operations;
 }
 
 pub(crate) fn request() -> impl Strategy<Value = Request> {

@@ -10,7 +10,7 @@ use kafka08_client::settings::SettingError;
 use kafka08_client::{self as client, Properties, Settings, TopicPartition};
 
 use super::read::{BatchRanges, ReadContext};
-use super::scheduler::{Scheduler, is_fatal};
+use super::scheduler::Scheduler;
 use super::{DirectBatch, DirectConfig, DirectStream, OffsetRange};
 use crate::decode::{Decoded, Decoder, StrictStringDecoder};
 use crate::id::now_ms;
@@ -207,7 +207,7 @@ async fn check_ranges(context: &ReadContext, ranges: &[OffsetRange]) -> Result<(
         held.collect::<Result<BTreeMap<_, _>, client::Error>>()
     };
     let policy = cluster.config().retry_policy().time_limit(cluster.config().connect_timeout);
-    let is_retriable = |error: &_, retry: &mut _| !is_fatal(cluster, error, retry);
+    let is_retriable = |error: &_, retry: &mut _| !cluster.is_fatal(error, retry);
     let held = policy.run_with_state("check the ranges", is_retriable, lookup).await?;
     for range in ranges.iter().filter(|_| !context.may_skip) {
         let partition = range.topic_partition();

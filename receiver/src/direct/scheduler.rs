@@ -8,7 +8,6 @@ use std::time::Duration;
 use kafka08_client::retry::{QUIET_PERIOD, RetryState};
 use kafka08_client::{self as client, Cluster, Metadata, Stall, Status, TopicPartition};
 use kafka08_consumer::OffsetReset;
-use kafka08_protocol::ErrorCode;
 use parking_lot::Mutex;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -228,7 +227,7 @@ impl Scheduler {
     fn note_failure(&mut self, partition: &TopicPartition, error: client::Error) -> Result<()> {
         let policy = self.config.client.retry_policy();
         let retry = self.failing.entry(partition.clone()).or_insert_with(|| policy.start());
-        if is_fatal(&self.context.cluster, &error, retry) {
+        if self.context.cluster.is_fatal(&error, retry) {
             return Err(error.into());
         }
         let outage = self.outage.get_or_insert_with(|| policy.start());
@@ -242,13 +241,6 @@ impl Scheduler {
         status.partitions = self.plan.statuses();
         status.stall = failure.map(|error| Stall::Failed(error.to_string()));
     }
-}
-
-/// As [`Cluster::is_fatal`], for a question about offsets. A broker answers one with the code -1
-/// while retention is deleting segments.
-pub(super) fn is_fatal(cluster: &Cluster, error: &client::Error, retry: &mut RetryState) -> bool {
-    !matches!(error, client::Error::Partition { code: ErrorCode::UNKNOWN, .. })
-        && cluster.is_fatal(error, retry)
 }
 
 async fn first_plan(

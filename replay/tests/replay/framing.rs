@@ -64,7 +64,7 @@ fn after_a_gap_the_next_reply_is_found_inside_a_segment() {
 fn an_anonymous_produce_is_found_inside_a_segment() {
     let topics =
         Topic::group([("t", ProducePartition { partition: 0, messages: messages(0..40) })]);
-    let produce = ProduceRequest { acks: 0, timeout_ms: 1000, topics };
+    let produce = ProduceRequest { acks: 0, timeout_ms: 1000, topics, ..<_>::default() };
     let requests = [1, 2, 3].map(|id| anonymous(id, produce.clone())).concat();
     let outcome = Outcome::of_packets(said(&[(Side::Client, &requests)]).split_off(3));
     assert_eq!(ids(&outcome), [(2, false), (3, false)]);
@@ -156,7 +156,8 @@ fn requests_of_one_id_that_a_false_start_hid_do_not_take_later_replies() {
 fn a_very_large_request_keeps_its_reply_when_another_follows_it() {
     let messages = vec![0; 17 << 20].into();
     let topics = Topic::group([("t", ProducePartition { partition: 0, messages })]);
-    let large = anonymous(1, ProduceRequest { acks: 1, timeout_ms: 1000, topics });
+    let large =
+        anonymous(1, ProduceRequest { acks: 1, timeout_ms: 1000, topics, ..<_>::default() });
     let mut replies = BytesMut::new();
     Response::Produce(<_>::default()).encode(1, &mut replies).unwrap();
     replies.extend(fetch_reply(2, <_>::default()));

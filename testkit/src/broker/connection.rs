@@ -26,9 +26,14 @@ pub(crate) async fn serve(
     loop {
         let frame = read_frame(&mut socket, Limits::default().max_frame_bytes).await?;
         state.with(|state| state.interceptor.count(&frame));
+        // A broker ignores the version of a Metadata request. Clients ask for its release with
+        // version 1, so no fault is spent on that.
+        let probe = frame.strip_prefix(&[0, 3, 0, 1]).map(|rest| [&[0, 3, 0, 0], rest].concat());
+        let is_probe = probe.is_some();
+        let frame = probe.map_or(frame, Into::into);
         let (header, request) = Request::decode(&frame).map_err(io::Error::other)?;
-        let interception =
-            state.with(|state| state.interceptor.take_interception(broker, &request));
+        let take = || state.with(|state| state.interceptor.take_interception(broker, &request));
+        let interception = (!is_probe).then(take).flatten();
         let call = Call { state: &state, broker, interception: interception.as_ref() };
 
         let mut reply = BytesMut::new();

@@ -21,15 +21,16 @@ impl Client {
         Self(connect(&address(sandbox, broker)))
     }
 
-    pub(crate) fn send(&mut self, request: impl Call) {
+    pub(crate) fn send<C: Call>(&mut self, request: C) {
         let header = RequestHeader { correlation_id: CORRELATION_ID, client_id: None };
         let mut frame = BytesMut::new();
-        request.into().encode(&header, &mut frame).unwrap();
+        request.encode(*C::VERSIONS.start(), &header, &mut frame).unwrap();
         self.0.write_all(&frame).unwrap();
     }
 
     pub(crate) fn receive<C: Call>(&mut self) -> C::Reply {
-        let (correlation_id, reply) = C::decode_reply(&read_frame(&mut self.0).unwrap()).unwrap();
+        let (correlation_id, reply) =
+            C::decode_reply(*C::VERSIONS.start(), &read_frame(&mut self.0).unwrap()).unwrap();
         assert_eq!(correlation_id, CORRELATION_ID);
         reply
     }
@@ -53,7 +54,9 @@ impl Client {
     }
 
     pub(crate) fn metadata(&mut self, topic: &str) -> TopicMetadata {
-        self.call(MetadataRequest { topics: vec![topic.to_owned()] }).topics.remove(0)
+        self.call(MetadataRequest { topics: vec![topic.to_owned()], ..<_>::default() })
+            .topics
+            .remove(0)
     }
 
     /// What Metadata says of partition 0: its error and its leader.
@@ -76,12 +79,19 @@ pub(crate) fn address(sandbox: &Sandbox, broker: usize) -> String {
 
 pub(crate) fn produce_request(messages: MessageSet) -> ProduceRequest {
     let topics = Topic::group([("t", ProducePartition { partition: 0, messages })]);
-    ProduceRequest { acks: -1, timeout_ms: 1000, topics }
+    ProduceRequest { acks: -1, timeout_ms: 1000, topics, ..<_>::default() }
 }
 
 pub(crate) fn fetch_request(offset: i64, max_bytes: i32, max_wait_ms: i32) -> FetchRequest {
-    let topics = Topic::group([("t", FetchPartition { partition: 0, offset, max_bytes })]);
-    FetchRequest { replica_id: CLIENT_REPLICA_ID, max_wait_ms, min_bytes: 1, topics }
+    let topics =
+        Topic::group([("t", FetchPartition { partition: 0, offset, max_bytes, ..<_>::default() })]);
+    FetchRequest {
+        replica_id: CLIENT_REPLICA_ID,
+        max_wait_ms,
+        min_bytes: 1,
+        topics,
+        ..<_>::default()
+    }
 }
 
 pub(crate) fn only<P>(mut topics: Vec<Topic<P>>) -> P {

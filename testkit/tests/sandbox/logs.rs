@@ -149,8 +149,16 @@ fn dropped_offsets_are_out_of_range_and_the_earliest_moves() {
     assert_eq!(client.fetch(4, PLENTY).messages, set(Codec::None, 4..10));
 
     let mut offsets = |time, max_offsets| {
-        let topics = Topic::group([("t", OffsetsQuery { partition: 0, time, max_offsets })]);
-        only(client.call(OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics }).topics).offsets
+        let topics = Topic::group([(
+            "t",
+            OffsetsQuery { partition: 0, time, max_offsets, ..<_>::default() },
+        )]);
+        only(
+            client
+                .call(OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics, ..<_>::default() })
+                .topics,
+        )
+        .offsets
     };
     assert_eq!(offsets(OffsetsQuery::EARLIEST, 9), [4]);
     assert_eq!(offsets(OffsetsQuery::LATEST, 1), [10]);

@@ -17,9 +17,16 @@ impl Client {
 
     fn commit_v1(&mut self, offset: i64, metadata: &str) -> ErrorCode {
         let metadata = Some(metadata.to_owned());
-        let item = CommitPartitionV1 { partition: 0, offset, timestamp: -1, metadata };
+        let item =
+            CommitPartition { partition: 0, offset, timestamp: -1, metadata, ..<_>::default() };
         let (group, topics) = (GROUP.into(), Topic::group([("t", item)]));
-        let request = OffsetCommitRequestV1 { group, generation: -1, consumer_id: None, topics };
+        let request = OffsetCommitRequest {
+            group,
+            generation: -1,
+            consumer_id: None,
+            topics,
+            ..<_>::default()
+        };
         only(self.call(request).topics).error
     }
 
@@ -31,14 +38,13 @@ impl Client {
     }
 
     fn stored_v1(&mut self) -> (ErrorCode, i64, String) {
-        let request =
-            OffsetFetchRequestV1 { group: GROUP.into(), topics: Topic::group([("t", 0)]) };
+        let request = OffsetFetchRequest { group: GROUP.into(), topics: Topic::group([("t", 0)]) };
         let stored = only(self.call(request).topics);
         (stored.error, stored.offset, stored.metadata.unwrap())
     }
 
     fn coordinator(&mut self) -> (ErrorCode, i32) {
-        let reply = self.call(ConsumerMetadataRequest { group: GROUP.into() });
+        let reply = self.call(ConsumerMetadataRequest { group: GROUP.into(), ..<_>::default() });
         (reply.error, reply.coordinator.id)
     }
 }

@@ -35,7 +35,8 @@ fn naming_an_unknown_topic_creates_it_unless_that_is_off() {
 #[test]
 fn one_illegal_name_fails_the_whole_metadata_request() {
     let (_sandbox, mut client) = cluster(1);
-    let reply = client.call(MetadataRequest { topics: vec!["t".into(), "a/b".into()] });
+    let reply =
+        client.call(MetadataRequest { topics: vec!["t".into(), "a/b".into()], ..<_>::default() });
     let errors: Vec<_> = reply.topics.iter().map(|topic| topic.error).collect();
     assert_eq!((errors, reply.brokers), (vec![ErrorCode::INVALID_TOPIC; 2], vec![]));
 }

@@ -10,7 +10,7 @@ use crate::failure::Outcome;
 /// of partitions that a mirror then refuses. So this first sends an empty request of a kind that
 /// Kafka 4 has dropped. Any other failure is left for the producer to meet and report.
 pub(super) async fn refuse_current_cluster(cluster: &Cluster) -> Outcome {
-    let nothing = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics: Vec::new() };
+    let nothing = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, ..<_>::default() };
     match timeout(cluster.config().connect_timeout / 4, cluster.call_any(nothing)).await {
         Ok(Err(error @ Error::BrokerTooNew { .. })) => Err(error.into()),
         _ => Ok(()),

@@ -138,8 +138,10 @@ impl DrainTarget {
         let Some(goal) = self.goal(partition).take_truncation_check(Instant::now()) else {
             return Ok(());
         };
-        let present_end = cluster.try_ends([partition]).await.remove(partition).transpose()?;
-        let Some(present_end) = present_end.filter(|&end| end < goal) else { return Ok(()) };
+        let present_end = cluster.try_held_offsets(partition).await?.end;
+        if present_end >= goal {
+            return Ok(());
+        }
         tracing::warn!(
             "the drain waits for {partition} to reach offset {goal}, but it now ends at \
              {present_end}; if that lasts, the cluster has lost those records"
@@ -171,7 +173,7 @@ impl DrainTarget {
 
 /// Brokers learn of a topic later than ZooKeeper does, and answer -1 while retention runs.
 fn is_about_one_topic(error: &Error) -> bool {
-    use kafka08_client::Error::Partition;
+    use kafka08_client::Error::{Partition, ReadFailed};
     matches!(error, Error::Client(error) if is_unknown_to_brokers(error)
-        || matches!(error, Partition { code, .. } if code.is_retriable() || *code == kafka08_protocol::ErrorCode::UNKNOWN))
+        || matches!(error, Partition { .. } | ReadFailed { .. }) && error.is_retriable())
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kafka08_client::{Error, Fingerprint, FingerprintCheck, TopicPartition};
+use kafka08_client::{Error, Fingerprint, FingerprintCheck, Resource, TopicPartition};
 use kafka08_protocol::{ErrorCode, RecordBatch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,7 +19,7 @@ use crate::copy::{Interruption, Permit, Reply, TargetPartition, TargetTopics};
 use crate::history::StoredHistory;
 use crate::source_records::{Key, SourceRecords};
 use crate::state::{Entry, SourceTopic, TopicState};
-use crate::target::{PartitionEnd, Resource, TargetError, TargetTopic, TopicId};
+use crate::target::{PartitionEnd, TargetError, TargetTopic, TopicId};
 use crate::target_records::TargetChunk;
 use crate::{CopyError, History};
 
@@ -106,7 +106,7 @@ impl Network {
 
     fn error(&self, code: ErrorCode) -> CopyError {
         let resource = Resource::Partition(self.partition.clone());
-        TargetError::Broker { resource, code, message: None }.into()
+        TargetError::from(resource.error(code)).into()
     }
 }
 

@@ -1,15 +1,17 @@
+use std::any::Any;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages as kafka;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
-use kafka08_protocol::newer::api::*;
-use kafka08_protocol::newer::{ApiVersions, ApiVersionsResponse};
-use kafka08_protocol::{ErrorCode, RequestHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message};
+use kafka08_protocol::api::*;
+use kafka08_protocol::{Call, RequestHeader};
 use proptest::prelude::*;
 
 use super::fields::Convert;
-use crate::strategies::{Random, seeded};
+use crate::fetch_parser::{piecewise, whole};
+use crate::strategies::{Random, damage, damaged, seeded};
 
-fn encode<C: VersionedCall>(request: &C, version: i16, header: &RequestHeader) -> Bytes {
+fn encode<C: Call>(request: &C, version: i16, header: &RequestHeader) -> Bytes {
     let mut out = BytesMut::new();
     request.encode(version, header, &mut out).unwrap();
     out.freeze()
@@ -41,7 +43,7 @@ fn as_kafka_writes<K: Encodable + HeaderVersion>(reply: K, version: i16) -> Byte
 }
 
 /// A reply that is cut short or has a byte changed is refused at a place within it, or is read.
-fn check_damage<C: VersionedCall>(frame: &Bytes, version: i16, (place, byte): (usize, u8)) {
+fn check_damage<C: Call>(frame: &Bytes, version: i16, (place, byte): (usize, u8)) {
     let (place, mut changed) = (place % frame.len(), frame.to_vec());
     changed[place] = byte;
     for damaged in [frame.slice(..place), changed.into()] {
@@ -51,25 +53,32 @@ fn check_damage<C: VersionedCall>(frame: &Bytes, version: i16, (place, byte): (u
     }
 }
 
+/// Only Kafka 0.8 takes a null member id.
+fn has_no_null_member(request: &impl Any) -> bool {
+    let commit = (request as &dyn Any).downcast_ref::<OffsetCommitRequest>();
+    commit.is_none_or(|commit| commit.consumer_id.is_some())
+}
+
 /// A value goes through the other codec, and back by the names of its fields. The bytes stay the
 /// same only if both codecs give each field the same place.
 macro_rules! same_as_kafka {
-    ($($test:ident: $key:ident $request:ident $response:ident;)*) => {proptest! {
+    ($($test:ident: $key:ident $request:ident $response:ident = $theirs:ident $their_reply:ident;)*) => {proptest! {
         #![proptest_config(seeded(24))]
         $(
             #[test]
             fn $test(
                 header in RequestHeader::random(),
-                request in $request::random(),
-                reply in $response::random(),
+                request in $request::random_in(true).prop_filter("Kafka refuses it", has_no_null_member),
+                reply in $response::random_in(true),
                 damage: (usize, u8),
             ) {
-                for version in $request::VERSIONS {
+                // That crate lacks the versions that Kafka 4 has dropped.
+                for version in $request::VERSIONS.filter(|&it| it >= kafka::$theirs::VERSIONS.min) {
                     let sent = encode(&request, version, &header);
-                    let read: kafka::$request = as_kafka_reads(sent.clone(), kafka::ApiKey::$key, version, &header);
+                    let read: kafka::$theirs = as_kafka_reads(sent.clone(), kafka::ApiKey::$key, version, &header);
                     assert_eq!(encode::<$request>(&read.convert(version), version, &header), sent);
 
-                    let write = |reply: $response| as_kafka_writes::<kafka::$response>(reply.convert(version), version);
+                    let write = |reply: $response| as_kafka_writes::<kafka::$their_reply>(reply.convert(version), version);
                     let frame = write(reply.clone());
                     let (correlation_id, read) = $request::decode_reply(version, &frame).unwrap();
                     assert_eq!((correlation_id, write(read)), (7, frame.clone()));
@@ -83,68 +92,30 @@ macro_rules! same_as_kafka {
 }
 
 same_as_kafka! {
-    produce: Produce ProduceRequest ProduceResponse;
-    fetch: Fetch FetchRequest FetchResponse;
-    list_offsets: ListOffsets ListOffsetsRequest ListOffsetsResponse;
-    delete_records: DeleteRecords DeleteRecordsRequest DeleteRecordsResponse;
-    metadata: Metadata MetadataRequest MetadataResponse;
-    create_topics: CreateTopics CreateTopicsRequest CreateTopicsResponse;
-    create_partitions: CreatePartitions CreatePartitionsRequest CreatePartitionsResponse;
-    describe_configs: DescribeConfigs DescribeConfigsRequest DescribeConfigsResponse;
-    alter_configs: IncrementalAlterConfigs IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse;
-    offset_commit: OffsetCommit OffsetCommitRequest OffsetCommitResponse;
-    offset_fetch: OffsetFetch OffsetFetchRequest OffsetFetchResponse;
-    find_coordinator: FindCoordinator FindCoordinatorRequest FindCoordinatorResponse;
-    describe_groups: DescribeGroups DescribeGroupsRequest DescribeGroupsResponse;
-}
-
-proptest! {
-    #![proptest_config(seeded(48))]
-
-    #[test]
-    fn consumer_group_describe(
-        header in RequestHeader::random(),
-        group in ".{0,200}",
-        error in ErrorCode::random(),
-        message in Option::<String>::random(),
-        member_count in 0..200_usize,
-        damage: (usize, u8),
-    ) {
-        use kafka::consumer_group_describe_response::{DescribedGroup, Member};
-        let request = ConsumerGroupDescribeRequest { group: group.clone() };
-        for version in ConsumerGroupDescribeRequest::VERSIONS {
-            let (sent, key) = (encode(&request, version, &header), kafka::ApiKey::ConsumerGroupDescribe);
-            let read: kafka::ConsumerGroupDescribeRequest = as_kafka_reads(sent, key, version, &header);
-            assert_eq!(Convert::<Vec<String>>::convert(read.group_ids, version), [&*group]);
-
-            let described = DescribedGroup::default()
-                .with_error_code(error.0)
-                .with_error_message(message.clone().convert(version))
-                .with_group_id(group.clone().convert(version))
-                .with_members(vec![Member::default(); member_count]);
-            let reply = kafka::ConsumerGroupDescribeResponse::default().with_groups(vec![described]);
-            let frame = as_kafka_writes(reply.with_throttle_time_ms(5), version);
-            let expected = Ok((7, ConsumerGroupDescribeResponse { throttle_time_ms: 5, error, member_count }));
-            assert_eq!(ConsumerGroupDescribeRequest::decode_reply(version, &frame), expected);
-
-            // A later broker may add tagged fields to the header.
-            let mut tagged = frame[..4].to_vec();
-            tagged.put_slice(&[1, 9, 2, b'a', b'b']);
-            tagged.put_slice(&frame[5..]);
-            assert_eq!(ConsumerGroupDescribeRequest::decode_reply(version, &tagged.into()), expected);
-            check_damage::<ConsumerGroupDescribeRequest>(&frame, version, damage);
-        }
-    }
+    produce: Produce ProduceRequest ProduceResponse = ProduceRequest ProduceResponse;
+    fetch: Fetch FetchRequest FetchResponse = FetchRequest FetchResponse;
+    list_offsets: ListOffsets OffsetsRequest OffsetsResponse = ListOffsetsRequest ListOffsetsResponse;
+    delete_records: DeleteRecords DeleteRecordsRequest DeleteRecordsResponse = DeleteRecordsRequest DeleteRecordsResponse;
+    metadata: Metadata MetadataRequest MetadataResponse = MetadataRequest MetadataResponse;
+    create_topics: CreateTopics CreateTopicsRequest CreateTopicsResponse = CreateTopicsRequest CreateTopicsResponse;
+    create_partitions: CreatePartitions CreatePartitionsRequest CreatePartitionsResponse = CreatePartitionsRequest CreatePartitionsResponse;
+    describe_configs: DescribeConfigs DescribeConfigsRequest DescribeConfigsResponse = DescribeConfigsRequest DescribeConfigsResponse;
+    alter_configs: IncrementalAlterConfigs IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse = IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse;
+    offset_commit: OffsetCommit OffsetCommitRequest OffsetCommitResponse = OffsetCommitRequest OffsetCommitResponse;
+    offset_fetch: OffsetFetch OffsetFetchRequest OffsetFetchResponse = OffsetFetchRequest OffsetFetchResponse;
+    find_coordinator: FindCoordinator ConsumerMetadataRequest ConsumerMetadataResponse = FindCoordinatorRequest FindCoordinatorResponse;
+    describe_groups: DescribeGroups DescribeGroupsRequest DescribeGroupsResponse = DescribeGroupsRequest DescribeGroupsResponse;
+    consumer_group_describe: ConsumerGroupDescribe ConsumerGroupDescribeRequest ConsumerGroupDescribeResponse = ConsumerGroupDescribeRequest ConsumerGroupDescribeResponse;
 }
 
 #[test]
-fn the_newest_version_that_both_sides_have_is_chosen() {
-    let chosen = |key, oldest, newest| {
-        let apis = vec![ApiVersions { key, oldest, newest }];
-        ProduceRequest::choose_version(&ApiVersionsResponse { error: ErrorCode::NONE, apis })
-    };
-    assert_eq!([chosen(0, 0, 13), chosen(0, 0, 5), chosen(0, 8, 20)], [Some(8), Some(5), Some(8)]);
-    assert_eq!([chosen(0, 0, 2), chosen(0, 9, 20), chosen(1, 0, 13)], [None; 3]);
+fn tagged_fields_that_a_later_broker_adds_are_passed_over() {
+    let frame = as_kafka_writes(kafka::CreateTopicsResponse::default().with_throttle_time_ms(5), 5);
+    let mut tagged = frame[..4].to_vec();
+    tagged.put_slice(&[1, 9, 2, b'a', b'b']);
+    tagged.put_slice(&frame[5..]);
+    let expected = CreateTopicsResponse { throttle_time_ms: 5, topics: Vec::new() };
+    assert_eq!(CreateTopicsRequest::decode_reply(5, &tagged.into()), Ok((7, expected)));
 }
 
 #[test]
@@ -153,4 +124,21 @@ fn a_count_beyond_the_frame_is_refused_before_anything_is_reserved() {
     assert_eq!(CreatePartitionsRequest::decode_reply(1, &frame).unwrap_err().position, 8);
     let flexible = Bytes::from([&[0; 9][..], &[0xff, 0xff, 0xff, 0x7f], &[0; 40]].concat());
     assert_eq!(MetadataRequest::decode_reply(10, &flexible).unwrap_err().position, 9);
+}
+
+proptest! {
+    #![proptest_config(seeded(128))]
+
+    #[test]
+    fn a_fetch_reply_is_read_piecewise_as_it_is_whole(
+        reply in FetchResponse::random_in(true),
+        damage in damage(),
+    ) {
+        for version in 4..=*FetchRequest::VERSIONS.end() {
+            let frame = as_kafka_writes::<kafka::FetchResponse>(reply.clone().convert(version), version);
+            prop_assert_eq!(piecewise(version, &frame)?, whole(version, &frame)?);
+            let frame = damaged(&frame, &damage).into();
+            prop_assert_eq!(piecewise(version, &frame).ok(), whole(version, &frame).ok());
+        }
+    }
 }

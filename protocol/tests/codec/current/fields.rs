@@ -3,27 +3,11 @@
 use bytes::Bytes;
 use kafka_protocol::messages as kafka;
 use kafka_protocol::protocol::StrBytes;
-use kafka08_protocol::ErrorCode;
-use kafka08_protocol::api::Topic;
-use kafka08_protocol::newer::api::*;
-use proptest::prelude::*;
-
-use crate::strategies::{Random, leaves, structures};
+use kafka08_protocol::api::*;
+use kafka08_protocol::{ErrorCode, MessageSet};
 
 pub(super) trait Convert<T> {
     fn convert(self, version: i16) -> T;
-}
-
-leaves! {
-    i8 => any::<i8>(),
-    u128 => any::<u128>(),
-    Bytes => proptest::collection::vec(any::<u8>(), 0..20).prop_map(Bytes::from),
-}
-
-impl<T: Random> Random for Option<Vec<T>> {
-    fn random() -> BoxedStrategy<Self> {
-        proptest::option::of(Vec::random()).boxed()
-    }
 }
 
 macro_rules! values {
@@ -43,19 +27,22 @@ values! {
     i16 => i16: |it| it,
     i32 => i32: |it| it,
     i64 => i64: |it| it,
-    Bytes => Bytes: |it| it,
+    Vec<u8> => Bytes: Bytes::from,
+    i32 => Option<i32>: |it| (it != -1).then_some(it),
+    i64 => Option<i64>: |it| (it != -1).then_some(it),
+    Option<i32> => i32: |it| it.unwrap_or(-1),
+    Option<i64> => i64: |it| it.unwrap_or(-1),
+    Option<i32> => kafka::BrokerId: |it| kafka::BrokerId(it.unwrap_or(-1)),
+    StrBytes => Option<String>: |it| Some(it.to_string()),
     i8 => bool: |level| level == 1,
-    Option<Bytes> => Bytes: Option::unwrap,
+    Option<Bytes> => MessageSet: |it| it.unwrap().into(),
     StrBytes => String: |it| it.to_string(),
     kafka::BrokerId => i32: |it| it.0,
     kafka::GroupId => String: |it| it.to_string(),
     kafka::TopicName => String: |it| it.to_string(),
     kafka::TransactionalId => String: |it| it.to_string(),
-    kafka::metadata_request::MetadataRequestTopic => WantedTopic: |it| {
-        WantedTopic { id: it.topic_id.as_u128(), name: it.name.unwrap().to_string() }
-    },
     kafka::create_partitions_request::CreatePartitionsAssignment => Vec<i32>: |it| it.broker_ids.convert(0),
-    Bytes => Option<Bytes>: Some,
+    MessageSet => Option<Bytes>: |it| Some(it.as_bytes().to_vec().into()),
     ErrorCode => i16: |it| it.0,
     String => StrBytes: StrBytes::from,
     String => kafka::GroupId: |it| kafka::GroupId(it.into()),
@@ -71,6 +58,14 @@ impl<A: Convert<B>, B> Convert<Vec<B>> for Vec<A> {
     }
 }
 
+impl Convert<Vec<Topic<i32>>>
+    for Option<Vec<kafka::offset_fetch_request::OffsetFetchRequestTopic>>
+{
+    fn convert(self, version: i16) -> Vec<Topic<i32>> {
+        self.unwrap().convert(version)
+    }
+}
+
 impl<A: Convert<B>, B> Convert<Option<B>> for Option<A> {
     fn convert(self, version: i16) -> Option<B> {
         self.map(|item| item.convert(version))
@@ -82,8 +77,9 @@ impl<A: Convert<B>, B> Convert<Option<B>> for Option<A> {
 macro_rules! fields {
     (requests $($ours:ident $(<$item:ty>)? = $theirs:path { $($field:ident $their:ident),+ })*) => {$(
         impl Convert<$ours $(<$item>)?> for $theirs {
+            #[allow(clippy::needless_update, reason = "some have a field that only old versions use")]
             fn convert(self, version: i16) -> $ours $(<$item>)? {
-                $ours { $($field: self.$their.convert(version)),+ }
+                $ours { $($field: self.$their.convert(version),)+ ..Default::default() }
             }
         }
     )*};
@@ -105,7 +101,7 @@ fields! { requests
         transactional_id transactional_id, acks acks, timeout_ms timeout_ms, topics topic_data
     }
     Topic<ProducePartition> = kafka::produce_request::TopicProduceData { name name, partitions partition_data }
-    ProducePartition = kafka::produce_request::PartitionProduceData { partition index, batch records }
+    ProducePartition = kafka::produce_request::PartitionProduceData { partition index, messages records }
 
     FetchRequest = kafka::FetchRequest {
         replica_id replica_id, max_wait_ms max_wait_ms, min_bytes min_bytes, max_bytes max_bytes,
@@ -119,23 +115,17 @@ fields! { requests
         log_start_offset log_start_offset, max_bytes partition_max_bytes
     }
 
-    ListOffsetsRequest = kafka::ListOffsetsRequest {
+    OffsetsRequest = kafka::ListOffsetsRequest {
         replica_id replica_id, read_committed isolation_level, topics topics
     }
-    Topic<ListOffsetsPartition> = kafka::list_offsets_request::ListOffsetsTopic { name name, partitions partitions }
-    ListOffsetsPartition = kafka::list_offsets_request::ListOffsetsPartition {
-        partition partition_index, current_leader_epoch current_leader_epoch, timestamp timestamp
+    Topic<OffsetsQuery> = kafka::list_offsets_request::ListOffsetsTopic { name name, partitions partitions }
+    OffsetsQuery = kafka::list_offsets_request::ListOffsetsPartition {
+        partition partition_index, current_leader_epoch current_leader_epoch, time timestamp
     }
 
     DeleteRecordsRequest = kafka::DeleteRecordsRequest { topics topics, timeout_ms timeout_ms }
     Topic<DeleteRecordsPartition> = kafka::delete_records_request::DeleteRecordsTopic { name name, partitions partitions }
     DeleteRecordsPartition = kafka::delete_records_request::DeleteRecordsPartition { partition partition_index, offset offset }
-
-    MetadataRequest = kafka::MetadataRequest {
-        topics topics, allow_auto_topic_creation allow_auto_topic_creation,
-        include_cluster_operations include_cluster_authorized_operations,
-        include_topic_operations include_topic_authorized_operations
-    }
 
     CreateTopicsRequest = kafka::CreateTopicsRequest { topics topics, timeout_ms timeout_ms, validate_only validate_only }
     CreatableTopic = kafka::create_topics_request::CreatableTopic {
@@ -162,7 +152,7 @@ fields! { requests
     }
 
     OffsetCommitRequest = kafka::OffsetCommitRequest {
-        group group_id, generation generation_id_or_member_epoch, member_id member_id,
+        group group_id, generation generation_id_or_member_epoch, consumer_id member_id,
         instance_id group_instance_id, retention_time_ms retention_time_ms, topics topics
     }
     Topic<CommitPartition> = kafka::offset_commit_request::OffsetCommitRequestTopic { name name, partitions partitions }
@@ -174,8 +164,11 @@ fields! { requests
     OffsetFetchRequest = kafka::OffsetFetchRequest { group group_id, topics topics }
     Topic<i32> = kafka::offset_fetch_request::OffsetFetchRequestTopic { name name, partitions partition_indexes }
 
-    FindCoordinatorRequest = kafka::FindCoordinatorRequest { key key, key_type key_type }
+    ConsumerMetadataRequest = kafka::FindCoordinatorRequest { group key, key_type key_type }
 
+    ConsumerGroupDescribeRequest = kafka::ConsumerGroupDescribeRequest {
+        groups group_ids, include_operations include_authorized_operations
+    }
     DescribeGroupsRequest = kafka::DescribeGroupsRequest { groups groups, include_operations include_authorized_operations }
 }
 
@@ -183,7 +176,7 @@ fields! { responses
     ProduceResponse = kafka::ProduceResponse { topics responses, throttle_time_ms throttle_time_ms }
     Topic<ProducedPartition> = kafka::produce_response::TopicProduceResponse { name name, partitions partition_responses }
     ProducedPartition = kafka::produce_response::PartitionProduceResponse {
-        partition index, error error_code, base_offset base_offset,
+        partition index, error error_code, offset base_offset,
         log_append_time_ms log_append_time_ms, log_start_offset log_start_offset,
         record_errors record_errors, message error_message
     }
@@ -196,13 +189,13 @@ fields! { responses
     FetchedPartition = kafka::fetch_response::PartitionData {
         partition partition_index, error error_code, high_watermark high_watermark,
         last_stable_offset last_stable_offset, log_start_offset log_start_offset,
-        aborted aborted_transactions, batches records
+        aborted aborted_transactions, messages records
     }
     AbortedTransaction = kafka::fetch_response::AbortedTransaction { producer_id producer_id, first_offset first_offset }
 
-    ListOffsetsResponse = kafka::ListOffsetsResponse { throttle_time_ms throttle_time_ms, topics topics }
-    Topic<ListedOffset> = kafka::list_offsets_response::ListOffsetsTopicResponse { name name, partitions partitions }
-    ListedOffset = kafka::list_offsets_response::ListOffsetsPartitionResponse {
+    OffsetsResponse = kafka::ListOffsetsResponse { throttle_time_ms throttle_time_ms, topics topics }
+    Topic<PartitionOffsets> = kafka::list_offsets_response::ListOffsetsTopicResponse { name name, partitions partitions }
+    PartitionOffsets = kafka::list_offsets_response::ListOffsetsPartitionResponse {
         partition partition_index, error error_code, timestamp timestamp, offset offset,
         leader_epoch leader_epoch [4..]
     }
@@ -215,9 +208,9 @@ fields! { responses
 
     MetadataResponse = kafka::MetadataResponse {
         throttle_time_ms throttle_time_ms, brokers brokers, cluster_id cluster_id,
-        controller controller_id, topics topics, cluster_operations cluster_authorized_operations [..=10]
+        controller controller_id, topics topics, cluster_operations cluster_authorized_operations [8..=10]
     }
-    BrokerMetadata = kafka::metadata_response::MetadataResponseBroker { id node_id, host host, port port, rack rack }
+    Broker = kafka::metadata_response::MetadataResponseBroker { id node_id, host host, port port, rack rack }
     PartitionMetadata = kafka::metadata_response::MetadataResponsePartition {
         error error_code, partition partition_index, leader leader_id, leader_epoch leader_epoch,
         replicas replica_nodes, isr isr_nodes, offline_replicas offline_replicas
@@ -264,11 +257,6 @@ fields! { responses
         metadata metadata, error error_code
     }
 
-    FindCoordinatorResponse = kafka::FindCoordinatorResponse {
-        throttle_time_ms throttle_time_ms, error error_code, message error_message, id node_id,
-        host host, port port
-    }
-
     DescribeGroupsResponse = kafka::DescribeGroupsResponse { throttle_time_ms throttle_time_ms, groups groups }
     DescribedGroup = kafka::describe_groups_response::DescribedGroup {
         error error_code, name group_id, state group_state, protocol_type protocol_type,
@@ -277,6 +265,57 @@ fields! { responses
     GroupMember = kafka::describe_groups_response::DescribedGroupMember {
         member_id member_id, instance_id group_instance_id, client_id client_id,
         client_host client_host, metadata member_metadata, assignment member_assignment
+    }
+
+    ConsumerGroupDescribeResponse = kafka::ConsumerGroupDescribeResponse { throttle_time_ms throttle_time_ms, groups groups }
+    ConsumerGroup = kafka::consumer_group_describe_response::DescribedGroup {
+        error error_code, message error_message, name group_id, state group_state, epoch group_epoch,
+        assignment_epoch assignment_epoch, assignor assignor_name, members members,
+        operations authorized_operations
+    }
+    ConsumerGroupMember = kafka::consumer_group_describe_response::Member {
+        member_id member_id, instance_id instance_id, rack rack_id, epoch member_epoch,
+        client_id client_id, client_host client_host, topics subscribed_topic_names,
+        pattern subscribed_topic_regex, assignment assignment, target_assignment target_assignment,
+        member_type member_type
+    }
+    Assignment = kafka::consumer_group_describe_response::Assignment { topics topic_partitions }
+}
+
+impl Convert<MetadataRequest> for kafka::MetadataRequest {
+    fn convert(self, _: i16) -> MetadataRequest {
+        MetadataRequest {
+            empty_means_none: self.topics.is_some(),
+            topics: self
+                .topics
+                .into_iter()
+                .flatten()
+                .map(|it| it.name.unwrap().to_string())
+                .collect(),
+            allow_auto_topic_creation: self.allow_auto_topic_creation,
+            include_topic_operations: self.include_topic_authorized_operations,
+        }
+    }
+}
+
+impl Convert<kafka::FindCoordinatorResponse> for ConsumerMetadataResponse {
+    fn convert(self, version: i16) -> kafka::FindCoordinatorResponse {
+        kafka::FindCoordinatorResponse::default()
+            .with_throttle_time_ms(self.throttle_time_ms)
+            .with_error_code(self.error.0)
+            .with_error_message(self.message.convert(version))
+            .with_node_id(self.coordinator.id.into())
+            .with_host(self.coordinator.host.into())
+            .with_port(self.coordinator.port)
+    }
+}
+
+impl Convert<kafka::consumer_group_describe_response::TopicPartitions> for AssignedTopic {
+    fn convert(self, version: i16) -> kafka::consumer_group_describe_response::TopicPartitions {
+        kafka::consumer_group_describe_response::TopicPartitions::default()
+            .with_topic_id(format!("{:032x}", self.id).parse().unwrap())
+            .with_topic_name(self.name.convert(version))
+            .with_partitions(self.partitions)
     }
 }
 
@@ -289,68 +328,6 @@ impl Convert<kafka::metadata_response::MetadataResponseTopic> for TopicMetadata 
             .with_topic_id(format!("{:032x}", self.id).parse().unwrap())
             .with_is_internal(self.is_internal)
             .with_partitions(self.partitions.convert(version))
-            .with_topic_authorized_operations(self.operations)
+            .with_topic_authorized_operations(if version >= 8 { self.operations } else { i32::MIN })
     }
-}
-
-structures! {
-    WantedTopic: id name;
-    ProduceRequest: transactional_id acks timeout_ms topics;
-    ProducePartition: partition batch;
-    FetchRequest: replica_id max_wait_ms min_bytes max_bytes read_committed session_id session_epoch topics forgotten;
-    FetchPartition: partition current_leader_epoch offset log_start_offset max_bytes;
-    ListOffsetsRequest: replica_id read_committed topics;
-    ListOffsetsPartition: partition current_leader_epoch timestamp;
-    DeleteRecordsRequest: topics timeout_ms;
-    DeleteRecordsPartition: partition offset;
-    MetadataRequest: topics allow_auto_topic_creation include_cluster_operations include_topic_operations;
-    CreateTopicsRequest: topics timeout_ms validate_only;
-    CreatableTopic: name partitions replication_factor assignments config;
-    ReplicaAssignment: partition brokers;
-    TopicSetting: name value;
-    CreatePartitionsRequest: topics timeout_ms validate_only;
-    GrownTopic: name partitions assignments;
-    IncrementalAlterConfigsRequest: resources validate_only;
-    ConfigChanges: resource_type name changes;
-    ConfigChange: name operation value;
-    DescribeConfigsRequest: resources include_synonyms;
-    ConfigQuery: resource_type name keys;
-    OffsetCommitRequest: group generation member_id instance_id retention_time_ms topics;
-    CommitPartition: partition offset leader_epoch metadata;
-    OffsetFetchRequest: group topics;
-    FindCoordinatorRequest: key key_type;
-    DescribeGroupsRequest: groups include_operations;
-    ProduceResponse: topics throttle_time_ms;
-    ProducedPartition: partition error base_offset log_append_time_ms log_start_offset record_errors message;
-    RecordError: index message;
-    FetchResponse: throttle_time_ms error session_id topics;
-    FetchedPartition: partition error high_watermark last_stable_offset log_start_offset aborted batches;
-    AbortedTransaction: producer_id first_offset;
-    ListOffsetsResponse: throttle_time_ms topics;
-    ListedOffset: partition error timestamp offset leader_epoch;
-    DeleteRecordsResponse: throttle_time_ms topics;
-    DeletedRecords: partition low_watermark error;
-    MetadataResponse: throttle_time_ms brokers cluster_id controller topics cluster_operations;
-    BrokerMetadata: id host port rack;
-    TopicMetadata: error name id is_internal partitions operations;
-    PartitionMetadata: error partition leader leader_epoch replicas isr offline_replicas;
-    CreateTopicsResponse: throttle_time_ms topics;
-    CreatedTopic: name error message partitions replication_factor config;
-    CreatedSetting: name value is_read_only source is_sensitive;
-    IncrementalAlterConfigsResponse: throttle_time_ms resources;
-    ChangedConfig: error message resource_type name;
-    TopicOutcome: name error message;
-    CreatePartitionsResponse: throttle_time_ms topics;
-    DescribeConfigsResponse: throttle_time_ms resources;
-    DescribedConfig: error message resource_type name entries;
-    ConfigEntry: name value is_read_only source is_sensitive synonyms;
-    ConfigSynonym: name value source;
-    OffsetCommitResponse: throttle_time_ms topics;
-    CommittedPartition: partition error;
-    OffsetFetchResponse: throttle_time_ms topics error;
-    StoredOffset: partition offset leader_epoch metadata error;
-    FindCoordinatorResponse: throttle_time_ms error message id host port;
-    DescribeGroupsResponse: throttle_time_ms groups;
-    DescribedGroup: error name state protocol_type protocol members operations;
-    GroupMember: member_id instance_id client_id client_host metadata assignment;
 }

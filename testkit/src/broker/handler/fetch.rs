@@ -16,9 +16,15 @@ impl Handler<'_> {
         let topics = each_partition(&request.topics, |topic, item| {
             let (error, (high_watermark, messages)) =
                 code_and_value(self.read(topic, item), (-1, MessageSet::default()));
-            FetchedPartition { partition: item.partition, error, high_watermark, messages }
+            FetchedPartition {
+                partition: item.partition,
+                error,
+                high_watermark,
+                messages,
+                ..<_>::default()
+            }
         });
-        FetchResponse { topics }
+        FetchResponse { topics, ..<_>::default() }
     }
 
     /// Imitates `KafkaApis.fetchOffsetsBefore`: segment boundaries, descending, and none at all if
@@ -26,9 +32,9 @@ impl Handler<'_> {
     pub(in crate::broker) fn offsets(&mut self, request: &OffsetsRequest) -> OffsetsResponse {
         let topics = each_partition(&request.topics, |topic, query| {
             let (error, offsets) = code_and_value(self.boundaries(topic, query), Vec::new());
-            PartitionOffsets { partition: query.partition, error, offsets }
+            PartitionOffsets { partition: query.partition, error, offsets, ..<_>::default() }
         });
-        OffsetsResponse { topics }
+        OffsetsResponse { topics, ..<_>::default() }
     }
 
     fn read(&mut self, topic: &str, item: &FetchPartition) -> Result<(i64, MessageSet), ErrorCode> {

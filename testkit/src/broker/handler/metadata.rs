@@ -19,17 +19,17 @@ impl Handler<'_> {
         };
         let describe = |name: &String| {
             let (error, partitions) = code_and_value(self.partitions(&view, name), Vec::new());
-            TopicMetadata { error, name: name.clone(), partitions }
+            TopicMetadata { error, name: name.clone(), partitions, ..<_>::default() }
         };
         let mut topics: Vec<_> = names.into_iter().map(describe).collect();
         if topics.iter().any(|topic| topic.error == ErrorCode::INVALID_TOPIC) {
             for topic in &mut topics {
                 (topic.error, topic.partitions) = (ErrorCode::INVALID_TOPIC, Vec::new());
             }
-            return MetadataResponse { brokers: Vec::new(), topics };
+            return MetadataResponse { brokers: Vec::new(), topics, ..<_>::default() };
         }
         let brokers = view.brokers.into_iter().map(|broker| self.advertise(broker)).collect();
-        MetadataResponse { brokers, topics }
+        MetadataResponse { brokers, topics, ..<_>::default() }
     }
 
     fn partitions(
@@ -65,7 +65,14 @@ impl Handler<'_> {
             }
             Some(_) => (ErrorCode::REPLICA_NOT_AVAILABLE, replicas.clone()),
         };
-        PartitionMetadata { error, partition, leader: leader.unwrap_or(-1), replicas, isr }
+        PartitionMetadata {
+            error,
+            partition,
+            leader: leader.unwrap_or(-1),
+            replicas,
+            isr,
+            ..<_>::default()
+        }
     }
 
     /// Creates an unknown topic if that is allowed, and returns the code to answer with.

@@ -59,7 +59,12 @@ impl<'a> Handler<'a> {
     }
 
     fn advertise(&self, (id, port): (i32, u16)) -> Broker {
-        Broker { id, host: self.cluster.settings.advertised_host.clone(), port: port.into() }
+        Broker {
+            id,
+            host: self.cluster.settings.advertised_host.clone(),
+            port: port.into(),
+            ..<_>::default()
+        }
     }
 }
 

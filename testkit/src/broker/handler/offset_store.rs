@@ -2,8 +2,8 @@
 
 use kafka08_protocol::api::{
     Broker, CommittedPartition, ConsumerMetadataRequest, ConsumerMetadataResponse,
-    OffsetCommitRequestV0, OffsetCommitRequestV1, OffsetCommitResponse, OffsetFetchRequestV0,
-    OffsetFetchRequestV1, OffsetFetchResponse, StoredOffset, Topic,
+    OffsetCommitRequest, OffsetCommitRequestV0, OffsetCommitResponse, OffsetFetchRequest,
+    OffsetFetchRequestV0, OffsetFetchResponse, StoredOffset, Topic,
 };
 use kafka08_protocol::{Codec, ErrorCode, MessageSetBuilder};
 
@@ -30,14 +30,14 @@ impl Handler<'_> {
                 self.tree.put(&path, Some(data)).map_err(|_| ErrorCode::UNKNOWN)
             })
         });
-        OffsetCommitResponse { topics }
+        OffsetCommitResponse { topics, ..<_>::default() }
     }
 
     /// Imitates OffsetCommit v1: only the coordinator accepts it, for any topic, and whatever the
     /// generation and consumer id are.
     pub(in crate::broker) fn commit_v1(
         &mut self,
-        request: &OffsetCommitRequestV1,
+        request: &OffsetCommitRequest,
     ) -> OffsetCommitResponse {
         let topics = each_partition(&request.topics, |topic, item| {
             committed(item.partition, || {
@@ -52,7 +52,7 @@ impl Handler<'_> {
                 Ok(())
             })
         });
-        OffsetCommitResponse { topics }
+        OffsetCommitResponse { topics, ..<_>::default() }
     }
 
     /// Imitates OffsetFetch v0: a missing znode gives offset -1 and error 3.
@@ -72,7 +72,7 @@ impl Handler<'_> {
     /// nothing is stored.
     pub(in crate::broker) fn stored_v1(
         &mut self,
-        request: &OffsetFetchRequestV1,
+        request: &OffsetFetchRequest,
     ) -> OffsetFetchResponse {
         stored(&request.topics, |topic, partition| {
             self.check_exists(topic, partition)?;
@@ -98,9 +98,9 @@ impl Handler<'_> {
         let (error, id) = code_and_value(outcome, -1);
         let coordinator = match self.cluster.live_brokers().find(|(live, _)| *live == id) {
             Some(broker) => self.advertise(broker),
-            None => Broker { id: -1, host: String::new(), port: -1 },
+            None => Broker { id: -1, host: String::new(), port: -1, ..<_>::default() },
         };
-        ConsumerMetadataResponse { error, coordinator }
+        ConsumerMetadataResponse { error, coordinator, ..<_>::default() }
     }
 
     /// Appends a commit to the group's partition of the offsets topic, in the layout of 0.8.2.
@@ -152,9 +152,9 @@ fn stored(
 ) -> OffsetFetchResponse {
     let topics = each_partition(topics, |topic, &partition| {
         let (error, (offset, metadata)) = code_and_value(look_up(topic, partition), NOTHING);
-        StoredOffset { partition, offset, metadata: Some(metadata), error }
+        StoredOffset { partition, offset, metadata: Some(metadata), error, ..<_>::default() }
     });
-    OffsetFetchResponse { topics }
+    OffsetFetchResponse { topics, ..<_>::default() }
 }
 
 fn check_metadata(metadata: Option<&str>) -> Result<&str, ErrorCode> {

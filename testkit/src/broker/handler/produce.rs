@@ -11,9 +11,9 @@ impl Handler<'_> {
     pub(in crate::broker) fn produce(&mut self, request: &ProduceRequest) -> ProduceResponse {
         let topics = each_partition(&request.topics, |topic, item| {
             let (error, offset) = code_and_value(self.append(topic, item), -1);
-            ProducedPartition { partition: item.partition, error, offset }
+            ProducedPartition { partition: item.partition, error, offset, ..<_>::default() }
         });
-        ProduceResponse { topics }
+        ProduceResponse { topics, ..<_>::default() }
     }
 
     /// Imitates `Log.append`: the size limit holds for each top-level entry, before and after the

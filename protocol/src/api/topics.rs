@@ -1,97 +1,15 @@
-//! Finding, creating and growing topics.
+//! Creating and growing topics.
 
-use super::versioned::{versioned_calls, versioned_structures};
 use crate::ErrorCode;
+use crate::call::calls;
+use crate::wire::structures;
 
-versioned_calls! {
-    3 "Metadata" [10..=11, flexible 9] MetadataRequest -> MetadataResponse;
-    19 "CreateTopics" [5..=6, flexible 5] CreateTopicsRequest -> CreateTopicsResponse;
-    37 "CreatePartitions" [0..=1] CreatePartitionsRequest -> CreatePartitionsResponse;
+calls! {
+    19 CreateTopics [5..=6, flexible 5] CreateTopicsRequest -> CreateTopicsResponse.throttle_time_ms;
+    37 CreatePartitions [0..=1] CreatePartitionsRequest -> CreatePartitionsResponse.throttle_time_ms;
 }
 
-versioned_structures! {
-    /// Asks for brokers, partitions and leaders. Version 10 is the first with topics' ids.
-    pub struct MetadataRequest {
-        /// Null means all topics, and empty means none.
-        topics: Option<Vec<WantedTopic>>,
-        /// Whether the broker may create a topic that is named and unknown.
-        allow_auto_topic_creation: bool,
-        /// Whether to list what this client may do to the cluster.
-        include_cluster_operations: bool [..=10],
-        /// Whether to list what this client may do to each topic.
-        include_topic_operations: bool,
-    }
-
-    /// One topic to ask about.
-    pub struct WantedTopic {
-        /// 0, since brokers find a topic by its id only from version 12.
-        id: u128,
-        /// The topic.
-        name: String,
-    }
-
-    /// Answers a [`MetadataRequest`].
-    pub struct MetadataResponse {
-        /// For how long a quota delays this client.
-        throttle_time_ms: i32,
-        /// The live brokers.
-        brokers: Vec<BrokerMetadata>,
-        /// Tells this cluster from any other.
-        cluster_id: Option<String>,
-        /// The broker that takes requests to change topics, or -1.
-        controller: i32,
-        /// The topics.
-        topics: Vec<TopicMetadata>,
-        /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
-        cluster_operations: i32 [..=10],
-    }
-
-    /// A broker, at the address that it advertises.
-    pub struct BrokerMetadata {
-        /// Its `node.id`.
-        id: i32,
-        /// A host name or an IP address.
-        host: String,
-        /// The TCP port.
-        port: i32,
-        /// Its `broker.rack`.
-        rack: Option<String>,
-    }
-
-    /// One topic's partitions.
-    pub struct TopicMetadata {
-        /// The outcome for the topic.
-        error: ErrorCode,
-        /// The topic.
-        name: String,
-        /// Tells it from a deleted topic of the same name. It is 0 if the cluster gives no ids.
-        id: u128,
-        /// Whether it is one of Kafka's own.
-        is_internal: bool,
-        /// Its partitions, in any order.
-        partitions: Vec<PartitionMetadata>,
-        /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
-        operations: i32,
-    }
-
-    /// Where one partition lives.
-    pub struct PartitionMetadata {
-        /// The outcome for the partition.
-        error: ErrorCode,
-        /// The partition.
-        partition: i32,
-        /// The leader's broker id, or -1.
-        leader: i32,
-        /// Rises with every election.
-        leader_epoch: i32,
-        /// The assigned replicas.
-        replicas: Vec<i32>,
-        /// The replicas that are in sync.
-        isr: Vec<i32>,
-        /// The replicas that are down.
-        offline_replicas: Vec<i32>,
-    }
-
+structures! {
     /// Creates topics.
     pub struct CreateTopicsRequest {
         /// The topics.

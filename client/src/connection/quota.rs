@@ -1,6 +1,6 @@
 //! The delays that a broker's quotas impose on this client.
 //!
-//! A broker answers a client that is over its quota at once, with the time for which it must wait,
+//! From Kafka 2.0, a broker answers a client that is over its quota at once, with the time for which it must wait,
 //! and reads nothing more from that connection meanwhile. Quotas belong to the user or the client id.
 //! So a request on another connection would be served, and would make the next delay longer.
 
@@ -15,7 +15,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(600);
 
 /// One broker's delays, by API key, since reading and writing have separate quotas.
 #[derive(Default)]
-pub(super) struct Throttles(Mutex<HashMap<i16, Instant>>);
+pub(crate) struct Throttles(Mutex<HashMap<i16, Instant>>);
 
 impl Throttles {
     /// Notes the delay in a reply. Returns whether it is the first for that kind of request.
@@ -27,11 +27,11 @@ impl Throttles {
     }
 
     /// For how long no such request may be sent.
-    pub(super) fn remaining(&self, key: i16) -> Option<Duration> {
+    pub(crate) fn remaining(&self, key: i16) -> Option<Duration> {
         self.0.lock().get(&key)?.checked_duration_since(Instant::now()).filter(|it| !it.is_zero())
     }
 
-    pub(super) async fn wait(&self, key: i16) {
+    pub(crate) async fn wait(&self, key: i16) {
         while let Some(delay) = self.remaining(key) {
             sleep(delay).await;
         }

@@ -1,7 +1,8 @@
 //! Reading and changing the settings of topics and brokers.
 
-use super::versioned::{versioned_calls, versioned_structures};
 use crate::ErrorCode;
+use crate::call::calls;
+use crate::wire::structures;
 
 /// The `resource_type` of a topic.
 pub const TOPIC_RESOURCE: i8 = 2;
@@ -10,12 +11,12 @@ pub const BROKER_RESOURCE: i8 = 4;
 /// The `operation` that gives a setting a value.
 pub const SET_OPERATION: i8 = 0;
 
-versioned_calls! {
-    32 "DescribeConfigs" [1..=2] DescribeConfigsRequest -> DescribeConfigsResponse;
-    44 "IncrementalAlterConfigs" [0..=1, flexible 1] IncrementalAlterConfigsRequest -> IncrementalAlterConfigsResponse;
+calls! {
+    32 DescribeConfigs [1..=2] DescribeConfigsRequest -> DescribeConfigsResponse.throttle_time_ms;
+    44 IncrementalAlterConfigs [0..=1, flexible 1] IncrementalAlterConfigsRequest -> IncrementalAlterConfigsResponse.throttle_time_ms;
 }
 
-versioned_structures! {
+structures! {
     /// Asks for the settings in force.
     pub struct DescribeConfigsRequest {
         /// Whose settings.

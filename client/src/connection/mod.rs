@@ -1,20 +1,25 @@
 //! One connection to one broker.
 
-#[cfg(feature = "record-batches")]
-pub(crate) mod negotiated;
+mod pool;
+mod quota;
+mod versions;
 
 use std::io;
 use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::FutureExt;
-use kafka08_protocol::newer::{Negotiation, encode_sasl_token};
-use kafka08_protocol::{Call, DecodeError, Limits, Request, RequestHeader, frame_len};
+use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchRequest, OffsetsRequest, encode_sasl_token};
+use kafka08_protocol::{Call, DecodeError, Limits, RequestHeader, frame_len};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, timeout};
 
+pub(crate) use self::pool::{ConnectionKind, Pool, Pooled};
+use self::quota::Throttles;
+pub(crate) use self::versions::Versions;
 use crate::hook::{Dial, HookError, LookupFailed, Transport};
 use crate::hook_panic::HookPanic;
 use crate::security::tls;
@@ -25,6 +30,8 @@ const DEFAULT_CLIENT_ID: &str = "kafka08";
 const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 /// Far more than a broker's part of a login with PLAIN or SCRAM.
 const LONGEST_TOKEN_BYTES: u32 = 64 << 10;
+/// The version of Fetch from which a broker leaves it to the client to wait for a quota.
+const CLIENT_SIDE_THROTTLING: i16 = 8;
 
 /// Carries one request and its reply at a time. After an error or a cancelled call, part of a frame
 /// may be left on the socket, so the connection must be dropped.
@@ -36,9 +43,15 @@ pub(crate) struct Connection {
     outgoing: BytesMut,
     limits: Limits,
     socket_timeout: Duration,
-    negotiation_timeout: Duration,
     has_answered: bool,
+    /// Whether a request has been begun, and its reply has not been read.
+    is_mid_request: bool,
     expiry: Option<Instant>,
+    /// Until when a quota keeps the broker from reading this connection.
+    muted_until: Instant,
+    /// Those of Kafka 0.8, unless a [`Pool`] has opened this connection.
+    pub(crate) versions: Arc<Versions>,
+    throttles: Arc<Throttles>,
 }
 
 impl Connection {
@@ -51,7 +64,7 @@ impl Connection {
         // counts as refused only if that happens twice in a row.
         for _ in 0..2 {
             let mut connection = Self::dial(broker, config).await?;
-            if login.perform(&mut connection).await? {
+            if login.perform(&mut connection, config.connect_timeout / 2).await? {
                 return Ok(connection);
             }
         }
@@ -92,9 +105,12 @@ impl Connection {
             outgoing: BytesMut::new(),
             limits: config.limits,
             socket_timeout: config.socket_timeout,
-            negotiation_timeout: config.connect_timeout / 2,
             has_answered: false,
+            is_mid_request: false,
             expiry: link.expiry,
+            muted_until: Instant::now(),
+            versions: Arc::default(),
+            throttles: Arc::default(),
         })
     }
 
@@ -112,37 +128,74 @@ impl Connection {
         self.expiry.is_some_and(|expiry| expiry <= Instant::now())
     }
 
+    fn is_muted(&self) -> bool {
+        self.muted_until > Instant::now()
+    }
+
     /// Whether the broker has hung up, as it does on connections that stay idle.
     pub(crate) fn is_stale(&mut self) -> bool {
-        self.stream.fill_buf().now_or_never().is_some()
+        self.closed().now_or_never().is_some()
     }
 
-    pub(crate) async fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
-        self.send(request.into()).await?;
-        self.reply_to::<C>().await
+    /// Resolves once the broker hangs up on this idle connection. It is safe to cancel.
+    pub(crate) async fn closed(&mut self) {
+        let _ = self.stream.fill_buf().await;
+        self.versions.is_outdated.store(true, Relaxed);
     }
 
-    pub(crate) async fn reply_to<C: Call>(&mut self) -> Result<C::Reply, Error> {
-        let frame = self.read_reply().await?;
-        Ok(C::decode_reply(&frame).map_err(|cause| self.bad_reply(cause))?.1)
+    /// The newest version of `C` that both the broker and this client have.
+    pub(crate) fn version_of<C: Call>(&self) -> Result<i16, Error> {
+        let unsupported = || Error::Unsupported { broker: self.broker().clone(), request: C::NAME };
+        Ok(*self.versions.of::<C>().ok_or_else(unsupported)?.end())
     }
 
-    /// Makes a request that Kafka 0.8 lacks. Kafka 0.9 never answers one, so it has a shorter
-    /// timeout that expires before the caller's own.
-    pub(crate) async fn negotiate<N: Negotiation>(
+    /// Fails if the broker no longer serves the requests of Kafka 0.8.
+    pub(crate) fn check_serves_0_8(&self) -> Result<(), Error> {
+        match self.versions.has_dropped_0_8() {
+            true => Err(Error::BrokerTooNew { broker: self.broker().clone() }),
+            false => Ok(()),
+        }
+    }
+
+    /// Sends `request` in the [newest version](Self::version_of), and reads its reply.
+    pub(crate) async fn call<C: Call>(&mut self, request: &C) -> Result<C::Reply, Error> {
+        self.call_in(self.version_of::<C>()?, request).await
+    }
+
+    pub(crate) async fn call_in<C: Call>(
         &mut self,
-        request: N,
-    ) -> Result<N::Reply, Error> {
-        let (broker, after) = (self.broker().clone(), self.negotiation_timeout);
-        self.advance_correlation_id();
-        request.encode(&self.header, &mut self.outgoing)?;
-        let exchange = async {
-            self.flush().await?;
-            self.read_reply().await
-        };
-        let frame =
-            timeout(after, exchange).await.map_err(|_| Error::Timeout { broker, after })??;
-        Ok(N::decode_reply(&frame).map_err(|cause| self.bad_reply(cause))?.1)
+        version: i16,
+        request: &C,
+    ) -> Result<C::Reply, Error> {
+        self.send(version, request).await?;
+        let frame = self.read_reply().await?;
+        let (_, reply) = C::decode_reply(version, &frame).map_err(|cause| self.bad_reply(cause))?;
+        self.is_mid_request = false;
+        self.note_throttle::<C>(C::throttle_time_ms(&reply));
+        Ok(reply)
+    }
+
+    /// Waits until the broker has read all that it was sent, with a request that asks for nothing.
+    pub(crate) async fn ping(&mut self) -> Result<(), Error> {
+        self.call(&OffsetsRequest { replica_id: CLIENT_REPLICA_ID, ..<_>::default() })
+            .await
+            .map(drop)
+    }
+
+    /// Notes the delay that a reply demands. An older broker has delayed the reply instead.
+    pub(crate) fn note_throttle<C: Call>(&mut self, millis: i32) {
+        if millis <= 0 || !self.versions.serves::<FetchRequest>(CLIENT_SIDE_THROTTLING) {
+            return;
+        }
+        let delay = Duration::from_millis(millis as u64);
+        self.muted_until = Instant::now() + delay;
+        if self.throttles.note(C::KEY, delay) {
+            let (request, broker) = (C::NAME, self.broker());
+            tracing::warn!(
+                "a quota throttles this client's {request} requests to broker {broker}, so this \
+                 takes longer"
+            );
+        }
     }
 
     /// Reads a whole reply, without its size.
@@ -167,15 +220,27 @@ impl Connection {
         Ok(reply)
     }
 
-    pub(crate) async fn send(&mut self, request: Request) -> Result<(), Error> {
-        self.advance_correlation_id();
-        request.encode(&self.header, &mut self.outgoing)?;
-        self.flush().await
-    }
-
-    fn advance_correlation_id(&mut self) {
+    /// Sends `request`. The caller reads its reply.
+    pub(crate) async fn send<C: Call>(&mut self, version: i16, request: &C) -> Result<(), Error> {
         // Never 0, which a broker uses for replies that it cannot match to a request.
         self.header.correlation_id = self.header.correlation_id % i32::MAX + 1;
+        request.encode(version, &self.header, &mut self.outgoing)?;
+        self.is_mid_request = true;
+        self.flush().await?;
+        // An idle connection must not keep the memory of its largest request.
+        self.outgoing = BytesMut::new();
+        Ok(())
+    }
+
+    /// Sends a request that the broker does not answer.
+    pub(crate) async fn send_only<C: Call>(
+        &mut self,
+        version: i16,
+        request: &C,
+    ) -> Result<(), Error> {
+        self.send(version, request).await?;
+        self.is_mid_request = false;
+        Ok(())
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
@@ -229,7 +294,7 @@ impl Connection {
         io_error(&self.dial, cause)
     }
 
-    fn hung_up(&self) -> io::Error {
+    pub(crate) fn hung_up(&self) -> io::Error {
         match self.has_answered {
             true => io::Error::new(UnexpectedEof, "it closed the connection"),
             false => io::Error::new(UnexpectedEof, crate::error::NeverAnswered),
@@ -243,9 +308,12 @@ impl Connection {
     }
 
     fn progressed<E>(&self, outcome: Result<io::Result<usize>, E>) -> Result<(), Error> {
+        if matches!(outcome, Ok(Ok(1..))) {
+            return Ok(());
+        }
+        self.versions.is_outdated.store(true, Relaxed);
         let cause = match outcome {
-            Ok(Ok(1..)) => return Ok(()),
-            Ok(Ok(0)) => self.hung_up(),
+            Ok(Ok(_)) => self.hung_up(),
             // The second is how TLS reports a connection that was closed without notice.
             Ok(Err(cause)) if matches!(cause.kind(), ConnectionReset | UnexpectedEof) => {
                 self.hung_up()

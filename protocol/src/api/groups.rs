@@ -1,0 +1,143 @@
+//! The members of groups that the brokers coordinate.
+
+use crate::ErrorCode;
+use crate::call::calls;
+use crate::wire::structures;
+
+calls! {
+    15 DescribeGroups [0..=4] DescribeGroupsRequest -> DescribeGroupsResponse.throttle_time_ms;
+    69 ConsumerGroupDescribe [0..=1, flexible 0] ConsumerGroupDescribeRequest -> ConsumerGroupDescribeResponse.throttle_time_ms;
+}
+
+structures! {
+    /// Asks for the members of groups that use the classic rebalance protocol. Any other group is
+    /// reported as `Dead`, as one that does not exist is.
+    pub struct DescribeGroupsRequest {
+        /// The groups.
+        groups: Vec<String>,
+        /// Whether to list what this client may do to each group.
+        include_operations: bool [from 3],
+    }
+
+    /// Answers a [`DescribeGroupsRequest`].
+    pub struct DescribeGroupsResponse {
+        /// For how long a quota delays this client.
+        throttle_time_ms: i32 [from 1],
+        /// The groups.
+        groups: Vec<DescribedGroup>,
+    }
+
+    /// One group.
+    pub struct DescribedGroup {
+        /// The outcome.
+        error: ErrorCode,
+        /// The group.
+        name: String,
+        /// Such as `Stable`, `Empty` or `Dead`.
+        state: String,
+        /// `consumer` for a group of consumers.
+        protocol_type: String,
+        /// The assignor.
+        protocol: String,
+        /// Its members.
+        members: Vec<GroupMember>,
+        /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
+        operations: i32 [from 3],
+    }
+
+    /// One member of a group.
+    pub struct GroupMember {
+        /// The id that the coordinator gave it.
+        member_id: String,
+        /// A static member's name.
+        instance_id: Option<String> [from 4],
+        /// Its `client.id`.
+        client_id: String,
+        /// The address that it connected from.
+        client_host: String,
+        /// Its subscription, encoded.
+        metadata: Vec<u8>,
+        /// Its partitions, encoded.
+        assignment: Vec<u8>,
+    }
+
+    /// Asks about groups that use the rebalance protocol of Kafka 4, `group.protocol=consumer`.
+    pub struct ConsumerGroupDescribeRequest {
+        /// The groups.
+        groups: Vec<String>,
+        /// Whether to list what this client may do to each group.
+        include_operations: bool,
+    }
+
+    /// Answers a [`ConsumerGroupDescribeRequest`].
+    pub struct ConsumerGroupDescribeResponse {
+        /// For how long a quota delays this client.
+        throttle_time_ms: i32,
+        /// The groups.
+        groups: Vec<ConsumerGroup>,
+    }
+
+    /// One group with the protocol of Kafka 4.
+    pub struct ConsumerGroup {
+        /// The outcome. A group of another protocol is not found.
+        error: ErrorCode,
+        /// The broker's words about the error.
+        message: Option<String>,
+        /// The group.
+        name: String,
+        /// Such as `Stable` or `Empty`.
+        state: String,
+        /// Rises when its members or their subscriptions change.
+        epoch: i32,
+        /// The epoch for which the partitions were last assigned.
+        assignment_epoch: i32,
+        /// The assignor.
+        assignor: String,
+        /// Its members.
+        members: Vec<ConsumerGroupMember>,
+        /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
+        operations: i32,
+    }
+
+    /// One member of a [`ConsumerGroup`].
+    pub struct ConsumerGroupMember {
+        /// Its id.
+        member_id: String,
+        /// A static member's name.
+        instance_id: Option<String>,
+        /// Its `client.rack`.
+        rack: Option<String>,
+        /// The epoch that it has reached.
+        epoch: i32,
+        /// Its `client.id`.
+        client_id: String,
+        /// The address that it connected from.
+        client_host: String,
+        /// The topics that it has subscribed to by name.
+        topics: Vec<String>,
+        /// The pattern that it has subscribed to.
+        pattern: Option<String>,
+        /// Its partitions.
+        assignment: Assignment,
+        /// The partitions that it is to have.
+        target_assignment: Assignment,
+        /// 0 for the classic protocol, 1 for that of Kafka 4, or -1.
+        member_type: i8 [from 1],
+    }
+
+    /// The partitions of a [`ConsumerGroupMember`].
+    pub struct Assignment {
+        /// An item for each topic.
+        topics: Vec<AssignedTopic>,
+    }
+
+    /// One topic's part of an [`Assignment`].
+    pub struct AssignedTopic {
+        /// Its id.
+        id: u128,
+        /// The topic.
+        name: String,
+        /// The partitions.
+        partitions: Vec<i32>,
+    }
+}
