@@ -28,13 +28,13 @@ async fn across_an_election<T>(
 ) -> T {
     let sandbox = cluster.as_sandbox();
     sandbox.move_leader(&partition.topic, 0, 0).unwrap();
+    let other_faults = sandbox.pending_faults();
     sandbox.intercept(Matcher::api(api).broker(0), 1, silence());
     let elect = async {
-        wait_until("the leader is asked", async || sandbox.pending_faults() == 0).await;
+        wait_until("the fault has fired", async || sandbox.pending_faults() == other_faults).await;
         sandbox.move_leader(&partition.topic, 0, 1).unwrap();
     };
     let (outcome, ()) = tokio::join!(timeout(BEFORE_ANY_TIMEOUT, work), elect);
-    assert_eq!(sandbox.pending_faults(), 0, "the leader was never silent");
     outcome.expect("it should leave the silent broker")
 }
 

@@ -205,7 +205,7 @@ fn a_member_that_a_newer_source_coordinates_is_seen_and_such_a_broker_is_no_targ
 
         let mirror = format!("mirror -e -G g -t {} --to {brokers}", scene.topic);
         let refused = ended(on_zookeeper(source, &mirror)).await;
-        refused.assert(1, "a target must be Kafka 2.8 or later");
+        refused.assert(1, "mirroring needs Kafka 2.8 or later");
     });
 }
 

@@ -97,7 +97,7 @@ fn a_read_quota_only_makes_verify_slower() {
         scene.drain("").await.assert(0, "");
         let verified = ended(scene.verify(&format!("--contents {flags}"))).await;
         verified.assert(0, "complete: 1000 records");
-        verified.assert(0, "a quota on the target throttles this client's Fetch requests");
+        verified.assert(0, "a quota throttles this client's Fetch requests");
     });
 }
 
@@ -132,7 +132,7 @@ fn a_target_before_2_8_is_refused_at_once_and_error_59_is_explained() {
         let as_2_7 = as_2_7.await;
         for flags in ["--dry-run", "-e", ""] {
             let ended = ended(scene.mirror(&format!("{flags} {as_2_7}"))).await;
-            ended.assert(1, "a target must be Kafka 2.8 or later");
+            ended.assert(1, "mirroring needs Kafka 2.8 or later");
         }
         assert!(!scene.java().topics().await.contains(&scene.topic));
 

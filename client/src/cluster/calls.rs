@@ -115,7 +115,7 @@ impl Cluster {
     ) -> Result<Pooled, Error> {
         let mut connection = self.pool(broker).take(kind, self.config()).await?;
         if self.0.is_target && !connection.versions.serves::<MetadataRequest>(WITH_TOPIC_IDS) {
-            let (broker, feature) = (broker.clone(), "a target");
+            let (broker, feature) = (broker.clone(), "mirroring");
             return Err(Error::BrokerTooOld { broker, feature, needs: "2.8" });
         }
         connection.set_timeout(self.config().socket_timeout);
