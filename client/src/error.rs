@@ -11,8 +11,10 @@ use crate::hook::Action;
 use crate::settings::SettingError;
 use crate::{Address, AddressError, FailedRecord, Operation, Remedy, Resource, TopicPartition};
 
-/// What can go wrong between this client and the brokers.
+/// What can go wrong between this client and the brokers. A `broker` is given at the address that it
+/// advertises.
 #[derive(Clone, Debug, Error)]
+#[allow(missing_docs, reason = "a variant's message explains its plain fields")]
 #[non_exhaustive]
 pub enum Error {
     /// A setting is invalid.
@@ -33,23 +35,16 @@ pub enum Error {
          advertised.host.name, or reroute it with the setting address.map={broker}=HOST:PORT"
     )]
     Unresolved {
-        /// The broker, as advertised.
         broker: Address,
         /// The resolver's answer.
         cause: Arc<io::Error>,
     },
     /// A connection could not be opened, or broke.
     #[error("cannot reach broker {broker}: {cause}")]
-    Connection {
-        /// The broker, as advertised.
-        broker: Address,
-        /// What happened.
-        cause: Arc<io::Error>,
-    },
+    Connection { broker: Address, cause: Arc<io::Error> },
     /// A broker did not answer in time.
     #[error("broker {broker} did not answer within {after:?}")]
     Timeout {
-        /// The broker, as advertised.
         broker: Address,
         /// How long it was given.
         after: Duration,
@@ -57,7 +52,6 @@ pub enum Error {
     /// A reply could not be decoded.
     #[error("{broker} does not answer as a Kafka broker does: {cause}")]
     Reply {
-        /// The broker, as advertised.
         broker: Address,
         /// What is wrong with the reply.
         cause: DecodeError,
@@ -66,7 +60,6 @@ pub enum Error {
     #[error("{feature} needs Kafka {needs} or later, and broker {broker} is older")]
     #[non_exhaustive]
     BrokerTooOld {
-        /// The broker, as advertised.
         broker: Address,
         /// What needs the later release, such as a setting.
         feature: &'static str,
@@ -77,7 +70,6 @@ pub enum Error {
     #[error("broker {broker} serves no version of {request} that this client sends")]
     #[non_exhaustive]
     Unsupported {
-        /// The broker, as advertised.
         broker: Address,
         /// Kafka's name for the request.
         request: &'static str,
@@ -87,15 +79,11 @@ pub enum Error {
         "broker {broker} is too new: from Kafka 4.0, brokers refuse the version 0 requests that \
          this client sends; use a current client"
     )]
-    BrokerTooNew {
-        /// The broker, as advertised.
-        broker: Address,
-    },
+    BrokerTooNew { broker: Address },
     /// The hook refused a connection, the broker refused a login, or one side of TLS refused the
     /// other's certificate. This is never retried.
     #[error("permission to connect to broker {broker} is denied: {reason}")]
     ConnectionDenied {
-        /// The broker, as advertised.
         broker: Address,
         /// The hook's words, or what the broker did.
         reason: String,
@@ -103,7 +91,6 @@ pub enum Error {
     /// The hook refused an action. This is never retried.
     #[error("permission to {action} is denied: {reason}")]
     Denied {
-        /// What was asked.
         action: Action,
         /// The hook's words.
         reason: String,
@@ -111,7 +98,6 @@ pub enum Error {
     /// The hook could not decide.
     #[error("cannot find out whether it is allowed to {action}: {cause}")]
     PermissionUnknown {
-        /// What was asked.
         action: Action,
         /// Why not.
         cause: Arc<io::Error>,
@@ -120,7 +106,6 @@ pub enum Error {
     #[error("the cluster has no topic {topic:?}; {}", suggest(.similar))]
     #[non_exhaustive]
     UnknownTopic {
-        /// The name asked for.
         topic: String,
         /// The few topics that may have been meant, the likeliest first.
         similar: Vec<String>,
@@ -128,7 +113,6 @@ pub enum Error {
     /// The topic has no such partition.
     #[error("there is no partition {partition}: the topic has {count}, numbered from 0")]
     UnknownPartition {
-        /// The partition asked for.
         partition: TopicPartition,
         /// How many the topic has.
         count: usize,
@@ -147,9 +131,7 @@ pub enum Error {
     #[error("{resource}: {}", describe_code(*.code, .message.as_deref()))]
     #[non_exhaustive]
     Refused {
-        /// What the request was about.
         resource: Resource,
-        /// The broker's answer.
         code: ErrorCode,
         /// The broker's words, if it sent any.
         message: Option<String>,
@@ -157,29 +139,17 @@ pub enum Error {
     /// A reply left out what was asked for.
     #[error("{resource}: the broker's reply leaves out what was asked for")]
     #[non_exhaustive]
-    Incomplete {
-        /// What the request was about.
-        resource: Resource,
-    },
+    Incomplete { resource: Resource },
     /// A broker answered a fetch or a lookup of offsets with error -1, which a sound one does at times.
     #[error("{partition}: {}", ErrorCode::UNKNOWN)]
     #[non_exhaustive]
-    ReadFailed {
-        /// The partition.
-        partition: TopicPartition,
-    },
+    ReadFailed { partition: TopicPartition },
     /// A broker answered with an error for a partition.
     #[error("{partition}: {code}")]
-    Partition {
-        /// The partition.
-        partition: TopicPartition,
-        /// The broker's answer.
-        code: ErrorCode,
-    },
+    Partition { partition: TopicPartition, code: ErrorCode },
     /// The next offset to read is not in the partition, and [`OnGap`](crate::OnGap) says to stop.
     #[error("{partition}: {}; to go on, set on.gap=skip", describe_gap(*.offset, .held))]
     OffsetOutOfRange {
-        /// The partition.
         partition: TopicPartition,
         /// The offset that was to be read next.
         offset: i64,
@@ -191,7 +161,6 @@ pub enum Error {
     #[error("{partition}: {}", describe_divergence(*.offset))]
     #[non_exhaustive]
     Diverged {
-        /// The partition.
         partition: TopicPartition,
         /// The offset of the record that differs.
         offset: i64,
@@ -199,26 +168,17 @@ pub enum Error {
     /// A range of offsets ends before it starts.
     #[error("{partition}: the range of offsets {offsets:?} ends before it starts")]
     #[non_exhaustive]
-    InvertedRange {
-        /// The partition.
-        partition: TopicPartition,
-        /// The range as given.
-        offsets: Range<i64>,
-    },
+    InvertedRange { partition: TopicPartition, offsets: Range<i64> },
     /// A call that takes one range or fingerprint for each partition was given two.
     #[error("{partition} is given twice, with different offsets or records; make a call for each")]
     #[non_exhaustive]
-    RepeatedPartition {
-        /// The partition.
-        partition: TopicPartition,
-    },
+    RepeatedPartition { partition: TopicPartition },
     /// A leader's high watermark shows more records, but its fetch replies contain none of them.
     #[error(
         "{partition}: the leader claims to hold offsets {offsets:?} but sends none of them; its \
          log may be damaged"
     )]
     Withheld {
-        /// The partition.
         partition: TopicPartition,
         /// From the offset that was asked for to the leader's end.
         offsets: Range<i64>,
@@ -229,13 +189,11 @@ pub enum Error {
          fetch.message.limit.bytes ({limit}); raise that setting"
     )]
     MessageTooLarge {
-        /// The partition.
         partition: TopicPartition,
         /// The offset that was to be read next.
         offset: i64,
         /// The size of the message, or of the compressed batch that holds it.
         size: usize,
-        /// The limit in force.
         limit: usize,
     },
     /// A record batch is larger than the fetch may grow, so a later broker converts none of it.
@@ -245,11 +203,9 @@ pub enum Error {
          limit"
     )]
     Unconverted {
-        /// The partition.
         partition: TopicPartition,
         /// The offset that was to be read next.
         offset: i64,
-        /// The limit in force.
         limit: usize,
     },
     /// A later broker converts a single batch into a reply that is too large to read.
@@ -259,19 +215,16 @@ pub enum Error {
     )]
     #[non_exhaustive]
     ReplyTooLarge {
-        /// The partition.
         partition: TopicPartition,
         /// The offset that was to be read next.
         offset: i64,
         /// The size of the reply.
         size: usize,
-        /// The limit in force.
         limit: usize,
     },
     /// A message is damaged, or exceeds a [`Limits`](kafka08_protocol::Limits) value.
     #[error("{partition}: {cause}; {}", describe_way_past(.cause))]
     Corrupt {
-        /// The partition.
         partition: TopicPartition,
         /// Which message, and what is wrong with it.
         cause: MessageError,

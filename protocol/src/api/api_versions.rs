@@ -13,7 +13,6 @@ structures! {
 
     /// Answers an [`ApiVersionsRequest`].
     pub struct ApiVersionsResponse {
-        /// The outcome.
         error: ErrorCode,
         /// An item for each kind of request.
         apis: Vec<ApiVersions>,
@@ -21,11 +20,8 @@ structures! {
 
     /// The versions of one kind of request that a broker serves.
     pub struct ApiVersions {
-        /// The API key.
         key: i16,
-        /// The oldest version.
         oldest: i16,
-        /// The newest version.
         newest: i16,
     }
 }

@@ -37,29 +37,21 @@ structures! {
 
     /// Answers a [`DescribeConfigsRequest`].
     pub struct DescribeConfigsResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32,
-        /// The answers.
         resources: Vec<DescribedConfig>,
     }
 
     /// The settings of one topic or broker.
     pub struct DescribedConfig {
-        /// The outcome.
         error: ErrorCode,
-        /// The broker's words about the error.
         message: Option<String>,
-        /// As asked.
         resource_type: i8,
-        /// As asked.
         name: String,
-        /// The settings.
         entries: Vec<ConfigEntry>,
     }
 
     /// One setting.
     pub struct ConfigEntry {
-        /// Its name.
         name: String,
         /// Null if it is unset or secret.
         value: Option<String>,
@@ -67,7 +59,6 @@ structures! {
         is_read_only: bool,
         /// Where the value comes from: 1 is the topic, and 5 Kafka's default.
         source: i8,
-        /// Whether it is secret.
         is_sensitive: bool,
         /// The value's sources, the strongest first.
         synonyms: Vec<ConfigSynonym>,
@@ -87,13 +78,11 @@ structures! {
         resource_type: i8,
         /// The topic, or the broker's id.
         name: String,
-        /// The changes.
         changes: Vec<ConfigChange>,
     }
 
     /// The change of one setting.
     pub struct ConfigChange {
-        /// Its name.
         name: String,
         /// What to do, such as [`SET_OPERATION`].
         operation: i8,
@@ -103,21 +92,15 @@ structures! {
 
     /// Answers an [`IncrementalAlterConfigsRequest`].
     pub struct IncrementalAlterConfigsResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32,
-        /// The outcomes.
         resources: Vec<ChangedConfig>,
     }
 
     /// The outcome for one topic or broker.
     pub struct ChangedConfig {
-        /// The outcome.
         error: ErrorCode,
-        /// The broker's words about the error.
         message: Option<String>,
-        /// As asked.
         resource_type: i8,
-        /// As asked.
         name: String,
     }
 

@@ -27,9 +27,7 @@ structures! {
 
     /// The controller's view of one partition.
     pub struct PartitionState {
-        /// The topic.
         topic: String,
-        /// The partition.
         partition: i32,
         /// The epoch of the controller that made this state.
         controller_epoch: i32,
@@ -55,11 +53,8 @@ structures! {
 
     /// A broker's result for one of the replicas in a request from the controller.
     pub struct ReplicaOutcome {
-        /// The topic.
         topic: String,
-        /// The partition.
         partition: i32,
-        /// The outcome.
         error: ErrorCode,
     }
 
@@ -71,15 +66,12 @@ structures! {
         controller_epoch: i32,
         /// Whether to delete their logs too.
         delete: bool,
-        /// The partitions.
         partitions: Vec<Replica>,
     }
 
     /// A partition that a broker holds.
     pub struct Replica {
-        /// The topic.
         topic: String,
-        /// The partition.
         partition: i32,
     }
 
@@ -105,7 +97,6 @@ structures! {
 
     /// Answers an [`UpdateMetadataRequest`].
     pub struct UpdateMetadataResponse {
-        /// The outcome.
         error: ErrorCode,
     }
 
@@ -117,7 +108,6 @@ structures! {
 
     /// Answers a [`ControlledShutdownRequest`].
     pub struct ControlledShutdownResponse {
-        /// The outcome.
         error: ErrorCode,
         /// The partitions that the broker still leads.
         remaining: Vec<Replica>,

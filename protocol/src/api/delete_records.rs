@@ -18,7 +18,6 @@ structures! {
 
     /// What to delete of one partition.
     pub struct DeleteRecordsPartition {
-        /// The partition.
         partition: i32,
         /// Its new first offset.
         offset: i64,
@@ -26,19 +25,15 @@ structures! {
 
     /// Answers a [`DeleteRecordsRequest`].
     pub struct DeleteRecordsResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32,
-        /// The outcomes.
         topics: Vec<Topic<DeletedRecords>>,
     }
 
     /// The outcome of deleting from one partition.
     pub struct DeletedRecords {
-        /// The partition.
         partition: i32,
         /// The lowest first offset among its live replicas.
         low_watermark: i64,
-        /// The outcome.
         error: ErrorCode,
     }
 }

@@ -33,7 +33,6 @@ structures! {
 
     /// Where to read one partition.
     pub struct FetchPartition {
-        /// The partition.
         partition: i32,
         /// The epoch that the leader must have.
         current_leader_epoch: Option<i32> [from 9],
@@ -47,7 +46,6 @@ structures! {
 
     /// Answers a [`FetchRequest`].
     pub struct FetchResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 1],
         /// The outcome for the fetch session.
         error: ErrorCode [from 7],
@@ -59,9 +57,7 @@ structures! {
 
     /// What was read from one partition.
     pub struct FetchedPartition {
-        /// The partition.
         partition: i32,
-        /// The outcome.
         error: ErrorCode,
         /// The offset after the last replicated message, or -1 on an error.
         high_watermark: i64,

@@ -13,7 +13,6 @@ structures! {
     /// Asks for the members of groups that use the classic rebalance protocol. Any other group is
     /// reported as `Dead`, as one that does not exist is.
     pub struct DescribeGroupsRequest {
-        /// The groups.
         groups: Vec<String>,
         /// Whether to list what this client may do to each group.
         include_operations: bool [from 3],
@@ -21,25 +20,19 @@ structures! {
 
     /// Answers a [`DescribeGroupsRequest`].
     pub struct DescribeGroupsResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 1],
-        /// The groups.
         groups: Vec<DescribedGroup>,
     }
 
     /// One group.
     pub struct DescribedGroup {
-        /// The outcome.
         error: ErrorCode,
-        /// The group.
         name: String,
         /// Such as `Stable`, `Empty` or `Dead`.
         state: String,
         /// `consumer` for a group of consumers.
         protocol_type: String,
-        /// The assignor.
         protocol: String,
-        /// Its members.
         members: Vec<GroupMember>,
         /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
         operations: i32 [from 3],
@@ -63,7 +56,6 @@ structures! {
 
     /// Asks about groups that use the rebalance protocol of Kafka 4, `group.protocol=consumer`.
     pub struct ConsumerGroupDescribeRequest {
-        /// The groups.
         groups: Vec<String>,
         /// Whether to list what this client may do to each group.
         include_operations: bool,
@@ -71,9 +63,7 @@ structures! {
 
     /// Answers a [`ConsumerGroupDescribeRequest`].
     pub struct ConsumerGroupDescribeResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32,
-        /// The groups.
         groups: Vec<ConsumerGroup>,
     }
 
@@ -81,9 +71,7 @@ structures! {
     pub struct ConsumerGroup {
         /// The outcome. A group of another protocol is not found.
         error: ErrorCode,
-        /// The broker's words about the error.
         message: Option<String>,
-        /// The group.
         name: String,
         /// Such as `Stable` or `Empty`.
         state: String,
@@ -91,9 +79,7 @@ structures! {
         epoch: i32,
         /// The epoch for which the partitions were last assigned.
         assignment_epoch: i32,
-        /// The assignor.
         assignor: String,
-        /// Its members.
         members: Vec<ConsumerGroupMember>,
         /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
         operations: i32,
@@ -101,7 +87,6 @@ structures! {
 
     /// One member of a [`ConsumerGroup`].
     pub struct ConsumerGroupMember {
-        /// Its id.
         member_id: String,
         /// A static member's name.
         instance_id: Option<String>,
@@ -117,7 +102,6 @@ structures! {
         topics: Vec<String>,
         /// The pattern that it has subscribed to.
         pattern: Option<String>,
-        /// Its partitions.
         assignment: Assignment,
         /// The partitions that it is to have.
         target_assignment: Assignment,
@@ -133,11 +117,8 @@ structures! {
 
     /// One topic's part of an [`Assignment`].
     pub struct AssignedTopic {
-        /// Its id.
         id: u128,
-        /// The topic.
         name: String,
-        /// The partitions.
         partitions: Vec<i32>,
     }
 }

@@ -29,7 +29,6 @@ pub struct MetadataRequest {
 structures! {
     /// Answers a [`MetadataRequest`].
     pub struct MetadataResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 3],
         /// Live brokers. Before 0.8.2, only those that hold the topics below.
         brokers: Vec<Broker>,
@@ -37,7 +36,6 @@ structures! {
         cluster_id: Option<String> [from 2],
         /// The broker that takes requests to change topics.
         controller: Option<i32> [from 1],
-        /// The topics.
         topics: Vec<TopicMetadata>,
         /// A bit for each ACL operation that is allowed, or `i32::MIN` if not asked for.
         cluster_operations: i32 [from 8 to 10],
@@ -47,7 +45,6 @@ structures! {
     pub struct TopicMetadata {
         /// The outcome for the topic.
         error: ErrorCode,
-        /// The topic.
         name: String,
         /// Tells it from a deleted topic of the same name. It is 0 if the cluster gives no ids.
         id: u128 [from 10],
@@ -63,7 +60,6 @@ structures! {
     pub struct PartitionMetadata {
         /// [`ErrorCode::REPLICA_NOT_AVAILABLE`] leaves the leader valid.
         error: ErrorCode,
-        /// The partition.
         partition: i32,
         /// The leader's broker id, or -1.
         leader: i32,

@@ -4,6 +4,9 @@
 //! the version in use lacks is left out when encoding, and has its default value when decoded. An
 //! optional number is -1 on the wire if it is `None`.
 //!
+//! In a response, `error` is the outcome for the item that has it, `message` the broker's words about
+//! that, and `throttle_time_ms` for how long a quota delays this client.
+//!
 //! A broker lists topics and partitions in any order, so match them by name and id.
 
 mod api_versions;
@@ -41,7 +44,6 @@ pub const CLIENT_REPLICA_ID: i32 = -1;
 structures! {
     /// One topic's part of a request or a response.
     pub struct Topic<P> {
-        /// The topic.
         name: String,
         /// An item for each partition.
         partitions: Vec<P>,
@@ -53,7 +55,6 @@ structures! {
         id: i32,
         /// A host name or an IP address.
         host: String,
-        /// The TCP port.
         port: i32,
         /// Its `broker.rack`.
         rack: Option<String> [from 1],

@@ -17,7 +17,6 @@ calls! {
 structures! {
     /// Stores offsets in ZooKeeper.
     pub struct OffsetCommitRequestV0 {
-        /// The consumer group.
         group: String,
         /// What to store.
         topics: Vec<Topic<CommitPartitionV0>>,
@@ -25,7 +24,6 @@ structures! {
 
     /// One offset to store in ZooKeeper.
     pub struct CommitPartitionV0 {
-        /// The partition.
         partition: i32,
         /// The next offset to read.
         offset: i64,
@@ -35,7 +33,6 @@ structures! {
 
     /// Stores offsets in the offsets topic.
     pub struct OffsetCommitRequest {
-        /// The consumer group.
         group: String,
         /// -1 from a client that is no member of a group that the brokers coordinate.
         generation: i32,
@@ -51,7 +48,6 @@ structures! {
 
     /// One offset to store in the offsets topic.
     pub struct CommitPartition {
-        /// The partition.
         partition: i32,
         /// The next offset to read.
         offset: i64,
@@ -65,39 +61,30 @@ structures! {
 
     /// Answers any version of OffsetCommit.
     pub struct OffsetCommitResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 3],
-        /// The outcomes.
         topics: Vec<Topic<CommittedPartition>>,
     }
 
     /// The outcome of storing one offset.
     pub struct CommittedPartition {
-        /// The partition.
         partition: i32,
-        /// The outcome.
         error: ErrorCode,
     }
 
     /// Reads offsets from ZooKeeper.
     pub struct OffsetFetchRequestV0 {
-        /// The consumer group.
         group: String,
-        /// The partitions.
         topics: Vec<Topic<i32>>,
     }
 
     /// Reads offsets from the offsets topic.
     pub struct OffsetFetchRequest {
-        /// The consumer group.
         group: String,
-        /// The partitions.
         topics: Vec<Topic<i32>>,
     }
 
     /// Answers any version of OffsetFetch.
     pub struct OffsetFetchResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 3],
         /// What is stored.
         topics: Vec<Topic<StoredOffset>>,
@@ -107,7 +94,6 @@ structures! {
 
     /// What is stored for one partition.
     pub struct StoredOffset {
-        /// The partition.
         partition: i32,
         /// -1 if there is none, with error 3 in version 0 and no error in later ones.
         offset: i64,
@@ -115,14 +101,12 @@ structures! {
         leader_epoch: Option<i32> [from 5],
         /// As committed.
         metadata: Option<String>,
-        /// The outcome.
         error: ErrorCode,
     }
 
     /// Asks which broker coordinates a group. The first such request creates the offsets topic.
     /// Later releases call it FindCoordinator.
     pub struct ConsumerMetadataRequest {
-        /// The consumer group.
         group: String,
         /// 0 for a group.
         key_type: i8 [from 1],
@@ -130,11 +114,8 @@ structures! {
 
     /// Answers a [`ConsumerMetadataRequest`].
     pub struct ConsumerMetadataResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 1],
-        /// The outcome.
         error: ErrorCode,
-        /// The broker's words about the error.
         message: Option<String> [from 1],
         /// On an error: id -1, an empty host and port -1.
         coordinator: Broker [as 0],

@@ -20,7 +20,6 @@ structures! {
 
     /// The lookup for one partition.
     pub struct OffsetsQuery {
-        /// The partition.
         partition: i32,
         /// The epoch that the leader must have.
         current_leader_epoch: Option<i32> [from 4],
@@ -32,7 +31,6 @@ structures! {
 
     /// Answers an [`OffsetsRequest`].
     pub struct OffsetsResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 2],
         /// What was found.
         topics: Vec<Topic<PartitionOffsets>>,
@@ -40,9 +38,7 @@ structures! {
 
     /// The offsets found in one partition.
     pub struct PartitionOffsets {
-        /// The partition.
         partition: i32,
-        /// The outcome.
         error: ErrorCode,
         /// Segment boundaries, descending. Empty if no segment is as old as the time given.
         offsets: Vec<i64> [to 0],

@@ -22,7 +22,6 @@ structures! {
 
     /// The messages for one partition.
     pub struct ProducePartition {
-        /// The partition.
         partition: i32,
         /// The broker replaces their offsets. From version 3, they are exactly one record batch.
         messages: MessageSet,
@@ -32,15 +31,12 @@ structures! {
     pub struct ProduceResponse {
         /// Each partition succeeds or fails alone, and as a whole.
         topics: Vec<Topic<ProducedPartition>>,
-        /// For how long a quota delays this client.
         throttle_time_ms: i32 [from 1],
     }
 
     /// The outcome of appending to one partition.
     pub struct ProducedPartition {
-        /// The partition.
         partition: i32,
-        /// The outcome.
         error: ErrorCode,
         /// The offset of the first message, or -1.
         offset: i64,
@@ -50,7 +46,6 @@ structures! {
         log_start_offset: Option<i64> [from 5],
         /// The records for which the batch was refused.
         record_errors: Vec<RecordError> [from 8],
-        /// The broker's words about the error.
         message: Option<String> [from 8],
     }
 
@@ -58,7 +53,6 @@ structures! {
     pub struct RecordError {
         /// Its place in the batch, from 0.
         index: i32,
-        /// The broker's words.
         message: Option<String>,
     }
 }

@@ -19,7 +19,6 @@ structures! {
 
     /// Answers a [`SaslHandshakeRequest`].
     pub struct SaslHandshakeResponse {
-        /// The outcome.
         error: ErrorCode,
         /// The mechanisms that the listener offers.
         mechanisms: Vec<String>,

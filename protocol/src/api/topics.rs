@@ -12,7 +12,6 @@ calls! {
 structures! {
     /// Creates topics.
     pub struct CreateTopicsRequest {
-        /// The topics.
         topics: Vec<CreatableTopic>,
         /// How long the broker waits for the controller.
         timeout_ms: i32,
@@ -22,7 +21,6 @@ structures! {
 
     /// One topic to create.
     pub struct CreatableTopic {
-        /// The topic.
         name: String,
         /// How many partitions it has.
         partitions: i32,
@@ -36,7 +34,6 @@ structures! {
 
     /// The brokers that are to hold one partition.
     pub struct ReplicaAssignment {
-        /// The partition.
         partition: i32,
         /// Their ids.
         brokers: Vec<i32>,
@@ -44,28 +41,21 @@ structures! {
 
     /// One setting of a new topic.
     pub struct TopicSetting {
-        /// Its name.
         name: String,
-        /// Its value.
         value: Option<String>,
     }
 
     /// Answers a [`CreateTopicsRequest`].
     pub struct CreateTopicsResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32,
-        /// The outcomes.
         topics: Vec<CreatedTopic>,
     }
 
     /// The outcome of creating one topic. Only a client that may describe the topic's settings is
     /// told more than the error.
     pub struct CreatedTopic {
-        /// The topic.
         name: String,
-        /// The outcome.
         error: ErrorCode,
-        /// The broker's words about the error.
         message: Option<String>,
         /// How many partitions it has, or -1.
         partitions: i32,
@@ -77,7 +67,6 @@ structures! {
 
     /// One setting of a topic that was created.
     pub struct CreatedSetting {
-        /// Its name.
         name: String,
         /// Null if it is unset or secret.
         value: Option<String>,
@@ -85,23 +74,18 @@ structures! {
         is_read_only: bool,
         /// As [`ConfigEntry::source`](super::ConfigEntry::source).
         source: i8,
-        /// Whether it is secret.
         is_sensitive: bool,
     }
 
     /// The outcome of growing one topic.
     pub struct TopicOutcome {
-        /// The topic.
         name: String,
-        /// The outcome.
         error: ErrorCode,
-        /// The broker's words about the error.
         message: Option<String>,
     }
 
     /// Adds partitions to topics.
     pub struct CreatePartitionsRequest {
-        /// The topics.
         topics: Vec<GrownTopic>,
         /// How long the broker waits for the controller.
         timeout_ms: i32,
@@ -111,7 +95,6 @@ structures! {
 
     /// One topic to add partitions to.
     pub struct GrownTopic {
-        /// The topic.
         name: String,
         /// How many partitions it is to have in all.
         partitions: i32,
@@ -121,9 +104,7 @@ structures! {
 
     /// Answers a [`CreatePartitionsRequest`].
     pub struct CreatePartitionsResponse {
-        /// For how long a quota delays this client.
         throttle_time_ms: i32,
-        /// The outcomes.
         topics: Vec<TopicOutcome>,
     }
 }

@@ -16,6 +16,7 @@ macro_rules! structures {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+        #[allow(missing_docs, reason = "the module describes the fields that recur")]
         pub struct $name $(<$item>)? {$(
             $(#[$field_doc])*
             $(
