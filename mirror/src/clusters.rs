@@ -10,7 +10,7 @@ use kafka08_consumer::{Admin, NodeStat};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::history::{HistoryStore, StoredHistory};
+use crate::history::StoredHistory;
 use crate::shared_lookup::{SharedLookup, ago};
 use crate::source_records::SourceRecords;
 use crate::state::{Creation, Entry, SourceTopic, StateTopic, TopicState};
@@ -47,6 +47,12 @@ pub(crate) trait Clusters {
     /// The stored history may be that of a deleted topic: see [`TopicState::history`].
     async fn read_history(&self, of: &TopicPartition) -> Result<StoredHistory, CopyError>;
 
+    /// The history of the topic that the target has now.
+    async fn history(&self, of: &TopicPartition) -> Result<Option<History>, CopyError> {
+        let stored = self.read_history(of).await?;
+        Ok(self.topic_state(&of.topic).await?.history(&stored))
+    }
+
     /// The ZooKeeper transaction that last wrote the history.
     async fn history_written_at(&self, of: &TopicPartition) -> Result<Option<i64>, CopyError>;
 
@@ -79,10 +85,11 @@ pub(crate) trait Clusters {
 pub(crate) struct RealClusters {
     pub(crate) source: Admin,
     pub(crate) fetch: FetchConfig,
-    pub(crate) histories: HistoryStore,
     pub(crate) target: Target,
     pub(crate) state: StateTopic,
     pub(crate) source_defaults: Option<SourceDefaults>,
+    /// The name of the node under which the source keeps the histories for this target.
+    target_node: String,
     source_topics: SharedLookup<Result<Option<SourceTopic>, CopyError>>,
     compacted: SharedLookup<Result<bool, CopyError>>,
 }
@@ -94,23 +101,45 @@ impl RealClusters {
         target: Target,
         fetch: FetchConfig,
     ) -> Result<Self, CopyError> {
-        let histories = HistoryStore::open(&source, &target).await?;
-        let (state, (source_topics, compacted)) = (StateTopic::new(target.clone()), <_>::default());
+        let id = target.metadata(&[]).await?.cluster_id().unwrap_or_default().to_owned();
+        let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '-';
         Ok(Self {
             source,
             fetch,
-            histories,
+            state: StateTopic::new(target.clone()),
             target,
-            state,
             source_defaults: None,
-            source_topics,
-            compacted,
+            target_node: if id.is_empty() { "_".to_owned() } else { id.replace(is_odd, "_") },
+            source_topics: <_>::default(),
+            compacted: <_>::default(),
         })
     }
 
-    pub(crate) async fn source_settings(&self, topic: &str) -> Result<SourceSettings, CopyError> {
-        SourceSettings::read(&self.source, &self.histories, topic, self.source_defaults.as_ref())
-            .await
+    /// The path of a partition's history in ZooKeeper. Its parent holds the topic's note.
+    pub(crate) fn history_path<'a>(&'a self, topic: &'a str, number: &'a str) -> [&'a str; 5] {
+        ["kafka08", "mirror", &self.target_node, topic, number]
+    }
+
+    /// The partitions of `topic` that have a history.
+    pub(crate) async fn histories_of(&self, topic: &str) -> Result<Vec<TopicPartition>, CopyError> {
+        let names = self.source.node_children(&self.history_path(topic, "")[..4]).await?;
+        let numbers = names.iter().filter_map(|name| name.parse().ok());
+        Ok(numbers.map(|number| TopicPartition::new(topic, number)).collect())
+    }
+
+    /// The partitions that have a history, also those that the source no longer has.
+    pub(crate) async fn all_histories(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<TopicPartition>, CopyError> {
+        let mut partitions = Vec::new();
+        for topic in self.source.node_children(&self.history_path("", "")[..3]).await? {
+            if is_wanted(&topic) {
+                partitions.extend(self.histories_of(&topic).await?);
+            }
+        }
+        partitions.sort();
+        Ok(partitions)
     }
 
     /// Whether a broker of the source is Kafka 0.10 or later. It reads that from ZooKeeper, since
@@ -152,7 +181,7 @@ impl Clusters for RealClusters {
     }
 
     async fn is_source_compacted(&self, topic: &str) -> Result<bool, CopyError> {
-        let lookup = async { Ok(is_compacted(&self.source_settings(topic).await?.config)) };
+        let lookup = async { Ok(is_compacted(&SourceSettings::read(self, topic).await?.config)) };
         Box::pin(self.compacted.get(topic, ago(MAX_SETTINGS_AGE), lookup)).await
     }
 
@@ -175,11 +204,16 @@ impl Clusters for RealClusters {
     }
 
     async fn read_history(&self, of: &TopicPartition) -> Result<StoredHistory, CopyError> {
-        self.histories.read(of).await
+        let number = of.partition.to_string();
+        let node = self.source.read_node(&self.history_path(&of.topic, &number)).await?;
+        let (json, version) = node.unzip();
+        let history = json.map(|json| History::from_json(&json)).transpose();
+        Ok(StoredHistory { history: history.map_err(|bad| bad.of(of))?, version })
     }
 
     async fn history_written_at(&self, of: &TopicPartition) -> Result<Option<i64>, CopyError> {
-        self.histories.written_at(of).await
+        let number = of.partition.to_string();
+        Ok(self.source.node_stat(&self.history_path(&of.topic, &number)).await?.map(|it| it.mzxid))
     }
 
     async fn write_history(
@@ -188,7 +222,8 @@ impl Clusters for RealClusters {
         history: &History,
         version: Option<i32>,
     ) -> Result<Option<i32>, CopyError> {
-        self.histories.write(of, history, version).await
+        let (number, json) = (of.partition.to_string(), history.to_json());
+        Ok(self.source.write_node(&self.history_path(&of.topic, &number), &json, version).await?)
     }
 
     async fn topic_state(&self, topic: &str) -> Result<TopicState, CopyError> {

@@ -4,10 +4,8 @@ use kafka08_client::{Remedy, TopicPartition};
 use kafka08_protocol::EncodeError;
 use thiserror::Error;
 
-use crate::Refusal;
-use crate::STATE_TOPIC;
-use crate::Shortfall;
 use crate::target::TargetError;
+use crate::{Refusal, STATE_TOPIC, Shortfall};
 
 /// What can go wrong in copying records to a target.
 #[derive(Clone, Debug, Error)]
@@ -192,6 +190,13 @@ impl From<tokio::task::JoinError> for CopyError {
 }
 
 impl CopyError {
+    /// Adds it to `errors`, unless one of them has the same message.
+    pub(crate) fn add_to(self, errors: &mut Vec<Self>) {
+        if errors.iter().all(|known| known.to_string() != self.to_string()) {
+            errors.push(self);
+        }
+    }
+
     /// Whether the same work may succeed later.
     pub fn is_retriable(&self) -> bool {
         use kafka08_client::Error::{UnknownPartition, UnknownTopic};

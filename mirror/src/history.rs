@@ -7,7 +7,7 @@ use kafka08_client::{LossCause, TopicPartition};
 use kafka08_consumer::Admin;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use crate::state::StateTopic;
+use crate::clusters::{Clusters, RealClusters};
 use crate::target::{Target, TopicId};
 use crate::{CopyError, Refusal};
 
@@ -67,13 +67,6 @@ pub struct Skip {
     pub cause: LossCause,
 }
 
-/// The place of the histories for one target cluster.
-#[derive(Clone, Debug)]
-pub(crate) struct HistoryStore {
-    admin: Admin,
-    cluster: String,
-}
-
 /// A history as it was read. `version` is its node's, and `None` if there is no node.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StoredHistory {
@@ -91,8 +84,8 @@ impl History {
         target: &Target,
         partition: &TopicPartition,
     ) -> Result<Option<Self>, CopyError> {
-        let stored = HistoryStore::open(source, target).await?.read(partition).await?;
-        Ok(StateTopic::new(target.clone()).read(&partition.topic).await?.history(&stored))
+        let clusters = RealClusters::open(source.clone(), target.clone(), <_>::default()).await?;
+        clusters.history(partition).await
     }
 
     pub(crate) fn new(group: &str, first_offset: i64) -> Self {
@@ -263,79 +256,6 @@ impl fmt::Display for Skip {
             }
             LossCause::LogDamaged => ": lost to damage in a log",
         })
-    }
-}
-
-impl HistoryStore {
-    pub(crate) async fn open(source: &Admin, target: &Target) -> Result<Self, CopyError> {
-        let id = target.metadata(&[]).await?.cluster_id().unwrap_or_default().to_owned();
-        let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '-';
-        let cluster = if id.is_empty() { "_".to_owned() } else { id.replace(is_odd, "_") };
-        Ok(Self { admin: source.clone(), cluster })
-    }
-
-    pub(crate) async fn read(&self, of: &TopicPartition) -> Result<StoredHistory, CopyError> {
-        let number = of.partition.to_string();
-        let Some((json, version)) = self.admin.read_node(&self.path(&of.topic, &number)).await?
-        else {
-            return Ok(StoredHistory::default());
-        };
-        let history =
-            History::from_json(&json).map_err(|bad| CopyError::Refused(of.clone(), bad))?;
-        Ok(StoredHistory { history: Some(history), version: Some(version) })
-    }
-
-    /// Returns the node's new version, or `None` if it no longer had `version`.
-    pub(crate) async fn write(
-        &self,
-        of: &TopicPartition,
-        history: &History,
-        version: Option<i32>,
-    ) -> Result<Option<i32>, CopyError> {
-        let number = of.partition.to_string();
-        Ok(self
-            .admin
-            .write_node(&self.path(&of.topic, &number), &history.to_json(), version)
-            .await?)
-    }
-
-    /// The ZooKeeper transaction that last wrote the partition's history.
-    pub(crate) async fn written_at(&self, of: &TopicPartition) -> Result<Option<i64>, CopyError> {
-        let number = of.partition.to_string();
-        Ok(self.admin.node_stat(&self.path(&of.topic, &number)).await?.map(|stat| stat.mzxid))
-    }
-
-    /// The partitions that have a history, also those that the source no longer has.
-    pub(crate) async fn partitions(
-        &self,
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<TopicPartition>, CopyError> {
-        let mut partitions = Vec::new();
-        for topic in self.admin.node_children(&self.path("", "")[..3]).await? {
-            if is_wanted(&topic) {
-                let names = self.admin.node_children(&self.topic_path(&topic)).await?;
-                let numbers = names.iter().filter_map(|name| name.parse().ok());
-                partitions.extend(numbers.map(|number| TopicPartition::new(&*topic, number)));
-            }
-        }
-        partitions.sort();
-        Ok(partitions)
-    }
-
-    /// The parent of a topic's histories.
-    pub(crate) fn topic_path<'a>(&'a self, topic: &'a str) -> [&'a str; 4] {
-        let [path @ .., _] = self.path(topic, "");
-        path
-    }
-
-    /// Fails if ZooKeeper would refuse to store the partition's history, or the note in its parent.
-    pub(crate) async fn check_writable(&self, of: &TopicPartition) -> Result<(), CopyError> {
-        self.admin.check_node_writable(&self.topic_path(&of.topic)).await?;
-        Ok(self.admin.check_node_writable(&self.path(&of.topic, &of.partition.to_string())).await?)
-    }
-
-    fn path<'a>(&'a self, topic: &'a str, partition: &'a str) -> [&'a str; 5] {
-        ["kafka08", "mirror", &self.cluster, topic, partition]
     }
 }
 

@@ -32,10 +32,8 @@ pub use history::{History, Skip};
 pub use load::{LoadConfig, Loader};
 pub use migrate::{MigrateError, Migration, Migrator, Obstacle, Position};
 pub use refusal::Refusal;
-pub use run::{
-    Copied, CopyReport, Mirror, MirrorConfig, PaddingCost, PartitionPlan, Plan, TopicPlan,
-};
+pub use run::{Copied, CopyReport, Mirror, MirrorConfig, PartitionPlan, Plan, TopicPlan};
 #[doc(hidden)]
 pub use state::STATE_TOPIC;
-pub use topics::{Shortfall, SourceDefaults, TopicChange};
+pub use topics::{Shortfall, SourceDefaults};
 pub use verify::Verifier;

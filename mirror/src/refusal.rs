@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use kafka08_client::Remedy;
+use kafka08_client::{Remedy, TopicPartition};
 use thiserror::Error;
+
+use crate::CopyError;
 
 /// Why nothing more is copied into a partition.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
@@ -300,6 +302,10 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub(crate) fn of(self, partition: &TopicPartition) -> CopyError {
+        CopyError::Refused(partition.clone(), self)
+    }
+
     pub(crate) fn remedy(&self) -> Option<Remedy> {
         match self {
             Self::Unaccounted { .. } => Some(Remedy::ResetGroup),

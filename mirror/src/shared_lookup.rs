@@ -25,6 +25,13 @@ impl<T: Default> PerTopic<T> {
         let value = self.0.lock().entry(topic.to_owned()).or_default().clone();
         value.lock_owned().await
     }
+
+    /// The topics whose values are not locked, and pass `test`.
+    pub(crate) fn unlocked_where(&self, test: impl Fn(&T) -> bool) -> Vec<String> {
+        let mut all = self.0.lock().clone();
+        all.retain(|_, value| value.try_lock().is_ok_and(|value| test(&value)));
+        all.into_keys().collect()
+    }
 }
 
 impl<T: Clone> SharedLookup<T> {

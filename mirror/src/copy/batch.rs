@@ -10,10 +10,17 @@ use super::memory::Reservation;
 use crate::Refusal;
 use crate::header::OFFSET_HEADER;
 
+/// The most that a batch takes before compression, unless it has a single record. It is just below
+/// what brokers and consumers take by default.
+const BATCH_BYTES: usize = 1 << 20;
 /// The most that a batch's header, a record's lengths and the offset header add to a key and value.
 pub(crate) const MAX_OVERHEAD_BYTES: usize = 128;
 /// The most that a padding record takes, before compression.
 pub(crate) const PADDING_RECORD_BYTES: usize = 9;
+/// What a padding record takes in a replica's log, compressed with gzip.
+const STORED_PADDING_BYTES: f64 = 1.4;
+/// How many padding records a broker with one free core takes in a second.
+const PADDING_RATE: u64 = 1_000_000;
 
 /// What a topic on the target takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,8 +98,8 @@ impl Queue {
 }
 
 impl Cutter {
-    pub(crate) fn new(rules: TopicRules, codec: Option<Codec>, batch_bytes: usize) -> Self {
-        Self { rules, codec, batch_bytes: batch_bytes.min(rules.max_batch_bytes) }
+    pub(crate) fn new(rules: TopicRules, codec: Option<Codec>) -> Self {
+        Self { rules, codec, batch_bytes: BATCH_BYTES.min(rules.max_batch_bytes) }
     }
 
     /// Takes records from the front of `queue`, whose first offset is at least `next`.
@@ -183,6 +190,20 @@ impl Cutter {
         (0..count).try_for_each(|_| records.push(None, None, &[]))?;
         Ok(records)
     }
+}
+
+/// An estimate of the disk space and the time that padding with `records` takes.
+pub(crate) fn describe_padding(records: u64) -> String {
+    let megabytes = (records as f64 * STORED_PADDING_BYTES / 1e6).ceil();
+    let (time, unit) = match records.div_ceil(PADDING_RATE) {
+        seconds @ ..120 => (seconds, "s"),
+        seconds @ ..7200 => (seconds / 60, "min"),
+        seconds => (seconds / 3600, "h"),
+    };
+    format!(
+        "{records} padding records: about {megabytes} MB on each replica until they are deleted, \
+         and about {time} {unit}"
+    )
 }
 
 /// At least the size of a batch with only `record`.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use kafka08_client::TopicPartition;
 
 use super::resume::{Found, GroupPosition, Policy, Resume, find};
-use super::tail::{Last, Tail};
+use super::tail::Tail;
 use crate::clusters::Clusters;
 use crate::ends::{expired_copies, first_record};
 use crate::origin::TopicPair;
@@ -65,7 +65,6 @@ impl Owed {
             return Err(self.lost_from(offsets.start));
         }
         let found = find(clusters, pair, partition, policy, group).await?;
-        let found = found.map_err(|refusal| self.refused(refusal))?;
         found.check(clusters, partition).await?;
         let Found { resume: Resume { next, pads, history, .. }, held, stored, .. } = found;
         // No member has seen a loss that is not stored, so it is new.
@@ -114,10 +113,7 @@ impl Owed {
         };
         let tail = Tail::of(clusters.target_end(partition).await?);
         let Tail { end, last } = tail.map_err(|refusal| self.refused(refusal))?;
-        let after_last = match last {
-            Last::Copy(record) | Last::EarlierCopy(record) => record.offset() + 1,
-            Last::Nothing | Last::Padding => offsets.start,
-        };
+        let after_last = last.copy().map_or(offsets.start, |record| record.offset() + 1);
         match history.after_skips(history.next_at(end).unwrap_or(0).max(after_last)) {
             next if next < offsets.end => {
                 Err(self.refused(Refusal::Lost { offsets: next..offsets.end }))
@@ -131,7 +127,7 @@ impl Owed {
     }
 
     fn refused(&self, refusal: Refusal) -> CopyError {
-        CopyError::Refused(self.partition.clone(), refusal)
+        refusal.of(&self.partition)
     }
 }
 

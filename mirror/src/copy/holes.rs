@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kafka08_client::{Error, LossCause, TopicPartition};
 
-use super::tail::{Last, Tail};
+use super::tail::Tail;
 use crate::clusters::Clusters;
 use crate::history::Anchor;
 use crate::source_records::SourceRecords;
@@ -32,7 +32,7 @@ impl Loaded<'_> {
         skips_gaps: bool,
     ) -> Result<Result<(), Refusal>, CopyError> {
         let Self { partition, known, tail: Tail { end, last }, .. } = *self;
-        let (Last::Copy(last) | Last::EarlierCopy(last)) = last else { return Ok(Ok(())) };
+        let Some(last) = last.copy() else { return Ok(Ok(())) };
         let loads = self.state.loads(partition).map(|load| load.target_offset);
         let unchecked =
             Vec::from_iter(loads.filter(|it| (history.loads_checked_to..end).contains(it)));
@@ -60,22 +60,20 @@ impl Loaded<'_> {
         while !unread.is_empty() {
             let chunk = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
             for record in chunk.records {
-                let mut passed = Ok(());
-                if let Some(offsets) = search.hole_before(record).await? {
-                    passed = match skips_gaps {
-                        true => history.skip(offsets, LossCause::NotLoaded),
-                        false => Err(Refusal::NotLoaded { offsets }),
-                    };
-                }
+                let hole = search.hole_before(record).await?;
+                let not_loaded = |offsets| match skips_gaps {
+                    true => history.skip(offsets, LossCause::NotLoaded),
+                    false => Err(Refusal::NotLoaded { offsets }),
+                };
+                let mut passed = hole.map_or(Ok(()), not_loaded);
                 if let Some(copy) = record.copy
                     && passed.is_ok()
                     && !history.has_truncation()
                     && search.source.is_equal(copy).await? == Some(false)
                 {
+                    let reused = copy.offset()..last.offset() + 1;
                     passed = match skips_gaps {
-                        true => {
-                            history.skip(copy.offset()..last.offset() + 1, LossCause::OffsetsReused)
-                        }
+                        true => history.skip(reused, LossCause::OffsetsReused),
                         false => Err(Refusal::Differs { offset: copy.offset() }),
                     };
                 }

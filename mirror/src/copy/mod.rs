@@ -141,10 +141,7 @@ impl Restarts {
                 let (_, since, count) =
                     earlier.filter(|(at, ..)| *at == end).unwrap_or((end, Instant::now(), 0));
                 if count >= Self::MIN_REJECTIONS && since.elapsed() > self.patience {
-                    return Err(CopyError::Refused(
-                        partition.clone(),
-                        Refusal::OutOfSequence { end },
-                    ));
+                    return Err(Refusal::OutOfSequence { end }.of(partition));
                 }
                 self.rejected = Some((end, since, count + 1));
             }
@@ -163,10 +160,6 @@ impl Permit {
 impl Interruption {
     pub(crate) fn outdated(reason: impl ToString) -> Self {
         Self::Outdated(reason.to_string())
-    }
-
-    pub(crate) fn refused(partition: &TopicPartition, refusal: Refusal) -> Self {
-        Self::Failed(CopyError::Refused(partition.clone(), refusal))
     }
 }
 

@@ -11,7 +11,7 @@ use kafka08_protocol::Codec;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-use super::batch::{Cutter, Queue};
+use super::batch::{Cutter, Queue, describe_padding};
 use super::memory::{LookupLimit, Memory, Reservation};
 use super::resume::{Found, GroupPosition, Policy, Resume, find};
 use super::tail::Last;
@@ -20,7 +20,7 @@ use super::{Interruption, IsOwner, Restarts, TargetPartition, TargetTopics};
 use crate::clusters::Clusters;
 use crate::history::StoredHistory;
 use crate::origin::{Origins, TopicPair};
-use crate::{CopyError, History, PaddingCost, Refusal};
+use crate::{CopyError, History, Refusal};
 
 /// A partition whose append takes longer gives up the records that it has read ahead, so that a
 /// slow broker does not take the memory of the other brokers' partitions.
@@ -71,7 +71,6 @@ pub(crate) trait Claim: Send + Sync {
 pub(crate) struct Shared {
     pub(crate) policy: Policy,
     pub(crate) codec: Option<Codec>,
-    pub(crate) batch_bytes: usize,
     pub(crate) retries: RetryPolicy,
     /// The target's `socket.timeout.ms`.
     pub(crate) socket_timeout: Duration,
@@ -152,7 +151,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     }
 
     async fn resume_and_follow(&mut self) -> Result<Infallible, Interruption> {
-        let Shared { policy, codec, batch_bytes, memory, lookups, origins, .. } = self.shared;
+        let Shared { policy, codec, memory, lookups, origins, .. } = self.shared;
         let partition = self.target.partition();
         if let Some(offsets) = self.truncated.clone() {
             self.stored = self.clusters.read_history(partition).await?;
@@ -164,14 +163,13 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
         }
         let (pair, rules) = origins.claim(self.clusters, self.topics, partition).await?;
         let found = find(self.clusters, &pair, partition, policy, self.claim.group_position());
-        let found = lookups.run(found).await?;
-        let Found { resume, refusal, held, stored } = found.map_err(|it| self.refused(it))?;
+        let Found { resume, refusal, held, stored } = lookups.run(found).await?;
         let Resume { end, next, last, pads, mut history } = resume;
         self.stored = stored;
         self.store(&history).await?;
         refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
 
-        let cutter = Cutter::new(rules, *codec, *batch_bytes);
+        let cutter = Cutter::new(rules, *codec);
         let (is_owner, id) = (self.claim.is_owner(), pair.target.id());
         let mut writer = Writer::new(self.target, memory, is_owner, cutter, id, end);
         if pads {
@@ -191,16 +189,18 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     async fn pad(&mut self, writer: &mut Writer<'_>, goal: i64) -> Result<(), Interruption> {
         let partition = self.target.partition();
         if writer.end() < goal {
-            tracing::info!("{partition}: writing {}", PaddingCost::of(goal.abs_diff(writer.end())));
+            tracing::info!(
+                "{partition}: writing {}",
+                describe_padding(goal.abs_diff(writer.end()))
+            );
         }
         while writer.end() < goal {
             let padding = format!("padded to offset {} of {goal}", writer.end());
             self.claim.report_stall(Some(Stall::Target(padding)));
             writer.wait_for_quota(|delay| self.report_throttle(delay)).await;
             self.shared.memory.wait_until_below_limit().await;
-            writer
-                .append(writer.cutter.padding(goal - writer.end())?, Codec::Gzip, Last::Padding)
-                .await?;
+            let records = writer.cutter.padding(goal - writer.end())?;
+            writer.append(records, Codec::Gzip, Last::Padding).await?;
             self.retry.reset();
         }
         self.target.delete_before(goal).await?;
@@ -337,7 +337,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     }
 
     fn refused(&self, refusal: Refusal) -> Interruption {
-        Interruption::refused(self.target.partition(), refusal)
+        refusal.of(self.target.partition()).into()
     }
 }
 

@@ -60,7 +60,7 @@ pub(crate) async fn find(
     partition: &TopicPartition,
     policy: &Policy,
     group: GroupPosition,
-) -> Result<Result<Found, Refusal>, CopyError> {
+) -> Result<Found, CopyError> {
     // Another member may be copying meanwhile. In this order, a record that is below `held` and not
     // in the tail was really missed, and padding in the tail is always explained by the history.
     let held = clusters.source_offsets(partition).await?;
@@ -79,10 +79,7 @@ pub(crate) async fn find(
     let known = state.history(&stored);
     let first_owed = state.first_loaded(partition).map_or(held.start, |it| it.min(held.start));
     let after = |tail| Ok((tail, Resume::after(tail, known.clone(), group, first_owed, policy)?));
-    let (tail, mut resume) = match tail.and_then(after) {
-        Ok(found) => found,
-        Err(refusal) => return Ok(Err(refusal)),
-    };
+    let (tail, mut resume) = tail.and_then(after).map_err(|refusal| refusal.of(partition))?;
     resume.history.topic_id = state.id();
     resume.history.loads_checked_to = resume.history.loads_checked_to.min(tail.end);
     if let Some(record) = resume.record_to_check(&held) {
@@ -104,13 +101,9 @@ pub(crate) async fn find(
         pair.confirm(clusters).await?;
     }
     // The history must not be stored, since it would then vouch for these copies.
-    if let Err(refusal) = checked {
-        return Ok(Err(refusal));
-    }
-    let had_more = match &known {
-        Some(known) => (known.is_written && tail.end == 0) || known.anchor.target > tail.end,
-        None => false,
-    };
+    checked.map_err(|refusal| refusal.of(partition))?;
+    let had_more =
+        known.is_some_and(|it| (it.is_written && tail.end == 0) || it.anchor.target > tail.end);
     let had_more = had_more || (tail.end == 0 && first_owed < held.start);
     let refusal = resume.pass_losses(held.start, policy).err().map(|refusal| match refusal {
         Refusal::Deleted { offsets } if had_more && !resume.pads => {
@@ -118,7 +111,7 @@ pub(crate) async fn find(
         }
         other => other,
     });
-    Ok(Ok(Found { resume, refusal, held, stored }))
+    Ok(Found { resume, refusal, held, stored })
 }
 
 /// How far the copy has got in a partition whose last record is deleted. The target's end alone

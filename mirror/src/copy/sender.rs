@@ -27,7 +27,7 @@ const REQUEST_BYTES: usize = 2 << 20;
 /// Sends the batches of any number of partitions. Its tasks end when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub(crate) struct Sender {
-    target: Target,
+    pub(crate) target: Target,
     /// Each queue holds at most one live batch for each partition.
     brokers: Arc<Mutex<HashMap<Address, mpsc::UnboundedSender<Waiting>>>>,
 }
@@ -51,10 +51,6 @@ struct Waiting {
 impl Sender {
     pub(crate) fn new(target: Target) -> Self {
         Self { target, brokers: Arc::default() }
-    }
-
-    pub(crate) fn target(&self) -> &Target {
-        &self.target
     }
 
     pub(crate) fn partition(&self, partition: TopicPartition) -> RealTargetPartition {
@@ -131,12 +127,8 @@ impl TargetPartition for RealTargetPartition {
     }
 
     async fn topic_id(&self, max_age: Duration) -> Result<Option<TopicId>, CopyError> {
-        Ok(self
-            .sender
-            .target
-            .topic(&self.partition.topic, ago(max_age))
-            .await?
-            .map(|topic| topic.id))
+        let topic = self.sender.target.topic(&self.partition.topic, ago(max_age)).await?;
+        Ok(topic.map(|topic| topic.id))
     }
 
     fn write_delay(&self) -> Option<Duration> {

@@ -34,6 +34,13 @@ pub(crate) fn sequence_at(offset: i64) -> ProducerSequence {
     ProducerSequence { producer_id: PRODUCER_ID, epoch: 0, base_sequence: 0 }.advanced(offset)
 }
 
+impl Last {
+    /// The source's record that it is a copy of.
+    pub(crate) fn copy(self) -> Option<Fingerprint> {
+        if let Self::Copy(record) | Self::EarlierCopy(record) = self { Some(record) } else { None }
+    }
+}
+
 impl Tail {
     /// The last record is enough to rule out other producers. Any record of theirs would have
     /// shifted all later offsets away from their sequence numbers.

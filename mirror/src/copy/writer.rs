@@ -80,7 +80,7 @@ impl<'a> Writer<'a> {
             Reply::Appended(offset) if offset == self.end => {}
             Reply::Appended(found) => {
                 let misplaced = Refusal::Misplaced { expected: self.end, found };
-                return Err(Interruption::refused(self.target.partition(), misplaced));
+                return Err(misplaced.of(self.target.partition()).into());
             }
             Reply::PerhapsRepeated if self.target.tail().await? == (Tail { end, last }) => {}
             Reply::PerhapsRepeated => return Err(moved()),

@@ -67,11 +67,10 @@ pub struct Loader {
     unfinished_bytes: usize,
     memory: Memory,
     tasks: JoinSet<PartitionLoad>,
-    report: CopyReport,
 }
 
 /// The records of one partition that its task has yet to be given.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Input {
     run: MessageSetBuilder,
     previous: Option<i64>,
@@ -100,30 +99,17 @@ impl Loader {
         let ids = identify_topics(&target, &state, &names, &earlier).await?;
         check_producer_expiry(&target).await;
         let memory = Memory::new(MEMORY_BYTES);
-        let shared = Arc::new(Shared {
-            sender: Sender::new(target),
-            state,
-            memory: memory.clone(),
-            lookups: LookupLimit::new(),
-            skips_rejected: config.skip_rejected,
-            accepts_removed: config.accept_removed,
-            accepts_gaps: config.accept_gaps,
-            is_same_source: config.is_same_source,
-        });
+        let (sender, lookups) = (Sender::new(target), LookupLimit::new());
+        let shared = Arc::new(Shared { sender, state, memory: memory.clone(), lookups, config });
         let (mut inputs, mut tasks) = (HashMap::new(), JoinSet::new());
         for partition in partitions {
             let (task, inbox) = mpsc::unbounded_channel();
             let (id, cutter) = (ids[&*partition.topic], cutters[&*partition.topic]);
-            tasks.spawn(
-                PartitionLoad::new(shared.clone(), partition.clone(), id, cutter, inbox).run(),
-            );
-            let run = MessageSetBuilder::new();
-            inputs.insert(
-                partition.clone(),
-                Input { run, previous: None, missing: 0, task: Some(task) },
-            );
+            let load = PartitionLoad::new(shared.clone(), partition.clone(), id, cutter, inbox);
+            tasks.spawn(load.run());
+            inputs.insert(partition.clone(), Input { task: Some(task), ..<_>::default() });
         }
-        Ok(Self { inputs, unfinished_bytes: 0, memory, tasks, report: CopyReport::default() })
+        Ok(Self { inputs, unfinished_bytes: 0, memory, tasks })
     }
 
     /// Adds a record of one of the partitions given at the start, whose offsets must rise. It waits
@@ -144,10 +130,7 @@ impl Loader {
         };
         let previous = input.previous.unwrap_or(-1);
         if offset <= previous || offset == i64::MAX {
-            return Err(CopyError::Refused(
-                partition.clone(),
-                Refusal::OutOfOrder { offset, previous },
-            ));
+            return Err(Refusal::OutOfOrder { offset, previous }.of(partition));
         }
         input.missing += input.previous.replace(offset).map_or(0, |it| offset.abs_diff(it) - 1);
         if input.task.is_none() {
@@ -169,9 +152,8 @@ impl Loader {
     /// Waits until the target has acknowledged every record, or an error has stopped its partition.
     /// It retries through outages. Cancelling it loses and repeats nothing.
     pub async fn finish(mut self) -> CopyReport {
-        if let Err(error) = self.pass_all_on() {
-            self.report.add_error(error);
-        }
+        let errors = Vec::from_iter(self.pass_all_on().err());
+        let mut report = CopyReport { errors, has_reached_the_end: true, ..<_>::default() };
         for (partition, Input { missing, .. }) in BTreeMap::from_iter(self.inputs) {
             if missing > 0 {
                 tracing::warn!(
@@ -180,21 +162,21 @@ impl Loader {
                 );
             }
         }
-        let (mut report, mut finishing) = (self.report, Vec::new());
+        let mut finishing = Vec::new();
         while let Some(ended) = self.tasks.join_next().await {
             match ended {
                 Ok(load) => finishing.push(load.finish()),
-                Err(panic) => report.add_error(panic.into()),
+                Err(panic) => CopyError::from(panic).add_to(&mut report.errors),
             }
         }
         let mut finished = stream::iter(finishing).buffered(LOOKS_AT_ONCE);
         while let Some(CopyReport { copied, skipped, errors, .. }) = finished.next().await {
             report.copied.extend(copied);
             report.skipped.extend(skipped);
-            errors.into_iter().for_each(|error| report.add_error(error));
+            errors.into_iter().for_each(|error| error.add_to(&mut report.errors));
         }
         report.skipped.sort_by(|(a, _), (b, _)| a.cmp(b));
-        CopyReport { has_reached_the_end: true, ..report }
+        report
     }
 
     fn pass_all_on(&mut self) -> Result<(), CopyError> {

@@ -19,7 +19,7 @@ use crate::copy::{Interruption, Restarts, TargetPartition};
 use crate::history::add_skip;
 use crate::state::{Entry, Fact, LoadStart, StateTopic};
 use crate::target::TopicId;
-use crate::{CopyError, CopyReport, Refusal, Skip};
+use crate::{CopyError, CopyReport, LoadConfig, Refusal, Skip};
 
 /// What all partitions of a load share.
 #[derive(Debug)]
@@ -28,10 +28,7 @@ pub(super) struct Shared {
     pub(super) state: StateTopic,
     pub(super) memory: Memory,
     pub(super) lookups: LookupLimit,
-    pub(super) skips_rejected: bool,
-    pub(super) accepts_removed: bool,
-    pub(super) accepts_gaps: bool,
-    pub(super) is_same_source: bool,
+    pub(super) config: LoadConfig,
 }
 
 #[derive(Debug)]
@@ -71,7 +68,7 @@ impl PartitionLoad {
         inbox: mpsc::UnboundedReceiver<(Messages, Reservation)>,
     ) -> Self {
         Self {
-            retry: shared.sender.target().config().retry_policy().start(),
+            retry: shared.sender.target.config().retry_policy().start(),
             shared,
             partition,
             cutter,
@@ -94,12 +91,12 @@ impl PartitionLoad {
     /// Returns once the target has all records, or an error has stopped the partition.
     pub(super) async fn run(mut self) -> Self {
         let work = format!("load {}", self.partition);
-        let mut restarts = Restarts::new(self.shared.sender.target().config().socket_timeout);
+        let mut restarts = Restarts::new(self.shared.sender.target.config().socket_timeout);
         while let Err(interruption) = self.resume_and_write().await {
             match restarts.allow(&self.partition, interruption) {
                 Ok(retriable) => self.retry.log_failure(&work, &retriable),
                 Err(error) => {
-                    self.report.add_error(error);
+                    error.add_to(&mut self.report.errors);
                     break;
                 }
             }
@@ -116,21 +113,20 @@ impl PartitionLoad {
     pub(super) async fn finish(mut self) -> CopyReport {
         if self.report.errors.is_empty() {
             let work = format!("check that {} is still on the target", self.partition);
-            let retries = self.shared.sender.target().config().retry_policy();
+            let retries = self.shared.sender.target.config().retry_policy();
             let check = || async {
                 self.check_end().await?;
                 self.check_start().await
             };
             let checked = retries.run(&work, CopyError::is_retriable, check).await;
-            checked.unwrap_or_else(|error| self.report.add_error(error));
+            self.report.errors.extend(checked.err());
         }
         let Self { shared, partition, found, removed, skipped, mut report, .. } = self;
         if found > 0 {
             tracing::info!("{partition}: the target had {found} of the records already");
         }
-        if removed > 0 && !shared.accepts_removed {
-            let refusal = Refusal::PerhapsRemoved { count: removed };
-            report.add_error(CopyError::Refused(partition.clone(), refusal));
+        if removed > 0 && !shared.config.accept_removed {
+            report.errors.push(Refusal::PerhapsRemoved { count: removed }.of(&partition));
         } else if removed > 0 {
             tracing::warn!(
                 "{partition}: {removed} records were not written, since the target has later ones; \
@@ -154,16 +150,13 @@ impl PartitionLoad {
     /// Fails if the target has deleted records that it was seen to have, unless that is accepted.
     async fn check_start(&self) -> Result<(), CopyError> {
         let Some(first) = self.first_offset else { return Ok(()) };
-        let start = self.shared.sender.target().held_offsets(&self.partition).await?.start;
+        let partition = &self.partition;
+        let start = self.shared.sender.target.held_offsets(partition).await?.start;
         let count = start.min(self.end).saturating_sub(first).max(0).unsigned_abs();
-        if count > 0 && !self.shared.accepts_removed {
-            let refusal = Refusal::DeletedSinceLoaded { count };
-            return Err(CopyError::Refused(self.partition.clone(), refusal));
+        if count > 0 && !self.shared.config.accept_removed {
+            return Err(Refusal::DeletedSinceLoaded { count }.of(partition));
         } else if count > 0 {
-            tracing::warn!(
-                "{}: the target has already deleted {count} of the records",
-                self.partition
-            );
+            tracing::warn!("{partition}: the target has already deleted {count} of the records");
         }
         Ok(())
     }
@@ -176,14 +169,16 @@ impl PartitionLoad {
             let origin = shared.state.read(&self.partition.topic).await?.origin;
             if let Some(origin) = &origin
                 && self.found == 0
-                && !shared.is_same_source
+                && !shared.config.is_same_source
             {
                 let zookeeper = origin.zookeeper.clone();
                 return Err(self.refused(Refusal::UnprovenFiles { zookeeper }));
             }
             self.is_mirrored = Some(origin.is_some());
         }
-        if self.is_mirrored == Some(false) || self.cutter.rules.is_compacted || shared.accepts_gaps
+        if self.is_mirrored == Some(false)
+            || self.cutter.rules.is_compacted
+            || shared.config.accept_gaps
         {
             return Ok(());
         }
@@ -228,14 +223,8 @@ impl PartitionLoad {
             Last::Padding => return Err(self.refused(Refusal::OtherWriter { offset: end - 1 })),
         };
         self.end = end;
-        let mut writer = Writer::new(
-            &target,
-            &shared.memory,
-            Arc::new(|| true),
-            self.cutter,
-            Some(self.topic_id),
-            end,
-        );
+        let (is_owner, id) = (Arc::new(|| true), Some(self.topic_id));
+        let mut writer = Writer::new(&target, &shared.memory, is_owner, self.cutter, id, end);
         while self.take_arrived().await {
             if !std::mem::replace(&mut self.has_begun, true) && end > 0 {
                 self.check_gap(next)?;
@@ -248,10 +237,10 @@ impl PartitionLoad {
             writer.wait_for_quota(|_| {}).await;
             let skipped = &mut self.skipped;
             let cut = writer.cutter.cut(&self.queue, next, None, |offset, cause| {
-                if shared.skips_rejected {
+                if shared.config.skip_rejected {
                     add_skip(skipped, offset..offset + 1, cause);
                 }
-                shared.skips_rejected
+                shared.config.skip_rejected
             })?;
             cut.refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
             if let Some((first, last)) = cut.span {
@@ -279,7 +268,7 @@ impl PartitionLoad {
     /// unless that is accepted.
     fn check_gap(&self, next: i64) -> Result<(), Interruption> {
         let first = self.queue.records().next().map_or(next, |first| first.offset);
-        if first > next && !self.shared.accepts_gaps {
+        if first > next && !self.shared.config.accept_gaps {
             return Err(self.refused(Refusal::NotInFiles { offsets: next..first }));
         } else if first > next {
             tracing::warn!(
@@ -331,12 +320,12 @@ impl PartitionLoad {
             if !needs_more {
                 return Ok(());
             }
-            let read = self.present.read_on(self.shared.sender.target(), &self.partition, self.end);
+            let read = self.present.read_on(&self.shared.sender.target, &self.partition, self.end);
             self.shared.lookups.run(read).await?;
         }
     }
 
     fn refused(&self, refusal: Refusal) -> Interruption {
-        Interruption::refused(&self.partition, refusal)
+        refusal.of(&self.partition).into()
     }
 }

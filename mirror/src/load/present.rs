@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 
 use kafka08_client::{Fingerprint, TopicPartition};
 
-use crate::Refusal;
-use crate::copy::Interruption;
 use crate::target::Target;
 use crate::target_records::{TargetRecord, read_chunk};
 use crate::uncopied::Emptied;
+use crate::{CopyError, Refusal};
 
 const FETCH_BYTES: usize = 256 << 10;
 
@@ -80,7 +79,7 @@ impl PresentRecords {
         target: &Target,
         partition: &TopicPartition,
         end: i64,
-    ) -> Result<(), Interruption> {
+    ) -> Result<(), CopyError> {
         let from = self.unread.max(target.held_offsets(partition).await?.start);
         if from >= end {
             (self.unread, self.is_exhausted) = (from, true);
@@ -88,7 +87,7 @@ impl PresentRecords {
         }
         let chunk = read_chunk(target, partition, from..end, FETCH_BYTES).await?;
         for TargetRecord { offset, copy, .. } in chunk.records {
-            let other_writer = || Interruption::refused(partition, Refusal::OtherWriter { offset });
+            let other_writer = || Refusal::OtherWriter { offset }.of(partition);
             self.ahead.push_back((offset, copy.ok_or_else(other_writer)?));
         }
         self.unread = chunk.offsets.end;

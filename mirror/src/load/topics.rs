@@ -6,11 +6,10 @@ use kafka08_client::{NewTopic, TopicPartition};
 
 use super::LoadConfig;
 use crate::copy::batch::Cutter;
-use crate::copy::tail::{Last, Tail};
-use crate::run::BATCH_BYTES;
 use crate::target::Target;
 use crate::topics::{
-    Choices, Config, Earlier, change_settings, describe_settings, rules_of, shortfalls,
+    Choices, Config, Contents, Earlier, change_settings, describe_settings, overlaid, rules_of,
+    shortfalls,
 };
 use crate::{CopyError, Shortfall};
 
@@ -45,13 +44,10 @@ pub(super) async fn prepare_topics<'a>(
             }
             match metadata.topic(topic).map(|found| found.partitions.len()) {
                 Some(found)
-                    if found < wanted || config.partitions.is_some_and(|it| it != found) =>
+                    if found < wanted || (config.partitions.is_some() && found > wanted) =>
                 {
-                    return Err(CopyError::PartitionCount {
-                        topic: topic.into(),
-                        needed: wanted,
-                        found,
-                    });
+                    let topic = topic.to_owned();
+                    return Err(CopyError::PartitionCount { topic, needed: wanted, found });
                 }
                 Some(_) if new_settings.contains_key(topic) => {}
                 Some(count) => {
@@ -75,17 +71,15 @@ pub(super) async fn prepare_topics<'a>(
                 );
             }
         }
-        retry.log_failure(
-            "create the topics",
-            &std::io::Error::other("the target does not list them yet"),
-        );
+        let unlisted = std::io::Error::other("the target does not list them yet");
+        retry.log_failure("create the topics", &unlisted);
         retry.pause().await;
     }
     let mut cutters = BTreeMap::new();
     for (topic, new_settings) in new_settings {
         change_settings(target, topic, &new_settings).await?;
         let rules = rules_of(&target.topic_config(topic).await?);
-        cutters.insert(topic, Cutter::new(rules, Some(config.codec), BATCH_BYTES));
+        cutters.insert(topic, Cutter::new(rules, Some(config.codec)));
     }
     Ok(cutters)
 }
@@ -96,22 +90,17 @@ async fn check_existing(
     topic: &str,
     choices: &Choices,
 ) -> Result<Config, CopyError> {
-    let found = target.topic_config(topic).await?;
+    let (found, topic) = (target.topic_config(topic).await?, topic.to_owned());
     let proposal = choices.for_existing_topic(&Config::new(), &found, Earlier::NotMirrored);
     if !proposal.shortfalls.is_empty() {
-        return Err(CopyError::KeepsLess {
-            topic: topic.to_owned(),
-            shortfalls: proposal.shortfalls,
-        });
+        return Err(CopyError::KeepsLess { topic, shortfalls: proposal.shortfalls });
     }
-    let mut changed = found.clone();
-    changed.extend(proposal.config.clone());
+    let changed = overlaid(&found, &proposal.config);
     match shortfalls(&found, &changed, &Config::new()).first() {
         None => Ok(proposal.config),
-        Some(it) => Err(CopyError::WouldRemove {
-            topic: topic.to_owned(),
-            setting: format!("{}={}", it.key, it.found),
-        }),
+        Some(it) => {
+            Err(CopyError::WouldRemove { topic, setting: format!("{}={}", it.key, it.found) })
+        }
     }
 }
 
@@ -131,7 +120,7 @@ async fn check_limits(
     let everything =
         Config::from_iter([TIME, "retention.bytes"].map(|key| (key.to_owned(), "-1".to_owned())));
     for Shortfall { key, found, .. } in shortfalls(&everything, &config, &choices.config) {
-        if key != TIME || !has_copies(target, topic, count).await? {
+        if key != TIME || !Contents::read(target, topic, count).await?.has_copies {
             return Err(CopyError::Limited { topic: topic.to_owned(), key, limit: found });
         }
         tracing::warn!(
@@ -139,14 +128,4 @@ async fn check_limits(
         );
     }
     Ok(())
-}
-
-async fn has_copies(target: &Target, topic: &str, count: usize) -> Result<bool, CopyError> {
-    for number in 0..count {
-        let found = target.last_record(&TopicPartition::new(topic, number as i32)).await?;
-        if let Ok(Tail { last: Last::Copy(_) | Last::EarlierCopy(_), .. }) = Tail::of(found) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

@@ -16,7 +16,7 @@ use crate::CopyError;
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::{Origins, TopicPair};
 use crate::target::Target;
-use crate::topics::shortfalls;
+use crate::topics::{SourceSettings, shortfalls};
 
 /// With the size of a fetch, this bounds the memory.
 const PARTITIONS_AT_ONCE: usize = 4;
@@ -45,7 +45,7 @@ pub struct Migrator {
 }
 
 /// A group's exact positions on the target.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Migration {
     /// The group.
@@ -133,7 +133,7 @@ impl Migrator {
     /// stopped, and would read each of them once. It only reads, so it is safe to cancel.
     pub async fn plan(&self, group: &str) -> Result<Migration, MigrateError> {
         let (described, offsets) = self.describe_stopped(group).await?;
-        let mut migration = Migration::new(group, offsets);
+        let mut migration = Migration { group: group.to_owned(), offsets, ..<_>::default() };
         let mut obstacles = Vec::new();
         let stored = &described.stored;
         for partition in stored.conflicts().filter(|it| migration.offsets.contains_key(it)) {
@@ -242,7 +242,7 @@ impl Migrator {
 
     /// An obstacle for each setting with which the target keeps less of `topic` than the source.
     async fn check_settings(&self, topic: &str) -> Result<Vec<Obstacle>, CopyError> {
-        let source = self.clusters.source_settings(topic).await?;
+        let source = SourceSettings::read(&self.clusters, topic).await?;
         let on_target = self.clusters.target.topic_config(topic).await?;
         let found = shortfalls(&source.config, &on_target, &self.topic_config);
         Ok(found.into_iter().map(Obstacle::KeepsLess).collect())
@@ -320,19 +320,6 @@ fn refuse(mut obstacles: Vec<(TopicPartition, Obstacle)>) -> Result<(), MigrateE
 }
 
 impl Migration {
-    fn new(group: &str, offsets: BTreeMap<TopicPartition, i64>) -> Self {
-        let (positions, warnings, metadata, pairs, translations) = Default::default();
-        Self {
-            group: group.to_owned(),
-            positions,
-            warnings,
-            offsets,
-            metadata,
-            pairs,
-            translations,
-        }
-    }
-
     /// Adds a partition's position, and returns what stands in its way.
     fn add(
         &mut self,
@@ -359,11 +346,6 @@ impl Migration {
 }
 
 impl Position {
-    /// The group's offset on the target after the migration.
-    pub fn outcome(&self) -> i64 {
-        self.translated
-    }
-
     fn obstacle(&self) -> Option<Obstacle> {
         let committed = self.committed.filter(|committed| *committed > self.translated)?;
         Some(Obstacle::AheadOnTarget { committed, translated: self.translated })

@@ -8,7 +8,7 @@ use kafka08_client::{FingerprintCheck, TopicPartition};
 
 use super::TopicPair;
 use crate::clusters::Clusters;
-use crate::copy::tail::{Last, Tail};
+use crate::copy::tail::Tail;
 use crate::search::find_neighbours;
 use crate::source_records::{SourceRecords, Unskipped};
 use crate::target_records::{FETCH_BYTES, SEARCH_BYTES};
@@ -128,7 +128,7 @@ impl Evidence {
         // Release 0.1.0 stored a history with a truncation when it refused another source's copy.
         let is_ours = history.as_ref().is_some_and(|it| it.truncated.is_none());
         self.has_history = is_ours;
-        let (Last::Copy(last) | Last::EarlierCopy(last)) = tail.last else {
+        let Some(last) = tail.last.copy() else {
             self.emptied = Some(refused(Refusal::Emptied { end: tail.end }));
             return Ok(());
         };

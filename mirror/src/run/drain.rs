@@ -65,7 +65,7 @@ pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>
     // What a topic lacks still counts once the source has deleted it.
     let exclude_internal = context.config.consumer.exclude_internal_topics;
     let is_subscribed = |topic: &str| context.subscription.includes(topic, exclude_internal);
-    let list = || context.clusters.histories.partitions(is_subscribed);
+    let list = || context.clusters.all_histories(is_subscribed);
     partitions.extend(retries.run("list what was mirrored", is_outage, list).await?);
     let (mut skipped, may_pass) = (Vec::new(), CopyError::is_retriable);
     for partition in partitions {
@@ -88,7 +88,7 @@ async fn report(context: &Context, error: CopyError) {
 
 /// Looks at each partition, and then at each topic.
 async fn look_last(context: &Context, reached: &[Owed]) {
-    let Context { clusters, shared: Shared { policy, retries, .. }, .. } = context;
+    let (clusters, Shared { policy, retries, .. }) = (&*context.clusters, &context.shared);
     let (work, may_pass) = ("check that the target still has everything", CopyError::is_retriable);
     let mut topics = BTreeMap::new();
     for owed in reached {
@@ -210,9 +210,10 @@ async fn inspect(
     if drain.check_deletion(partition, copied.unwrap_or(0)).await? {
         return Ok(DrainProgress::Reached);
     }
-    let (pair, rules) = context.shared.origins.claim(&context.clusters, context, partition).await?;
+    let clusters = &*context.clusters;
+    let (pair, rules) = context.shared.origins.claim(clusters, &context.topics, partition).await?;
     let found = context.inspect(&pair, partition).await?;
-    found.check(&context.clusters, partition).await?;
+    found.check(clusters, partition).await?;
     let Found { resume, held, stored, .. } = found;
     let (next, end) = (resume.next, drain.end_or(partition, held.clone()));
     // The owner must first claim the partition, and store what it skips.
@@ -222,7 +223,7 @@ async fn inspect(
     if is_unclaimed || (held.end..end).contains(&next) {
         return Ok(DrainProgress::Behind(Some(next)));
     }
-    let cutter = Cutter::new(rules, context.shared.codec, context.shared.batch_bytes);
+    let cutter = Cutter::new(rules, context.shared.codec);
     let left = next..end.max(next);
     Ok(match has_nothing_to_copy(context, partition, left, cutter, resume.history).await? {
         true => DrainProgress::Reached,

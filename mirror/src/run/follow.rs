@@ -27,7 +27,7 @@ pub(super) async fn follow_settings(context: &Context) -> Infallible {
             if compared.get(&topic).is_some_and(is_recent) {
                 continue;
             }
-            match context.topics.follow(&context.clusters, &topic).await {
+            match context.topics.follow(&topic).await {
                 Err(error) if error.is_retriable() => continue,
                 Err(error @ (CopyError::KeepsLess { .. } | CopyError::Target(_))) => {
                     context.progress.add_error(error);

@@ -128,7 +128,7 @@ pub(super) async fn run(
     match outcome {
         Ok(Some(skipped)) => (report.skipped, report.has_reached_the_end) = (skipped, true),
         Ok(None) => {}
-        Err(error) => report.add_error(error),
+        Err(error) => error.add_to(&mut report.errors),
     }
     report
 }
@@ -334,10 +334,17 @@ impl RealClaim {
     async fn copy(self) {
         let (context, partition) = (&*self.context, self.lease.partition());
         let target = context.sender.partition(partition.clone());
+        let copy = PartitionCopy::new(
+            &*context.clusters,
+            &context.topics,
+            &target,
+            &self,
+            &context.shared,
+        );
         tokio::select! {
             biased;
             () = self.lease.ended() => self.suspend(),
-            error = PartitionCopy::new(&context.clusters, context, &target, &self, &context.shared).run() => {
+            error = copy.run() => {
                 self.report_stall(Some(Stall::Failed(error.to_string())));
                 context.progress.add_error(error);
                 context.progress.set(&self.lease, Progress::Stopped);

@@ -17,7 +17,7 @@ use kafka08_client::{Monitor, OnGap, TopicPartition};
 use kafka08_consumer::{Admin, ConsumerConfig, OffsetReset, Subscription};
 use kafka08_protocol::Codec;
 
-pub use self::plan::{PaddingCost, PartitionPlan, Plan, TopicPlan};
+pub use self::plan::{PartitionPlan, Plan, TopicPlan};
 use self::progress::MemberProgress;
 use crate::clusters::RealClusters;
 use crate::copy::memory::{LookupLimit, Memory};
@@ -30,9 +30,6 @@ use crate::target::Target;
 use crate::topics::Topics;
 use crate::{CopyError, Skip, SourceDefaults};
 
-/// The most that a batch takes before compression, unless it has a single record. It is just below
-/// what brokers and consumers take by default.
-pub(crate) const BATCH_BYTES: usize = 1 << 20;
 /// The records that are waiting for the target, and the batches made of them.
 pub(crate) const MEMORY_BYTES: usize = 32 << 20;
 /// The group's offsets show the lag, so they are never left further behind.
@@ -124,7 +121,7 @@ struct Context {
     subscription: Subscription,
     admin: Admin,
     sender: Sender,
-    clusters: RealClusters,
+    clusters: Arc<RealClusters>,
     topics: Topics,
     shared: Shared,
     progress: MemberProgress,
@@ -205,6 +202,7 @@ impl Mirror {
         let fetch = config.member_config().fetch;
         let mut clusters = RealClusters::open(admin.clone(), target.clone(), fetch).await?;
         clusters.source_defaults = config.source_defaults.clone();
+        let clusters = Arc::new(clusters);
         check_producer_expiry(&target).await;
         let context = Context {
             shared: Shared {
@@ -212,12 +210,11 @@ impl Mirror {
                 socket_timeout: target.config().socket_timeout,
                 policy,
                 codec: config.chosen_codec(),
-                batch_bytes: BATCH_BYTES,
                 retries: target.config().retry_policy(),
                 memory: Memory::new(MEMORY_BYTES),
                 lookups: LookupLimit::new(),
             },
-            topics: Topics::new(admin.clone(), target.clone(), clusters.histories.clone(), &config),
+            topics: Topics::new(clusters.clone(), &config),
             sender: Sender::new(target),
             progress: MemberProgress::default(),
             config,
@@ -271,13 +268,6 @@ impl CopyReport {
     /// Whether the target was seen to have every record up to the end.
     pub fn is_complete(&self) -> bool {
         self.has_reached_the_end && self.errors.is_empty() && self.skipped.is_empty()
-    }
-
-    pub(crate) fn add_error(&mut self, error: CopyError) {
-        let message = error.to_string();
-        if self.errors.iter().all(|known| known.to_string() != message) {
-            self.errors.push(error);
-        }
     }
 
     pub(crate) fn count(

@@ -1,7 +1,6 @@
 //! What a mirror would do, found without changing anything.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 
 use futures::{StreamExt, stream};
@@ -10,19 +9,15 @@ use kafka08_client::{Chunk, LossCause, TopicPartition};
 
 use super::Context;
 use super::member::Pace;
-use crate::copy::batch::Cutter;
+use crate::copy::batch::{Cutter, describe_padding};
 use crate::copy::codecs::codec_at;
 use crate::copy::resume::{Found, Resume};
 use crate::ends::expired_copies;
 use crate::origin::TopicPair;
-use crate::topics::{TopicSetup, describe_settings};
-use crate::{CopyError, History, Refusal, Skip, TopicChange};
+use crate::topics::{TopicChange, TopicSetup, describe_settings};
+use crate::{CopyError, History, Refusal, Skip};
 
 const LOOKUPS_AT_ONCE: usize = 8;
-/// What a padding record takes in a replica's log, compressed with gzip.
-const PADDING_BYTES: f64 = 1.4;
-/// How many padding records a broker with one free core takes in a second.
-const PADDING_RATE: u64 = 1_000_000;
 
 /// What a mirror would do, and what would stand in its way.
 #[derive(Clone, Debug, Default)]
@@ -33,17 +28,17 @@ pub struct Plan {
 }
 
 /// What a mirror would do with one topic.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TopicPlan {
     /// Its name.
     pub name: String,
     /// How many partitions it has in the source.
-    pub partition_count: usize,
+    partition_count: usize,
     /// What must be done to it on the target.
-    pub change: TopicChange,
+    change: TopicChange,
     /// The settings that must be changed, if it exists on the target.
-    pub new_settings: BTreeMap<String, String>,
+    new_settings: BTreeMap<String, String>,
     /// What will differ from the source. [`Plan::warnings`] lists each only once.
     pub warnings: Vec<String>,
     /// Those of its partitions in which the position is known.
@@ -73,17 +68,10 @@ pub struct PartitionPlan {
     pub skipped: Vec<Skip>,
 }
 
-/// What it takes to pad partitions up to the source's first offsets. Its `Display` is an estimate of
-/// the disk space and the time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PaddingCost {
-    records: u64,
-}
-
 /// Counts one partition's records, and finds those that could not be copied.
 struct Scan {
     /// The indices of its topic in the plan, and of itself in that.
-    place: (usize, usize),
+    indices: (usize, usize),
     cutter: Cutter,
     history: History,
     /// The offset that the next record must have, while offsets can be kept.
@@ -103,14 +91,14 @@ pub(super) async fn make(context: &Context) -> Result<Plan, CopyError> {
             Ok(chunk) => {
                 pace.add(chunk.messages.packed().len());
                 if let Some(scan) = scans.get_mut(&chunk.partition) {
-                    scan.add(&chunk, context, &mut plan.topics[scan.place.0])?;
+                    scan.add(&chunk, context, &mut plan.topics[scan.indices.0])?;
                 }
                 pace.wait().await;
             }
             Err(error) => failures.push(error),
         }
     }
-    for Scan { place: (topic, index), history, .. } in scans.into_values() {
+    for Scan { indices: (topic, index), history, .. } in scans.into_values() {
         plan.topics[topic].partitions[index].skipped = history.skipped;
     }
     for failure in failures {
@@ -139,23 +127,10 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
     let (mut plan, mut scans) = (Plan::default(), BTreeMap::new());
     let (mut has_checked_state, mut created) = (false, BTreeMap::new());
     for (name, mut partitions) in context.source_topics().await? {
-        let (partition_count, change) = (partitions.len(), TopicChange::None);
-        let (warnings, obstacles) = (Vec::new(), Vec::new());
-        let mut topic = TopicPlan {
-            name,
-            partition_count,
-            change,
-            new_settings: BTreeMap::new(),
-            warnings,
-            partitions: Vec::new(),
-            obstacles,
-        };
+        let mut topic = TopicPlan { name, partition_count: partitions.len(), ..<_>::default() };
         let inspect = async {
-            let pair = context.shared.origins.check(&context.clusters, &topic.name).await?;
-            Ok::<_, CopyError>((
-                pair,
-                context.topics.inspect(&context.clusters, &topic.name).await?,
-            ))
+            let pair = context.shared.origins.check(&*context.clusters, &topic.name).await?;
+            context.topics.inspect(&topic.name).await.map(|setup| (pair, setup))
         };
         let (pair, setup) = match inspect.await {
             Ok(setup) => setup,
@@ -167,12 +142,13 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             }
         };
         let refusals = context.topics.validate(&topic.name, &setup).await;
-        let TopicSetup { change, new_settings, rules, warnings, obstacles, .. } = setup;
-        (topic.change, topic.new_settings, topic.warnings) = (change, new_settings, warnings);
-        let denial = check_rights(context, &TopicPartition::new(&*topic.name, 0)).await.err();
+        let TopicSetup { change, proposal, rules, obstacles, .. } = setup;
+        (topic.change, topic.new_settings, topic.warnings) =
+            (change, proposal.config, proposal.warnings);
+        let denial = check_rights(context, &topic.name).await.err();
         let collision = topic.collision(&mut created);
         let obstacles = obstacles.into_iter().chain(refusals).chain(denial).chain(collision);
-        obstacles.for_each(|error| topic.add_obstacle(error));
+        obstacles.for_each(|error| error.add_to(&mut topic.obstacles));
         if pair.target.origin.is_none() && !std::mem::replace(&mut has_checked_state, true) {
             topic.obstacles.extend(context.clusters.state.check_writable().await.err());
         }
@@ -181,7 +157,7 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             partitions.clear();
         }
 
-        let cutter = Cutter::new(rules, context.shared.codec, context.shared.batch_bytes);
+        let cutter = Cutter::new(rules, context.shared.codec);
         let pair = &pair;
         let lookups = partitions.into_iter().map(|partition| async move {
             (inspect_both_ends(context, pair, &partition).await, partition)
@@ -191,16 +167,16 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             let Found { resume, refusal, held, .. } = match found {
                 Ok(found) => found,
                 Err(error) => {
-                    topic.add_obstacle(error);
+                    error.add_to(&mut topic.obstacles);
                     continue;
                 }
             };
             topic.obstacles.extend(refusal.map(|it| CopyError::Refused(partition.clone(), it)));
             let Resume { end, next, pads, history, .. } = resume;
-            let place = (plan.topics.len(), topic.partitions.len());
+            let indices = (plan.topics.len(), topic.partitions.len());
             let first = next.max(held.start);
             let kept_offset = context.config.keep_offsets.then_some(first);
-            let scan = Scan { place, cutter, history, kept_offset, causes_seen: Vec::new() };
+            let scan = Scan { indices, cutter, history, kept_offset, causes_seen: Vec::new() };
             scans.insert(partition.clone(), scan);
             topic.partitions.push(PartitionPlan {
                 partition,
@@ -218,10 +194,15 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
 }
 
 /// Fails if a hook or ZooKeeper's ACLs would refuse what a run does, and the plan does not.
-async fn check_rights(context: &Context, partition: &TopicPartition) -> Result<(), CopyError> {
-    context.admin.check_can_join(&context.shared.policy.group, partition).await?;
-    context.clusters.histories.check_writable(partition).await?;
-    let write = Action::Write { topic: partition.topic.to_string() };
+async fn check_rights(context: &Context, topic: &str) -> Result<(), CopyError> {
+    context
+        .admin
+        .check_can_join(&context.shared.policy.group, &TopicPartition::new(topic, 0))
+        .await?;
+    let path = context.clusters.history_path(topic, "0");
+    context.admin.check_node_writable(&path[..4]).await?;
+    context.admin.check_node_writable(&path).await?;
+    let write = Action::Write { topic: topic.to_owned() };
     Ok(context.clusters.target.authorize(&write).await.map(drop)?)
 }
 
@@ -234,7 +215,7 @@ async fn inspect_both_ends(
     let mut found = context.inspect(pair, partition).await?;
     let Resume { end, next, history, .. } = &found.resume;
     if found.refusal.is_none() && *end > 0 {
-        let expired = expired_copies(&context.clusters, partition, Some(history), *next).await?;
+        let expired = expired_copies(&*context.clusters, partition, Some(history), *next).await?;
         found.refusal = expired.map(|offsets| Refusal::Expired { offsets });
     }
     Ok(found)
@@ -247,7 +228,7 @@ impl Scan {
         context: &Context,
         topic: &mut TopicPlan,
     ) -> Result<(), CopyError> {
-        let (plan, mut refusals) = (&mut topic.partitions[self.place.1], Vec::new());
+        let (plan, mut refusals) = (&mut topic.partitions[self.indices.1], Vec::new());
         if chunk.gap.is_some() {
             refusals.extend(self.history.skip(chunk.offsets(), LossCause::Corrupt).err());
         }
@@ -276,8 +257,7 @@ impl Scan {
                 refusals.push(refusal);
             }
         }
-        let refused = |refusal| CopyError::Refused(chunk.partition.clone(), refusal);
-        refusals.into_iter().for_each(|refusal| topic.add_obstacle(refused(refusal)));
+        refusals.into_iter().for_each(|it| it.of(&chunk.partition).add_to(&mut topic.obstacles));
         Ok(())
     }
 }
@@ -287,24 +267,23 @@ impl Plan {
     pub fn warnings(&self) -> BTreeMap<&str, Vec<&str>> {
         let mut warnings = BTreeMap::<_, Vec<_>>::new();
         for topic in &self.topics {
-            topic
-                .warnings
-                .iter()
-                .for_each(|it| warnings.entry(&**it).or_default().push(&*topic.name));
+            for warning in &topic.warnings {
+                warnings.entry(&**warning).or_default().push(&*topic.name);
+            }
         }
         warnings
     }
 
-    /// The padding of all partitions, if any is needed.
-    pub fn padding(&self) -> Option<PaddingCost> {
+    /// The padding of all partitions in words, with its disk space and time, if any is needed.
+    pub fn padding(&self) -> Option<String> {
         let partitions = self.topics.iter().flat_map(|topic| &topic.partitions);
         let records = partitions.fold(0, |sum: u64, each| sum.saturating_add(each.padding));
-        (records > 0).then_some(PaddingCost::of(records))
+        (records > 0).then(|| describe_padding(records))
     }
 }
 
 impl TopicPlan {
-    /// The [`change`](Self::change) and the [`new_settings`](Self::new_settings) in words.
+    /// What must be done to it on the target, in words.
     pub fn describe_change(&self) -> String {
         let change = self.change.describe(self.partition_count, false);
         match self.new_settings.is_empty() {
@@ -320,39 +299,5 @@ impl TopicPlan {
         let other = created.entry(self.name.replace('.', "_")).or_insert_with(|| self.name.clone());
         (*other != self.name)
             .then(|| CopyError::Collision { topic: self.name.clone(), other: other.clone() })
-    }
-
-    fn add_obstacle(&mut self, error: CopyError) {
-        if self.obstacles.iter().all(|known| known.to_string() != error.to_string()) {
-            self.obstacles.push(error);
-        }
-    }
-}
-
-impl PaddingCost {
-    pub(crate) fn of(records: u64) -> Self {
-        Self { records }
-    }
-
-    /// How many padding records are written, and then deleted.
-    pub fn records(&self) -> u64 {
-        self.records
-    }
-}
-
-impl fmt::Display for PaddingCost {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let megabytes = (self.records as f64 * PADDING_BYTES / 1e6).ceil();
-        let (time, unit) = match self.records.div_ceil(PADDING_RATE) {
-            seconds @ ..120 => (seconds, "s"),
-            seconds @ ..7200 => (seconds / 60, "min"),
-            seconds => (seconds / 3600, "h"),
-        };
-        write!(
-            f,
-            "{} padding records: about {megabytes} MB on each replica until they are deleted, and \
-             about {time} {unit}",
-            self.records
-        )
     }
 }

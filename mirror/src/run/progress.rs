@@ -72,7 +72,7 @@ impl MemberProgress {
     }
 
     pub(super) fn add_error(&self, error: CopyError) {
-        self.state.lock().report.add_error(error);
+        error.add_to(&mut self.state.lock().report.errors);
     }
 
     pub(super) fn errors(&self) -> Vec<CopyError> {

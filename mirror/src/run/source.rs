@@ -8,8 +8,6 @@ use kafka08_consumer::Subscription;
 use super::Context;
 use super::progress::Progress;
 use crate::clusters::Clusters;
-use crate::copy::TargetTopics;
-use crate::copy::batch::TopicRules;
 use crate::copy::resume::{Found, GroupPosition, find};
 use crate::origin::TopicPair;
 use crate::state::SourceTopic;
@@ -72,15 +70,13 @@ impl Context {
         partition: &TopicPartition,
     ) -> Result<Found, CopyError> {
         let group = self.group_position(partition).await?;
-        let found = find(&self.clusters, pair, partition, &self.shared.policy, group).await?;
-        found.map_err(|refusal| CopyError::Refused(partition.clone(), refusal))
+        find(&*self.clusters, pair, partition, &self.shared.policy, group).await
     }
 
     /// Reports that the source lost `offsets` before they were copied, and stores that for later
     /// runs. If it is cancelled, call it again.
     pub(super) async fn note_loss(&self, partition: TopicPartition, offsets: Range<i64>) {
-        let refusal = Refusal::Lost { offsets: offsets.clone() };
-        let lost = CopyError::Refused(partition.clone(), refusal);
+        let lost = Refusal::Lost { offsets: offsets.clone() }.of(&partition);
         if self.progress.errors().iter().any(|known| known.to_string() == lost.to_string()) {
             return;
         }
@@ -97,8 +93,9 @@ impl Context {
             let new = || History::new(&self.shared.policy.group, offsets.start);
             let mut history = state.history(&stored).unwrap_or_else(new);
             history.topic_id = state.id();
-            let added = history.skip(offsets.clone(), LossCause::TruncatedOrTopicDeleted);
-            added.map_err(|refusal| CopyError::Refused(of.clone(), refusal))?;
+            history
+                .skip(offsets.clone(), LossCause::TruncatedOrTopicDeleted)
+                .map_err(|it| it.of(of))?;
             if stored.history.as_ref() == Some(&history)
                 || self.clusters.write_history(of, &history, stored.version).await?.is_some()
             {
@@ -113,11 +110,5 @@ impl Context {
     ) -> Result<PartitionReader, CopyError> {
         let fetch = self.config.member_config().fetch;
         Ok(PartitionReader::new(self.admin.cluster().clone(), fetch, ranges)?)
-    }
-}
-
-impl TargetTopics for Context {
-    async fn prepare(&self, partition: &TopicPartition) -> Result<TopicRules, CopyError> {
-        Box::pin(self.topics.prepare(&self.clusters, partition)).await
     }
 }

@@ -17,7 +17,6 @@ use crate::target::{Target, TargetError, TopicId};
 /// The topic on the target in which mirrors and loads record whose copy each other topic is.
 pub const STATE_TOPIC: &str = "__kafka08_mirror";
 const REPLICAS: usize = 3;
-const FETCH_BYTES: usize = 256 << 10;
 
 /// A handle on the state topic. Clones share what has been read of it.
 #[derive(Clone, Debug)]
@@ -125,20 +124,14 @@ impl StateTopic {
             *log = Log { id, ..Log::default() };
         }
         log.next = log.next.max(held.start);
-        while log.next < held.end {
-            let from = log.next;
-            for batch in self.target.fetch(&self.partition, from, FETCH_BYTES).await? {
-                let batch = batch?;
-                for record in batch.records().filter(|it| !batch.is_control && it.offset >= from) {
-                    log.apply(&record);
-                }
+        let read =
+            self.target.for_each_batch(&self.partition, log.next..held.end, |batch, unread| {
+                let records =
+                    batch.records().filter(|it| !batch.is_control && it.offset >= unread.start);
+                records.for_each(|record| log.apply(&record));
                 log.next = log.next.max(batch.offsets.end);
-            }
-            if log.next == from {
-                return Err(TargetError::left_out(&self.partition));
-            }
-        }
-        Ok(())
+            });
+        read.await
     }
 }
 

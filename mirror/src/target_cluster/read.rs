@@ -15,8 +15,8 @@ use tokio::time::Instant;
 use super::{Target, TargetError};
 use crate::header::source_offset;
 
-/// The size of each fetch in the search for a partition's last record.
-const SEARCH_BYTES: usize = 256 << 10;
+/// The size of each fetch when whole batches are visited.
+const FETCH_BYTES: usize = 256 << 10;
 /// A fetch is given up once a quota has refused this many in a row, and has let none through for
 /// this long. Brokers measure a client's rate over 11 s by default.
 const THROTTLED_FETCHES: u32 = 6;
@@ -128,31 +128,35 @@ impl Target {
         let (mut end, mut step, mut last) = (held.end, 1_i64, None);
         while last.is_none() && end > held.start {
             let start = end.saturating_sub(step).max(held.start);
-            last = self.last_record_in(partition, start..end).await?;
+            let keep_last = |batch: &StoredBatch, offsets: Range<i64>| {
+                let found = batch.records().filter(|it| offsets.contains(&it.offset)).last();
+                last = found.map(|record| LastRecord::of(batch, &record)).or(last.take());
+            };
+            self.for_each_batch(partition, start..end, keep_last).await?;
             (end, step) = (start, step.saturating_mul(16));
         }
         Ok(PartitionEnd { held, last })
     }
 
-    async fn last_record_in(
+    /// Calls `visit` with each batch from the start of `offsets`, and with those that are unread.
+    pub(crate) async fn for_each_batch(
         &self,
         partition: &TopicPartition,
         mut offsets: Range<i64>,
-    ) -> Result<Option<LastRecord>, TargetError> {
-        let mut last = None;
+        mut visit: impl FnMut(&StoredBatch, Range<i64>),
+    ) -> Result<(), TargetError> {
         while !offsets.is_empty() {
             let from = offsets.start;
-            for batch in self.fetch(partition, from, SEARCH_BYTES).await? {
+            for batch in self.fetch(partition, from, FETCH_BYTES).await? {
                 let batch = batch?;
-                let found = batch.records().filter(|it| offsets.contains(&it.offset)).last();
-                last = found.map(|record| LastRecord::of(&batch, &record)).or(last);
+                visit(&batch, offsets.clone());
                 offsets.start = offsets.start.max(batch.offsets.end);
             }
             if offsets.start == from {
                 return Err(TargetError::left_out(partition));
             }
         }
-        Ok(last)
+        Ok(())
     }
 }
 

@@ -4,47 +4,41 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kafka08_client::TopicPartition;
 
 use crate::clusters::{Clusters, RealClusters};
-use crate::copy::tail::{Last, Tail};
+use crate::copy::tail::Tail;
 use crate::state::TopicState;
+use crate::target::Target;
 use crate::{CopyError, Refusal};
 
 const LOOKUPS_AT_ONCE: usize = 8;
 
 /// What the last records of a topic's partitions show.
 #[derive(Debug, Default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     /// Whether it has ever had a record.
     pub(super) is_written: bool,
     /// Whether a partition ends in a record of a mirror or a load.
-    pub(super) has_copies: bool,
+    pub(crate) has_copies: bool,
     /// The refusal of the first partition that another producer has written.
     pub(super) other_writer: Option<CopyError>,
 }
 
 impl Contents {
-    pub(super) async fn read(
-        clusters: &RealClusters,
+    pub(crate) async fn read(
+        target: &Target,
         topic: &str,
-        partitions: usize,
+        count: usize,
     ) -> Result<Self, CopyError> {
-        let lookups = (0..partitions as i32).map(|number| async move {
+        let lookups = (0..count as i32).map(|number| async move {
             let partition = TopicPartition::new(topic, number);
-            let found = clusters.target_end(&partition).await?;
-            let tail = Tail::of(found).map_err(|refusal| CopyError::Refused(partition, refusal));
-            Ok::<_, CopyError>(tail)
+            target.last_record(&partition).await.map(|found| (partition, Tail::of(found)))
         });
         let mut tails = stream::iter(Vec::from_iter(lookups)).buffered(LOOKUPS_AT_ONCE);
         let mut contents = Self::default();
-        while let Some(tail) = tails.try_next().await? {
-            match tail {
-                Ok(Tail { end, last }) => {
-                    contents.is_written |= end > 0;
-                    contents.has_copies |= matches!(last, Last::Copy(_) | Last::EarlierCopy(_));
-                }
-                Err(error) => {
-                    return Ok(Self { is_written: true, other_writer: Some(error), ..contents });
-                }
-            }
+        while let Some((partition, tail)) = tails.try_next().await? {
+            contents.is_written |= !matches!(tail, Ok(Tail { end: 0, .. }));
+            contents.has_copies |= tail.as_ref().is_ok_and(|tail| tail.last.copy().is_some());
+            contents.other_writer =
+                contents.other_writer.or(tail.err().map(|it| it.of(&partition)));
         }
         Ok(contents)
     }
@@ -56,9 +50,7 @@ pub(super) async fn is_mirrored(
     topic: &str,
     state: &TopicState,
 ) -> Result<bool, CopyError> {
-    let names = clusters.source.node_children(&clusters.histories.topic_path(topic)).await?;
-    for number in Vec::from_iter(names.iter().filter_map(|name| name.parse().ok())) {
-        let partition = TopicPartition::new(topic, number);
+    for partition in clusters.histories_of(topic).await? {
         match clusters.read_history(&partition).await {
             Ok(stored) if state.has(&partition) && state.history(&stored).is_some() => {
                 return Ok(true);

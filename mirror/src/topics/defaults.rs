@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use kafka08_client::Properties;
 use kafka08_client::settings::{SettingError, abridged};
 
-use super::Config;
 use super::retention::{
     COMPACTION_LAG_MS, POLICY, RETENTION_BYTES, RETENTION_MS, TOMBSTONE_MS, limit_text, parse_limit,
 };
+use super::{Config, overlaid};
 
 const MINUTE_MS: i64 = 60 * 1000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
@@ -86,9 +86,7 @@ impl SourceDefaults {
     }
 
     pub(super) fn of(&self, topic: &str) -> Config {
-        let mut config = self.config.clone();
-        config.extend(self.per_topic.get(topic).cloned().unwrap_or_default());
-        config
+        overlaid(&self.config, self.per_topic.get(topic).unwrap_or(&Config::new()))
     }
 }
 

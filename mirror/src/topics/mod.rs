@@ -6,16 +6,16 @@ mod retention;
 mod settings;
 mod source;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka08_client::{Metadata, NewTopic, Operation, TopicPartition};
-use kafka08_consumer::Admin;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::contents::{Contents, is_mirrored};
+pub(crate) use self::contents::Contents;
+use self::contents::is_mirrored;
 pub use self::defaults::SourceDefaults;
 use self::retention::RETENTION_BYTES;
 pub use self::retention::Shortfall;
@@ -24,9 +24,10 @@ pub(crate) use self::settings::{Choices, Earlier, rules_of};
 use self::settings::{Proposal, has_value};
 pub(crate) use self::source::SourceSettings;
 use crate::clusters::{Clusters, RealClusters};
+use crate::copy::TargetTopics;
 use crate::copy::batch::TopicRules;
-use crate::history::HistoryStore;
 use crate::origin::TopicPair;
+use crate::shared_lookup::PerTopic;
 use crate::target::{Target, TargetError};
 use crate::{CopyError, MirrorConfig};
 
@@ -39,39 +40,25 @@ const SETTLING_TIME: Duration = Duration::from_millis(500);
 pub(crate) type Config = BTreeMap<String, String>;
 
 /// What a mirror must do to a topic on the target before it can write.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TopicChange {
-    /// Nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum TopicChange {
+    #[default]
     None,
     /// Create it, with as many partitions as the source has.
-    #[non_exhaustive]
-    Create {
-        /// How many replicas each partition gets.
-        replication_factor: i16,
-        /// The topic's own settings.
-        config: BTreeMap<String, String>,
-    },
+    Create { replication_factor: i16, config: Config },
     /// Add the partitions that the source has gained since it was first mirrored.
-    #[non_exhaustive]
-    AddPartitions {
-        /// How many the target has now.
-        from: usize,
-    },
+    AddPartitions { from: usize },
 }
 
 /// A topic as it was found on both sides.
 #[derive(Debug)]
 pub(crate) struct TopicSetup {
     source: SourceSettings,
-    /// What the target must keep.
-    required: Config,
     pub(crate) change: TopicChange,
-    /// The settings to change, if it exists.
-    pub(crate) new_settings: Config,
+    /// Its `config` has the settings to change, if the topic exists.
+    pub(crate) proposal: Proposal,
     /// What it takes once the changes are made.
     pub(crate) rules: TopicRules,
-    pub(crate) warnings: Vec<String>,
     pub(crate) obstacles: Vec<CopyError>,
     /// Whether it exists and is to be changed, but is not yet recorded as this source's copy.
     awaits_origin: bool,
@@ -79,24 +66,13 @@ pub(crate) struct TopicSetup {
 
 #[derive(Debug)]
 pub(crate) struct Topics {
-    admin: Admin,
-    target: Target,
-    histories: HistoryStore,
+    clusters: Arc<RealClusters>,
     keeps_offsets: bool,
     replication_factor: Option<i16>,
     choices: Choices,
-    source_defaults: Option<SourceDefaults>,
-    prepared: Mutex<HashMap<Arc<str>, SharedLook>>,
+    /// The latest look at each topic, and its time. It is locked while the next is being taken.
+    prepared: PerTopic<Option<(Instant, Result<Ready, CopyError>)>>,
     logged_warnings: Mutex<HashSet<String>>,
-}
-
-/// The latest look at one topic. It is locked while the next is being taken.
-type SharedLook = Arc<tokio::sync::Mutex<Option<Prepared>>>;
-
-#[derive(Debug)]
-struct Prepared {
-    at: Instant,
-    outcome: Result<Ready, CopyError>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -106,81 +82,56 @@ struct Ready {
     awaits_origin: bool,
 }
 
+impl TargetTopics for Topics {
+    /// An existing topic with no recorded origin is only checked. The caller records the origin, and
+    /// then calls this again.
+    async fn prepare(&self, partition: &TopicPartition) -> Result<TopicRules, CopyError> {
+        let topic = &partition.topic;
+        let mut prepared = self.prepared.lock(topic).await;
+        let recent = prepared.as_ref().filter(|(at, _)| at.elapsed() < SHARED_FOR);
+        if let Some(ready) = recent.map(|(_, outcome)| outcome.clone()).transpose()?
+            && (partition.partition as usize) < ready.partitions
+            && !(ready.awaits_origin && self.clusters.topic_state(topic).await?.origin.is_some())
+        {
+            return Ok(ready.rules);
+        }
+        let outcome = Box::pin(self.change_until_ready(topic)).await;
+        *prepared = Some((Instant::now(), outcome.clone()));
+        outcome.map(|ready| ready.rules)
+    }
+}
+
 impl Topics {
-    pub(crate) fn new(
-        admin: Admin,
-        target: Target,
-        histories: HistoryStore,
-        config: &MirrorConfig,
-    ) -> Self {
+    pub(crate) fn new(clusters: Arc<RealClusters>, config: &MirrorConfig) -> Self {
         Self {
-            admin,
-            target,
-            histories,
+            clusters,
             keeps_offsets: config.keep_offsets,
             replication_factor: config.replication_factor,
             choices: Choices::new(&config.topic_config),
-            source_defaults: config.source_defaults.clone(),
             prepared: <_>::default(),
             logged_warnings: <_>::default(),
         }
     }
 
-    /// Makes sure that the target has `partition`, and says what its topic takes.
-    ///
-    /// An existing topic with no recorded origin is only checked. The caller records the origin, and
-    /// then calls this again.
-    pub(crate) async fn prepare(
-        &self,
-        clusters: &RealClusters,
-        partition: &TopicPartition,
-    ) -> Result<TopicRules, CopyError> {
-        let topic = &partition.topic;
-        let prepared = self.prepared.lock().entry(topic.clone()).or_default().clone();
-        let mut prepared = prepared.lock().await;
-        let recent = prepared.as_ref().filter(|it| it.at.elapsed() < SHARED_FOR);
-        if let Some(ready) = recent.map(|it| it.outcome.clone()).transpose()?
-            && (partition.partition as usize) < ready.partitions
-            && !(ready.awaits_origin && clusters.topic_state(topic).await?.origin.is_some())
-        {
-            return Ok(ready.rules);
-        }
-        let outcome = self.change_until_ready(clusters, topic).await;
-        *prepared = Some(Prepared { at: Instant::now(), outcome: outcome.clone() });
-        outcome.map(|ready| ready.rules)
-    }
-
     /// The topics that were ready when they were last prepared.
-    pub(crate) fn prepared_topics(&self) -> Vec<Arc<str>> {
-        let is_ready = |look: &SharedLook| {
-            look.try_lock().is_ok_and(|look| look.as_ref().is_some_and(|it| it.outcome.is_ok()))
-        };
-        let prepared = self.prepared.lock();
-        prepared.iter().filter(|(_, look)| is_ready(look)).map(|(topic, _)| topic.clone()).collect()
+    pub(crate) fn prepared_topics(&self) -> Vec<String> {
+        self.prepared.unlocked_where(|look| matches!(look, Some((_, Ok(_)))))
     }
 
     /// Makes an existing topic keep what the source now does. It creates nothing.
-    pub(crate) async fn follow(
-        &self,
-        clusters: &RealClusters,
-        topic: &str,
-    ) -> Result<(), CopyError> {
-        let setup = self.inspect(clusters, topic).await?;
+    pub(crate) async fn follow(&self, topic: &str) -> Result<(), CopyError> {
+        let setup = self.inspect(topic).await?;
         match setup.change {
             TopicChange::Create { .. } => Ok(()),
             _ => self.accept(topic, &setup).await,
         }
     }
 
-    async fn change_until_ready(
-        &self,
-        clusters: &RealClusters,
-        topic: &str,
-    ) -> Result<Ready, CopyError> {
-        let mut retry = self.target.config().retry_policy().start();
+    async fn change_until_ready(&self, topic: &str) -> Result<Ready, CopyError> {
+        let mut retry = self.clusters.target.config().retry_policy().start();
         let mut has_changed = false;
         loop {
-            let setup = self.inspect(clusters, topic).await?;
+            let setup = self.inspect(topic).await?;
             self.accept(topic, &setup).await?;
             let (partitions, change) = (setup.partitions(), &setup.change);
             let TopicSetup { rules, awaits_origin, .. } = setup;
@@ -188,10 +139,8 @@ impl Topics {
                 return Ok(Ready { partitions, rules, awaits_origin });
             }
             if std::mem::replace(&mut has_changed, true) {
-                retry.log_failure(
-                    &format!("create {topic:?}"),
-                    &CopyError::Unlisted { topic: topic.to_owned() },
-                );
+                let unlisted = CopyError::Unlisted { topic: topic.to_owned() };
+                retry.log_failure(&format!("create {topic:?}"), &unlisted);
                 retry.pause().await;
             }
             if self.apply(topic, partitions, change, false).await? {
@@ -207,22 +156,22 @@ impl Topics {
         if setup.awaits_origin {
             return Ok(());
         }
-        for warning in &setup.warnings {
+        for warning in &setup.proposal.warnings {
             if self.logged_warnings.lock().insert(warning.clone()) {
                 tracing::warn!("{topic}, and any other such topic: {warning}");
             }
         }
-        change_settings(&self.target, topic, &setup.new_settings).await?;
-        setup.source.note_accepted(&self.admin, &self.histories, &setup.required).await
+        change_settings(&self.clusters.target, topic, &setup.proposal.config).await?;
+        setup.source.note_accepted(&self.clusters, &setup.proposal.required).await
     }
 
     /// Asks the target whether it would make the changes.
     pub(crate) async fn validate(&self, topic: &str, setup: &TopicSetup) -> Vec<CopyError> {
+        let (target, config) = (&self.clusters.target, &setup.proposal.config);
         let mut refusals = Vec::new();
         refusals.extend(self.apply(topic, setup.partitions(), &setup.change, true).await.err());
-        if !setup.new_settings.is_empty() {
-            refusals
-                .extend(self.target.set_topic_config(topic, &setup.new_settings, true).await.err());
+        if !config.is_empty() {
+            refusals.extend(target.set_topic_config(topic, config, true).await.err());
         }
         refusals.into_iter().map(CopyError::from).collect()
     }
@@ -239,51 +188,42 @@ impl Topics {
             TopicChange::Create { replication_factor, config } => {
                 let mut new = NewTopic::new(topic, partitions);
                 (new.replication_factor, new.config) = (Some(*replication_factor), config.clone());
-                self.target.create_topic(&new, only_checks).await
+                self.clusters.target.create_topic(&new, only_checks).await
             }
             TopicChange::AddPartitions { .. } => {
-                self.target.grow_topic(topic, partitions, only_checks).await
+                self.clusters.target.grow_topic(topic, partitions, only_checks).await
             }
             TopicChange::None => Ok(false),
         }
     }
 
     /// Compares the two sides, and changes nothing.
-    pub(crate) async fn inspect(
-        &self,
-        clusters: &RealClusters,
-        topic: &str,
-    ) -> Result<TopicSetup, CopyError> {
-        let setup = self.inspect_once(clusters, topic).await?;
+    pub(crate) async fn inspect(&self, topic: &str) -> Result<TopicSetup, CopyError> {
+        let setup = self.inspect_once(topic).await?;
         if !setup.obstacles.iter().any(|error| matches!(error, CopyError::KeepsLess { .. })) {
             return Ok(setup);
         }
         // Another member may just have raised a limit, and noted that before this broker heard of it.
         tokio::time::sleep(SETTLING_TIME).await;
-        self.inspect_once(clusters, topic).await
+        self.inspect_once(topic).await
     }
 
-    async fn inspect_once(
-        &self,
-        clusters: &RealClusters,
-        topic: &str,
-    ) -> Result<TopicSetup, CopyError> {
+    async fn inspect_once(&self, topic: &str) -> Result<TopicSetup, CopyError> {
         // The target first: another member may add partitions, but only those that the source has.
-        let metadata = self.target.metadata(&[topic]).await?;
-        let defaults = self.source_defaults.as_ref();
-        let source = SourceSettings::read(&self.admin, &self.histories, topic, defaults).await?;
+        let metadata = self.clusters.target.metadata(&[topic]).await?;
+        let source = SourceSettings::read(&self.clusters, topic).await?;
         let mut setup = match metadata.topic(topic) {
-            Some(found) => self.inspect_existing(clusters, source, found.partitions.len()).await?,
+            Some(found) => self.inspect_existing(source, found.partitions.len()).await?,
             None => self.inspect_missing(source, &metadata).await?,
         };
         setup.obstacles.extend(self.denial(topic, &metadata));
         let lifts_size_limit = matches!(setup.change, TopicChange::Create { .. })
-            || setup.new_settings.contains_key(RETENTION_BYTES);
+            || setup.proposal.config.contains_key(RETENTION_BYTES);
         let is_chosen = self.choices.config.contains_key(RETENTION_BYTES);
         if setup.source.has_size_limit && lifts_size_limit && !is_chosen {
             let warning = "retention.bytes is not carried over, since the same records can take \
                            many times as many bytes on the target; its size there has no limit";
-            setup.warnings.push(warning.to_owned());
+            setup.proposal.warnings.push(warning.to_owned());
         }
         if self.keeps_offsets && (is_compacted(&setup.source.config) || setup.rules.is_compacted) {
             setup.obstacles.insert(0, CopyError::Compacted { topic: topic.to_owned() });
@@ -293,15 +233,14 @@ impl Topics {
 
     async fn inspect_existing(
         &self,
-        clusters: &RealClusters,
         source: SourceSettings,
         found: usize,
     ) -> Result<TopicSetup, CopyError> {
         let (topic, needed) =
             (source.description.name.clone(), source.description.partitions.len());
-        let mut in_force = self.target.topic_config(&topic).await?;
-        let state = TopicPair::read(clusters, &topic).await?.target;
-        let is_mirrored = is_mirrored(clusters, &topic, &state).await?;
+        let mut in_force = self.clusters.target.topic_config(&topic).await?;
+        let state = TopicPair::read(&*self.clusters, &topic).await?.target;
+        let is_mirrored = is_mirrored(&self.clusters, &topic, &state).await?;
         let earlier = match source.required_earlier() {
             _ if !is_mirrored => Earlier::NotMirrored,
             Some(required) => Earlier::Required(required),
@@ -313,12 +252,12 @@ impl Topics {
         let contents =
             match found == needed && proposal.config.is_empty() && proposal.shortfalls.is_empty() {
                 true => Contents::default(),
-                false => Contents::read(clusters, &topic, found).await?,
+                false => Contents::read(&self.clusters.target, &topic, found).await?,
             };
         if contents.has_copies && !is_mirrored {
             proposal = propose(Earlier::Unnoted);
         }
-        let Proposal { config: mut new_settings, required, mut warnings, shortfalls } = proposal;
+        let Proposal { config: new_settings, warnings, shortfalls, .. } = &mut proposal;
 
         let (mut change, mut obstacles) = (TopicChange::None, Vec::new());
         if let Some(error) = contents.other_writer {
@@ -332,13 +271,13 @@ impl Topics {
                 obstacles.push(CopyError::PartitionCount { topic: topic.clone(), needed, found });
             }
             if contents.is_written
-                && let Some(setting) = self.choices.keep_as_much(&in_force, &mut new_settings)
+                && let Some(setting) = self.choices.keep_as_much(&in_force, new_settings)
             {
                 obstacles.push(CopyError::WouldRemove { topic: topic.clone(), setting });
                 new_settings.clear();
             }
             if !shortfalls.is_empty() {
-                obstacles.push(CopyError::KeepsLess { topic, shortfalls });
+                obstacles.push(CopyError::KeepsLess { topic, shortfalls: shortfalls.clone() });
             }
         }
         in_force.extend(new_settings.clone());
@@ -347,16 +286,7 @@ impl Topics {
         }
         let is_changed = change != TopicChange::None || !new_settings.is_empty();
         let (rules, awaits_origin) = (rules_of(&in_force), is_changed && state.origin.is_none());
-        Ok(TopicSetup {
-            source,
-            required,
-            change,
-            new_settings,
-            rules,
-            warnings,
-            obstacles,
-            awaits_origin,
-        })
+        Ok(TopicSetup { source, change, proposal, rules, obstacles, awaits_origin })
     }
 
     async fn inspect_missing(
@@ -364,12 +294,12 @@ impl Topics {
         source: SourceSettings,
         metadata: &Metadata,
     ) -> Result<TopicSetup, CopyError> {
-        let Proposal { config, required, mut warnings, .. } =
-            self.choices.for_new_topic(&source.config);
+        let mut proposal = self.choices.for_new_topic(&source.config);
+        let config = std::mem::take(&mut proposal.config);
         let mut new = NewTopic::new(&source.description.name, source.description.partitions.len());
         (new.replication_factor, new.config) = (self.replication_factor, config);
         // Unlike reading a broker's settings, this takes no permission on the cluster.
-        let (preview, obstacles) = match self.target.preview_topic(&new).await {
+        let (preview, obstacles) = match self.clusters.target.preview_topic(&new).await {
             Ok(preview) => (preview, Vec::new()),
             Err(error) if error.is_retriable() => return Err(error.into()),
             Err(error) => (<_>::default(), vec![error.into()]),
@@ -383,24 +313,13 @@ impl Topics {
         let replication_factor =
             self.replication_factor.unwrap_or(possible(on_source).max(default));
         if self.replication_factor.is_none() && brokers < on_source {
-            warnings.push(format!(
+            proposal.warnings.push(format!(
                 "it has {on_source} replicas on the source, but the target has only {brokers} brokers"
             ));
         }
-        let mut in_force = preview.config;
-        in_force.extend(new.config.clone());
+        let (rules, awaits_origin) = (rules_of(&overlaid(&preview.config, &new.config)), false);
         let change = TopicChange::Create { replication_factor, config: new.config };
-        let (rules, new_settings, awaits_origin) = (rules_of(&in_force), Config::new(), false);
-        Ok(TopicSetup {
-            source,
-            required,
-            change,
-            new_settings,
-            rules,
-            warnings,
-            obstacles,
-            awaits_origin,
-        })
+        Ok(TopicSetup { source, change, proposal, rules, obstacles, awaits_origin })
     }
 
     /// A permission that the mirror will need and lacks.
@@ -435,6 +354,11 @@ pub(crate) async fn change_settings(
         retry.pause().await;
     }
     Ok(())
+}
+
+/// `base`, with the values of `over` in place of its own.
+pub(crate) fn overlaid(base: &Config, over: &Config) -> Config {
+    base.clone().into_iter().chain(over.clone()).collect()
 }
 
 pub(crate) fn describe_settings(config: &Config) -> String {

@@ -1,10 +1,10 @@
 //! The settings that a topic gets on the target: the source's, in the terms of a current cluster.
 
-use super::Config;
 use super::retention::{
     LIMITS, POLICY, RETENTION_BYTES, RETENTION_MS, Shortfall, TOMBSTONE_MS, deletes, is_compacted,
     is_limited, limit, limit_text, parse_limit, reductions, shortfalls, unlimited,
 };
+use super::{Config, overlaid};
 use crate::copy::batch::{MAX_OVERHEAD_BYTES, TopicRules};
 
 const COMPRESSION: &str = "compression.type";
@@ -100,8 +100,7 @@ impl Choices {
     ) -> Proposal {
         let differs = |(key, value): &(String, String)| !has_value(found, key, value);
         let config = Config::from_iter(self.stated().filter(differs));
-        let mut changed = found.clone();
-        changed.extend(config.clone());
+        let changed = overlaid(found, &config);
         let mut proposal = Proposal { config, required: required(source), ..<_>::default() };
 
         let mut needed = proposal.required.clone();
@@ -144,8 +143,7 @@ impl Choices {
     /// the user has not chosen: a limit that a new policy would bring into force is lifted. Returns
     /// a chosen setting that would still make it keep less.
     pub(super) fn keep_as_much(&self, found: &Config, changes: &mut Config) -> Option<String> {
-        let mut changed = found.clone();
-        changed.extend(changes.clone());
+        let changed = overlaid(found, changes);
         let mut chosen = None;
         for Shortfall { key, found: lower, needed } in reductions(found, &changed) {
             match self.config.get(key) {

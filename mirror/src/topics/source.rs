@@ -1,12 +1,12 @@
 //! What is known of a source topic's settings, and the note that mirrors keep of that in ZooKeeper.
 
-use kafka08_consumer::{Admin, TopicDescription};
+use kafka08_consumer::TopicDescription;
 use serde::{Deserialize, Serialize};
 
 use super::retention::{RETENTION_BYTES, is_limited, unlimited};
-use super::{Config, SourceDefaults};
+use super::{Config, overlaid};
 use crate::CopyError;
-use crate::history::HistoryStore;
+use crate::clusters::RealClusters;
 
 const VERSION: u32 = 1;
 
@@ -38,15 +38,11 @@ struct Note {
 }
 
 impl SourceSettings {
-    /// Without `defaults`, those apply that a mirror of the topic was last given.
-    pub(crate) async fn read(
-        admin: &Admin,
-        histories: &HistoryStore,
-        topic: &str,
-        defaults: Option<&SourceDefaults>,
-    ) -> Result<Self, CopyError> {
-        let path = histories.topic_path(topic);
-        let node = admin.read_node(&path).await?;
+    /// Unless `clusters` has the source's defaults, those apply that a mirror was last given.
+    pub(crate) async fn read(clusters: &RealClusters, topic: &str) -> Result<Self, CopyError> {
+        let (admin, defaults) = (&clusters.source, clusters.source_defaults.as_ref());
+        let path = &clusters.history_path(topic, "")[..4];
+        let node = admin.read_node(path).await?;
         let node_version = node.as_ref().map(|(_, version)| *version);
         // Release 0.1.0 made the node only as the parent of the histories.
         let note = node.filter(|(json, _)| !json.is_empty()).map(|(json, _)| Note::parse(&json));
@@ -56,8 +52,7 @@ impl SourceSettings {
         let description = admin.describe_topic(topic).await?;
         let noted = || note.as_ref().map(|note| note.defaults.clone());
         let defaults = defaults.map(|given| given.of(topic)).or_else(noted).unwrap_or_default();
-        let mut config = defaults.clone();
-        config.extend(description.config.clone());
+        let mut config = overlaid(&defaults, &description.config);
         let has_size_limit = is_limited(&config, RETENTION_BYTES);
         if let Some(bytes) = config.get_mut(RETENTION_BYTES) {
             *bytes = unlimited(RETENTION_BYTES);
@@ -74,16 +69,15 @@ impl SourceSettings {
     /// it was read, that one stays.
     pub(super) async fn note_accepted(
         &self,
-        admin: &Admin,
-        histories: &HistoryStore,
+        clusters: &RealClusters,
         required: &Config,
     ) -> Result<(), CopyError> {
         let note =
             Note { version: VERSION, defaults: self.defaults.clone(), required: required.clone() };
         if self.note.as_ref() != Some(&note) {
             let json = serde_json::to_vec(&note).expect("strings and numbers always serialize");
-            let path = histories.topic_path(&self.description.name);
-            admin.write_node(&path, &json, self.node_version).await?;
+            let path = clusters.history_path(&self.description.name, "");
+            clusters.source.write_node(&path[..4], &json, self.node_version).await?;
         }
         Ok(())
     }

@@ -79,15 +79,13 @@ pub(crate) struct Comparison<S, R> {
 impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
     pub(crate) fn new(bounds: Bounds, source: S, report: R) -> Self {
         let offsets = source.first_held()..bounds.required_end.max(source.first_held());
-        let tally = Tally::new(offsets);
-        let (next, target_next) = (bounds.first_copied, bounds.on_target.start);
         Self {
+            tally: Tally::new(offsets),
+            next: bounds.first_copied,
+            target_next: bounds.on_target.start,
             bounds,
             source,
             report,
-            tally,
-            next,
-            target_next,
             emptied: Emptied::default(),
             awaited: HashMap::new(),
             unproven: None,

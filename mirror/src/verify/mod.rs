@@ -16,7 +16,7 @@ use self::partition::{Job, losses};
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::TopicPair;
 use crate::target::Target;
-use crate::topics::{is_compacted, shortfalls};
+use crate::topics::{SourceSettings, is_compacted, shortfalls};
 use crate::{CopyError, SourceDefaults};
 
 /// With the size of a fetch, this bounds the memory.
@@ -59,15 +59,13 @@ impl Verifier {
         target: Target,
         topics: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        let topics = topics.into_iter().map(Into::into).collect();
-        let fetch = FetchConfig::default();
         Self {
             source,
             target,
-            topics,
+            topics: topics.into_iter().map(Into::into).collect(),
             deleted_topics: None,
             compares_contents: true,
-            fetch,
+            fetch: FetchConfig::default(),
             topic_config: BTreeMap::new(),
             source_defaults: None,
         }
@@ -128,15 +126,13 @@ impl Verifier {
         for topic in &self.topics {
             match self.jobs_of(clusters, topic, &report).await {
                 Ok(of_topic) => jobs.extend(of_topic),
-                Err(error) => add_once(&mut verification.errors, error),
+                Err(error) => error.add_to(&mut verification.errors),
             }
         }
         if let Some(filter) = &self.deleted_topics {
             let is_deleted = |it: &str| !self.topics.contains(it) && filter.allows(it, false);
-            for partition in clusters.histories.partitions(is_deleted).await? {
-                let stored = clusters.read_history(&partition).await?;
-                let history = clusters.topic_state(&partition.topic).await?.history(&stored);
-                losses(&partition, history).for_each(report);
+            for partition in clusters.all_histories(is_deleted).await? {
+                losses(&partition, clusters.history(&partition).await?).for_each(report);
             }
         }
         self.wait_for_mirror(&jobs).await;
@@ -154,7 +150,7 @@ impl Verifier {
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
             match replaced.get(&job.partition.topic).cloned().map_or(outcome, Err) {
                 Ok(tally) => drop(verification.partitions.insert(job.partition, tally)),
-                Err(error) => add_once(&mut verification.errors, error),
+                Err(error) => error.add_to(&mut verification.errors),
             }
         }
         verification.findings = findings.lock().1;
@@ -168,7 +164,7 @@ impl Verifier {
         report: &impl Fn(Finding),
     ) -> Result<Vec<Job>, CopyError> {
         let finding = |partition: &_, kind| Check::Target.finding(partition, kind, 0..0);
-        let source = clusters.source_settings(topic).await?;
+        let source = SourceSettings::read(clusters, topic).await?;
         let pair = Arc::new(TopicPair::read_for_comparing(clusters, topic).await?);
         let on_target = pair.target.topic.map_or(0, |topic| topic.partitions);
         let (mut shared, on_source) = (Vec::new(), source.description.partitions.len());
@@ -248,10 +244,4 @@ async fn replaced_topics(clusters: &RealClusters, jobs: &[Job]) -> BTreeMap<Arc<
         replaced.extend(pair.confirm(clusters).await.err().map(|error| (topic.clone(), error)));
     }
     replaced
-}
-
-fn add_once(errors: &mut Vec<CopyError>, error: CopyError) {
-    if errors.iter().all(|known| known.to_string() != error.to_string()) {
-        errors.push(error);
-    }
 }

@@ -79,7 +79,7 @@ impl Migrate {
                         .iter()
                         .for_each(|warning| tracing::warn!("group {group:?}: {warning}"));
                     for (at, position) in positions {
-                        let (from, to) = (or_dash(position.committed), position.outcome());
+                        let (from, to) = (or_dash(position.committed), position.translated);
                         table.push([group, &at.topic, &at.partition, &position.source, &from, &to]);
                     }
                 }

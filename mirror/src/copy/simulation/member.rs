@@ -42,7 +42,6 @@ impl Member {
         let shared = Shared {
             policy: policy.clone(),
             codec: None,
-            batch_bytes: 1 << 20,
             // Its jitter is not seeded, so the pauses are too short to matter.
             retries: RetryPolicy::new(Duration::ZERO),
             // As by default, it is longer than followers take.
