@@ -17,14 +17,24 @@ use crate::remedy::with_remedy;
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 /// Any error of the library converts into this with `?`.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     /// The call is wrong: exit 2.
+    #[error("{0}")]
     Usage(String),
     /// The work could not be done: exit 1.
+    #[error("{0}")]
     Failed(String),
     /// Whoever read the output has had enough: exit 0, with no word.
+    #[error("standard output is closed")]
     ClosedPipe,
+}
+
+/// Runs `work` on a thread that may block. It fails if `work` panics.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Outcome<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Failure::new)
 }
 
 impl Failure {
@@ -46,15 +56,6 @@ impl Failure {
         // With standard error gone too, the code is all that is left to say it with.
         let _ = writeln!(io::stderr(), "{}", render(Level::ERROR, &message));
         ExitCode::from(code)
-    }
-}
-
-impl Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Usage(message) | Self::Failed(message) => f.write_str(message),
-            Self::ClosedPipe => f.write_str("standard output is closed"),
-        }
     }
 }
 

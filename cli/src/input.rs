@@ -30,7 +30,7 @@ pub(crate) struct LineBuffer {
 impl Input {
     /// Whether this is a regular file, which can be read twice. Fails if it cannot be read at all.
     pub(crate) fn is_regular_file(&self) -> io::Result<bool> {
-        if self.is_stdin() {
+        if is_stdin(&self.0) {
             return Ok(false);
         }
         match self.0.metadata()? {
@@ -78,17 +78,17 @@ impl Input {
     }
 
     fn open(&self) -> io::Result<Reader> {
-        Ok(if self.is_stdin() { Box::new(io::stdin()) } else { Box::new(File::open(&self.0)?) })
+        Ok(if is_stdin(&self.0) { Box::new(io::stdin()) } else { Box::new(File::open(&self.0)?) })
     }
+}
 
-    fn is_stdin(&self) -> bool {
-        self.0 == Path::new("-")
-    }
+pub(crate) fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_stdin() { f.write_str("standard input") } else { self.0.display().fmt(f) }
+        if is_stdin(&self.0) { f.write_str("standard input") } else { self.0.display().fmt(f) }
     }
 }
 

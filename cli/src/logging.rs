@@ -16,10 +16,8 @@ use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::registry::LookupSpan;
 
 use crate::mapped_addresses::annotate;
 use crate::printable::printable;
@@ -70,49 +68,25 @@ pub(crate) fn init(verbose: bool, quiet: bool, format: LogFormat) {
         Targets::new().with_default(level).with_target("zookeeper_async", LevelFilter::OFF);
     // The HTTP client logs every connection, which would bury the retries.
     let filter = filter.with_target("hyper_util", LevelFilter::OFF);
-    let lines = tracing_subscriber::fmt::layer().log_internal_errors(false);
-    let lines = lines.event_format(MessageOnly).with_writer(|| AboveProgress);
     // A program that embeds this one may have installed its own subscriber, which then stays.
-    let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
+    let _ = tracing_subscriber::registry().with(filter).with(AboveProgress).try_init();
 }
 
-/// A writer for standard error that prints complete lines above the progress line.
+/// Prints each event above the progress line, without its target and spans.
 struct AboveProgress;
 
-impl Write for AboveProgress {
-    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
-        TERMINAL.suspend(|| io::stderr().write_all(lines)).map(|()| lines.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Leaves out an event's target and spans.
-struct MessageOnly;
-
-impl<S, N> FormatEvent<S, N> for MessageOnly
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(
-        &self,
-        _: &FmtContext<'_, S, N>,
-        mut writer: Writer<'_>,
-        event: &Event<'_>,
-    ) -> fmt::Result {
+impl<S: Subscriber> Layer<S> for AboveProgress {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut parts = Parts::default();
         event.record(&mut parts);
         let message = parts.message + &parts.fields;
         // A command may read the same properties several times.
         let is_about_settings = event.metadata().target().starts_with("kafka08_settings");
         if is_about_settings && !SHOWN.lock().insert(message.clone()) {
-            return Ok(());
+            return;
         }
-        let message = printable(annotate(message));
-        writeln!(writer, "{}", render(*event.metadata().level(), &message))
+        let line = render(*event.metadata().level(), &printable(annotate(message))) + "\n";
+        let _ = TERMINAL.suspend(|| io::stderr().write_all(line.as_bytes()));
     }
 }
 

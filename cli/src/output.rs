@@ -24,12 +24,13 @@ const SHORT_WRITE_BYTES: usize = 4 << 10;
 pub(crate) struct Output {
     format: Format,
     buffer: Vec<u8>,
-    /// The buffer is written once it holds this much.
-    write_bytes: usize,
+    /// Whether each record is written by itself.
+    pub(crate) is_unbuffered: bool,
     /// The key of the records that [`chunk`](Self::chunk) prints, if it does not print all.
-    only_key: Option<Vec<u8>>,
-    printed: usize,
-    meter: Option<Arc<Meter>>,
+    pub(crate) only_key: Option<Vec<u8>>,
+    /// How many records it has been given to print.
+    pub(crate) printed: usize,
+    pub(crate) meter: Option<Arc<Meter>>,
 }
 
 /// Counts the bytes that an [`Output`] has written, for a task that compares them with what the reader
@@ -108,38 +109,15 @@ impl Meter {
 
 impl Output {
     pub(crate) fn new(format: Format) -> Self {
-        Self {
-            format,
-            buffer: Vec::new(),
-            write_bytes: WRITE_BYTES,
-            only_key: None,
-            printed: 0,
-            meter: None,
-        }
-    }
-
-    pub(crate) fn metered(self, meter: Arc<Meter>) -> Self {
-        Self { meter: Some(meter), ..self }
-    }
-
-    pub(crate) fn only_key(self, only_key: Option<Vec<u8>>) -> Self {
-        Self { only_key, ..self }
-    }
-
-    pub(crate) fn unbuffered(self, is_unbuffered: bool) -> Self {
-        Self { write_bytes: if is_unbuffered { 0 } else { WRITE_BYTES }, ..self }
-    }
-
-    /// How many records it has been given to print.
-    pub(crate) fn printed(&self) -> usize {
-        self.printed
+        let (buffer, is_unbuffered) = (Vec::new(), false);
+        Self { format, buffer, is_unbuffered, only_key: None, printed: 0, meter: None }
     }
 
     #[inline]
     pub(crate) fn record(&mut self, record: &Record<'_>) -> Outcome {
         self.format.append(record, &mut self.buffer);
         self.printed += 1;
-        if self.buffer.len() >= self.write_bytes { self.flush() } else { Ok(()) }
+        if self.is_unbuffered || self.buffer.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// Prints a line that is not a record.
@@ -165,14 +143,8 @@ impl Output {
     ) -> Outcome<Self> {
         let key = self.only_key.clone();
         let printing = spawn_blocking(move || {
-            let mut print = |record: Record<'_>| self.record(&record);
-            match key {
-                None => chunk.records().take(count).try_for_each(print)?,
-                Some(key) => {
-                    let matching = chunk.records().filter(|record| record.key == Some(&key));
-                    matching.take(count).try_for_each(&mut print)?;
-                }
-            }
+            let wanted = chunk.records().filter(|it| key.is_none() || it.key == key.as_deref());
+            wanted.take(count).try_for_each(|record| self.record(&record))?;
             self.flush().map(|()| self)
         });
         with_grace_period(stop, printing).await.ok_or_else(stalled)?.map_err(Failure::new)?

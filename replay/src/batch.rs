@@ -58,19 +58,6 @@ impl Batch {
         }
         Ok(())
     }
-
-    pub(crate) fn stored(topic: Arc<str>, partition: i32, messages: MessageSet, from: i64) -> Self {
-        Self { topic, partition, messages, numbering: Numbering::Stored { from } }
-    }
-
-    pub(crate) fn produced(
-        topic: Arc<str>,
-        partition: i32,
-        messages: MessageSet,
-        first: Option<i64>,
-    ) -> Self {
-        Self { topic, partition, messages, numbering: Numbering::Produced { first } }
-    }
 }
 
 impl Numbering {

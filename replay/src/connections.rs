@@ -16,6 +16,7 @@ const RESET_GRACE: Duration = Duration::from_secs(1);
 /// The two addresses of a connection, in sorted order.
 type Ends = [SocketAddr; 2];
 
+#[derive(Default)]
 pub(crate) struct Connections {
     options: Options,
     /// Closed connections stay until their space is needed, so that a late retransmission is not
@@ -38,15 +39,7 @@ struct Connection {
 
 impl Connections {
     pub(crate) fn new(options: Options) -> Self {
-        let output = ReplayOutput::default();
-        Self {
-            options,
-            table: HashMap::new(),
-            resets: VecDeque::new(),
-            buffered_bytes: 0,
-            unreadable: BTreeMap::new(),
-            output,
-        }
+        Self { options, ..Self::default() }
     }
 
     pub(crate) fn push(&mut self, packet: &Packet<'_>) {

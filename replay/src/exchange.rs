@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use kafka08_protocol::api::{ReplicaOutcome, Topic};
-use kafka08_protocol::{ErrorCode, Request, RequestHeader, Response};
+use kafka08_protocol::{ErrorCode, MessageSet, Request, RequestHeader, Response};
 
 use crate::Batch;
+use crate::batch::Numbering;
 
 /// A Kafka 0.8 request, and its reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,8 +72,8 @@ impl Exchange {
             .map(|(topic, item)| ((topic, item.partition), item.offset))
             .collect();
         batches(&response.topics, |topic, item| {
-            let from = asked.get(&(&**topic, item.partition)).copied().unwrap_or(0);
-            Batch::stored(topic.clone(), item.partition, item.messages.clone(), from)
+            let from = asked.get(&(topic, item.partition)).copied().unwrap_or(0);
+            (item.partition, item.messages.clone(), Numbering::Stored { from })
         })
     }
 
@@ -89,8 +89,8 @@ impl Exchange {
             .map(|(topic, item)| ((topic, item.partition), item.offset))
             .collect();
         batches(&request.topics, |topic, item| {
-            let first = given.get(&(&**topic, item.partition)).copied();
-            Batch::produced(topic.clone(), item.partition, item.messages.clone(), first)
+            let first = given.get(&(topic, item.partition)).copied();
+            (item.partition, item.messages.clone(), Numbering::Produced { first })
         })
     }
 
@@ -171,12 +171,18 @@ impl Exchange {
 }
 
 /// The batch of each partition that has any bytes.
-fn batches<P>(topics: &[Topic<P>], batch: impl Fn(&Arc<str>, &P) -> Batch) -> Vec<Batch> {
-    let mut batches = Vec::new();
-    for topic in topics {
-        let name = Arc::from(&*topic.name);
-        let all = topic.partitions.iter().map(|item| batch(&name, item));
-        batches.extend(all.filter(|batch| !batch.messages.is_empty()));
-    }
-    batches
+fn batches<P>(
+    topics: &[Topic<P>],
+    parts_of: impl Fn(&str, &P) -> (i32, MessageSet, Numbering),
+) -> Vec<Batch> {
+    let batches = Topic::flatten(topics).map(|(topic, item)| {
+        let (partition, messages, numbering) = parts_of(topic, item);
+        (!messages.is_empty()).then(|| Batch {
+            topic: topic.into(),
+            partition,
+            messages,
+            numbering,
+        })
+    });
+    batches.flatten().collect()
 }

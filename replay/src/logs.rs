@@ -93,7 +93,8 @@ impl Logs {
             return Err(Error::Damaged { file, position, problem });
         }
         let (topic, partition) = partition_of(path);
-        self.add(&Batch::stored(topic.into(), partition, entries.into(), 0));
+        let numbering = Numbering::Stored { from: 0 };
+        self.add(&Batch { topic: topic.into(), partition, messages: entries.into(), numbering });
         Ok(if extent.is_damaged { 0 } else { rest.len() })
     }
 

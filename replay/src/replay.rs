@@ -62,7 +62,7 @@ impl Replay {
             Err(error) => Err(error),
         };
         let summary = &mut self.connections.output.summary;
-        summary.cut_files.extend(reader.is_cut().then(|| reader.name().to_owned()));
+        summary.cut_files.extend(reader.is_cut.then(|| reader.name.clone()));
         summary.skip(Skip::UnknownBlock, reader.unknown_blocks);
         self.current = None;
         outcome

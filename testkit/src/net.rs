@@ -38,12 +38,8 @@ struct Listener {
 }
 
 impl Port {
-    pub(crate) fn claim() -> io::Result<Self> {
-        Self::claim_at(0)
-    }
-
     /// Port 0 stands for any free one.
-    pub(crate) fn claim_at(port: u16) -> io::Result<Self> {
+    pub(crate) fn claim(port: u16) -> io::Result<Self> {
         let socket = bind((Ipv4Addr::LOCALHOST, port).into())?;
         Ok(Self {
             address: socket.local_addr()?,

@@ -37,7 +37,6 @@ const LONGEST_GREETING: usize = 64 * 1024;
 /// proxy.heal()?;
 /// # Ok::<(), kafka08_testkit::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Proxy {
     background: Background,
     port: Port,
@@ -45,18 +44,15 @@ pub struct Proxy {
 }
 
 /// What the proxy shares with its connections.
-#[derive(Debug)]
+#[derive(Default)]
 struct Route {
     server: Vec<SocketAddr>,
     conditions: watch::Sender<Conditions>,
     /// The bytes that mark the request whose reply is to be lost.
     marker: Mutex<Option<Vec<u8>>>,
     accepted: AtomicUsize,
-    gate: Mutex<Option<Gate>>,
+    gate: Mutex<Option<Arc<HandshakeCheck>>>,
 }
-
-#[derive(Clone)]
-struct Gate(Arc<HandshakeCheck>);
 
 type HandshakeCheck = dyn Fn(&[u8]) -> std::result::Result<Vec<u8>, Vec<u8>> + Send + Sync;
 
@@ -70,15 +66,9 @@ struct Conditions {
 impl Proxy {
     /// Starts a proxy for `server`, which need not be up yet.
     pub fn start(server: impl ToSocketAddrs) -> Result<Self> {
-        let route = Route {
-            server: server.to_socket_addrs()?.collect(),
-            conditions: watch::Sender::default(),
-            marker: Mutex::new(None),
-            accepted: AtomicUsize::new(0),
-            gate: Mutex::new(None),
-        };
+        let route = Route { server: server.to_socket_addrs()?.collect(), ..Route::default() };
         let background = Background::start("kafka08-proxy")?;
-        let proxy = Self { background, port: Port::claim()?, route: Arc::new(route) };
+        let proxy = Self { background, port: Port::claim(0)?, route: Arc::new(route) };
         proxy.heal()?;
         Ok(proxy)
     }
@@ -104,7 +94,7 @@ impl Proxy {
         judge: impl Fn(&[u8]) -> std::result::Result<R, R> + Send + Sync + 'static,
     ) {
         let judge = move |greeting: &[u8]| judge(greeting).map(R::into).map_err(R::into);
-        *self.route.gate.lock() = Some(Gate(Arc::new(judge)));
+        *self.route.gate.lock() = Some(Arc::new(judge));
     }
 
     /// Delays all bytes by `delay` in each direction, until [`heal`](Self::heal).
@@ -164,10 +154,13 @@ impl Route {
         }
         self.passable().await;
         let gate = self.gate.lock().clone();
-        if let Some(gate) = gate
-            && !gate.admits(&mut client).await?
-        {
-            return Ok(());
+        if let Some(judge) = gate {
+            let verdict = judge(&read_frame(&mut client, LONGEST_GREETING).await?);
+            let (Ok(reply) | Err(reply)) = &verdict;
+            client.write_all(&[&(reply.len() as u32).to_be_bytes(), &reply[..]].concat()).await?;
+            if verdict.is_err() {
+                return Ok(());
+            }
         }
         let mut server = TcpStream::connect(&self.server[..]).await?;
         server.set_nodelay(true)?;
@@ -236,17 +229,8 @@ impl Route {
     }
 }
 
-impl Gate {
-    async fn admits(&self, client: &mut TcpStream) -> io::Result<bool> {
-        let verdict = self.0(&read_frame(client, LONGEST_GREETING).await?);
-        let (Ok(reply) | Err(reply)) = &verdict;
-        client.write_all(&[&(reply.len() as u32).to_be_bytes(), &reply[..]].concat()).await?;
-        Ok(verdict.is_ok())
-    }
-}
-
-impl fmt::Debug for Gate {
+impl fmt::Debug for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gate").finish_non_exhaustive()
+        write!(f, "Proxy({} to {:?})", self.address(), self.route.server)
     }
 }

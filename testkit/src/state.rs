@@ -28,7 +28,7 @@ impl SharedState {
     /// Runs `act`, and lets the watches and the controller react to what it did in ZooKeeper.
     pub(crate) fn with<T>(&self, act: impl FnOnce(&mut SandboxState) -> T) -> T {
         let state = &mut *self.0.0.lock();
-        state.zookeeper.tree.set_now_ms(now_ms());
+        state.zookeeper.tree.now_ms = now_ms();
         let outcome = act(state);
         loop {
             let changes = state.zookeeper.take_changes();

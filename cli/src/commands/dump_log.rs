@@ -1,7 +1,7 @@
 //! `dump-log`: prints the records of a broker's segment files.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use kafka08::client::{Record, TopicPartition};
@@ -9,6 +9,7 @@ use kafka08::replay::{Salvage, Salvaged};
 
 use crate::failure::Outcome;
 use crate::flags::{FormatFlags, LimitFlags};
+use crate::input::is_stdin;
 use crate::output::Output;
 use crate::tolerant_reader::{TolerantReader, warn_if_truncated};
 
@@ -46,7 +47,7 @@ impl DumpLog {
         let (mut reader, mut read) = (TolerantReader::new(salvage.limits), Vec::new());
         for path in &self.paths {
             let visit = |finding: Salvaged<'_>| show(finding, &mut output, &mut reader);
-            if path == Path::new("-") {
+            if is_stdin(path) {
                 salvage.read_from("standard input", ("stdin", 0), io::stdin(), visit)?;
                 read.push(("stdin".to_owned(), 0));
             } else {

@@ -6,10 +6,9 @@ use kafka08::client::hook::SharedHook;
 use kafka08::mirror::target::Target;
 use kafka08::mirror::{CopyReport, LoadConfig, Loader};
 use kafka08::protocol::Codec;
-use tokio::task::spawn_blocking;
 
 use super::mirror::report::{conclude, failure};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, blocking};
 use crate::flags::{CopyFlags, ToFlags};
 use crate::signals::stop_on_signal;
 use crate::stored_records::StoredRecords;
@@ -72,7 +71,7 @@ impl Load {
         // Before the files are read, which can take long.
         target.metadata(&[]).await?;
         let paths = self.paths.clone();
-        let archive = spawn_blocking(|| InOrder::open(paths)).await.map_err(Failure::new)??;
+        let archive = blocking(|| InOrder::open(paths)).await??;
         if archive.files().is_empty() {
             return Err(Failure::new("there is no file of `receive` to load"));
         }

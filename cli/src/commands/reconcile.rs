@@ -37,8 +37,7 @@ pub(crate) struct Reconcile {
 
 impl Reconcile {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let mut source = self.cluster.resolve(hook)?;
-        self.subscription.apply_to(&mut source);
+        let source = self.subscription.resolve(&self.cluster, hook)?;
         if source.group.is_none() {
             return Err(Failure::usage("name the group with -G"));
         }

@@ -69,17 +69,8 @@ pub(crate) struct Describe {
     cluster: ClusterFlags,
 }
 
-impl Topic {
-    pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        match self {
-            Self::Create(command) => command.run(hook).await,
-            Self::Describe(command) => command.run(hook).await,
-        }
-    }
-}
-
 impl Create {
-    async fn run(self, hook: SharedHook) -> Outcome {
+    pub(super) async fn run(self, hook: SharedHook) -> Outcome {
         let mut topic = NewTopic::new(self.name, self.partitions, self.replicas);
         topic.config.extend(self.config);
         topic.check_config()?;
@@ -99,15 +90,13 @@ impl Create {
 }
 
 impl Describe {
-    async fn run(self, hook: SharedHook) -> Outcome {
+    pub(super) async fn run(self, hook: SharedHook) -> Outcome {
         let config = self.cluster.resolve(hook)?.consumer_config()?;
         let topics = with_admin(config, async |admin| self.read(admin).await).await?;
-        if self.json {
-            return output::print(String::from_iter(
-                topics.iter().map(|t| format!("{}\n", json(t))),
-            ));
-        }
-        output::print(Vec::from_iter(topics.iter().map(text)).join("\n"))
+        output::print(match self.json {
+            true => String::from_iter(topics.iter().map(|topic| format!("{}\n", json(topic)))),
+            false => Vec::from_iter(topics.iter().map(text)).join("\n"),
+        })
     }
 
     async fn read(&self, admin: &Admin) -> Outcome<Vec<TopicDescription>> {

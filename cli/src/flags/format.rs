@@ -21,6 +21,7 @@ pub(crate) struct FormatFlags {
     /// Print by a template, which overrides -K and -D: %t topic, %p partition, %o offset, %k key,
     /// %s value, %K and %S their lengths (-1 for null), %R the value's length in 4 bytes; \n \r \t \xNN
     #[arg(short = 'f', value_name = "FORMAT", allow_hyphen_values = true)]
+    #[arg(value_parser = |text: &str| Token::parse_all(text).map(Template))]
     template: Option<Template>,
     /// Print each record as a line of JSON, which `produce -J` reads back without loss
     #[arg(short = 'J', conflicts_with_all = ["key_delimiter", "delimiter", "template"])]
@@ -64,13 +65,5 @@ impl FromStr for Delimiter {
 
     fn from_str(text: &str) -> Result<Self, String> {
         unescape(text).map(Self)
-    }
-}
-
-impl FromStr for Template {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Token::parse_all(text).map(Self)
     }
 }

@@ -16,8 +16,9 @@ pub(crate) struct MetricsFlags {
 
 impl MetricsFlags {
     /// Starts the server if the flag was given. Call it before reading starts, because metrics
-    /// registered earlier are not recorded.
+    /// registered earlier are not recorded. The process is unhealthy until it has a member.
     pub(crate) async fn serve(&self) -> Outcome {
+        prometheus::health::expect_member();
         if let Some(listener) = self.listen().await? {
             tokio::spawn(prometheus::serve(listener, prometheus::install_recorder()?));
         }

@@ -43,10 +43,7 @@ impl Position {
         };
         let around = cluster.offsets_around(partitions, time).await?;
         tell_of_segments(&around, "starts early", "before");
-        Ok(around
-            .into_iter()
-            .map(|(partition, range)| (partition, Start::At(range.start)))
-            .collect())
+        Ok(around.into_iter().map(|(of, range)| (of, Start::At(range.start))).collect())
     }
 }
 

@@ -3,8 +3,10 @@
 use std::num::NonZero;
 
 use clap::Args;
+use kafka08::client::hook::SharedHook;
 use kafka08::consumer::{Subscription, TopicFilter};
 
+use super::ClusterFlags;
 use crate::failure::Outcome;
 use crate::source::Source;
 
@@ -37,14 +39,14 @@ impl SubscriptionFlags {
         })
     }
 
-    /// Lets `-G` and `--on-gap` override the properties.
-    pub(crate) fn apply_to(&self, source: &mut Source) {
-        if let Some(group) = &self.group {
-            source.group = Some(group.clone());
-        }
+    /// As [`ClusterFlags::resolve`], with `-G` and `--on-gap` over the properties.
+    pub(crate) fn resolve(&self, cluster: &ClusterFlags, hook: SharedHook) -> Outcome<Source> {
+        let mut source = cluster.resolve(hook)?;
+        source.group = self.group.clone().or(source.group);
         if let Some(on_gap) = &self.on_gap {
             source.properties.set("on.gap", on_gap);
         }
+        Ok(source)
     }
 }
 

@@ -80,7 +80,7 @@ impl Channel {
         use rustix::io::ioctl_fionread;
         use rustix::pipe::{PIPE_BUF, fcntl_getpipe_size};
 
-        let room =
+        let free_bytes =
             || match (fcntl_getpipe_size(io::stdout())?, ioctl_fionread(io::stdout())? as usize) {
                 (capacity, 0) => Ok::<_, io::Error>(capacity),
                 // The first and the last page may be partly used.
@@ -88,7 +88,7 @@ impl Channel {
             };
         match self {
             Self::Direct => usize::MAX,
-            Self::Pipe => (room().unwrap_or(0) / PIPE_BUF).max(1) * PIPE_BUF,
+            Self::Pipe => (free_bytes().unwrap_or(0) / PIPE_BUF).max(1) * PIPE_BUF,
             Self::UnixSocket(_) => unix_socket::WHOLE_WRITE_BYTES,
         }
     }

@@ -31,13 +31,14 @@ const BLOCKS_WITHOUT_PACKETS: [u32; 3] = [4, 5, 10];
 
 /// The packets of one pcap or pcapng file, gzipped or not.
 pub struct CaptureReader {
-    name: String,
+    pub(crate) name: String,
     input: BufReader<Box<dyn Read + Send>>,
     format: Format,
     record: Vec<u8>,
     /// Where `record` starts in the file.
     position: u64,
-    is_cut: bool,
+    /// Whether the file has ended inside a record, as it does when its writer is killed.
+    pub(crate) is_cut: bool,
     /// How many pcapng blocks were skipped that might hold packets.
     pub(crate) unknown_blocks: u64,
 }
@@ -108,16 +109,6 @@ impl CaptureReader {
             Stop::NotACapture => Err(Error::NotACapture { file }),
             Stop::Damaged(problem) => Err(Error::Damaged { file, position, problem }),
         }
-    }
-
-    /// What the file is called.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Whether the file has ended inside a record, as it does when its writer is killed.
-    pub fn is_cut(&self) -> bool {
-        self.is_cut
     }
 
     fn next_record(&mut self) -> Result<Option<Located>, Stop> {

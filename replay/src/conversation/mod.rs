@@ -45,18 +45,8 @@ pub(crate) struct Conversation {
 
 impl Conversation {
     pub(crate) fn new(ends: [SocketAddr; 2], limits: Limits) -> Self {
-        let (framers, last_times, pending) = Default::default();
-        Self {
-            ends,
-            limits,
-            framers,
-            last_times,
-            client: None,
-            is_kafka: false,
-            pending,
-            missing: 0,
-            losses: Losses::default(),
-        }
+        let (framers, last_times, client, is_kafka, pending, missing, losses) = Default::default();
+        Self { ends, limits, framers, last_times, client, is_kafka, pending, missing, losses }
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {

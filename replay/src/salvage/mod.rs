@@ -104,15 +104,14 @@ impl Salvage {
         } else if !self.wants(&topic, partition) && path.exists() {
             return Ok(None);
         }
+        // A broker writes 20 digits. A shorter number is a name that a person gave the file.
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_brokers = |base: &i64| name.starts_with(&format!("{base:020}."));
         let segment = Segment {
             file: path.display().to_string(),
             topic: topic.as_str().into(),
             partition,
-            // A broker writes 20 digits. A shorter number is a name that a person gave the file.
-            base: kind.base().filter(|base| {
-                path.file_name()
-                    .is_some_and(|name| name.to_string_lossy().starts_with(&format!("{base:020}.")))
-            }),
+            base: kind.base().filter(is_brokers),
             end: None,
             checkpoint: None,
         };

@@ -7,7 +7,8 @@ pub(super) const CLEANER_CHECKPOINT: &str = "cleaner-offset-checkpoint";
 pub(super) const END_CHECKPOINTS: [&str; 2] =
     ["recovery-point-offset-checkpoint", "replication-offset-checkpoint"];
 
-const OTHER_FILES: [&str; 9] = [
+const OTHER_FILES: [&str; 10] = [
+    CLEANER_CHECKPOINT,
     ".lock",
     ".kafka_cleanshutdown",
     "meta.properties",
@@ -41,12 +42,7 @@ impl FileKind {
     pub(super) fn of(path: &Path) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let plain = name.strip_suffix(".tmp").unwrap_or(&name);
-        if OTHER_FILES
-            .iter()
-            .chain(&END_CHECKPOINTS)
-            .chain([&CLEANER_CHECKPOINT])
-            .any(|it| *it == plain)
-        {
+        if OTHER_FILES.contains(&plain) || END_CHECKPOINTS.contains(&plain) {
             return Self::Bookkeeping;
         }
         let Some((Some(base), suffix)) = name.split_once('.').map(|(a, b)| (number(a), b)) else {

@@ -130,7 +130,7 @@ impl Cluster {
             "host": self.settings.advertised_host,
             "port": broker.port,
             "jmx_port": -1,
-            "timestamp": tree.now_ms().to_string(),
+            "timestamp": tree.now_ms.to_string(),
         });
         self.publish(tree, &format!("/brokers/ids/{index}"), registration, Some(session));
         self.elect(tree);
@@ -163,8 +163,7 @@ impl Cluster {
 
     pub(crate) fn add_partitions(&mut self, tree: &mut Tree, topic: &str, more: i32) -> Result<()> {
         self.topic(topic)?;
-        let assignment = self.assign(topic, more)?;
-        self.publish(tree, &format!("/brokers/topics/{topic}"), assignment, None);
+        self.publish(tree, &format!("/brokers/topics/{topic}"), self.assign(topic, more)?, None);
         self.adopt_partitions(tree, topic);
         Ok(())
     }
@@ -225,7 +224,7 @@ impl Cluster {
             if partitions.contains_key(&id) {
                 continue;
             }
-            let log = Log::new(tree.now_ms());
+            let log = Log::new(tree.now_ms);
             let partition =
                 Partition { replicas, leader: None, log, elections_barred: false, leader_epoch: 0 };
             partitions.insert(id, partition);
@@ -268,7 +267,7 @@ impl Cluster {
         };
         if tree.get(&self.path("/controller")).is_err() {
             self.controller_epoch += 1;
-            let timestamp = tree.now_ms().to_string();
+            let timestamp = tree.now_ms.to_string();
             let controller = json!({ "version": 1, "brokerid": id, "timestamp": timestamp });
             self.publish(tree, "/controller", controller, Some(session));
             self.publish(tree, "/controller_epoch", json!(self.controller_epoch), None);

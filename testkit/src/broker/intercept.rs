@@ -111,7 +111,7 @@ pub(crate) struct Interceptor {
     /// Each interception, with the number of requests that it has yet to affect, which is never 0.
     interceptions: Vec<(Interception, usize)>,
     frozen: Option<(MetadataView, usize)>,
-    counts: BTreeMap<(i16, i16), usize>,
+    pub(crate) counts: BTreeMap<(i16, i16), usize>,
 }
 
 #[derive(Debug, Clone)]
@@ -137,10 +137,6 @@ impl Interceptor {
     pub(crate) fn clear(&mut self) {
         self.interceptions.clear();
         self.frozen = None;
-    }
-
-    pub(crate) fn counts(&self) -> &BTreeMap<(i16, i16), usize> {
-        &self.counts
     }
 
     /// Counts a request before it is decoded, so that one which 0.8 lacks is seen too.

@@ -42,22 +42,19 @@ impl SandboxBuilder {
     }
 
     /// The number of brokers, whose ids count from 0. Default: 1.
-    pub fn brokers(mut self, count: usize) -> Self {
-        self.brokers = count;
-        self
+    pub fn brokers(self, count: usize) -> Self {
+        Self { brokers: count, ..self }
     }
 
     /// The loopback port of broker 0. The others take the ports after it. Default: 0, which gives
     /// each any free port.
-    pub fn port(mut self, port: u16) -> Self {
-        self.port = port;
-        self
+    pub fn port(self, port: u16) -> Self {
+        Self { port, ..self }
     }
 
     /// The loopback port of ZooKeeper. Default: 0, which is any free port.
-    pub fn zookeeper_port(mut self, port: u16) -> Self {
-        self.zookeeper_port = port;
-        self
+    pub fn zookeeper_port(self, port: u16) -> Self {
+        Self { zookeeper_port: port, ..self }
     }
 
     /// Adds a topic, as [`Sandbox::create_topic`] does.
@@ -95,9 +92,8 @@ impl SandboxBuilder {
 
     /// The session timeouts that ZooKeeper grants; a client that asks for another gets the nearest.
     /// Default: 100 ms to 60 s, wider than a real server's so that tests can be quick.
-    pub fn session_timeouts(mut self, granted: RangeInclusive<Duration>) -> Self {
-        self.session_timeouts = granted;
-        self
+    pub fn session_timeouts(self, granted: RangeInclusive<Duration>) -> Self {
+        Self { session_timeouts: granted, ..self }
     }
 
     /// Starts the servers. They are ready, and every topic has its leaders, when this returns.
@@ -119,18 +115,12 @@ impl SandboxBuilder {
         // A random epoch gives each sandbox different czxids, even if two start in the same
         // millisecond.
         let mut zookeeper = Server::new(fastrand::i32(1..i32::MAX), self.session_timeouts);
-        zookeeper.tree.set_now_ms(now_ms());
+        zookeeper.tree.now_ms = now_ms();
         let cluster = Cluster::new(self.settings, &ports, &mut zookeeper.tree)?;
-        let sandbox = Sandbox {
-            background: Background::start("kafka08-sandbox")?,
-            state: SharedState::new(SandboxState {
-                zookeeper,
-                cluster,
-                interceptor: Interceptor::default(),
-            }),
-            zookeeper: zookeeper_port,
-            brokers,
-        };
+        let interceptor = Interceptor::default();
+        let state = SharedState::new(SandboxState { zookeeper, cluster, interceptor });
+        let background = Background::start("kafka08-sandbox")?;
+        let sandbox = Sandbox { background, state, zookeeper: zookeeper_port, brokers };
 
         sandbox.background.handle().spawn(zookeeper::connection::keep_time(sandbox.state.clone()));
         sandbox.restart_zookeeper()?;
@@ -146,5 +136,5 @@ impl SandboxBuilder {
 
 fn claim(port: usize) -> Result<Port> {
     let number = u16::try_from(port).map_err(|_| io::Error::other("ports end at 65535"));
-    number.and_then(Port::claim_at).map_err(|cause| Error::Port { port, cause })
+    number.and_then(Port::claim).map_err(|cause| Error::Port { port, cause })
 }

@@ -87,7 +87,7 @@ impl Sandbox {
     /// Lets the next `op` on a path that starts with `path_prefix` take effect, and closes its
     /// connection instead of replying. The session survives.
     pub fn lose_zookeeper_reply(&self, op: ZnodeOp, path_prefix: &str) {
-        self.state.with(|state| state.zookeeper.lose_reply(op, state.cluster.path(path_prefix)));
+        self.state.with(|it| it.zookeeper.replies_to_lose.push((op, it.cluster.path(path_prefix))));
     }
 
     /// How many requests are still awaited by [`intercept`](Self::intercept),
@@ -95,7 +95,7 @@ impl Sandbox {
     /// [`lose_zookeeper_reply`](Self::lose_zookeeper_reply). At 0, every such fault has happened.
     pub fn pending_faults(&self) -> usize {
         self.state.with(|state| {
-            state.interceptor.pending().saturating_add(state.zookeeper.replies_to_lose())
+            state.interceptor.pending().saturating_add(state.zookeeper.replies_to_lose.len())
         })
     }
 
@@ -103,7 +103,7 @@ impl Sandbox {
     pub fn clear_faults(&self) {
         self.state.with(|state| {
             state.interceptor.clear();
-            state.zookeeper.keep_replies();
+            state.zookeeper.replies_to_lose.clear();
         });
     }
 

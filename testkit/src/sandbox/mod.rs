@@ -55,7 +55,7 @@ impl Sandbox {
     /// How many requests the brokers have received, by API key and version. Requests that Kafka 0.8
     /// lacks count too, up to 256 kinds in all.
     pub fn requests(&self) -> BTreeMap<(i16, i16), usize> {
-        self.state.with(|state| state.interceptor.counts().clone())
+        self.state.with(|state| state.interceptor.counts.clone())
     }
 }
 

@@ -107,7 +107,7 @@ impl Sandbox {
     ) -> Result<T> {
         let outcome = self.state.with(|state| {
             let log = &mut state.cluster.partition(topic, partition)?.log;
-            Ok(change(log, state.zookeeper.tree.now_ms()))
+            Ok(change(log, state.zookeeper.tree.now_ms))
         });
         self.state.wake_fetches();
         outcome

@@ -36,7 +36,8 @@ pub(crate) struct Server {
     session_timeouts: RangeInclusive<Duration>,
     stopped: bool,
     last_id: i64,
-    replies_to_lose: Vec<(ZnodeOp, String)>,
+    /// Each with the prefix of the request's path.
+    pub(crate) replies_to_lose: Vec<(ZnodeOp, String)>,
     /// Changes that the watches have seen and the controller has not.
     announced: Vec<Change>,
 }
@@ -119,18 +120,6 @@ impl Server {
         self.sessions.values_mut().for_each(|session| session.last_heard = now);
     }
 
-    pub(crate) fn lose_reply(&mut self, op: ZnodeOp, path_prefix: String) {
-        self.replies_to_lose.push((op, path_prefix));
-    }
-
-    pub(crate) fn keep_replies(&mut self) {
-        self.replies_to_lose.clear();
-    }
-
-    pub(crate) fn replies_to_lose(&self) -> usize {
-        self.replies_to_lose.len()
-    }
-
     /// Fires the watches on all that changed, and returns the changes since the last call.
     pub(crate) fn take_changes(&mut self) -> Vec<Change> {
         self.fire_watches();
@@ -145,7 +134,7 @@ impl Server {
         now: Instant,
     ) -> Option<ConnectionId> {
         let handshake = Handshake::decode(packet).ok()?;
-        if handshake.last_zxid_seen > self.tree.zxid() {
+        if handshake.last_zxid_seen > self.tree.zxid {
             return None;
         }
         let connection = Connection::new(self.next_id(), outbox);
@@ -202,7 +191,7 @@ impl Server {
         self.fire_watches();
         let session = session_of(&mut self.sessions, connection_id);
         if let Some(connection) = session.and_then(|session| session.connection.as_ref()) {
-            connection.send(wire::reply(xid, self.tree.zxid(), &outcome));
+            connection.send(wire::reply(xid, self.tree.zxid, &outcome));
         }
         if closes {
             self.expire(connection_id.session);

@@ -99,8 +99,10 @@ impl Mode {
 #[derive(Debug)]
 pub(crate) struct Tree {
     nodes: BTreeMap<String, Node>,
-    zxid: i64,
-    now_ms: i64,
+    /// The id of the last transaction.
+    pub(super) zxid: i64,
+    /// The time with which changes are stamped, in milliseconds since 1970.
+    pub(crate) now_ms: i64,
     changes: Vec<Change>,
 }
 
@@ -128,20 +130,6 @@ impl Tree {
             ("/zookeeper/quota".to_owned(), node(None)),
         ]);
         Self { nodes, zxid: i64::from(epoch) << 32, now_ms: 0, changes: Vec::new() }
-    }
-
-    /// The id of the last transaction.
-    pub(crate) fn zxid(&self) -> i64 {
-        self.zxid
-    }
-
-    /// The time with which changes are stamped, in milliseconds since 1970.
-    pub(crate) fn now_ms(&self) -> i64 {
-        self.now_ms
-    }
-
-    pub(crate) fn set_now_ms(&mut self, now_ms: i64) {
-        self.now_ms = now_ms;
     }
 
     /// What changed since the last call, in order.

@@ -64,7 +64,8 @@ impl Consume {
         let mut printed = Printed::new(meter.clone(), self.format.format());
         let outcome = match with_grace_period(stop, consumer.subscribe(subscription)).await {
             Some(Ok(streams)) => {
-                let (mut chunks, output) = (select_all(streams), self.output().metered(meter));
+                let (mut chunks, mut output) = (select_all(streams), self.output());
+                output.meter = Some(meter);
                 let printing = async {
                     let outcome =
                         self.print(&consumer, &mut chunks, output, &mut printed, stop).await;

@@ -60,14 +60,12 @@ pub(crate) struct Consume {
 
 impl Consume {
     pub(crate) async fn run(mut self, hook: SharedHook) -> Outcome {
-        let mut source = self.cluster.resolve(hook)?;
-        self.subscription.apply_to(&mut source);
+        let source = self.subscription.resolve(&self.cluster, hook)?;
         let ends = self.offsets.iter().filter(|flag| matches!(flag, OffsetFlag::Until(_))).count();
         if ends > 1 || self.offsets.len() - ends > 1 {
             return Err(Failure::usage("-o takes one start, and one end in the form e@TIME"));
         }
         self.exit_at_end |= ends == 1;
-        crate::prometheus::health::expect_member();
         self.metrics.serve().await?;
         let stop = stop_on_signal()?;
         match source.group {
@@ -77,8 +75,10 @@ impl Consume {
     }
 
     fn output(&self) -> Output {
-        let key = self.key.clone().map(|key| key.0);
-        Output::new(self.format.format()).only_key(key).unbuffered(self.unbuffered)
+        let mut output = Output::new(self.format.format());
+        (output.only_key, output.is_unbuffered) =
+            (self.key.clone().map(|key| key.0), self.unbuffered);
+        output
     }
 
     /// The result after a signal: success, unless `-e` asked for all records up to the end.

@@ -46,14 +46,8 @@ struct PrintedChunk {
 
 impl Printed {
     pub(super) fn new(meter: Arc<Meter>, format: Format) -> Self {
-        Self {
-            meter,
-            format,
-            chunks: VecDeque::new(),
-            taken: 0,
-            is_commit_due: false,
-            partly_printed: None,
-        }
+        let chunks = VecDeque::new();
+        Self { meter, format, chunks, taken: 0, is_commit_due: false, partly_printed: None }
     }
 
     /// Call it before printing the first `count` records of `leased`. It waits while the reader is
@@ -136,18 +130,15 @@ impl Printed {
         while let Some(chunk) = self.chunks.front_mut() {
             if chunk.end.is_none_or(|end| end > self.taken) {
                 // Finding the records' lengths is worth its time only if the reader is slow.
-                return if chunk.is_slow {
-                    chunk.mark_part(self.taken, &self.format)
-                } else {
-                    Ok(())
-                };
+                if chunk.is_slow {
+                    chunk.mark_part(self.taken, &self.format)?;
+                }
+                break;
             }
             chunk.mark_first(chunk.count)?;
             self.is_commit_due |= chunk.commits_at_once;
-            self.partly_printed = self
-                .chunks
-                .pop_front()
-                .filter(|chunk| chunk.count < chunk.leased.chunk.messages.len());
+            let is_partial = chunk.count < chunk.leased.chunk.messages.len();
+            self.partly_printed = self.chunks.pop_front().filter(|_| is_partial);
         }
         Ok(())
     }
@@ -185,14 +176,11 @@ impl PrintedChunk {
 
     fn mark_first(&mut self, count: usize) -> Outcome {
         let LeasedChunk { chunk, lease, .. } = &self.leased;
-        match (std::mem::replace(&mut self.done, count), count == chunk.messages.len()) {
-            (0, true) => self.leased.mark_done()?,
-            (0, false) => {
-                lease.mark_range_done(chunk.offsets().start..chunk.offset_after(count))?
-            }
-            (done, _) => {
-                lease.mark_range_done(chunk.offset_after(done)..chunk.offset_after(count))?
-            }
+        let done = std::mem::replace(&mut self.done, count);
+        let start = if done == 0 { chunk.offsets().start } else { chunk.offset_after(done) };
+        match done == 0 && count == chunk.messages.len() {
+            true => self.leased.mark_done()?,
+            false => lease.mark_range_done(start..chunk.offset_after(count))?,
         }
         Ok(())
     }

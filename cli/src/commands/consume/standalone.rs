@@ -38,9 +38,9 @@ impl Consume {
             };
             let Some(chunk) = next? else { break };
             output = output.chunk(chunk, left, stop).await?;
-            left = wanted - output.printed();
+            left = wanted - output.printed;
         }
-        if self.key.is_some() && output.printed() == 0 {
+        if self.key.is_some() && output.printed == 0 {
             tracing::info!("no record that was read has this key");
         }
         Ok(())

@@ -6,10 +6,9 @@ use kafka08::client::hook::SharedHook;
 use kafka08::consumer::ConsumerConfig;
 use kafka08::mirror::{MigrateError, Migration, Migrator, Obstacle};
 
-use super::StoreFlag;
 use crate::commands::mirror::report::shortfall_advice;
 use crate::failure::{Failure, Outcome};
-use crate::flags::{ToFlags, parse_topic_setting};
+use crate::flags::{StoreFlag, ToFlags, parse_topic_setting};
 use crate::output;
 use crate::source::with_admin;
 use crate::table::{Table, or_dash};
@@ -75,9 +74,7 @@ impl Migrate {
         for group in groups {
             match self.migrate(migrator, group).await {
                 Ok(Migration { positions, warnings, .. }) => {
-                    warnings
-                        .iter()
-                        .for_each(|warning| tracing::warn!("group {group:?}: {warning}"));
+                    warnings.iter().for_each(|it| tracing::warn!("group {group:?}: {it}"));
                     for (at, position) in positions {
                         let (from, to) = (or_dash(position.committed), position.translated);
                         table.push([group, &at.topic, &at.partition, &position.source, &from, &to]);
@@ -120,21 +117,17 @@ fn describe(error: &MigrateError) -> String {
         }
     }
     if !shortfalls.is_empty() {
-        text += &format!(
-            "\nthe target must keep what the source does{}",
-            shortfall_advice(&shortfalls)
-        );
+        text += "\nthe target must keep what the source does";
+        text += &shortfall_advice(&shortfalls);
     }
-    if obstacles
-        .iter()
-        .any(|(_, it)| matches!(it, Obstacle::EarlierTopic { .. } | Obstacle::Truncated { .. }))
-    {
+    let has = |test: fn(&Obstacle) -> bool| obstacles.iter().any(|(_, obstacle)| test(obstacle));
+    if has(|it| matches!(it, Obstacle::EarlierTopic { .. } | Obstacle::Truncated { .. })) {
         text += "\n`kafka08 group reset` sets its offset on the source";
     }
-    if obstacles.iter().any(|(_, obstacle)| obstacle.is_gap()) {
+    if has(Obstacle::is_gap) {
         text += "\nlet it read on the source what is still there; --on-gap skip moves it without the rest";
     }
-    if obstacles.iter().any(|(_, obstacle)| matches!(obstacle, Obstacle::StoresDiffer { .. })) {
+    if has(|it| matches!(it, Obstacle::StoresDiffer { .. })) {
         text += "\n--configured-store-only reads only ZooKeeper, and -X offsets.storage=kafka \
                  -X dual.commit.enabled=false only Kafka";
     }

@@ -63,8 +63,7 @@ pub(crate) struct Mirror {
 
 impl Mirror {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let mut source = self.cluster.resolve(hook.clone())?;
-        self.subscription.apply_to(&mut source);
+        let source = self.subscription.resolve(&self.cluster, hook.clone())?;
         if source.group.is_none() {
             return Err(Failure::usage("name the mirror's group with -G"));
         }
@@ -80,7 +79,6 @@ impl Mirror {
         let (target, compression_type) = self.to.connect_to_write(hook)?;
         let codec = self.copy.codec(compression_type)?;
         (config.codec, config.decompress) = (codec.unwrap_or_default(), codec == Some(Codec::None));
-        health::expect_member();
         self.metrics.serve().await?;
 
         let stop = stop_on_signal()?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::ops::Range;
 
 use indicatif::HumanBytes;
 use kafka08::mirror::{PartitionPlan, Plan};
@@ -37,25 +38,14 @@ fn describe(plan: &Plan) -> String {
         let mut notes = Vec::new();
         for each in &topic.partitions {
             let PartitionPlan { partition, offsets, records, bytes, rejected, padding, .. } = each;
-            table.push([
-                partition,
-                &offsets.start,
-                &offsets.end,
-                records,
-                bytes,
-                rejected,
-                padding,
-            ]);
+            let Range { start, end } = offsets;
+            table.push([partition, start, end, records, bytes, rejected, padding]);
             (all_records, all_bytes) = (all_records + records, all_bytes + bytes);
             notes.extend(each.skipped.iter().map(|skip| format!("{partition}: {skip}")));
         }
         let change = if topic.obstacles.is_empty() { "" } else { "; see the errors" };
-        let _ = writeln!(
-            text,
-            "{}: {}{change}",
-            printable(&topic.name),
-            printable(topic.describe_change())
-        );
+        text += &printable(format!("{}: {}{change}", topic.name, topic.describe_change()));
+        text.push('\n');
         text.extend(notes.iter().map(|note| format!("  {}\n", printable(note))));
     }
     for (warning, topics) in plan.warnings() {

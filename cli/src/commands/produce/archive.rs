@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use kafka08::archive::{InOrder, is_s3_url};
 use kafka08::client::hook::Action;
 use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
-use tokio::task::spawn_blocking;
 
 use super::pending_sends::{InputLine, PendingSends};
 use super::{Produce, nothing_written};
-use crate::failure::{Failure, Outcome};
-use crate::input::Input;
+use crate::failure::{Outcome, blocking};
+use crate::input::{Input, is_stdin};
 use crate::stored_records::StoredRecords;
 
 impl Produce {
@@ -24,7 +23,7 @@ impl Produce {
         }
         // Ordering reads each file twice.
         let is_stream = |path: &&PathBuf| {
-            *path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_dir() && !it.is_file())
+            is_stdin(path) || path.metadata().is_ok_and(|it| !it.is_dir() && !it.is_file())
         };
         if let Some(stream) = paths.iter().find(is_stream) {
             return Err(nothing_written(format!(
@@ -33,10 +32,7 @@ impl Produce {
                 Input(stream.clone())
             )));
         }
-        let archive = spawn_blocking(|| InOrder::open(paths))
-            .await
-            .map_err(Failure::new)?
-            .map_err(nothing_written)?;
+        let archive = blocking(|| InOrder::open(paths)).await?.map_err(nothing_written)?;
         if archive.files().is_empty() {
             return Err(nothing_written("there is no file of records in the folder"));
         }

@@ -62,9 +62,7 @@ pub(crate) struct Receive {
 
 impl Receive {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
-        let mut source = self.cluster.resolve(hook)?;
-        self.subscription.apply_to(&mut source);
-        health::expect_member();
+        let source = self.subscription.resolve(&self.cluster, hook)?;
         self.metrics.serve().await?;
         let config = self.config(&source)?;
         let log = config.log_directory.clone().filter(|_| config.write_ahead_log);

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use kafka08::replay::{CaptureReader, CaptureWriter};
 use same_file::is_same_file;
 
-use super::is_stdin;
 use crate::failure::{Failure, Outcome};
+use crate::input::is_stdin;
 
 /// Rejects inputs that cannot be read twice or would be overwritten. Runs before the first pass.
 pub(super) fn check(files: &[PathBuf], target: &Path) -> Outcome {
@@ -37,7 +37,7 @@ pub(super) fn write(
     if connections.is_empty() {
         return Err(Failure::new("no connection matches, so nothing was written"));
     }
-    let Counts { read, written } = copy(files, connections, target)
+    let (read, written) = copy(files, connections, target)
         .map_err(|error| Failure::new(format!("cannot write {}: {error}", target.display())))?;
     if read < packets {
         return Err(Failure::new(format!(
@@ -49,31 +49,26 @@ pub(super) fn write(
     Ok(())
 }
 
-#[derive(Default)]
-struct Counts {
-    read: u64,
-    written: u64,
-}
-
+/// Returns how many packets it read, and how many it wrote.
 fn copy(
     files: &[PathBuf],
     connections: &HashSet<(SocketAddr, SocketAddr)>,
     target: &Path,
-) -> io::Result<Counts> {
+) -> io::Result<(u64, u64)> {
     let is_wanted = |(a, b)| connections.contains(&(a, b)) || connections.contains(&(b, a));
     let mut writer = CaptureWriter::new(BufWriter::new(File::create(target)?))?;
-    let mut counts = Counts::default();
+    let (mut read, mut written) = (0, 0);
     // The first pass has reported whatever cannot be read.
     for mut reader in files.iter().filter_map(|file| CaptureReader::open(file).ok()) {
         while let Ok(Some(packet)) = reader.next_packet() {
-            counts.read += 1;
+            read += 1;
             if packet.ends().is_some_and(is_wanted) {
                 writer.write(&packet)?;
-                counts.written += 1;
+                written += 1;
             }
         }
     }
-    writer.finish().map(|_| counts)
+    writer.finish().map(|_| (read, written))
 }
 
 #[cfg(test)]

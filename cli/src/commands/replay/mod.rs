@@ -6,7 +6,7 @@ mod report;
 
 use std::collections::HashSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use kafka08::replay::{self, Batch, Exchange};
@@ -15,6 +15,7 @@ pub(crate) use self::report::report_skipped;
 use self::report::{ExchangeName, MatchCounts};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{FormatFlags, LimitFlags};
+use crate::input::is_stdin;
 use crate::output::{Output, widen_pipe};
 use crate::tolerant_reader::TolerantReader;
 
@@ -136,11 +137,9 @@ impl Replay {
     }
 
     fn matches(&self, exchange: &Exchange) -> bool {
+        let is_wanted = |(topic, partition)| self.wants(topic, partition);
         (self.topics.is_empty() && self.partitions.is_empty())
-            || exchange
-                .subjects()
-                .into_iter()
-                .any(|(topic, partition)| self.wants(topic, partition))
+            || exchange.subjects().into_iter().any(is_wanted)
     }
 
     fn wants(&self, topic: &str, partition: Option<i32>) -> bool {
@@ -156,8 +155,4 @@ pub(crate) fn open(files: &[PathBuf], options: replay::Options) -> replay::Repla
         true => replay.reader("standard input", io::stdin()),
         false => replay.file(file),
     })
-}
-
-fn is_stdin(file: &Path) -> bool {
-    file == Path::new("-")
 }

@@ -7,12 +7,14 @@ use kafka08::archive::{self, Manifest, Verifier, is_s3_url};
 use kafka08::client::verify::{Report, Tally};
 use kafka08::client::{Cluster, FetchConfig, TopicPartition};
 use kafka08::consumer::{ConsumerConfig, TopicFilter};
-use tokio::task::spawn_blocking;
 
 use super::Verify;
-use super::report::{Printer, extent, failed_partitions, nothing_to_check};
-use crate::failure::{Failure, Outcome};
+use super::report::{Column, Printer, extent, failed_partitions, nothing_to_check};
+use crate::failure::{Failure, Outcome, blocking};
 use crate::source::{Source, chosen_partitions, with_admin};
+
+const COLUMNS: [Column; 3] =
+    [("REPEATS", |it| it.repeats), ("MISSING", |it| it.missing), ("DIFFERENT", |it| it.different)];
 
 impl Verify {
     pub(super) async fn check_files(self, source: Source) -> Outcome {
@@ -40,14 +42,7 @@ impl Verify {
         if report.partitions.is_empty() {
             return Err(nothing_to_check());
         }
-        printer.table(
-            &report,
-            [
-                ("REPEATS", |it| it.repeats),
-                ("MISSING", |it| it.missing),
-                ("DIFFERENT", |it| it.different),
-            ],
-        );
+        printer.table(&report, COLUMNS);
         warn(&report);
         if self.paths.iter().any(|path| is_s3_url(path)) && report.logs.is_empty() {
             tracing::warn!(
@@ -56,7 +51,7 @@ impl Verify {
             );
         }
         if let Some(path) = self.write_manifest.clone() {
-            spawn_blocking(move || save(manifest, &path)).await.map_err(Failure::new)??;
+            blocking(move || save(manifest, &path)).await??;
         }
         printer.finish(verdict(&report, self.up_to_group.as_deref(), self.success()))
     }

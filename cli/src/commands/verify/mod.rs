@@ -10,9 +10,8 @@ use std::path::PathBuf;
 use clap::Args;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::TopicFilter;
-use tokio::task::spawn_blocking;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Outcome, blocking};
 use crate::flags::{ClusterFlags, ToFlags, parse_topic_setting};
 
 /// Check that the files of `receive`, or a mirror's target, hold all that a cluster does
@@ -81,7 +80,7 @@ impl Verify {
     pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
         if let Some(manifest) = self.manifest {
             let check = move || manifest::check(&self.paths, &manifest, self.accept_known_losses);
-            return spawn_blocking(check).await.map_err(Failure::new)?;
+            return blocking(check).await?;
         }
         let source = self.cluster.resolve(hook)?;
         match self.to.is_given() {

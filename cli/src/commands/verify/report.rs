@@ -9,7 +9,7 @@ use crate::output;
 use crate::table::Table;
 
 /// A column's heading, and the count in it.
-type Column = (&'static str, fn(&Tally) -> u64);
+pub(super) type Column = (&'static str, fn(&Tally) -> u64);
 
 /// Prints until that fails, so that a check goes on to its verdict whatever becomes of the output.
 #[derive(Default)]

@@ -4,11 +4,14 @@ use kafka08::client::verify::{Finding, FindingKind, Report};
 use kafka08::mirror::{CopyError, Verifier};
 
 use super::Verify;
-use super::report::{Printer, extent, nothing_to_check};
+use super::report::{Column, Printer, extent, nothing_to_check};
 use crate::commands::mirror::report::settings_advice;
 use crate::failure::{Failure, Outcome};
 use crate::flags::read_source_defaults;
 use crate::source::{Source, with_admin};
+
+const COLUMNS: [Column; 3] =
+    [("MISSING", |it| it.missing), ("CHANGED", |it| it.different), ("ADDED", |it| it.added)];
 
 impl Verify {
     pub(super) async fn check_target(&self, source: Source) -> Outcome {
@@ -39,14 +42,7 @@ impl Verify {
         });
         let report = report.await?;
         if !report.partitions.is_empty() {
-            printer.table(
-                &report,
-                [
-                    ("MISSING", |it| it.missing),
-                    ("CHANGED", |it| it.different),
-                    ("ADDED", |it| it.added),
-                ],
-            );
+            printer.table(&report, COLUMNS);
         }
         if let count @ 1.. = report.total(|tally| tally.uncompared) {
             tracing::warn!(

@@ -15,10 +15,9 @@ use kafka08::consumer::{OffsetReset, Subscription};
 use kafka08::receiver::decode::StringDecoder;
 use kafka08::receiver::{Batch, KafkaInputStream, Receiver, ReceiverConfig, ReceiverKind};
 use kafka08::testkit::Sandbox;
-use tokio::task::spawn_blocking;
 
 use self::window::{Counts, Window};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, blocking};
 use crate::flags::ClusterFlags;
 use crate::input::Input;
 use crate::output;
@@ -144,8 +143,7 @@ impl Wordcount {
                 Ok(Some(batch)) => batch,
                 ending => break ending.map(drop),
             };
-            let (counts, batch) =
-                spawn_blocking(|| (count_words(&batch), batch)).await.map_err(Failure::new)?;
+            let (counts, batch) = blocking(|| (count_words(&batch), batch)).await?;
             let time = batch.time();
             is_reported = !batch.is_replayed();
             let (held, done) =
@@ -177,7 +175,7 @@ fn count_words(batch: &Batch) -> Outcome<Counts> {
 
 /// Prints on another thread, so that a stalled reader cannot delay the response to a signal.
 async fn print(report: String) -> Outcome {
-    spawn_blocking(|| output::print(report)).await.map_err(Failure::new)?
+    blocking(|| output::print(report)).await?
 }
 
 async fn sandbox_with(input: Option<Input>) -> Outcome<Sandbox> {

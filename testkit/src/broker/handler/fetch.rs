@@ -16,13 +16,8 @@ impl Handler<'_> {
         let topics = each_partition(&request.topics, |topic, item| {
             let (error, (high_watermark, messages)) =
                 code_and_value(self.read(topic, item), (-1, MessageSet::default()));
-            FetchedPartition {
-                partition: item.partition,
-                error,
-                high_watermark,
-                messages,
-                ..<_>::default()
-            }
+            let partition = item.partition;
+            FetchedPartition { partition, error, high_watermark, messages, ..<_>::default() }
         });
         FetchResponse { topics, ..<_>::default() }
     }
@@ -45,7 +40,7 @@ impl Handler<'_> {
     }
 
     fn boundaries(&mut self, topic: &str, query: &OffsetsQuery) -> Result<Vec<i64>, ErrorCode> {
-        let now_ms = self.tree.now_ms();
+        let now_ms = self.tree.now_ms;
         let mut offsets =
             self.leader_log(topic, query.partition)?.boundaries_before(query.time, now_ms);
         offsets.truncate(usize::try_from(query.max_offsets).map_err(|_| ErrorCode::UNKNOWN)?);

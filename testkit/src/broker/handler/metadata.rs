@@ -65,14 +65,8 @@ impl Handler<'_> {
             }
             Some(_) => (ErrorCode::REPLICA_NOT_AVAILABLE, replicas.clone()),
         };
-        PartitionMetadata {
-            error,
-            partition,
-            leader: leader.unwrap_or(-1),
-            replicas,
-            isr,
-            ..<_>::default()
-        }
+        let leader = leader.unwrap_or(-1);
+        PartitionMetadata { error, partition, leader, replicas, isr, ..<_>::default() }
     }
 
     /// Creates an unknown topic if that is allowed, and returns the code to answer with.

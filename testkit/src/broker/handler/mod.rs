@@ -59,12 +59,8 @@ impl<'a> Handler<'a> {
     }
 
     fn advertise(&self, (id, port): (i32, u16)) -> Broker {
-        Broker {
-            id,
-            host: self.cluster.settings.advertised_host.clone(),
-            port: port.into(),
-            ..<_>::default()
-        }
+        let host = self.cluster.settings.advertised_host.clone();
+        Broker { id, host, port: port.into(), ..<_>::default() }
     }
 }
 

@@ -107,7 +107,7 @@ impl Handler<'_> {
     fn log_commit(&mut self, key: &(String, String, i32), offset: i64, metadata: &str) {
         let (group, topic, partition) = key;
         let string = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
-        let (version, now_ms) = (&[0, 0][..], self.tree.now_ms());
+        let (version, now_ms) = (&[0, 0][..], self.tree.now_ms);
         let key = [version, &string(group), &string(topic), &partition.to_be_bytes()].concat();
         let value =
             [version, &offset.to_be_bytes(), &string(metadata), &now_ms.to_be_bytes()].concat();

@@ -22,8 +22,7 @@ impl Handler<'_> {
         if topic == OFFSETS_TOPIC {
             return Err(ErrorCode::INVALID_TOPIC);
         }
-        let (limit, now_ms) =
-            (self.cluster.max_message_bytes(self.tree, topic), self.tree.now_ms());
+        let (limit, now_ms) = (self.cluster.max_message_bytes(self.tree, topic), self.tree.now_ms);
         let check_size =
             |set: &MessageSet| match set.entries().any(|entry| entry.bytes.len() > limit) {
                 true => Err(ErrorCode::MESSAGE_SIZE_TOO_LARGE),
