@@ -31,10 +31,7 @@ pub(crate) enum Truncation {
 
 impl Seen {
     pub(crate) fn of(found: &PartitionEnd) -> Self {
-        let last_copy = found.last.as_ref().and_then(|last| {
-            let (key, value) = (last.key.as_deref(), last.value.as_deref());
-            Some((last.offset, Fingerprint::of_parts(last.source_offset?, key, value)))
-        });
+        let last_copy = found.last.as_ref().and_then(|last| Some((last.offset, last.copy()?)));
         Self { offsets: found.held.clone(), last_copy }
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use kafka08_client::{Fingerprint, TopicPartition};
+use kafka08_protocol::BatchRecord;
 
 use crate::header::source_offset;
 use crate::target::{Target, TargetError};
@@ -43,14 +44,10 @@ pub(crate) async fn read_chunk(
     for batch in target.fetch(partition, offsets.start, max_bytes).await? {
         let batch = batch?;
         let wanted = batch.records().filter(|record| (end..offsets.end).contains(&record.offset));
-        records.extend(wanted.map(|record| {
-            TargetRecord {
-                offset: record.offset,
-                copy: source_offset(&record)
-                    .map(|offset| Fingerprint::of_parts(offset, record.key, record.value)),
-                key: Fingerprint::key_hash(record.key),
-            }
-        }));
+        for record @ BatchRecord { offset, key, value, .. } in wanted {
+            let copy = source_offset(&record).map(|it| Fingerprint::of_parts(it, key, value));
+            records.push(TargetRecord { offset, copy, key: Fingerprint::key_hash(key) });
+        }
         end = batch.offsets.end.clamp(end, offsets.end);
         // Tiny records compress so well that one fetch can hold millions.
         inflated += batch.buffer().len();

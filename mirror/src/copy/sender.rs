@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kafka08_client::hook::{Action, Grant};
+use kafka08_client::hook::Action;
 use kafka08_client::{Address, TopicPartition};
 use kafka08_protocol::{ErrorCode, RecordBatch};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::Instant;
 
 use super::tail::Tail;
 use super::{Interruption, Permit, Reply, TargetPartition};
@@ -37,8 +36,6 @@ pub(crate) struct Sender {
 pub(crate) struct RealTargetPartition {
     sender: Sender,
     partition: TopicPartition,
-    /// The hook's latest permission to write.
-    grant: Mutex<Option<Grant>>,
 }
 
 struct Waiting {
@@ -54,7 +51,7 @@ impl Sender {
     }
 
     pub(crate) fn partition(&self, partition: TopicPartition) -> RealTargetPartition {
-        RealTargetPartition { sender: self.clone(), partition, grant: Mutex::default() }
+        RealTargetPartition { sender: self.clone(), partition }
     }
 
     fn enqueue(&self, leader: Address, waiting: Waiting) {
@@ -107,19 +104,6 @@ async fn produce(target: &Target, broker: &Address, joined: Vec<Waiting>) {
     }
 }
 
-impl RealTargetPartition {
-    /// Asks the hook, unless its last grant still holds.
-    async fn authorize(&self) -> Result<(), TargetError> {
-        let grant = *self.grant.lock();
-        if grant.is_none_or(|grant| grant.expiry().is_some_and(|until| until <= Instant::now())) {
-            let topic = self.partition.topic.to_string();
-            let grant = self.sender.target.authorize(&Action::Write { topic }).await?;
-            *self.grant.lock() = Some(grant);
-        }
-        Ok(())
-    }
-}
-
 #[async_trait]
 impl TargetPartition for RealTargetPartition {
     fn partition(&self) -> &TopicPartition {
@@ -145,7 +129,9 @@ impl TargetPartition for RealTargetPartition {
     }
 
     async fn append(&self, batch: RecordBatch, permit: Permit) -> Result<Reply, Interruption> {
-        self.authorize().await?;
+        // A denial in the joined request would fail the other topics' batches too.
+        let write = Action::Write { topic: self.partition.topic.to_string() };
+        self.sender.target.check_access(&write).await?;
         let leader = self.sender.target.leader(&self.partition).await?;
         let (partition, (reply, replied)) = (self.partition.clone(), oneshot::channel());
         self.sender.enqueue(leader, Waiting { partition, batch, permit, reply });

@@ -47,14 +47,11 @@ impl Tail {
     pub(crate) fn of(found: PartitionEnd) -> Result<Self, Refusal> {
         let end = found.held.end;
         let Some(last) = found.last else { return Ok(Self { end, last: Last::Nothing }) };
-        let (key, value) = (last.key.as_deref(), last.value.as_deref());
         let is_ours = last.producer == Some(sequence_at(last.offset));
-        let last = match last.source_offset.filter(|offset| (0..i64::MAX).contains(offset)) {
-            Some(offset) if is_ours && last.offset == end - 1 => {
-                Last::Copy(Fingerprint::of_parts(offset, key, value))
-            }
-            Some(offset) if is_ours => Last::EarlierCopy(Fingerprint::of_parts(offset, key, value)),
-            None if is_ours && key.or(value).is_none() => Last::Padding,
+        let last = match last.copy().filter(|copy| (0..i64::MAX).contains(&copy.offset())) {
+            Some(copy) if is_ours && last.offset == end - 1 => Last::Copy(copy),
+            Some(copy) if is_ours => Last::EarlierCopy(copy),
+            None if is_ours && last.key.is_none() && last.value.is_none() => Last::Padding,
             _ => return Err(Refusal::OtherWriter { offset: last.offset }),
         };
         Ok(Self { end, last })

@@ -23,8 +23,8 @@ use crate::target::TopicId;
 pub(crate) struct Origins {
     /// Whether the user accepts that the source has lost records.
     skips_gaps: bool,
-    /// The topics that the user says are this source's copies.
-    adopted: BTreeSet<String>,
+    /// The topics that the user says are this source's copies, unless something shows otherwise.
+    pub(crate) adopted: BTreeSet<String>,
     /// The two topics whose records were compared last, and the outcome.
     compared: PerTopic<Option<Compared>>,
     claims: PerTopic<Claims>,
@@ -98,11 +98,6 @@ impl TopicPair {
 impl Origins {
     pub(crate) fn new(skips_gaps: bool) -> Self {
         Self { skips_gaps, ..Self::default() }
-    }
-
-    /// Takes these topics for this source's copies unless something shows that they are not.
-    pub(crate) fn adopting(self, adopted: BTreeSet<String>) -> Self {
-        Self { adopted, ..self }
     }
 
     /// Fails if the target's topic is the copy of another. If no origin is recorded, its records are

@@ -145,7 +145,7 @@ impl MirrorConfig {
     }
 
     /// The codec of every batch, unless each keeps its own.
-    pub(crate) fn chosen_codec(&self) -> Option<Codec> {
+    fn chosen_codec(&self) -> Option<Codec> {
         match self.codec {
             _ if self.decompress => Some(Codec::None),
             Codec::None => None,
@@ -204,9 +204,11 @@ impl Mirror {
         clusters.source_defaults = config.source_defaults.clone();
         let clusters = Arc::new(clusters);
         check_producer_expiry(&target).await;
+        let mut origins = Origins::new(policy.skips_gaps);
+        origins.adopted = config.adopt.clone();
         let context = Context {
             shared: Shared {
-                origins: Origins::new(policy.skips_gaps).adopting(config.adopt.clone()),
+                origins,
                 socket_timeout: target.config().socket_timeout,
                 policy,
                 codec: config.chosen_codec(),

@@ -203,7 +203,7 @@ async fn check_rights(context: &Context, topic: &str) -> Result<(), CopyError> {
     context.admin.check_node_writable(&path[..4]).await?;
     context.admin.check_node_writable(&path).await?;
     let write = Action::Write { topic: topic.to_owned() };
-    Ok(context.clusters.target.authorize(&write).await.map(drop)?)
+    Ok(context.clusters.target.check_access(&write).await?)
 }
 
 /// Also refuses a partition whose start the target has deleted, as the end of a drain does.

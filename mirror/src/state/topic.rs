@@ -90,7 +90,7 @@ impl StateTopic {
         if self.target.topic(STATE_TOPIC, Instant::now()).await?.is_none() {
             self.create(false).await?;
         }
-        self.target.authorize(&Action::Write { topic: STATE_TOPIC.to_owned() }).await?;
+        self.target.check_access(&Action::Write { topic: STATE_TOPIC.to_owned() }).await?;
         let (key, mut records) = (entry.key(topic, fastrand::u64(..)), RecordBatchBuilder::new());
         records.push(Some(key.as_bytes()), Some(&entry.to_json()), &[])?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();

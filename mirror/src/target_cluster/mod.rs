@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kafka08_client::hook::{Action, Grant};
+use kafka08_client::hook::Action;
 use kafka08_client::{
     Address, ClientConfig, Cluster, Committed, GroupMember, Metadata, NewTopic, Preview,
     TopicPartition,
@@ -73,7 +73,7 @@ impl Target {
     }
 
     as_in_cluster! {
-        authorize(action: &Action) -> Grant;
+        check_access(action: &Action) -> ();
         end_offset(partition: &TopicPartition) -> i64;
         delete_records(partition: &TopicPartition, before: i64) -> i64;
         create_topic(topic: &NewTopic, only_checks: bool) -> bool;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka08_client::hook::Action;
-use kafka08_client::{Address, Error, Operation, Resource, TopicPartition};
+use kafka08_client::{Address, Error, Fingerprint, Operation, Resource, TopicPartition};
 use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest, FetchResponse};
 use kafka08_protocol::{BatchRecord, ProducerSequence, StoredBatch, batch_headers, read_batches};
 use parking_lot::Mutex;
@@ -65,9 +65,7 @@ impl Target {
     ) -> Result<impl Iterator<Item = Result<StoredBatch, TargetError>> + Send + use<>, TargetError>
     {
         let (cluster, max_bytes) = (&self.0.cluster, max_bytes.try_into().unwrap_or(i32::MAX));
-        cluster
-            .check_access(&Action::ReadWithoutGroup { topic: partition.topic.to_string() })
-            .await?;
+        self.check_access(&Action::ReadWithoutGroup { topic: partition.topic.to_string() }).await?;
         let read = cluster.with_leader(partition, |leader| async move {
             let resource = Resource::Partition(partition.clone());
             let reply = self.fetch_within_quota(&leader, partition, offset, max_bytes).await?;
@@ -161,6 +159,11 @@ impl Target {
 }
 
 impl LastRecord {
+    /// The source's record that it is a copy of, if its header names one.
+    pub(crate) fn copy(&self) -> Option<Fingerprint> {
+        Some(Fingerprint::of_parts(self.source_offset?, self.key.as_deref(), self.value.as_deref()))
+    }
+
     fn of(batch: &StoredBatch, record: &BatchRecord<'_>) -> Self {
         Self {
             offset: record.offset,
