@@ -10,6 +10,7 @@ use crate::{Refusal, STATE_TOPIC, Shortfall};
 /// What can go wrong in copying records to a target.
 #[derive(Clone, Debug, Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names and messages explain the other fields")]
 pub enum CopyError {
     /// An error from the source cluster, its ZooKeeper, or the settings for them.
     #[error(transparent)]
@@ -28,7 +29,6 @@ pub enum CopyError {
     )]
     #[non_exhaustive]
     OtherSource {
-        /// The topic.
         topic: String,
         /// The `zookeeper.connect` with which it was first mirrored.
         zookeeper: String,
@@ -40,10 +40,7 @@ pub enum CopyError {
          it another target"
     )]
     #[non_exhaustive]
-    Recreated {
-        /// The topic.
-        topic: String,
-    },
+    Recreated { topic: String },
     /// The target's topic has copies and no origin, and the source has none of their records to compare.
     #[error(
         "topic {topic:?} on the target has copies, and nothing shows that they are from this source, \
@@ -51,10 +48,7 @@ pub enum CopyError {
          know that they are, adopt the copy"
     )]
     #[non_exhaustive]
-    Unproven {
-        /// The topic.
-        topic: String,
-    },
+    Unproven { topic: String },
     /// A load was to write to an existing topic whose retention would delete the records.
     #[error(
         "topic {topic:?} exists on the target with {key}={limit}, so it would delete loaded records; \
@@ -62,27 +56,19 @@ pub enum CopyError {
     )]
     #[non_exhaustive]
     Limited {
-        /// The topic.
         topic: String,
         /// `retention.ms` or `retention.bytes`.
         key: &'static str,
-        /// Its value.
         limit: String,
     },
     /// The topic was deleted or created on one of the clusters while it was being looked at.
     #[error("topic {topic:?} was deleted or recreated while it was being checked; run this again")]
     #[non_exhaustive]
-    Replaced {
-        /// The topic.
-        topic: String,
-    },
+    Replaced { topic: String },
     /// The target does not show a topic, or an entry about it, that was just written.
     #[error("the target does not list topic {topic:?} with all its partitions and its origin yet")]
     #[non_exhaustive]
-    Unlisted {
-        /// The topic.
-        topic: String,
-    },
+    Unlisted { topic: String },
     /// The source has a topic with the name of the [`STATE_TOPIC`].
     #[error(
         "topic {STATE_TOPIC:?} describes the cluster that it is in, and is never copied; leave it out"
@@ -93,12 +79,7 @@ pub enum CopyError {
         "the record {key:?} of the target's topic {STATE_TOPIC:?} cannot be interpreted: {problem}"
     )]
     #[non_exhaustive]
-    BadState {
-        /// The record's key.
-        key: String,
-        /// What is wrong with its value.
-        problem: String,
-    },
+    BadState { key: String, problem: String },
     /// The topic has different numbers of partitions on the two sides.
     #[error(
         "topic {topic:?} needs {needed} partitions on the target, and has {found}; records keep \
@@ -107,11 +88,9 @@ pub enum CopyError {
     )]
     #[non_exhaustive]
     PartitionCount {
-        /// The topic.
         topic: String,
         /// How many the records come from.
         needed: usize,
-        /// How many the target has.
         found: usize,
     },
     /// The topic on the target has settings that would remove records which the source keeps.
@@ -120,12 +99,7 @@ pub enum CopyError {
         Vec::from_iter(.shortfalls.iter().map(Shortfall::to_string)).join("; ")
     )]
     #[non_exhaustive]
-    KeepsLess {
-        /// The topic.
-        topic: String,
-        /// The settings.
-        shortfalls: Vec<Shortfall>,
-    },
+    KeepsLess { topic: String, shortfalls: Vec<Shortfall> },
     /// A mirror or a load was asked for a setting that would make an existing topic remove more.
     #[error(
         "topic {topic:?} exists on the target, and {setting} would make it remove records that it \
@@ -133,7 +107,6 @@ pub enum CopyError {
     )]
     #[non_exhaustive]
     WouldRemove {
-        /// The topic.
         topic: String,
         /// `KEY=VALUE`.
         setting: String,
@@ -144,19 +117,13 @@ pub enum CopyError {
          same; leave one of them out, or give it another target"
     )]
     #[non_exhaustive]
-    Collision {
-        /// The topic.
-        topic: String,
-        /// The other one.
-        other: String,
-    },
+    Collision { topic: String, other: String },
     /// The note of a topic's settings, in the source's ZooKeeper, cannot be read.
     #[error("the node /{path} in ZooKeeper cannot be interpreted: {problem}")]
     #[non_exhaustive]
     BadNote {
         /// Its path below the chroot.
         path: String,
-        /// What is wrong with its data.
         problem: String,
     },
     /// Offsets were to be kept in a topic that is compacted on one side or both.
@@ -165,10 +132,7 @@ pub enum CopyError {
          gaps that compaction leaves; mirror it without keeping offsets"
     )]
     #[non_exhaustive]
-    Compacted {
-        /// The topic.
-        topic: String,
-    },
+    Compacted { topic: String },
     /// A record is too long for the protocol.
     #[error(transparent)]
     Encode(#[from] EncodeError),

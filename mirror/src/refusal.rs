@@ -7,9 +7,10 @@ use thiserror::Error;
 
 use crate::CopyError;
 
-/// Why nothing more is copied into a partition.
+/// Why nothing more is copied into a partition. Offsets are the source's, unless they say otherwise.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names and messages explain the other fields")]
 pub enum Refusal {
     /// The target partition holds records that no mirror or load put there.
     #[error(
@@ -56,7 +57,6 @@ pub enum Refusal {
     Unaccounted {
         /// The source's offset that follows from the target's end.
         expected: i64,
-        /// The group's offset.
         committed: i64,
     },
     /// A record does not fit into the largest batch that the topic takes.
@@ -66,11 +66,9 @@ pub enum Refusal {
     )]
     #[non_exhaustive]
     TooLarge {
-        /// The record's offset in the source.
         offset: i64,
         /// The size of a batch with only that record.
         size: usize,
-        /// The topic's limit.
         limit: usize,
     },
     /// A record has no key, and the topic is compacted on the target.
@@ -79,20 +77,14 @@ pub enum Refusal {
          not take; set its cleanup.policy to delete, or skip rejected records"
     )]
     #[non_exhaustive]
-    NullKey {
-        /// The record's offset in the source.
-        offset: i64,
-    },
+    NullKey { offset: i64 },
     /// The source's retention removed records before they were mirrored.
     #[error(
         "the source deleted offsets {} to {} before they were mirrored; to go on, set on.gap=skip",
         .offsets.start, .offsets.end - 1
     )]
     #[non_exhaustive]
-    Deleted {
-        /// Their offsets.
-        offsets: Range<i64>,
-    },
+    Deleted { offsets: Range<i64> },
     /// The target has lost records that it had, and the source has deleted them since.
     #[error(
         "the target has lost records that it had, as when a replica that lacks them becomes leader, \
@@ -135,10 +127,7 @@ pub enum Refusal {
         .offsets.start, .offsets.end - 1
     )]
     #[non_exhaustive]
-    BegunLate {
-        /// Their offsets.
-        offsets: Range<i64>,
-    },
+    BegunLate { offsets: Range<i64> },
     /// The target has copies that no mirror is known to have made from this topic, and they differ.
     #[error(
         "the target's copy of offset {offset} is not the source's record: the target has a copy of \
@@ -146,10 +135,7 @@ pub enum Refusal {
          the topic out, or give it another target"
     )]
     #[non_exhaustive]
-    Differs {
-        /// The source's offset.
-        offset: i64,
-    },
+    Differs { offset: i64 },
     /// The broker keeps rejecting the sequence number that belongs to the partition's end.
     #[error(
         "the target keeps rejecting a batch at offset {end} with error 45 \
@@ -195,10 +181,7 @@ pub enum Refusal {
         .offsets.start, .offsets.end - 1
     )]
     #[non_exhaustive]
-    Lost {
-        /// Their offsets.
-        offsets: Range<i64>,
-    },
+    Lost { offsets: Range<i64> },
     /// Offsets were to be kept, and the next record would get another.
     #[error(
         "offsets cannot be kept: the source's offset {source_offset} would become {target_offset}, \
@@ -206,19 +189,11 @@ pub enum Refusal {
          without keeping offsets"
     )]
     #[non_exhaustive]
-    OffsetsDiffer {
-        /// The next record's offset in the source.
-        source_offset: i64,
-        /// The offset that it would get.
-        target_offset: i64,
-    },
+    OffsetsDiffer { source_offset: i64, target_offset: i64 },
     /// The partition's [history](crate::History) is full.
     #[error("{count} separate ranges have been skipped, and no more can be remembered")]
     #[non_exhaustive]
-    TooManySkips {
-        /// How many it holds.
-        count: usize,
-    },
+    TooManySkips { count: usize },
     /// The partition's [history](crate::History) cannot be read.
     #[error("its node under /kafka08/mirror in ZooKeeper cannot be interpreted: {0}")]
     BadHistory(String),
@@ -229,10 +204,7 @@ pub enum Refusal {
          together into a target that lacks the topic"
     )]
     #[non_exhaustive]
-    NotOnTarget {
-        /// The record's offset in the source.
-        offset: i64,
-    },
+    NotOnTarget { offset: i64 },
     /// A load has records from a part of the partition that the target has deleted or compacted.
     #[error(
         "{count} records were not written, since the target has later ones; it has deleted or \
@@ -240,10 +212,7 @@ pub enum Refusal {
          accept removed records"
     )]
     #[non_exhaustive]
-    PerhapsRemoved {
-        /// How many.
-        count: u64,
-    },
+    PerhapsRemoved { count: u64 },
     /// A load was to add to a mirror's copy, and has no record in common with it.
     #[error(
         "the topic is a mirror's copy of the cluster whose ZooKeeper was {zookeeper:?}, and the files \
@@ -263,10 +232,7 @@ pub enum Refusal {
         .offsets.start, .offsets.end - 1
     )]
     #[non_exhaustive]
-    NotInFiles {
-        /// The source's offsets.
-        offsets: Range<i64>,
-    },
+    NotInFiles { offsets: Range<i64> },
     /// The target deleted records of a load before that had ended.
     #[error(
         "the target has already deleted {count} of the loaded records; keep the files and check the \
@@ -280,12 +246,7 @@ pub enum Refusal {
     /// A load was given a partition's records out of order.
     #[error("offset {offset} comes after offset {previous}, and offsets must rise")]
     #[non_exhaustive]
-    OutOfOrder {
-        /// The record's offset.
-        offset: i64,
-        /// That of the record before it.
-        previous: i64,
-    },
+    OutOfOrder { offset: i64, previous: i64 },
     /// The target lost records of a load after it had acknowledged them.
     #[error("the target has lost records that it had acknowledged; load the files again")]
     TargetTruncated,

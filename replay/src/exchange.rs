@@ -14,16 +14,13 @@ use crate::batch::Numbering;
 /// A Kafka 0.8 request, and its reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names explain the others")]
 pub struct Exchange {
     /// When the request's last byte was captured, since the Unix epoch.
     pub time: Duration,
-    /// The client's address.
     pub client: SocketAddr,
-    /// The broker's address.
     pub broker: SocketAddr,
-    /// The request's header.
     pub header: RequestHeader,
-    /// The request's body.
     pub request: Request,
     /// The request as sent, without its size.
     pub frame: Bytes,

@@ -25,14 +25,13 @@ pub struct Summary {
 /// Why something was skipped. Its `Display` gives the unit of the count, and the cause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names and messages explain the other fields")]
 pub enum Skip {
-    /// Packets of this link type.
     #[error("packets of the unknown link type {0}")]
     UnknownLink(u16),
     /// Packets that hold no readable TCP header.
     #[error("packets that are not TCP")]
     NotTcp,
-    /// Packets that are IP fragments.
     #[error("packets that are IP fragments")]
     Fragment,
     /// Packets outside [`Options::ports`](crate::Options::ports).
@@ -41,27 +40,19 @@ pub enum Skip {
     /// Packets whose end the capture's snapshot length cut off.
     #[error("packet ends cut off by the snapshot length")]
     Snapped,
-    /// Connections on which no Kafka request was found.
     #[error("connections with no Kafka request")]
     OtherProtocol,
     /// Requests that Kafka 0.8 lacks, each with its reply.
     #[error("requests that are not Kafka 0.8 (key {key}, version {version})")]
-    Newer {
-        /// The API key.
-        key: i16,
-        /// Its version.
-        version: i16,
-    },
+    Newer { key: i16, version: i16 },
     /// Bytes that were sent on Kafka connections, but not captured.
     #[error("bytes that were sent but not captured")]
     Missing,
     /// Bytes skipped on Kafka connections while searching for the start of a frame.
     #[error("bytes before the start of the next frame")]
     Unframed,
-    /// Frames of which a part is missing.
     #[error("frames with a part missing")]
     Incomplete,
-    /// Replies whose request is missing.
     #[error("replies whose request is missing")]
     Unpaired,
     /// Frames that were reported as [`Error::Frame`](crate::Error::Frame).

@@ -19,25 +19,19 @@ pub enum Error {
     /// The builder was given no brokers, or all of them are stopped.
     #[error("no broker is running; the sandbox needs at least one for this")]
     NoBrokers,
-    /// No broker has this id.
     #[error("there is no broker {broker}; the sandbox has {brokers}, numbered from 0")]
     UnknownBroker { broker: i32, brokers: usize },
-    /// The broker is stopped.
     #[error("broker {broker} is stopped; restart it first")]
     BrokerStopped { broker: i32 },
-    /// Kafka does not allow this name.
     #[error("{topic:?} is not a topic name; use 1 to 255 ASCII letters, digits, '.', '_' or '-'")]
     InvalidTopicName { topic: String },
     /// A topic was to be given fewer than one partition.
     #[error("cannot give topic {topic} {count} partitions; ask for 1 or more")]
     PartitionCount { topic: String, count: i32 },
-    /// A topic of this name exists.
     #[error("topic {topic} already exists")]
     TopicExists { topic: String },
-    /// No topic has this name.
     #[error("there is no topic {topic}; create it first")]
     UnknownTopic { topic: String },
-    /// The topic has no such partition.
     #[error("topic {topic} has no partition {partition}")]
     UnknownPartition { topic: String, partition: i32 },
     /// A recording names a partition that no real topic has.
@@ -52,7 +46,6 @@ pub enum Error {
     /// ZooKeeper refuses the operation.
     #[error("znode {path}: {reason}")]
     Znode { path: String, reason: String },
-    /// No client has this ZooKeeper session.
     #[error("no client has ZooKeeper session {session:#x}; to end a broker's, stop the broker")]
     UnknownSession { session: i64 },
 }

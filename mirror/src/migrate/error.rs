@@ -10,6 +10,7 @@ use crate::{CopyError, Shortfall, Skip};
 /// Why a group is not migrated.
 #[derive(Clone, Debug, Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names and messages explain the other fields")]
 pub enum MigrateError {
     /// An error from one of the clusters.
     #[error(transparent)]
@@ -20,17 +21,11 @@ pub enum MigrateError {
     /// The group has members on the target.
     #[error("it is active on the target; stop its members there ({members}) first")]
     #[non_exhaustive]
-    Active {
-        /// How many.
-        members: usize,
-    },
+    Active { members: usize },
     /// The group has members on the source, and what they read from now on would be read again.
     #[error("it still has members on the source ({members}); stop them first, so that they commit")]
     #[non_exhaustive]
-    ActiveOnSource {
-        /// How many.
-        members: usize,
-    },
+    ActiveOnSource { members: usize },
     /// The group has committed records that its application has yet to get, from a receiver's log.
     #[error(
         "it has committed records that are still unacknowledged in a receiver's log, so it would \
@@ -39,10 +34,7 @@ pub enum MigrateError {
         String::from_iter(.logs.iter().map(|log| format!("\n{log}")))
     )]
     #[non_exhaustive]
-    UnfinishedLogs {
-        /// The logs.
-        logs: Vec<UnfinishedLog>,
-    },
+    UnfinishedLogs { logs: Vec<UnfinishedLog> },
     /// The group has committed on the source since its positions were found.
     #[error("its offsets on the source have changed meanwhile; stop all that commits for it first")]
     Moved,
@@ -55,6 +47,7 @@ pub enum MigrateError {
 /// they say otherwise.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names and messages explain the other fields")]
 pub enum Obstacle {
     /// The target has no such partition.
     #[error("the target has no such partition; mirror the topic, or migrate only other topics")]
@@ -65,34 +58,21 @@ pub enum Obstacle {
          {uncopied}; let the mirror catch up"
     )]
     #[non_exhaustive]
-    AheadOfMirror {
-        /// The group's offset.
-        offset: i64,
-        /// The first record that is not copied.
-        uncopied: i64,
-    },
+    AheadOfMirror { offset: i64, uncopied: i64 },
     /// The mirror has not finished padding the partition.
     #[error("the mirror has not finished padding it; let the mirror catch up")]
     Padding,
     /// The source was truncated, or its topic recreated, after the group had committed.
     #[error("the group's offset {offset} is past the source's end, {end}; reset it on the source")]
     #[non_exhaustive]
-    PastEnd {
-        /// The group's offset.
-        offset: i64,
-        /// The source's end.
-        end: i64,
-    },
+    PastEnd { offset: i64, end: i64 },
     /// The source's topic was deleted and created again after the group had committed.
     #[error(
         "the group's offset {offset} is from an earlier topic of the same name, so it would miss the \
          first records of this one; say where it is to start by resetting it on the source"
     )]
     #[non_exhaustive]
-    EarlierTopic {
-        /// The group's offset.
-        offset: i64,
-    },
+    EarlierTopic { offset: i64 },
     /// The source has lost records that the group had read, and has others at their offsets.
     #[error(
         "the source was truncated after the group had read offset {offset}, so the group would miss \
@@ -135,12 +115,7 @@ pub enum Obstacle {
          {uncopied} was never copied; the group would miss records"
     )]
     #[non_exhaustive]
-    OtherWriter {
-        /// The target's offset of that producer's record.
-        target_offset: i64,
-        /// The first record that is not copied.
-        uncopied: i64,
-    },
+    OtherWriter { target_offset: i64, uncopied: i64 },
     /// A copy is not of the record that the source has at its offset now.
     #[error(
         "the target's copy of offset {offset} is not the source's record: the source was \
@@ -164,10 +139,7 @@ pub enum Obstacle {
     /// The group has not read records that neither cluster has.
     #[error("the group has not read offsets {} to {}, which neither cluster has", .offsets.start, .offsets.end - 1)]
     #[non_exhaustive]
-    Gone {
-        /// Their offsets.
-        offsets: Range<i64>,
-    },
+    Gone { offsets: Range<i64> },
     /// The group has not read records that the mirror has skipped. The source may still have them.
     #[error("the group would miss records, since the mirror {0}")]
     Skipped(Skip),
@@ -177,12 +149,7 @@ pub enum Obstacle {
          store that its members use"
     )]
     #[non_exhaustive]
-    StoresDiffer {
-        /// Its offset in ZooKeeper.
-        in_zookeeper: i64,
-        /// Its offset in Kafka.
-        in_kafka: i64,
-    },
+    StoresDiffer { in_zookeeper: i64, in_kafka: i64 },
     /// The group is further on the target than on the source. It has been moved and has read on, or
     /// a trial run has committed there.
     #[error(

@@ -5,6 +5,7 @@ use thiserror::Error;
 /// What can go wrong between this client and a current cluster.
 #[derive(Clone, Debug, Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names and messages explain the other fields")]
 pub enum TargetError {
     /// An error of any cluster: in the settings or a connection, from the hook, or in a broker's answer.
     #[error("the target: {}", describe_client_error(.0))]
@@ -15,10 +16,7 @@ pub enum TargetError {
          inter.broker.protocol.version of at least 2.8"
     )]
     #[non_exhaustive]
-    NoTopicId {
-        /// The topic.
-        topic: String,
-    },
+    NoTopicId { topic: String },
     /// A broker takes no batch from a producer that it has forgotten, unless its sequence starts anew.
     #[error(
         "the target: {partition}: error 59 UNKNOWN_PRODUCER_ID: the broker has forgotten the \
@@ -26,22 +24,14 @@ pub enum TargetError {
          and later do; no more can be copied into this partition on such a broker"
     )]
     #[non_exhaustive]
-    ProducerForgotten {
-        /// The partition.
-        partition: TopicPartition,
-    },
+    ProducerForgotten { partition: TopicPartition },
     /// A quota has kept every fetch empty for a long time.
     #[error(
         "the target: {partition}: its read quota throttles every fetch of the batch at offset \
          {offset}; raise this client's consumer_byte_rate to a tenth of a batch's size or more"
     )]
     #[non_exhaustive]
-    ReadQuota {
-        /// The partition.
-        partition: TopicPartition,
-        /// The offset that was to be read.
-        offset: i64,
-    },
+    ReadQuota { partition: TopicPartition, offset: i64 },
     /// A Produce request was not sent, because the delay that a quota demands is not over.
     #[error("a quota on the target throttles this client")]
     Throttled,
@@ -49,7 +39,6 @@ pub enum TargetError {
     #[error("the target: {partition}: {cause}{}", describe_limit(.cause))]
     #[non_exhaustive]
     Corrupt {
-        /// The partition.
         partition: TopicPartition,
         /// Which batch, and what is wrong with it.
         cause: BatchError,

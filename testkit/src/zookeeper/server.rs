@@ -14,16 +14,13 @@ use super::{Change, Event, Mode, Tree, ZnodeError};
 /// A kind of ZooKeeper request, whose reply can be [lost](crate::Sandbox::lose_zookeeper_reply).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the names explain the others")]
 pub enum ZnodeOp {
     /// `create`, in any mode.
     Create,
-    /// `delete`.
     Delete,
-    /// `exists`.
     Exists,
-    /// `getData`.
     GetData,
-    /// `setData`.
     SetData,
     /// `getChildren`, with or without the parent's `Stat`.
     GetChildren,
