@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Instant;
 
-use kafka08::archive::json_lines;
 use kafka08::client::{self, Acks, ClientConfig, NewRecord, Producer, ProducerConfig};
+use kafka08::receiver::archive::json_lines;
 
 use kafka08_benches::{Cost, GnuTime};
 use kafka08_harness::{Cluster, Process, Servers, Signal, wait_until};

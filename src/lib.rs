@@ -22,7 +22,6 @@ mod error;
 
 pub use bytes;
 pub use error::Error;
-pub use kafka08_archive as archive;
 pub use kafka08_client as client;
 pub use kafka08_client::{
     ClientConfig, Cluster, FetchConfig, Hook, Monitor, NewRecord, PartitionReader, Producer,

@@ -11,12 +11,13 @@ use kafka08_client::settings::SettingError;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why files cannot be written, read or checked.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, derive_more::From)]
 #[non_exhaustive]
 pub enum Error {
     /// A path or a setting is invalid, or the cluster, a receiver or its log has failed.
     #[error(transparent)]
-    Receiver(#[from] kafka08_receiver::Error),
+    #[from(kafka08_receiver::Error, kafka08_consumer::Error, kafka08_client::Error, SettingError)]
+    Receiver(kafka08_receiver::Error),
     /// The file system refused an operation.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
@@ -88,24 +89,6 @@ pub enum Error {
     /// A thread could not be started, or has panicked.
     #[error("a thread failed: {0}")]
     Thread(String),
-}
-
-impl From<SettingError> for Error {
-    fn from(error: SettingError) -> Self {
-        Self::Receiver(error.into())
-    }
-}
-
-impl From<kafka08_client::Error> for Error {
-    fn from(error: kafka08_client::Error) -> Self {
-        Self::Receiver(error.into())
-    }
-}
-
-impl From<kafka08_consumer::Error> for Error {
-    fn from(error: kafka08_consumer::Error) -> Self {
-        Self::Receiver(error.into())
-    }
 }
 
 /// Lets a function that returns the receiver's error use `?` on a sink of files.

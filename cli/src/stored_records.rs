@@ -1,6 +1,6 @@
 //! Reads the files of `receive` in order on another thread, for `produce` and `load`.
 
-use kafka08::archive::{InOrder, Result, StoredRecord};
+use kafka08::receiver::archive::{InOrder, Result, StoredRecord};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 

@@ -2,19 +2,23 @@
 
 use std::future::poll_fn;
 
+use derive_more::{Deref, From};
 use kafka08_client::blocking::block_on;
-use kafka08_client::{Monitor, Record, Start, TopicPartition};
+use kafka08_client::{Record, Start, TopicPartition};
 
 use crate::{ConsumerConfig, Error, LeasedChunk, Subscription};
 
 /// A blocking [`Consumer`](crate::Consumer). Give each of its streams a thread.
-#[derive(Debug)]
+///
+/// It dereferences to that type for the methods that do not wait. One that needs start positions or
+/// checkpoints is given those first, and then converted with `From`.
+#[derive(Debug, Deref, From)]
 pub struct Consumer(crate::Consumer);
 
 /// A blocking [`MessageStream`](crate::MessageStream).
 ///
 /// A wait for records ends when the consumer is closed, or after `consumer.timeout.ms`.
-#[derive(Debug)]
+#[derive(Debug, Deref)]
 pub struct MessageStream(crate::MessageStream);
 
 impl Consumer {
@@ -44,21 +48,6 @@ impl Consumer {
         Ok(block_on(self.0.subscribe(subscription))?.into_iter().map(MessageStream).collect())
     }
 
-    /// A handle for snapshots of each partition's position, lag and stall.
-    pub fn monitor(&self) -> Monitor {
-        self.0.monitor()
-    }
-
-    /// Stops delivering `partition`, while keeping it.
-    pub fn pause(&self, partition: &TopicPartition) {
-        self.0.pause(partition);
-    }
-
-    /// Goes on after the last record of `partition` that was handed out.
-    pub fn resume(&self, partition: &TopicPartition) {
-        self.0.resume(partition);
-    }
-
     /// Moves a partition that this member is reading: see [`Consumer::seek`](crate::Consumer::seek).
     pub fn seek(&self, partition: &TopicPartition, to: impl Into<Start>) -> Result<(), Error> {
         block_on(self.0.seek(partition, to))
@@ -75,19 +64,7 @@ impl Consumer {
     }
 }
 
-/// For a consumer that was given start positions, checkpoints or a listener first.
-impl From<crate::Consumer> for Consumer {
-    fn from(consumer: crate::Consumer) -> Self {
-        Self(consumer)
-    }
-}
-
 impl MessageStream {
-    /// The stream's topic, or `None` if it may have several.
-    pub fn topic(&self) -> Option<&str> {
-        self.0.topic()
-    }
-
     /// Lends the next record, or gives `None` once the consumer has closed.
     #[inline]
     #[expect(clippy::should_implement_trait, reason = "an iterator cannot lend")]

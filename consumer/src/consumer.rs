@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -22,6 +21,8 @@ use crate::{
 /// It keeps its session, rebalances and fetches on a thread of its own, so the application may
 /// block for as long as it likes. Dropping it leaves the group in the background; call
 /// [`close`](Self::close) to be sure of the last commit.
+#[derive(derive_more::Debug)]
+#[debug("Consumer({id})")]
 pub struct Consumer {
     id: String,
     config: ConsumerConfig,
@@ -351,12 +352,6 @@ impl Consumer {
             lease_table.clone(),
         );
         Ok((Driver::new(member, session, ready), fetcher, streams))
-    }
-}
-
-impl fmt::Debug for Consumer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

@@ -58,6 +58,8 @@ struct StoredTopic {
 /// It has a session of its own, because a receiver leaves its group before its last batches are
 /// acknowledged, and the log must count as open until then.
 #[doc(hidden)]
+#[derive(derive_more::Debug)]
+#[debug("LogNode({log:?})")]
 pub struct LogNode {
     zookeeper: ZooKeeperConfig,
     group: String,
@@ -260,12 +262,6 @@ impl Connection {
         let (session, events) = zookeeper::open(config).await?;
         let brokers = session.exists(layout::BROKERS, Watch::No).await?.unwrap_or_default();
         Ok(Self { session, events, cluster: (brokers.czxid, brokers.ctime), shows_open: false })
-    }
-}
-
-impl fmt::Debug for LogNode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LogNode").field("log", &self.log).finish_non_exhaustive()
     }
 }
 

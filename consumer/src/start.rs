@@ -1,6 +1,5 @@
 //! Start positions that the application supplies.
 
-use std::fmt;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -23,7 +22,8 @@ pub struct Claim {
 
 /// Why the application cannot say where a partition starts. The operator `?` makes a retriable one
 /// of any error.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{cause}")]
 pub struct StartError {
     pub(crate) cause: Arc<dyn std::error::Error + Send + Sync>,
     pub(crate) is_retriable: bool,
@@ -47,11 +47,5 @@ impl StartError {
 impl<E: std::error::Error + Send + Sync + 'static> From<E> for StartError {
     fn from(cause: E) -> Self {
         Self::retriable(cause)
-    }
-}
-
-impl fmt::Display for StartError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(f)
     }
 }

@@ -1,6 +1,5 @@
 //! Batches: what the application gets and acknowledges.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -21,6 +20,8 @@ use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result};
 /// A batch with records must be [acknowledged](Self::ack). If it is dropped instead, the receiver's
 /// batches end with [`Error::BatchDropped`], and it comes again in the next run. That is no error if
 /// the plain receiver has lost all of the batch's partitions to a rebalance or a seek.
+#[derive(derive_more::Debug)]
+#[debug("Batch({}, {} records)", self.id(), self.len())]
 pub struct Batch<K = String, V = String> {
     ready: ReadyBatch<K, V>,
     /// Set if it comes from the receiver's `Stream`.
@@ -178,11 +179,5 @@ impl<K, V> Drop for Batch<K, V> {
             error = Some(self.ready.loader.check().err().unwrap_or(dropped));
         }
         self.settle(error);
-    }
-}
-
-impl<K: Decoded, V: Decoded> fmt::Debug for Batch<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Batch({}, {} records)", self.id(), self.len())
     }
 }

@@ -1,6 +1,5 @@
 //! Blocks: what the receiver stores at a time.
 
-use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -20,7 +19,8 @@ const PAIR_OVERHEAD_BYTES: usize = 48;
 type Pair<K, V> = Result<Record<K, V>, RecordError>;
 
 /// The records that arrived within one block interval. Cloning shares the memory.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Block({id}, {} chunks)", chunks.len())]
 pub struct Block<K, V> {
     id: BlockId,
     chunks: Arc<[StoredChunk]>,
@@ -139,11 +139,5 @@ impl<K: Decoded, V: Decoded> Block<K, V> {
     pub(crate) fn pair_bytes(&self) -> u64 {
         let per_pair = (size_of::<Pair<K, V>>() + PAIR_OVERHEAD_BYTES) as u64;
         self.chunks.iter().map(|chunk| chunk.plain_bytes + chunk.count * per_pair).sum()
-    }
-}
-
-impl<K: Decoded, V: Decoded> fmt::Debug for Block<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Block({}, {} records)", self.id, self.len())
     }
 }

@@ -1,9 +1,7 @@
 //! The receiver and the direct stream, for programs without an async runtime. Within one, these
 //! methods panic.
 
-use std::fmt;
-use std::ops::Deref;
-
+use derive_more::Deref;
 use futures::StreamExt;
 use kafka08_client::blocking::block_on;
 use kafka08_client::{Start, TopicPartition};
@@ -15,9 +13,13 @@ use crate::{KafkaInputStream, Result};
 /// A blocking [`Receiver`](crate::Receiver). It dereferences to that type for the methods that do
 /// not wait. As an [`Iterator`] it is like that type's `Stream`: it ends after an error, and its
 /// batches can be acknowledged after it has ended.
+#[derive(derive_more::Debug, Deref)]
+#[debug("{:?}", self.0)]
 pub struct Receiver<K = String, V = String>(crate::Receiver<K, V>);
 
 /// A blocking [`Batch`](crate::Batch). It dereferences to that type for the methods that read it.
+#[derive(derive_more::Debug, Deref)]
+#[debug("{:?}", self.0)]
 pub struct Batch<K = String, V = String>(crate::Batch<K, V>);
 
 impl<K: Decoded, V: Decoded> Receiver<K, V> {
@@ -54,33 +56,5 @@ impl<K: Decoded, V: Decoded> Iterator for Receiver<K, V> {
 
     fn next(&mut self) -> Option<Self::Item> {
         Some(block_on(self.0.next())?.map(Batch))
-    }
-}
-
-impl<K, V> Deref for Receiver<K, V> {
-    type Target = crate::Receiver<K, V>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<K, V> Deref for Batch<K, V> {
-    type Target = crate::Batch<K, V>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<K, V> fmt::Debug for Receiver<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl<K: Decoded, V: Decoded> fmt::Debug for Batch<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -12,7 +12,6 @@
 //!     .decoders(id, JsonDecoder::<serde_json::Value>::new());
 //! ```
 
-use std::fmt;
 use std::marker::PhantomData;
 
 use bytes::Bytes;
@@ -49,6 +48,8 @@ pub struct StringDecoder;
 pub struct StrictStringDecoder;
 
 /// JSON, through serde.
+#[derive(derive_more::Debug)]
+#[debug("JsonDecoder<{}>", std::any::type_name::<T>())]
 pub struct JsonDecoder<T>(PhantomData<fn() -> T>);
 
 impl Decoder for BytesDecoder {
@@ -85,12 +86,6 @@ impl<T> JsonDecoder<T> {
 impl<T> Default for JsonDecoder<T> {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl<T> fmt::Debug for JsonDecoder<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "JsonDecoder<{}>", std::any::type_name::<T>())
     }
 }
 

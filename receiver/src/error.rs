@@ -15,17 +15,20 @@ use crate::{BadRecord, BatchId, BlockId, RecordError};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A fatal error. Retriable ones are retried, and never reach the application.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, derive_more::From)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting is invalid.
     #[error(transparent)]
-    Setting(#[from] SettingError),
+    #[from(SettingError)]
+    Setting(SettingError),
     /// The group could not be joined, or a partition cannot be read any further.
     #[error(transparent)]
-    Consumer(#[from] kafka08_consumer::Error),
+    #[from(kafka08_consumer::Error, kafka08_client::Error)]
+    Consumer(kafka08_consumer::Error),
     /// The log cannot be opened, written or read.
     #[error(transparent)]
+    #[from(kafka08_wal::Error)]
     Log(Arc<kafka08_wal::Error>),
     /// The log is intact, but holds a record that this version did not write.
     #[error(
@@ -126,24 +129,12 @@ pub enum Error {
     StopTimedOut,
 }
 
-impl From<kafka08_wal::Error> for Error {
-    fn from(error: kafka08_wal::Error) -> Self {
-        Self::Log(Arc::new(error))
-    }
-}
-
 impl From<RecordError> for Error {
     fn from(error: RecordError) -> Self {
         match error {
             RecordError::Undecodable(record) => Self::Undecodable(record),
             RecordError::Unreadable(error) => Arc::unwrap_or_clone(error),
         }
-    }
-}
-
-impl From<kafka08_client::Error> for Error {
-    fn from(error: kafka08_client::Error) -> Self {
-        Self::Consumer(error.into())
     }
 }
 
@@ -160,10 +151,7 @@ impl Error {
 
     /// Whether the hook or a server refused a login or a permission.
     pub fn is_denied(&self) -> bool {
-        match self {
-            Self::Consumer(error) => error.is_denied(),
-            _ => false,
-        }
+        matches!(self, Self::Consumer(error) if error.is_denied())
     }
 
     /// Whether records that were to be read are not in the cluster, because of retention, a

@@ -1,7 +1,5 @@
 //! Ending a receiver from elsewhere: from another task, or with the last of its batches.
 
-use std::fmt;
-
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use kafka08_client::shutdown;
@@ -13,7 +11,7 @@ use crate::{Error, Result};
 
 /// Ends a [`Receiver`](crate::Receiver)'s batches from another task or thread, such as one that
 /// handles signals. It is cheap to clone, and does not keep the receiver running.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct ReceiverHandle(pub(crate) Controls);
 
 /// The outcome of stopping. The first poll starts its time limit.
@@ -64,11 +62,5 @@ impl StopGuard {
 impl Drop for StopGuard {
     fn drop(&mut self) {
         self.stop.cancel();
-    }
-}
-
-impl fmt::Debug for ReceiverHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReceiverHandle").finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
 //! The names of batches and blocks.
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Names one log, or one run of the plain receiver. Sources sort by their time of creation, and so
 /// do the 20 hex digits that they print as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{created_ms:012x}{nonce:08x}")]
 pub struct Source {
     pub(crate) created_ms: u64,
     pub(crate) nonce: u32,
@@ -17,7 +17,8 @@ pub struct Source {
 
 /// Names a batch. It prints as the source, a dash and 12 digits, and parses from that. To serde it is
 /// that string.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{source}-{sequence:012}")]
 #[non_exhaustive]
 pub struct BatchId {
     /// The log or run that it comes from.
@@ -27,7 +28,8 @@ pub struct BatchId {
 }
 
 /// Names a block. It prints as the source, a dash and 12 digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{source}-{sequence:012}")]
 #[non_exhaustive]
 pub struct BlockId {
     /// The log or run that it comes from.
@@ -46,18 +48,6 @@ impl Source {
         // Not the thread's generator, which an application may have seeded.
         let nonce = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32;
         Self { created_ms: now_ms(), nonce }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:012x}{:08x}", self.created_ms, self.nonce)
-    }
-}
-
-impl fmt::Display for BatchId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{:012}", self.source, self.sequence)
     }
 }
 
@@ -86,12 +76,6 @@ impl Serialize for BatchId {
 impl<'de> Deserialize<'de> for BatchId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-    }
-}
-
-impl fmt::Display for BlockId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{:012}", self.source, self.sequence)
     }
 }
 

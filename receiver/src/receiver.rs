@@ -1,6 +1,5 @@
 //! A running receiver.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -52,6 +51,8 @@ const FINAL_WAIT: Duration = Duration::from_secs(10);
 /// # }
 /// ```
 #[doc(alias = "KafkaReceiver", alias = "ReliableKafkaReceiver")]
+#[derive(derive_more::Debug)]
+#[debug("Receiver({kind:?})")]
 pub struct Receiver<K = String, V = String> {
     pub(crate) kind: ReceiverKind,
     pub(crate) trimmed: Option<Trim>,
@@ -294,11 +295,5 @@ impl<K, V> Drop for Receiver<K, V> {
     fn drop(&mut self) {
         // Dropping the guard stops it, unless batches share that.
         self.controls.wind_down.cancel();
-    }
-}
-
-impl<K, V> fmt::Debug for Receiver<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").field("kind", &self.kind).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
 //! Decoded records.
 
-use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -55,7 +54,8 @@ pub struct BadRecord {
 }
 
 /// A part of a record that has a decoder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Field {
     /// Its key.
     Key,
@@ -68,15 +68,6 @@ impl<K, V> Record<K, V> {
     pub fn new(partition: &TopicPartition, offset: i64, key: Option<K>, value: Option<V>) -> Self {
         let TopicPartition { topic, partition } = partition.clone();
         Self { topic, partition, offset, key, value }
-    }
-}
-
-impl fmt::Display for Field {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Key => "key",
-            Self::Value => "value",
-        })
     }
 }
 

@@ -1,6 +1,5 @@
 //! Describing a receiver, and starting it.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,6 +56,8 @@ pub fn create_stream_with<T: Into<String>, K: Decoder, V: Decoder>(
 /// A receiver that is yet to be started. A wrong setting is reported by [`start`](Self::start).
 #[must_use = "nothing is received until it is started"]
 #[doc(alias = "KafkaInputDStream")]
+#[derive(derive_more::Debug)]
+#[debug("KafkaInputStream({source:?}, {config:?})")]
 pub struct KafkaInputStream<K = String, V = String> {
     config: Result<ReceiverConfig, SettingError>,
     source: Box<dyn SourceSpec>,
@@ -242,12 +243,4 @@ fn open_engine<K: Decoded, V: Decoded>(
         engine.refill_store()?;
     }
     Ok((engine, opened.trimmed))
-}
-
-impl<K, V> fmt::Debug for KafkaInputStream<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("KafkaInputStream");
-        fields.field("config", &self.config).field("source", &self.source);
-        fields.finish_non_exhaustive()
-    }
 }

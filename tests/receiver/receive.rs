@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kafka08::archive::{Compression, json_lines};
+use kafka08::receiver::archive::{Compression, json_lines};
 use kafka08::receiver::{FileSink, log};
 use kafka08::testkit::Proxy;
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use kafka08::archive::json_lines;
 use kafka08::client::{self, ClientConfig, NewRecord, Producer, ProducerConfig};
+use kafka08::receiver::archive::json_lines;
 use kafka08::receiver::decode::Decoded;
 use kafka08::receiver::{Batch, Error, KafkaInputStream, Receiver};
 use tempfile::TempDir;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::FutureExt;
-use kafka08::archive::Verifier;
 use kafka08::client::Fingerprint;
 use kafka08::client::hook::{Action, Grant, Hook, HookError, SharedHook, async_trait};
 use kafka08::consumer::{Error, NewTopic};
@@ -14,6 +13,7 @@ use kafka08::protocol::api::{
     FetchPartition, FetchRequest, MetadataRequest, OffsetCommitRequestV0, ProducePartition,
     ProduceRequest, Topic,
 };
+use kafka08::receiver::archive::Verifier;
 use kafka08::{Admin, ConsumerConfig, FetchConfig, Stall, TopicPartition};
 use parking_lot::Mutex;
 use tokio::time::Instant;

@@ -1,7 +1,6 @@
 //! Repairs a damaged log, keeping every intact record.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,19 +29,14 @@ pub struct Repair {
 }
 
 /// A part of a segment file that could not be recovered.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("bytes {bytes:?} of {}", file.display())]
 #[non_exhaustive]
 pub struct LostBytes {
     /// The file's name before the repair.
     pub file: PathBuf,
     /// The range of bytes in it.
     pub bytes: Range<u64>,
-}
-
-impl fmt::Display for LostBytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "bytes {:?} of {}", self.bytes, self.file.display())
-    }
 }
 
 /// Repairs the log in `dir` so that it can be opened, with every intact record at its old position.

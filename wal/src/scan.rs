@@ -1,6 +1,5 @@
 //! Walks a segment, and decides whether damage in it is a torn tail or corruption.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use crate::directory::Directory;
@@ -9,7 +8,8 @@ use crate::segment::{Checked, Segment};
 use crate::{Access, Damage, Position, Result};
 
 /// A torn tail: the end of the last segment, which a crash left incomplete.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("a torn tail of {bytes} bytes at byte {offset} of {}", file.display())]
 #[non_exhaustive]
 pub struct Trim {
     /// The segment file.
@@ -18,13 +18,6 @@ pub struct Trim {
     pub offset: u64,
     /// The tail's length. It is zero when the file is empty or ends early between two records.
     pub bytes: u64,
-}
-
-impl fmt::Display for Trim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, offset, bytes } = self;
-        write!(f, "a torn tail of {bytes} bytes at byte {offset} of {}", file.display())
-    }
 }
 
 /// What is known about the end of a segment.

@@ -9,9 +9,9 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
+use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::{fmt, io};
 
 use kafka08_client::TopicPartition;
 use kafka08_receiver::log;
@@ -34,6 +34,8 @@ const MAX_REVERSALS: u32 = 100;
 /// lost come before those that took their offsets.
 ///
 /// It blocks, and ends after an error. It holds about 30 bytes for each partition in each file.
+#[derive(derive_more::Debug)]
+#[debug("InOrder({} files)", files.len())]
 pub struct InOrder {
     files: Vec<PathBuf>,
     partitions: Partitions,
@@ -276,12 +278,6 @@ impl Iterator for InOrder {
             (self.steps, self.reading) = (Vec::new(), None);
         }
         next.transpose()
-    }
-}
-
-impl fmt::Debug for InOrder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("InOrder").field("files", &self.files.len()).finish_non_exhaustive()
     }
 }
 

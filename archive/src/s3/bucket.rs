@@ -1,6 +1,5 @@
 //! A prefix in a bucket, under which objects are published whole and never replaced.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -18,7 +17,8 @@ use crate::{Result, names};
 /// An upload is collected in blocks of this size, so that it is never copied as it grows.
 const BLOCK_BYTES: usize = 256 << 10;
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Bucket({url:?})")]
 pub(crate) struct Bucket {
     client: Client,
     url: Url,
@@ -126,11 +126,5 @@ impl Write for Upload {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-impl fmt::Debug for Bucket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bucket").field("url", &self.url).finish_non_exhaustive()
     }
 }

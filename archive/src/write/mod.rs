@@ -5,7 +5,6 @@
 
 mod lines;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -30,7 +29,8 @@ use crate::{Compression, Error, GzipLevel, Result, Written, names, run_blocking}
 /// written puts every record in the files exactly once. No two receivers make the same name, so
 /// they may share a folder. Finished files may be moved away at any time: one that is written
 /// again after a crash has the same name and records.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("FileSink({location:?})")]
 pub struct FileSink {
     location: Location,
     format: Format,
@@ -180,12 +180,6 @@ impl FileSink {
         })?;
         location.sync([&*name])?;
         Ok(written)
-    }
-}
-
-impl fmt::Debug for FileSink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FileSink").field("location", &self.location).finish_non_exhaustive()
     }
 }
 

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use kafka08::archive::InOrder;
 use kafka08::client::hook::SharedHook;
 use kafka08::mirror::target::Target;
 use kafka08::mirror::{CopyReport, LoadConfig, Loader};
 use kafka08::protocol::Codec;
+use kafka08::receiver::archive::InOrder;
 
 use super::mirror::report::{conclude, failure};
 use crate::failure::{Failure, Outcome, blocking};

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use kafka08::archive::{DivergedPartition, Reconciler, Reconciliation};
 use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::{Admin, ConsumerConfig, Subscription};
+use kafka08::receiver::archive::{DivergedPartition, Reconciler, Reconciliation};
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, SubscriptionFlags};

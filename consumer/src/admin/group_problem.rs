@@ -1,31 +1,35 @@
 //! Why a group makes no progress in a partition.
 
-use std::fmt;
-
 use super::{GroupMember, GroupPartition};
 
 /// Something that keeps a group from reading a partition, or that made it miss records.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 #[non_exhaustive]
 pub enum GroupProblem {
     /// The stored offset is below the partition's first one.
+    #[display("the offset is below the first one: {count} {} deleted unread", if *count == 1 { "record was" } else { "records were" })]
     DeletedUnread {
         /// How many offsets were deleted before the group had read them.
         count: i64,
     },
     /// The stored offset is past the partition's end: it was truncated, or its topic recreated.
+    #[display("the offset is {count} past the end")]
     PastEnd {
         /// By how many offsets.
         count: i64,
     },
     /// The partition has no leader.
+    #[display("no leader")]
     NoLeader,
     /// The partition's leader could not be asked for its offsets.
+    #[display("the leader did not tell its offsets")]
     EndUnknown,
     /// A member subscribes to the topic, but no stream owns the partition. During a rebalance that
     /// is normal.
+    #[display("no owner, although a member subscribes to the topic")]
     NoOwner,
     /// The owner node names a stream of no registered member, so no member can claim it.
+    #[display("the owner is not a member of the group")]
     OwnerNotAMember,
 }
 
@@ -57,23 +61,5 @@ impl GroupProblem {
         let deleted = excess(at.first, at.offset).map(|count| Self::DeletedUnread { count });
         let past_end = excess(at.offset, at.end).map(|count| Self::PastEnd { count });
         [deleted, past_end, ownership].into_iter().flatten()
-    }
-}
-
-impl fmt::Display for GroupProblem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::DeletedUnread { count: 1 } => {
-                f.write_str("the offset is below the first one: 1 record was deleted unread")
-            }
-            Self::DeletedUnread { count } => {
-                write!(f, "the offset is below the first one: {count} records were deleted unread")
-            }
-            Self::PastEnd { count } => write!(f, "the offset is {count} past the end"),
-            Self::NoLeader => f.write_str("no leader"),
-            Self::EndUnknown => f.write_str("the leader did not tell its offsets"),
-            Self::NoOwner => f.write_str("no owner, although a member subscribes to the topic"),
-            Self::OwnerNotAMember => f.write_str("the owner is not a member of the group"),
-        }
     }
 }

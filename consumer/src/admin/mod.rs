@@ -16,7 +16,6 @@ mod topics;
 mod unfinished_logs;
 mod write_check;
 
-use std::fmt;
 use std::sync::Arc;
 
 pub use describe_topic::{PartitionReplicas, TopicDescription};
@@ -40,7 +39,8 @@ use crate::{ConsumerConfig, Error};
 /// Administers topics and groups. Clones share a session.
 ///
 /// Retriable errors are retried for `connect.timeout.ms`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Admin({})", config.zookeeper.connect)]
 pub struct Admin {
     config: Arc<ConsumerConfig>,
     /// For the steps of this type's calls, each of which asks the hook about its own action.
@@ -116,12 +116,5 @@ impl Admin {
             (*session, _) = zookeeper::open(&self.config.zookeeper).await?;
         }
         Ok(session.clone())
-    }
-}
-
-impl fmt::Debug for Admin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let zookeeper = &self.config.zookeeper.connect;
-        f.debug_struct("Admin").field("zookeeper", zookeeper).finish_non_exhaustive()
     }
 }

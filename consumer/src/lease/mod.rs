@@ -5,7 +5,6 @@ mod delivered_fingerprints;
 mod progress;
 mod unfinished;
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
@@ -32,7 +31,8 @@ use crate::{Error, ResumeToken};
 /// record is marked done, or after `rebalance.grace.ms`, and what is done by then is committed. A
 /// seek, or losing the session or the owner node, ends it at once. Nothing is committed under a lease
 /// that has ended.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Lease({}, {:?})", self.partition(), shared.state.lock().phase)]
 pub struct Lease {
     shared: Arc<Shared>,
     /// Set on the lease that comes with a chunk which the application owns.
@@ -488,9 +488,3 @@ impl PartialEq for Lease {
 }
 
 impl Eq for Lease {}
-
-impl fmt::Debug for Lease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Lease({}, {:?})", self.partition(), self.shared.state.lock().phase)
-    }
-}

@@ -1,6 +1,5 @@
 //! A batch of offset ranges.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -18,7 +17,8 @@ use crate::record::PairDecoder;
 ///
 /// It holds no records. Each reading fetches them from the leaders, within `fetch.memory.bytes`
 /// however large the ranges are. Clones are cheap.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("DirectBatch({:?})", ranges.ranges)]
 #[doc(alias = "KafkaRDD", alias = "HasOffsetRanges")]
 pub struct DirectBatch<K = String, V = String> {
     ranges: Arc<BatchRanges>,
@@ -109,12 +109,5 @@ impl Drop for DropGuard {
     fn drop(&mut self) {
         let Self(batch, context) = self;
         context.commits.lock().note_dropped(batch.number, &batch.ranges);
-    }
-}
-
-impl<K, V> fmt::Debug for DirectBatch<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ranges = Vec::from_iter(self.ranges.ranges.iter().map(OffsetRange::to_string));
-        write!(f, "DirectBatch({})", ranges.join(", "))
     }
 }

@@ -1,8 +1,6 @@
 //! The direct stream, for programs without an async runtime. Within one, these methods panic.
 
-use std::fmt;
-use std::ops::Deref;
-
+use derive_more::Deref;
 use either::Either;
 use futures::StreamExt;
 use kafka08_client::Chunk;
@@ -16,11 +14,14 @@ use crate::{Record, RecordError, Result};
 
 /// A blocking [`DirectStream`](crate::DirectStream). It dereferences to that type for the methods
 /// that do not wait. It is also an [`Iterator`] of batches, which ends after its first error.
+#[derive(derive_more::Debug, Deref)]
+#[debug("{:?}", self.0)]
 pub struct DirectStream<K = String, V = String>(super::DirectStream<K, V>);
 
 /// A blocking [`DirectBatch`](crate::DirectBatch). It dereferences to that type for the methods that
 /// do not wait.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, Deref)]
+#[debug("{:?}", self.0)]
 pub struct DirectBatch<K = String, V = String>(super::DirectBatch<K, V>);
 
 impl<K: Decoded, V: Decoded> DirectStream<K, V> {
@@ -69,33 +70,5 @@ impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
     /// [`DirectBatch::commit`](crate::DirectBatch::commit).
     pub fn commit(&self, admin: &Admin, group: &str) -> Result<()> {
         block_on(self.0.commit(admin, group))
-    }
-}
-
-impl<K, V> Deref for DirectStream<K, V> {
-    type Target = super::DirectStream<K, V>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<K, V> Deref for DirectBatch<K, V> {
-    type Target = super::DirectBatch<K, V>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl<K, V> fmt::Debug for DirectStream<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl<K, V> fmt::Debug for DirectBatch<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

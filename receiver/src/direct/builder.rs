@@ -1,7 +1,6 @@
 //! Describing a direct stream or a batch of given ranges, and starting it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,9 +66,11 @@ pub fn create_rdd(
 /// A direct stream, or a batch of given ranges, that is yet to be started. It gives strings until it
 /// is told otherwise. A wrong setting is reported when it is started.
 #[must_use = "nothing is read until it is started or opened"]
+#[derive(derive_more::Debug)]
 pub struct DirectBuilder<Input, K = String, V = String> {
     config: Result<DirectConfig, SettingError>,
     input: Input,
+    #[debug(skip)]
     decoder: Arc<dyn PairDecoder<K, V>>,
 }
 
@@ -227,11 +228,4 @@ fn checked(config: Result<DirectConfig, SettingError>) -> Result<DirectConfig> {
 
 fn invalid(problem: String) -> Error {
     kafka08_consumer::Error::Invalid(problem).into()
-}
-
-impl<Input: fmt::Debug, K, V> fmt::Debug for DirectBuilder<Input, K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("DirectBuilder");
-        fields.field("config", &self.config).field("input", &self.input).finish_non_exhaustive()
-    }
 }

@@ -1,6 +1,5 @@
 //! Ranges of offsets, and their forms as text.
 
-use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -14,7 +13,10 @@ use serde::{Deserialize, Serialize};
 /// It prints as `clicks/0:5..10`. It is parsed from that, or from what Spark prints:
 /// `OffsetRange(topic: 'clicks', partition: 0, range: [5 -> 10])`. To serde it is a struct of its
 /// four fields.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
+#[display("{topic}/{partition}:{from_offset}..{until_offset}")]
 #[serde(into = "Fields", try_from = "Fields")]
 pub struct OffsetRange {
     /// The topic.
@@ -86,12 +88,6 @@ impl OffsetRange {
             return Ok(self);
         };
         Err(ParseOffsetRangeError { text: abridged(&self.to_string()).to_string(), problem })
-    }
-}
-
-impl fmt::Display for OffsetRange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{:?}", self.topic_partition(), self.offsets())
     }
 }
 

@@ -1,7 +1,6 @@
 //! Fetching a batch's ranges.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::fmt;
 use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::Pin;
@@ -66,6 +65,8 @@ pub(super) struct ReadContext {
 ///
 /// Leader changes and other retriable errors are waited out. Dropping it stops the fetching.
 #[must_use = "the records are only seen when they are taken"]
+#[derive(derive_more::Debug)]
+#[debug("Chunks({} partitions left)", reading.len())]
 pub struct Chunks {
     context: Arc<ReadContext>,
     batch: Arc<BatchRanges>,
@@ -78,6 +79,8 @@ pub struct Chunks {
 /// A batch's records, decoded. It is a [`Stream`], which goes on after a record that a decoder
 /// refuses, and ends after [`RecordError::Unreadable`].
 #[must_use = "the records are only seen when they are taken"]
+#[derive(derive_more::Debug)]
+#[debug("Records({chunks:?})")]
 pub struct Records<K = String, V = String> {
     chunks: Chunks,
     decoder: Arc<dyn PairDecoder<K, V>>,
@@ -376,17 +379,5 @@ impl<K: Decoded, V: Decoded> Stream for Records<K, V> {
             return Poll::Ready(None);
         }
         self.poll_record(cx)
-    }
-}
-
-impl fmt::Debug for Chunks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Chunks({} partitions left)", self.reading.len())
-    }
-}
-
-impl<K, V> fmt::Debug for Records<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Records({} partitions left)", self.chunks.reading.len())
     }
 }

@@ -1,6 +1,5 @@
 //! A running direct stream.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -23,6 +22,8 @@ use crate::{Error, Result};
 /// It is also a [`Stream`] of those batches, which ends after its first error. There is nothing to
 /// stop or close, and batches can still be read after it is dropped.
 #[doc(alias = "DirectKafkaInputDStream")]
+#[derive(derive_more::Debug)]
+#[debug("DirectStream({:?})", context.cluster)]
 pub struct DirectStream<K = String, V = String> {
     context: Arc<ReadContext>,
     decoder: Arc<dyn PairDecoder<K, V>>,
@@ -127,13 +128,5 @@ impl<K: Decoded, V: Decoded> Stream for DirectStream<K, V> {
             return Poll::Ready(None);
         }
         self.poll_batch(cx).map(Result::transpose)
-    }
-}
-
-impl<K, V> fmt::Debug for DirectStream<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DirectStream")
-            .field("cluster", &self.context.cluster)
-            .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
 //! Spark's storage levels.
 
-use std::fmt;
 use std::str::FromStr;
 
 use kafka08_client::settings::Value;
@@ -8,7 +7,8 @@ use kafka08_client::settings::Value;
 /// Where and in which form blocks are kept, by Spark's names.
 ///
 /// A `_2` level is the same as its plain one: the second copy is the log, or Kafka.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, derive_more::Debug, derive_more::Display)]
+#[debug("{name}")]
 pub struct StorageLevel {
     name: &'static str,
 }
@@ -103,18 +103,6 @@ impl Value for StorageLevel {
 
     fn show(&self) -> String {
         self.to_string()
-    }
-}
-
-impl fmt::Display for StorageLevel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-impl fmt::Debug for StorageLevel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
     }
 }
 

@@ -41,18 +41,10 @@ pub trait BlockStore<K, V>: Send + Sync + 'static {
 
 /// A block as a [`BlockStore`] gives it back.
 #[non_exhaustive]
+#[derive(Debug)]
 pub enum Stored<K, V> {
     /// The block that was put, in any of its forms.
     Block(Block<K, V>),
     /// What [`Block::to_bytes`] gave.
     Bytes(Bytes),
-}
-
-impl<K, V> std::fmt::Debug for Stored<K, V> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Block(_) => f.write_str("Block(..)"),
-            Self::Bytes(bytes) => write!(f, "Bytes({})", bytes.len()),
-        }
-    }
 }

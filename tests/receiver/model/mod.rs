@@ -14,8 +14,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use kafka08::archive::json_lines;
 use kafka08::protocol::Codec;
+use kafka08::receiver::archive::json_lines;
 use kafka08::receiver::log;
 use tempfile::TempDir;
 

@@ -10,11 +10,11 @@ use std::io;
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use kafka08::archive::LineLimit;
-use kafka08::archive::json_lines::{self, Line};
 use kafka08::client::hook::SharedHook;
 use kafka08::client::{NewRecord, Producer, ProducerConfig, ProducerType};
 use kafka08::protocol::Codec;
+use kafka08::receiver::archive::LineLimit;
+use kafka08::receiver::archive::json_lines::{self, Line};
 use memchr::memmem;
 
 use self::current_cluster::refuse_current_cluster;

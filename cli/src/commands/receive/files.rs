@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
-use kafka08::archive::{Compression, FileSink, GzipLevel, ParquetCodec, is_s3_url};
 use kafka08::receiver::ReceiverConfig;
+use kafka08::receiver::archive::{Compression, FileSink, GzipLevel, ParquetCodec, is_s3_url};
 
 use crate::failure::{Failure, Outcome};
 use crate::format::Format;

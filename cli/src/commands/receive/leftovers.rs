@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kafka08::archive::LOSSES_FOLDER;
 use kafka08::client::Gap;
+use kafka08::receiver::archive::LOSSES_FOLDER;
 use kafka08::receiver::log;
 
 use crate::failure::{Failure, Outcome};

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use kafka08::archive::{Span, Written};
 use kafka08::client::hook::SharedHook;
+use kafka08::receiver::archive::{Span, Written};
 use kafka08::receiver::{KafkaInputStream, ReceiverConfig};
 
 use self::files::FileFlags;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use kafka08::Stall;
-use kafka08::archive::{FileSink, Written};
 use kafka08::client::shutdown;
+use kafka08::receiver::archive::{FileSink, Written};
 use kafka08::receiver::{Batch, Error, Receiver, ReceiverKind, Sink};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use kafka08::archive::{self, Manifest, Verifier, is_s3_url};
 use kafka08::client::verify::{Report, Tally};
 use kafka08::client::{Cluster, FetchConfig, TopicPartition};
 use kafka08::consumer::{ConsumerConfig, TopicFilter};
+use kafka08::receiver::archive::{self, Manifest, Verifier, is_s3_url};
 
 use super::Verify;
 use super::report::{Column, Printer, extent, failed_partitions, nothing_to_check};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kafka08::archive::{self, Manifest};
 use kafka08::client::verify::Report;
+use kafka08::receiver::archive::{self, Manifest};
 
 use super::report::{Printer, extent, failed_partitions};
 use crate::failure::{Failure, Outcome};

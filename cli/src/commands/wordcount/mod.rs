@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use kafka08::archive::LineLimit;
 use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::{OffsetReset, Subscription};
+use kafka08::receiver::archive::LineLimit;
 use kafka08::receiver::decode::StringDecoder;
 use kafka08::receiver::{Batch, KafkaInputStream, Receiver, ReceiverConfig, ReceiverKind};
 use kafka08::testkit::Sandbox;
