@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka08_client::{TopicPartition, java_string_hash, named_values};
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// How a group divides its partitions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub(crate) fn assign<'a>(
     strategy: Strategy,
     members: &'a Members,
     partitions: &BTreeMap<String, Vec<i32>>,
-) -> Result<BTreeMap<TopicPartition, StreamId<'a>>, Error> {
+) -> Result<BTreeMap<TopicPartition, StreamId<'a>>> {
     match strategy {
         Strategy::Range => Ok(range(members, partitions)),
         Strategy::RoundRobin => round_robin(members, partitions),
@@ -68,7 +68,7 @@ fn range<'a>(
 fn round_robin<'a>(
     members: &'a Members,
     partitions: &BTreeMap<String, Vec<i32>>,
-) -> Result<BTreeMap<TopicPartition, StreamId<'a>>, Error> {
+) -> Result<BTreeMap<TopicPartition, StreamId<'a>>> {
     let topics: BTreeSet<_> = members.values().flat_map(BTreeMap::keys).collect();
     let Some(&first) = topics.first() else { return Ok(BTreeMap::new()) };
     let differs = |topic: &&&String| members.values().any(|of| of.get(**topic) != of.get(first));

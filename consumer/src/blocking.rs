@@ -6,7 +6,7 @@ use derive_more::{Deref, From};
 use kafka08_client::blocking::block_on;
 use kafka08_client::{Record, Start, TopicPartition};
 
-use crate::{ConsumerConfig, Error, LeasedChunk, Subscription};
+use crate::{ConsumerConfig, LeasedChunk, Result, Subscription};
 
 /// A blocking [`Consumer`](crate::Consumer). Give each of its streams a thread.
 ///
@@ -23,7 +23,7 @@ pub struct MessageStream(crate::MessageStream);
 
 impl Consumer {
     /// Checks the settings and opens a ZooKeeper session, without yet joining the group.
-    pub fn connect(config: ConsumerConfig) -> Result<Self, Error> {
+    pub fn connect(config: ConsumerConfig) -> Result<Self> {
         block_on(crate::Consumer::connect(config)).map(Self)
     }
 
@@ -31,7 +31,7 @@ impl Consumer {
     pub fn create_message_streams<T: Into<String>>(
         &mut self,
         topics: impl IntoIterator<Item = (T, usize)>,
-    ) -> Result<Vec<MessageStream>, Error> {
+    ) -> Result<Vec<MessageStream>> {
         self.subscribe(Subscription::topics(topics))
     }
 
@@ -39,27 +39,27 @@ impl Consumer {
     pub fn create_message_stream<T: Into<String>>(
         &mut self,
         topics: impl IntoIterator<Item = T>,
-    ) -> Result<MessageStream, Error> {
+    ) -> Result<MessageStream> {
         block_on(self.0.create_message_stream(topics)).map(MessageStream)
     }
 
     /// Joins the group, once, and returns the streams in the order in which their topics were given.
-    pub fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>, Error> {
+    pub fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>> {
         Ok(block_on(self.0.subscribe(subscription))?.into_iter().map(MessageStream).collect())
     }
 
     /// Moves a partition that this member is reading: see [`Consumer::seek`](crate::Consumer::seek).
-    pub fn seek(&self, partition: &TopicPartition, to: impl Into<Start>) -> Result<(), Error> {
+    pub fn seek(&self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
         block_on(self.0.seek(partition, to))
     }
 
     /// Stores what is done, at once. It finishes nothing itself.
-    pub fn commit_done(&self) -> Result<(), Error> {
+    pub fn commit_done(&self) -> Result<()> {
         block_on(self.0.commit_done())
     }
 
     /// Ends the streams, commits what is done and leaves the group, within four seconds.
-    pub fn close(self) -> Result<(), Error> {
+    pub fn close(self) -> Result<()> {
         block_on(self.0.close())
     }
 }
@@ -68,18 +68,18 @@ impl MessageStream {
     /// Lends the next record, or gives `None` once the consumer has closed.
     #[inline]
     #[expect(clippy::should_implement_trait, reason = "an iterator cannot lend")]
-    pub fn next(&mut self) -> Result<Option<Record<'_>>, Error> {
+    pub fn next(&mut self) -> Result<Option<Record<'_>>> {
         let is_open = self.0.can_lend() || block_on(poll_fn(|cx| self.0.poll_lendable(cx)))?;
         Ok(if is_open { self.0.lend() } else { None })
     }
 
     /// The next chunk, or `None` once the consumer has closed.
-    pub fn next_chunk(&mut self) -> Result<Option<LeasedChunk>, Error> {
+    pub fn next_chunk(&mut self) -> Result<Option<LeasedChunk>> {
         block_on(self.0.next_chunk())
     }
 
     /// Marks every record that this stream has lent as done, the last one included, and commits.
-    pub fn commit_all_lent(&self) -> Result<(), Error> {
+    pub fn commit_all_lent(&self) -> Result<()> {
         block_on(self.0.commit_all_lent())
     }
 }

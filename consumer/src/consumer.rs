@@ -13,7 +13,7 @@ use crate::start::StartSource;
 use crate::zookeeper::{self, Session, SessionEvents};
 use crate::{
     Admin, Checkpoint, Claim, ConsumerConfig, DrainTarget, Error, MessageStream, RebalanceEvents,
-    ResumeToken, StartError, Subscription, TopicFilter,
+    Result, ResumeToken, StartError, Subscription, TopicFilter,
 };
 
 /// A member of a consumer group: the JVM's `ConsumerConnector`.
@@ -45,13 +45,13 @@ enum Stage {
     Failed,
 }
 
-type Left = oneshot::Receiver<Result<(), Error>>;
+type Left = oneshot::Receiver<Result<()>>;
 
 impl Consumer {
     /// Checks the settings and opens a ZooKeeper session, without yet joining the group.
     ///
     /// Cancelling it leaves at most a session with no nodes, which expires.
-    pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
+    pub async fn connect(config: ConsumerConfig) -> Result<Self> {
         let mut config = config.capped().resolved()?;
         config.client.hook = config.client.hook.for_group_member();
         let (session, session_events) = zookeeper::open(&config.zookeeper).await?;
@@ -136,7 +136,7 @@ impl Consumer {
     pub async fn create_message_streams<T: Into<String>>(
         &mut self,
         topics: impl IntoIterator<Item = (T, usize)>,
-    ) -> Result<Vec<MessageStream>, Error> {
+    ) -> Result<Vec<MessageStream>> {
         self.subscribe(Subscription::topics(topics)).await
     }
 
@@ -146,7 +146,7 @@ impl Consumer {
     pub async fn create_message_stream<T: Into<String>>(
         &mut self,
         topics: impl IntoIterator<Item = T>,
-    ) -> Result<MessageStream, Error> {
+    ) -> Result<MessageStream> {
         let subscription = Subscription::topics(topics.into_iter().map(|topic| (topic, 1)));
         subscription.validate()?;
         Ok(self.join(subscription, &[None]).await?.remove(0))
@@ -159,7 +159,7 @@ impl Consumer {
         &mut self,
         filter: TopicFilter,
         streams: usize,
-    ) -> Result<Vec<MessageStream>, Error> {
+    ) -> Result<Vec<MessageStream>> {
         self.subscribe(Subscription::Filter(filter, streams)).await
     }
 
@@ -167,10 +167,7 @@ impl Consumer {
     ///
     /// By then it has claimed those of its partitions that were free, and stored where they start.
     /// If it is cancelled, the consumer leaves the group and cannot subscribe again.
-    pub async fn subscribe(
-        &mut self,
-        subscription: Subscription,
-    ) -> Result<Vec<MessageStream>, Error> {
+    pub async fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>> {
         subscription.validate()?;
         self.join(subscription.clone(), &subscription.stream_topics()).await
     }
@@ -180,7 +177,7 @@ impl Consumer {
         &mut self,
         subscription: Subscription,
         topics: &[Option<&str>],
-    ) -> Result<Vec<MessageStream>, Error> {
+    ) -> Result<Vec<MessageStream>> {
         let session = match std::mem::replace(&mut self.stage, Stage::Failed) {
             Stage::Connected(session, session_events) => (session, session_events),
             stage => {
@@ -266,11 +263,7 @@ impl Consumer {
     /// that the partition does not hold is an [`Error::InvalidStart`], and changes nothing. If the
     /// partition is not this member's, or moves meanwhile, the error is [`Error::NotAssigned`].
     /// Cancelling does not stop it.
-    pub async fn seek(
-        &self,
-        partition: &TopicPartition,
-        to: impl Into<Start>,
-    ) -> Result<(), Error> {
+    pub async fn seek(&self, partition: &TopicPartition, to: impl Into<Start>) -> Result<()> {
         self.lease_table.note_application_moves_offsets();
         let (reply, outcome) = oneshot::channel();
         let seek = Seek { partition: partition.clone(), to: to.into(), reply };
@@ -284,7 +277,7 @@ impl Consumer {
     /// Stores what is done, at once. It finishes nothing itself. Partitions that have been lost are
     /// left out. It fails with [`Error::ChunkDropped`] if such a chunk holds a commit back.
     /// Cancelling does not stop it.
-    pub async fn commit_done(&self) -> Result<(), Error> {
+    pub async fn commit_done(&self) -> Result<()> {
         let leases = self.lease_table.leases();
         try_join_all(leases.iter().map(|lease| lease.commit_unless_ended())).await?;
         // These cover the partitions that were given up with their stream.
@@ -295,7 +288,7 @@ impl Consumer {
     /// The present ends of the subscribed topics, for waiting until the group has reached them.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn drain_target(&self) -> Result<DrainTarget, Error> {
+    pub async fn drain_target(&self) -> Result<DrainTarget> {
         let Stage::Joined { subscription, .. } = &self.stage else {
             return Err(Error::Invalid("subscribe before asking for a drain target".to_owned()));
         };
@@ -310,7 +303,7 @@ impl Consumer {
     /// It returns the error that ended the member, if one did, or [`Error::Uncommitted`], or
     /// [`Error::ChunkDropped`] if that chunk's stream was dropped before it could give the error.
     /// If it is cancelled, the member goes on leaving in the background.
-    pub async fn close(self) -> Result<(), Error> {
+    pub async fn close(self) -> Result<()> {
         match self.stage {
             Stage::Connected(session, _) => session.close().await,
             Stage::Joined { leave, left, .. } => {
@@ -328,7 +321,7 @@ impl Consumer {
         topics: &[Option<&str>],
         session: (Arc<dyn Session>, SessionEvents),
         ready: oneshot::Sender<()>,
-    ) -> Result<(Driver, Fetcher, Vec<MessageStream>), Error> {
+    ) -> Result<(Driver, Fetcher, Vec<MessageStream>)> {
         let Self { id, config, checkpoints, start_source, lease_table, .. } = self;
         let cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
         let fetcher = Fetcher::new(cluster.clone(), config.fetch.clone(), topics.len())?;
@@ -341,16 +334,16 @@ impl Consumer {
         };
         let streams = topics.iter().copied().map(open).collect();
 
-        let environment = Arc::new(RealEnvironment::new(config, cluster));
-        let member = Member::new(
-            id.clone(),
-            config.clone(),
-            subscription.clone(),
-            checkpoints.clone(),
-            start_source.clone(),
-            environment,
-            lease_table.clone(),
-        );
+        let member = Member {
+            id: id.clone(),
+            config: config.clone(),
+            subscription: subscription.clone(),
+            checkpoints: checkpoints.clone(),
+            start_source: start_source.clone(),
+            environment: Arc::new(RealEnvironment::new(config, cluster)),
+            lease_table: lease_table.clone(),
+            first_seen: <_>::default(),
+        };
         Ok((Driver::new(member, session, ready), fetcher, streams))
     }
 }

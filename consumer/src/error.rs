@@ -12,6 +12,9 @@ pub(crate) const REFUSED_BY_ACL: &str = "its ACL does not allow it; check zookee
 const WRONG_PORT: &str =
     ". Is that a ZooKeeper port? Those are usually 2181; a broker's belongs in bootstrap.servers";
 
+/// The result of a consumer's or an administrator's operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// What can go wrong in a group, or in administering a cluster.
 #[derive(Clone, Debug, Error)]
 #[non_exhaustive]

@@ -9,7 +9,7 @@ use regex_syntax::ast::{
     GroupKind, HexLiteralKind, Literal, LiteralKind, Span, Visitor,
 };
 
-use crate::Error;
+use crate::{Error, Result};
 
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Brokers create the second from 0.11, the release from which JVM members leave it out too.
@@ -24,21 +24,21 @@ const LOOKAHEAD: &str = "(?!";
 /// greedy or lazy repetition. A pattern may also start with a negative lookahead, `(?!...)`.
 #[derive(Clone, Debug)]
 pub struct TopicFilter {
-    pattern: String,
+    pub(crate) pattern: String,
     regex: Regex,
     /// What the lookahead at the start of the pattern rules out.
     ruled_out: Option<Regex>,
-    includes: bool,
+    pub(crate) includes: bool,
 }
 
 impl TopicFilter {
     /// The topics that match: the JVM's `Whitelist`.
-    pub fn include(pattern: &str) -> Result<Self, Error> {
+    pub fn include(pattern: &str) -> Result<Self> {
         Self::new(pattern, true)
     }
 
     /// The topics that do not match: the JVM's `Blacklist`.
-    pub fn exclude(pattern: &str) -> Result<Self, Error> {
+    pub fn exclude(pattern: &str) -> Result<Self> {
         Self::new(pattern, false)
     }
 
@@ -46,7 +46,7 @@ impl TopicFilter {
     ///
     /// A member registers one pattern, so this is the whitelist `(?!(?:EXCLUDE)$)(?:INCLUDE)`. JVM
     /// members read that.
-    pub fn include_except(include: &str, exclude: &str) -> Result<Self, Error> {
+    pub fn include_except(include: &str, exclude: &str) -> Result<Self> {
         let [include, exclude] = [Self::include(include)?, Self::exclude(exclude)?];
         if let Some(nested) = [&include, &exclude].iter().find(|it| it.ruled_out.is_some()) {
             let reason = "a member registers one pattern, and the two would join into one with a \
@@ -54,14 +54,6 @@ impl TopicFilter {
             return Err(Error::Filter { pattern: nested.pattern.clone(), reason: reason.into() });
         }
         Self::include(&format!("{LOOKAHEAD}(?:{})$)(?:{})", exclude.pattern, include.pattern))
-    }
-
-    pub(crate) fn pattern(&self) -> &str {
-        &self.pattern
-    }
-
-    pub(crate) fn includes(&self) -> bool {
-        self.includes
     }
 
     /// Whether `topic` passes. With `exclude_internal`, `__consumer_offsets` and
@@ -72,7 +64,7 @@ impl TopicFilter {
             && !(exclude_internal && INTERNAL_TOPICS.contains(&topic))
     }
 
-    fn new(given: &str, includes: bool) -> Result<Self, Error> {
+    fn new(given: &str, includes: bool) -> Result<Self> {
         let pattern = given.trim_matches(|c| c <= ' ').replace(',', "|").replace(' ', "");
         let pattern = pattern.trim_matches(['"', '\'']).to_owned();
         let refuse = |reason: String| Error::Filter { pattern: given.to_owned(), reason };
@@ -184,7 +176,7 @@ mod tests {
     #[test]
     fn a_filter_is_cleaned_as_in_the_jvm_and_matches_whole_names() {
         let filter = TopicFilter::include(r#" "a\.\d+, (?i)b[x-z_-]*" "#).unwrap();
-        assert_eq!(filter.pattern(), r"a\.\d+|(?i)b[x-z_-]*");
+        assert_eq!(filter.pattern, r"a\.\d+|(?i)b[x-z_-]*");
         let allowed = ["a.1", "a.1x", "xa.1", "BX-", "A.1"].map(|name| filter.allows(name, true));
         assert_eq!(allowed, [true, false, false, true, false]);
     }
@@ -192,8 +184,8 @@ mod tests {
     #[test]
     fn an_exclusion_from_an_inclusion_is_one_pattern_that_peers_read_back() {
         let filter = TopicFilter::include_except("'a.*, b'", "(?i)AB,ac").unwrap();
-        assert_eq!(filter.pattern(), "(?!(?:(?i)AB|ac)$)(?:a.*|b)");
-        for filter in [TopicFilter::include(filter.pattern()).unwrap(), filter] {
+        assert_eq!(filter.pattern, "(?!(?:(?i)AB|ac)$)(?:a.*|b)");
+        for filter in [TopicFilter::include(&filter.pattern).unwrap(), filter] {
             let allowed = ["a", "ab", "abc", "ac", "b", "B"].map(|name| filter.allows(name, true));
             assert_eq!(allowed, [true, false, true, false, true, false]);
         }

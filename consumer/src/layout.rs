@@ -7,7 +7,7 @@ use kafka08_client::{Address, SecurityProtocol, TopicPartition};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::Error;
+use crate::{Error, Result};
 
 pub(crate) const BROKERS: &str = "/brokers";
 pub(crate) const BROKER_IDS: &str = "/brokers/ids";
@@ -105,12 +105,12 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-pub(crate) fn parse_json<T: DeserializeOwned>(path: &str, data: &[u8]) -> Result<T, Error> {
+pub(crate) fn parse_json<T: DeserializeOwned>(path: &str, data: &[u8]) -> Result<T> {
     serde_json::from_slice(data).map_err(|error| Error::bad_node(path, error))
 }
 
 /// The partitions in a topic's node, in order.
-pub(crate) fn parse_partitions(path: &str, data: &[u8]) -> Result<Vec<i32>, Error> {
+pub(crate) fn parse_partitions(path: &str, data: &[u8]) -> Result<Vec<i32>> {
     #[derive(Deserialize)]
     struct TopicNode {
         partitions: BTreeMap<i32, IgnoredAny>,
@@ -124,7 +124,7 @@ pub(crate) fn parse_broker(
     path: &str,
     data: &[u8],
     protocol: SecurityProtocol,
-) -> Result<Option<Address>, Error> {
+) -> Result<Option<Address>> {
     #[derive(Deserialize)]
     struct BrokerNode {
         host: Option<String>,
@@ -145,7 +145,7 @@ pub(crate) fn parse_broker(
 }
 
 /// The offset in an offset node. To the JVM a negative one means that there is none.
-pub(crate) fn parse_offset(path: &str, data: &[u8]) -> Result<Option<i64>, Error> {
+pub(crate) fn parse_offset(path: &str, data: &[u8]) -> Result<Option<i64>> {
     let text = String::from_utf8_lossy(data);
     match text.trim().parse() {
         Ok(offset) => Ok(Some(offset).filter(|&offset| offset >= 0)),

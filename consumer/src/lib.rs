@@ -43,7 +43,7 @@ pub use admin::{
 pub use assignment::Strategy;
 pub use config::{ConsumerConfig, NodeAcl, OffsetReset, OffsetStorage, ZooKeeperConfig};
 pub use consumer::Consumer;
-pub use error::Error;
+pub use error::{Error, Result};
 pub use events::{RebalanceEvent, RebalanceEvents};
 pub use filter::TopicFilter;
 pub use kafka08_client::Start;

@@ -11,12 +11,10 @@ use kafka08_client::TopicPartition;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{self, GroupPaths};
-use crate::zookeeper::{self, Kind, Session, SessionEvents, Watch};
-use crate::{ConsumerConfig, Error, ResumeToken, ZooKeeperConfig};
+use crate::zookeeper::{self, Kind, MAX_NODE_BYTES, Session, SessionEvents, Watch};
+use crate::{ConsumerConfig, Error, Result, ResumeToken, ZooKeeperConfig};
 
 const VERSION: u32 = 1;
-/// ZooKeeper hangs up on a request of 1 MiB.
-const MAX_NODE_BYTES: usize = 1_000_000;
 /// How many of a log's partitions a message lists.
 const MOST_SHOWN: usize = 10;
 
@@ -80,7 +78,7 @@ struct Connection {
 }
 
 impl UnfinishedLog {
-    pub(crate) fn parse(name: &str, path: &str, data: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn parse(name: &str, path: &str, data: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -112,11 +110,7 @@ impl UnfinishedLog {
     }
 
     /// Makes the node show this. A log that holds nothing has no node.
-    pub(crate) async fn store(
-        &self,
-        session: &dyn Session,
-        paths: &GroupPaths,
-    ) -> Result<(), Error> {
+    pub(crate) async fn store(&self, session: &dyn Session, paths: &GroupPaths) -> Result<()> {
         let path = paths.log(&self.name);
         if self.offsets.is_empty() {
             return session.remove(&path).await;
@@ -190,7 +184,7 @@ impl LogNode {
     pub async fn write(
         &mut self,
         offsets: Vec<(TopicPartition, ResumeToken, Range<i64>)>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         layout::check_name(&self.group).map_err(Error::Invalid)?;
         self.connection.take_if(|open| open.session.liveness().has_ended());
         let connection = match &mut self.connection {
@@ -245,7 +239,7 @@ async fn keep_what_the_log_lacks(
     paths: &GroupPaths,
     name: &str,
     opened_at: &BTreeMap<TopicPartition, i64>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let path = paths.log(name);
     let Some(node) = session.get(&path, Watch::No).await? else { return Ok(()) };
     let mut lacked =
@@ -258,7 +252,7 @@ async fn keep_what_the_log_lacks(
 }
 
 impl Connection {
-    async fn open(config: &ZooKeeperConfig) -> Result<Self, Error> {
+    async fn open(config: &ZooKeeperConfig) -> Result<Self> {
         let (session, events) = zookeeper::open(config).await?;
         let brokers = session.exists(layout::BROKERS, Watch::No).await?.unwrap_or_default();
         Ok(Self { session, events, cluster: (brokers.czxid, brokers.ctime), shows_open: false })

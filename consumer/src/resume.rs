@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::future::{BoxFuture, try_join3};
 use kafka08_client::{Fingerprint, Remedy, TopicPartition};
 
-use crate::Error;
 use crate::layout::{self, GroupPaths};
 use crate::zookeeper::{Session, Stat, Watch};
+use crate::{Error, Result};
 
 pub(crate) type CheckpointSource =
     Arc<dyn Fn(TopicPartition) -> BoxFuture<'static, Option<Checkpoint>> + Send + Sync>;
@@ -85,7 +85,7 @@ impl ResumeToken {
         session: &dyn Session,
         group: &str,
         topic: &str,
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<Option<Self>> {
         let (topic_path, epoch_path) = (layout::topic(topic), GroupPaths::new(group).epoch(topic));
         let stat = |path| session.exists(path, Watch::No);
         let (brokers, topic, epoch) =
@@ -139,7 +139,7 @@ impl Checkpoint {
         partition: &TopicPartition,
         now: &ResumeToken,
         stored: Option<i64>,
-    ) -> Result<Option<i64>, Error> {
+    ) -> Result<Option<i64>> {
         let then = &self.token;
         let foreign = |origin| {
             Err(Error::ForeignCheckpoint { partition: partition.clone(), origin, remedy: None })

@@ -18,7 +18,7 @@ use tokio::time::{Sleep, sleep};
 
 pub use self::seeking::{SeekingEvent, SeekingStream};
 use crate::member::{Notice, StreamGuard, is_unknown_to_brokers};
-use crate::{ConsumerConfig, Error, Lease};
+use crate::{ConsumerConfig, Error, Lease, Result};
 
 /// The records of the partitions that the group assigns to one stream: the JVM's `KafkaStream`.
 ///
@@ -59,7 +59,7 @@ pub struct LeasedChunk {
 
 impl LeasedChunk {
     /// Marks this chunk as done, and no other. Chunks may be marked in any order, from any thread.
-    pub fn mark_done(&self) -> Result<(), Error> {
+    pub fn mark_done(&self) -> Result<()> {
         self.lease.mark_range_done(self.chunk.offsets())
     }
 }
@@ -110,20 +110,20 @@ impl MessageStream {
     ///
     /// A gap that the settings allow is logged, and fails a [drain](crate::Consumer::drain_target).
     #[inline]
-    pub async fn next_record(&mut self) -> Result<Option<Record<'_>>, Error> {
+    pub async fn next_record(&mut self) -> Result<Option<Record<'_>>> {
         let is_open = self.can_lend() || poll_fn(|cx| self.poll_lendable(cx)).await?;
         Ok(if is_open { self.lend() } else { None })
     }
 
     /// The next chunk, or `None` once the consumer has closed. Cancelling this loses nothing.
-    pub async fn next_chunk(&mut self) -> Result<Option<LeasedChunk>, Error> {
+    pub async fn next_chunk(&mut self) -> Result<Option<LeasedChunk>> {
         self.try_next().await
     }
 
     /// Marks every record that this stream has lent as done, the last one included, and commits what
     /// is done in its partitions. It finishes no chunk. Partitions that have been lost are left out.
     /// Cancelling does not stop it.
-    pub fn commit_all_lent(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+    pub fn commit_all_lent(&self) -> impl Future<Output = Result<()>> + use<> {
         let commits = try_join_all(self.partitions.values().map(|owned| {
             owned.lease.mark_all_lent_done();
             owned.lease.commit_unless_ended()
@@ -155,7 +155,7 @@ impl MessageStream {
         Some(Record::new(lease.partition(), message))
     }
 
-    pub(crate) fn poll_lendable(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Error>> {
+    pub(crate) fn poll_lendable(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
         loop {
             let Some(LeasedChunk { chunk, lease }) = ready!(self.poll_chunk(cx, true))? else {
                 return Poll::Ready(Ok(false));
@@ -175,7 +175,7 @@ impl MessageStream {
         &mut self,
         cx: &mut Context<'_>,
         is_lent: bool,
-    ) -> Poll<Result<Option<LeasedChunk>, Error>> {
+    ) -> Poll<Result<Option<LeasedChunk>>> {
         let mut candidate = self.take_back();
         loop {
             if let Some(leased) = candidate.take().filter(|leased| self.hand_out(leased, is_lent)) {
@@ -246,7 +246,7 @@ impl MessageStream {
     }
 
     /// No commit can pass a dropped chunk, so the records behind it would all be processed twice.
-    fn stop_at_dropped_chunk(&mut self, lease: &Lease) -> Result<(), Error> {
+    fn stop_at_dropped_chunk(&mut self, lease: &Lease) -> Result<()> {
         self.guard.iter().for_each(|guard| guard.forget_dropped_chunks(lease));
         lease.check_no_chunk_dropped().inspect_err(|error| {
             self.fetches.remove(lease.partition());
@@ -284,7 +284,7 @@ impl MessageStream {
 }
 
 impl Stream for MessageStream {
-    type Item = Result<LeasedChunk, Error>;
+    type Item = Result<LeasedChunk>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let mut next = ready!(self.poll_chunk(cx, false)).transpose();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::{check_name, parse_json};
-use crate::{Error, TopicFilter};
+use crate::{Error, Result, TopicFilter};
 
 /// Far above any real member's, and low enough that a peer's node cannot exhaust our memory.
 const MAX_STREAMS: usize = 10_000;
@@ -102,7 +102,7 @@ impl Subscription {
     }
 
     /// Checks our own subscription: one bad registration stops every JVM member of the group.
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    pub(crate) fn validate(&self) -> Result<()> {
         if let Self::Topics(topics) = self {
             if topics.is_empty() {
                 return Err(Error::Invalid("a subscription needs a topic".to_owned()));
@@ -119,7 +119,7 @@ impl Subscription {
             .expect("strings and numbers always serialize")
     }
 
-    pub(crate) fn from_registration(path: &str, data: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn from_registration(path: &str, data: &[u8]) -> Result<Self> {
         let Registration { subscription, pattern, .. } = parse_json(path, data)?;
         check_counts(&subscription).map_err(|reason| Error::bad_node(path, reason))?;
         let new_filter = match &*pattern {
@@ -141,8 +141,8 @@ impl Subscription {
         match self {
             Self::Topics(topics) => ("static", topics.iter().cloned().collect()),
             Self::Filter(filter, count) => {
-                let kind = if filter.includes() { WHITE_LIST } else { BLACK_LIST };
-                (kind, BTreeMap::from([(filter.pattern().to_owned(), *count)]))
+                let kind = if filter.includes { WHITE_LIST } else { BLACK_LIST };
+                (kind, BTreeMap::from([(filter.pattern.clone(), *count)]))
             }
         }
     }

@@ -172,7 +172,7 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
         let own_config = config.clone();
         let (engine, trimmed) =
             run_blocking(|| open_engine(own_config, decoder, store, log_options)).await??;
-        let holds_records = engine.state().held_blocks() > 0;
+        let holds_records = engine.state().held_blocks > 0;
 
         let kind = match config.write_ahead_log {
             true => ReceiverKind::ReliableKafkaReceiver,

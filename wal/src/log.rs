@@ -77,7 +77,7 @@ impl Log {
 
     /// The records that the log holds now, synced or not, oldest first.
     pub fn records(&self) -> Records {
-        let mut manifest = self.writer.manifest().clone();
+        let mut manifest = self.writer.manifest.clone();
         manifest.set_last_size(self.writer.segment_size());
         Records::new(self.dir.clone(), manifest, Ending::Growing)
     }
@@ -117,7 +117,7 @@ impl Log {
     pub fn roll(&mut self, first_record: &[u8]) -> Result<Position> {
         check_size(&[first_record])?;
         let position = self.write(|writer| writer.roll(first_record))?;
-        self.reader.add_segment(self.writer.manifest().last().base);
+        self.reader.add_segment(self.writer.manifest.last().base);
         Ok(position)
     }
 
@@ -125,21 +125,21 @@ impl Log {
     ///
     /// If there are any, it first syncs the log. If not, it does no I/O.
     pub fn release_before(&mut self, position: Position) -> Result<()> {
-        let later = &self.writer.manifest().segments[1..];
+        let later = &self.writer.manifest.segments[1..];
         let count = later.partition_point(|span| span.base <= position.0);
         let reader = self.reader();
         self.write(|writer| {
             if count == 0 {
                 return Ok(());
             }
-            reader.forget_segments_before(writer.manifest().segments[count].base);
+            reader.forget_segments_before(writer.manifest.segments[count].base);
             writer.release(count)
         })
     }
 
     /// The size of the segment files in bytes.
     pub fn size(&self) -> u64 {
-        let finished = self.writer.manifest().segments.iter().rev().skip(1);
+        let finished = self.writer.manifest.segments.iter().rev().skip(1);
         finished.map(|span| span.size).sum::<u64>() + self.writer.segment_size()
     }
 

@@ -11,7 +11,7 @@ use crate::{Access, Position, Result};
 pub(crate) struct Writer {
     dir: Directory,
     /// The manifest as it is on disk.
-    manifest: Manifest,
+    pub(crate) manifest: Manifest,
     /// The last segment.
     segment: Segment,
     /// Everything before this position is durable.
@@ -22,10 +22,6 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn new(dir: Directory, manifest: Manifest, segment: Segment) -> Self {
         Self { dir, manifest, synced: segment.end, segment, has_unsynced_records: false }
-    }
-
-    pub(crate) fn manifest(&self) -> &Manifest {
-        &self.manifest
     }
 
     pub(crate) fn segment_size(&self) -> u64 {

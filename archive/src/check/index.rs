@@ -41,12 +41,12 @@ pub(super) struct Entries {
     rest: Option<Merge>,
 }
 
-struct Indexing<'a> {
+struct Indexing {
     /// Sorted.
-    partitions: &'a [TopicPartition],
-    superseded: &'a Superseded,
+    partitions: Vec<TopicPartition>,
+    superseded: Arc<Superseded>,
     has_contents: bool,
-    stop: &'a CancellationToken,
+    stop: CancellationToken,
     walk: Mutex<Walk>,
     files: AtomicU64,
     other_records: AtomicU64,
@@ -62,27 +62,24 @@ impl Index {
     ) -> Result<Self> {
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.clone().drop_guard();
-        run_blocking(move || Self::read(paths, &partitions, &superseded, has_contents, &stop))
-            .await?
+        run_blocking(move || {
+            let (walk, (files, other_records)) = (Mutex::new(Walk::new(paths)), Default::default());
+            Self::read(Indexing {
+                partitions,
+                superseded,
+                has_contents,
+                stop,
+                walk,
+                files,
+                other_records,
+            })
+        })
+        .await?
     }
 
-    fn read(
-        paths: Vec<PathBuf>,
-        partitions: &[TopicPartition],
-        superseded: &Superseded,
-        has_contents: bool,
-        stop: &CancellationToken,
-    ) -> Result<Self> {
+    fn read(indexing: Indexing) -> Result<Self> {
         let sorter = Sorter::default();
-        let indexing = Indexing {
-            partitions,
-            superseded,
-            has_contents,
-            stop,
-            walk: Mutex::new(Walk::new(paths)),
-            files: AtomicU64::new(0),
-            other_records: AtomicU64::new(0),
-        };
+        let stop = &indexing.stop;
         let work = || indexing.read_files(sorter.input()).inspect_err(|_| stop.cancel());
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         thread::scope(|scope| {
@@ -117,7 +114,7 @@ impl Entries {
     }
 }
 
-impl Indexing<'_> {
+impl Indexing {
     fn read_files(&self, mut input: SorterInput<'_>) -> Result<()> {
         while !self.stop.is_cancelled() {
             let Some(path) = self.walk.lock().next_file()? else { break };

@@ -52,7 +52,8 @@ pub(super) struct ByTopic<I> {
     /// Created in `scratch` when it is first needed.
     spill: Option<File>,
     scratch: PathBuf,
-    written: Written,
+    /// The counts of all the chunks that were read.
+    pub(super) written: Written,
 }
 
 #[derive(Default)]
@@ -107,11 +108,6 @@ impl<I: Iterator<Item = Result<Chunk>>> ByTopic<I> {
             }
         }
         Ok((group.bytes() > 0).then_some(group))
-    }
-
-    /// The counts of all the chunks that were read.
-    pub(super) fn into_written(self) -> Written {
-        self.written
     }
 
     fn next_chunk(&mut self) -> Result<Option<Chunk>> {

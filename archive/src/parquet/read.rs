@@ -35,7 +35,7 @@ pub(crate) struct ParquetRows {
     columns: [Option<Column>; 5],
     next_row_group: usize,
     rows_left: i64,
-    number: u64,
+    pub(crate) number: u64,
 }
 
 /// One column of a row group. It is read a row at a time, so that only one page is in memory.
@@ -86,10 +86,6 @@ impl ParquetRows {
     pub(crate) fn advance(&mut self) -> Result<bool> {
         self.number += 1;
         guarded(|| self.read_row()).map_err(|cause| self.error(cause))
-    }
-
-    pub(crate) fn number(&self) -> u64 {
-        self.number
     }
 
     pub(crate) fn record(&self) -> Result<LocatedRecord<'_>> {

@@ -65,7 +65,7 @@ pub(crate) fn write_batch(
         files.insert(topic, (name, is_new));
     }
     location.sync(files.values().map(|(name, _)| &**name))?;
-    let mut written = topics.into_written();
+    let mut written = topics.written;
     written.0.retain(|partition, _| files.get(&partition.topic).is_some_and(|(_, is_new)| *is_new));
     Ok(written)
 }

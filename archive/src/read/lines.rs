@@ -15,7 +15,7 @@ pub(crate) struct Lines {
     path: PathBuf,
     input: BufReader<Box<dyn Read + Send>>,
     buffer: Vec<u8>,
-    number: u64,
+    pub(crate) number: u64,
 }
 
 impl Lines {
@@ -59,10 +59,6 @@ impl Lines {
                 return Ok(());
             }
         }
-    }
-
-    pub(crate) fn number(&self) -> u64 {
-        self.number
     }
 
     pub(crate) fn record(&self) -> Result<LocatedRecord<'_>> {

@@ -52,7 +52,7 @@ impl RecordFile {
 
     /// The present line or row, from 1.
     pub(crate) fn number(&self) -> u64 {
-        each_format!(self, reader => reader.number())
+        each_format!(self, reader => reader.number)
     }
 
     pub(crate) fn record(&self) -> Result<LocatedRecord<'_>> {

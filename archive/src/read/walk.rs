@@ -35,6 +35,7 @@ struct Surroundings {
 }
 
 /// Goes through the paths without holding a list of their files.
+#[derive(Default)]
 pub(crate) struct Walk {
     given: std::vec::IntoIter<PathBuf>,
     /// The folders that are being listed, the innermost last.
@@ -74,12 +75,7 @@ impl SideFiles {
 
 impl Walk {
     pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
-        Self {
-            given: paths.into_iter(),
-            open: Vec::new(),
-            #[cfg(feature = "s3")]
-            bucket: None,
-        }
+        Self { given: paths.into_iter(), ..Self::default() }
     }
 
     /// The next file of records.

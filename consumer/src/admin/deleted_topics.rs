@@ -6,7 +6,7 @@ use kafka08_client::TopicPartition;
 
 use super::Admin;
 use crate::zookeeper::Watch;
-use crate::{Error, ResumeToken, layout};
+use crate::{Error, Result, ResumeToken, layout};
 
 #[doc(hidden)]
 impl Admin {
@@ -14,11 +14,7 @@ impl Admin {
     /// topic.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn resume_token(
-        &self,
-        group: &str,
-        topic: &str,
-    ) -> Result<Option<ResumeToken>, Error> {
+    pub async fn resume_token(&self, group: &str, topic: &str) -> Result<Option<ResumeToken>> {
         layout::check_name(group).and(layout::check_name(topic)).map_err(Error::Invalid)?;
         self.check_group_access(group).await?;
         self.retrying(|session| async move { ResumeToken::read(&*session, group, topic).await })
@@ -35,7 +31,7 @@ impl Admin {
         partition: &TopicPartition,
         token: &ResumeToken,
         offsets: Range<i64>,
-    ) -> Result<Option<Range<i64>>, Error> {
+    ) -> Result<Option<Range<i64>>> {
         let (group, offsets) = (&*token.group, &offsets);
         let now = self.resume_token(group, &partition.topic).await?;
         if now.as_ref().is_some_and(|now| !now.is_recreated_since(token)) {

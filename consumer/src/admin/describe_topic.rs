@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::Admin;
 use crate::zookeeper::{Session, Watch};
-use crate::{Error, layout};
+use crate::{Error, Result, layout};
 
 /// A topic at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl Admin {
     /// The settings and replicas of `topic`. It needs no running broker.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn describe_topic(&self, topic: &str) -> Result<TopicDescription, Error> {
+    pub async fn describe_topic(&self, topic: &str) -> Result<TopicDescription> {
         layout::check_name(topic).map_err(Error::Invalid)?;
         self.cluster.check_access(&Action::DescribeTopic { topic: topic.to_owned() }).await?;
         match self.retrying(|session| async move { read_topic(&*session, topic).await }).await? {
@@ -85,7 +85,7 @@ impl Admin {
     }
 }
 
-async fn read_topic(session: &dyn Session, name: &str) -> Result<Option<TopicDescription>, Error> {
+async fn read_topic(session: &dyn Session, name: &str) -> Result<Option<TopicDescription>> {
     let path = &layout::topic(name);
     let Some(node) = session.get(path, Watch::No).await? else { return Ok(None) };
     let AssignmentNode { partitions } = layout::parse_json(path, &node.data)?;
@@ -110,7 +110,7 @@ async fn read_topic(session: &dyn Session, name: &str) -> Result<Option<TopicDes
 async fn read_or_default<T: Default + serde::de::DeserializeOwned>(
     session: &dyn Session,
     path: &str,
-) -> Result<T, Error> {
+) -> Result<T> {
     match session.get(path, Watch::No).await? {
         Some(node) if !node.data.is_empty() => layout::parse_json(path, &node.data),
         _ => Ok(T::default()),

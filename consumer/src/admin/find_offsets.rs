@@ -15,7 +15,7 @@ use crate::filter::OFFSETS_TOPIC;
 use crate::layout::{self, GroupPaths};
 use crate::offsets::{Coordinator, OffsetStore};
 use crate::zookeeper::{Session, Watch};
-use crate::{ConsumerConfig, Error, OffsetStorage};
+use crate::{ConsumerConfig, Error, OffsetStorage, Result};
 
 pub(super) type Offsets = BTreeMap<TopicPartition, i64>;
 
@@ -33,12 +33,7 @@ impl FoundOffsets {
     /// One offset for each partition. Where both stores have one it is the larger, which is the
     /// one that a JVM member with `dual.commit.enabled` goes by.
     pub fn merged(&self) -> BTreeMap<TopicPartition, i64> {
-        let mut merged = self.in_zookeeper.clone();
-        for (partition, &offset) in &self.in_kafka {
-            let larger = merged.entry(partition.clone()).or_insert(offset);
-            *larger = offset.max(*larger);
-        }
-        merged
+        larger_of(self.in_zookeeper.clone(), self.in_kafka.clone())
     }
 
     /// The partitions for which the stores hold different offsets.
@@ -54,16 +49,16 @@ impl Admin {
     /// Kafka too, see [`all_groups`](Self::all_groups).
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn groups(&self) -> Result<Vec<String>, Error> {
+    pub async fn groups(&self) -> Result<Vec<String>> {
         self.cluster.check_access(&Action::ListGroups).await?;
-        self.retrying(|s| async move { s.children(layout::CONSUMERS, Watch::No).await }).await
+        self.children(layout::CONSUMERS).await
     }
 
     /// The names of the groups that have nodes in ZooKeeper or offsets in Kafka, sorted.
     ///
     /// The first call reads the whole topic `__consumer_offsets`, if there is one, and later calls
     /// read what is new. It fails if a part of that topic cannot be read. It is safe to cancel.
-    pub async fn all_groups(&self) -> Result<Vec<String>, Error> {
+    pub async fn all_groups(&self) -> Result<Vec<String>> {
         let mut groups = BTreeSet::from_iter(self.groups().await?);
         if self.looks_in_kafka() && self.has_offsets_topic().await? {
             groups.extend(self.read_offsets_topic().await?.groups().cloned());
@@ -72,9 +67,7 @@ impl Admin {
     }
 
     /// Reads what is new in the offsets topic, which must exist.
-    pub(super) async fn read_offsets_topic(
-        &self,
-    ) -> Result<MutexGuard<'_, OffsetsTopicIndex>, Error> {
+    pub(super) async fn read_offsets_topic(&self) -> Result<MutexGuard<'_, OffsetsTopicIndex>> {
         self.refresh_brokers().await?;
         let mut index = self.offsets_topic.lock().await;
         index.update(&self.cluster).await.map_err(|error| match error {
@@ -88,7 +81,7 @@ impl Admin {
     /// those of [`find_offsets`](Self::find_offsets), [merged](FoundOffsets::merged).
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+    pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, i64>> {
         Ok(self.find_offsets(group).await?.merged())
     }
 
@@ -99,7 +92,7 @@ impl Admin {
     /// [`configured_store_only`](Self::configured_store_only).
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn find_offsets(&self, group: &str) -> Result<FoundOffsets, Error> {
+    pub async fn find_offsets(&self, group: &str) -> Result<FoundOffsets> {
         self.check_group_access(group).await?;
         let in_zookeeper = self.offsets_in_zookeeper(group, &self.topic_names().await?).await?;
         let known = self.partitions_to_ask_kafka_for().await;
@@ -118,14 +111,14 @@ impl Admin {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
         layout::check_name(group).map_err(Error::Invalid)?;
         self.check_group_access(group).await?;
         self.read_offsets(group, partitions, &self.config).await
     }
 
     /// Fails unless the hook allows describing `group`.
-    pub(super) async fn check_group_access(&self, group: &str) -> Result<(), Error> {
+    pub(super) async fn check_group_access(&self, group: &str) -> Result<()> {
         Ok(self.cluster.check_access(&Action::DescribeGroup { group: group.to_owned() }).await?)
     }
 
@@ -134,7 +127,7 @@ impl Admin {
         &self,
         group: &str,
         existing: &[String],
-    ) -> Result<Offsets, Error> {
+    ) -> Result<Offsets> {
         if !self.config.stores_in_zookeeper() || !can_be_in_zookeeper(group) {
             return Ok(Offsets::new());
         }
@@ -152,7 +145,7 @@ impl Admin {
         &self,
         folder: &str,
         existing: &[String],
-    ) -> Result<Vec<(TopicPartition, Vec<u8>)>, Error> {
+    ) -> Result<Vec<(TopicPartition, Vec<u8>)>> {
         self.retrying(|session| async move {
             let mut topics = session.children(folder, Watch::No).await?;
             topics.retain(|topic| existing.binary_search(topic).is_ok());
@@ -172,7 +165,7 @@ impl Admin {
 
     /// Every partition that the brokers know, or none if Kafka's store is not to be asked. A
     /// coordinator answers only for the partitions that a request names.
-    pub(super) async fn partitions_to_ask_kafka_for(&self) -> Result<Vec<TopicPartition>, Error> {
+    pub(super) async fn partitions_to_ask_kafka_for(&self) -> Result<Vec<TopicPartition>> {
         if !self.looks_in_kafka() || !self.has_offsets_topic().await? {
             return Ok(Vec::new());
         }
@@ -199,28 +192,23 @@ impl Admin {
     pub(super) async fn offsets_in_kafka(
         &self,
         group: &str,
-        known: &Result<Vec<TopicPartition>, Error>,
-    ) -> Result<Offsets, Error> {
+        known: &Result<Vec<TopicPartition>>,
+    ) -> Result<Offsets> {
         let read = match known {
             Ok(partitions) => self.read_offsets(group, partitions, &kafka_alone()).await,
             Err(error) => Err(error.clone()),
         };
-        match read {
-            Err(error) if self.config.stores_in_kafka() => Err(error),
-            // Someone made a topic of that name, as a mirror of a newer cluster does.
-            Err(Error::Client(kafka08_client::Error::BrokerTooOld { .. })) => Ok(Offsets::new()),
-            Err(cause) => {
-                Err(Error::OffsetStoreUnknown { group: group.to_owned(), cause: cause.into() })
-            }
-            found => found,
+        if self.config.stores_in_kafka() {
+            return read;
         }
+        Ok(found_in_kafka(group, read)?.unwrap_or_default())
     }
 
     fn looks_in_kafka(&self) -> bool {
         self.looks_in_both_stores || self.config.stores_in_kafka()
     }
 
-    pub(super) async fn has_offsets_topic(&self) -> Result<bool, Error> {
+    pub(super) async fn has_offsets_topic(&self) -> Result<bool> {
         self.retrying(|session| async move { session.has_offsets_topic().await }).await
     }
 
@@ -230,7 +218,7 @@ impl Admin {
         group: &str,
         partitions: &[TopicPartition],
         config: &ConsumerConfig,
-    ) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+    ) -> Result<BTreeMap<TopicPartition, i64>> {
         let stored = self.retrying(|session| async move {
             let store = self.store(session, group, config);
             try_join_all(partitions.iter().map(|partition| store.read(partition))).await
@@ -250,6 +238,24 @@ impl Admin {
     ) -> OffsetStore {
         let start = || Coordinator::start(self.cluster.clone(), group);
         OffsetStore::new(session, group, config, config.stores_in_kafka().then(start))
+    }
+}
+
+pub(super) fn larger_of(mut merged: Offsets, other: Offsets) -> Offsets {
+    for (partition, offset) in other {
+        let larger = merged.entry(partition).or_insert(offset);
+        *larger = offset.max(*larger);
+    }
+    merged
+}
+
+/// What was `read` of a group's offsets in Kafka. `None` means that the brokers can store none.
+pub(super) fn found_in_kafka(group: &str, read: Result<Offsets>) -> Result<Option<Offsets>> {
+    match read {
+        Ok(offsets) => Ok(Some(offsets)),
+        // Someone made a topic of that name, as a mirror of a newer cluster does.
+        Err(Error::Client(kafka08_client::Error::BrokerTooOld { .. })) => Ok(None),
+        Err(cause) => Err(Error::OffsetStoreUnknown { group: group.into(), cause: cause.into() }),
     }
 }
 

@@ -12,7 +12,7 @@ use super::find_offsets::can_be_in_zookeeper;
 use super::{Admin, FoundOffsets, GroupProblem};
 use crate::layout::{self, GroupPaths};
 use crate::zookeeper::Watch;
-use crate::{Error, Subscription};
+use crate::{Error, Result, Subscription};
 
 /// How many groups are read at once.
 const CONCURRENT_GROUPS: usize = 32;
@@ -38,7 +38,7 @@ pub struct GroupMember {
     /// Its name in the group.
     pub id: String,
     /// Its topics with their numbers of streams, or why its registration cannot be interpreted.
-    pub topics: Result<BTreeMap<String, usize>, Error>,
+    pub topics: Result<BTreeMap<String, usize>>,
 }
 
 /// Where a group stands in one partition.
@@ -92,7 +92,7 @@ impl Admin {
     /// offsets are [found](Self::find_offsets) in whichever store has them.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn describe_group(&self, group: &str) -> Result<GroupDescription, Error> {
+    pub async fn describe_group(&self, group: &str) -> Result<GroupDescription> {
         self.describe_groups(&[group.to_owned()]).await?.remove(0)
     }
 
@@ -103,7 +103,7 @@ impl Admin {
     pub async fn describe_groups(
         &self,
         groups: &[String],
-    ) -> Result<Vec<Result<GroupDescription, Error>>, Error> {
+    ) -> Result<Vec<Result<GroupDescription>>> {
         self.refresh_brokers().await?;
         let (existing, known) =
             (self.topic_names().await?, self.partitions_to_ask_kafka_for().await);
@@ -126,8 +126,8 @@ impl Admin {
         &self,
         group: &str,
         existing: &[String],
-        known: &Result<Vec<TopicPartition>, Error>,
-    ) -> Result<GroupState, Error> {
+        known: &Result<Vec<TopicPartition>>,
+    ) -> Result<GroupState> {
         self.check_group_access(group).await?;
         let (mut members, mut topics, mut owners) = Default::default();
         if can_be_in_zookeeper(group) {
@@ -159,7 +159,7 @@ impl Admin {
         &self,
         group: &str,
         existing: &[String],
-    ) -> Result<BTreeMap<TopicPartition, String>, Error> {
+    ) -> Result<BTreeMap<TopicPartition, String>> {
         let nodes = self.partition_nodes(&GroupPaths::new(group).owners(), existing).await?;
         let as_text = |(partition, data): (_, Vec<u8>)| {
             (partition, String::from_utf8_lossy(&data).into_owned())
@@ -168,10 +168,7 @@ impl Admin {
     }
 
     /// The partitions of every topic that ZooKeeper's nodes show `group` to read or to have read.
-    pub(super) async fn partitions_in_zookeeper(
-        &self,
-        group: &str,
-    ) -> Result<Vec<TopicPartition>, Error> {
+    pub(super) async fn partitions_in_zookeeper(&self, group: &str) -> Result<Vec<TopicPartition>> {
         let (_, topics) = self.members_and_topics(group, &self.topic_names().await?).await?;
         Ok(try_join_all(topics.iter().map(|topic| self.partitions_of(topic))).await?.concat())
     }
@@ -180,7 +177,7 @@ impl Admin {
         &self,
         group: &str,
         existing: &[String],
-    ) -> Result<(Vec<GroupMember>, BTreeSet<String>), Error> {
+    ) -> Result<(Vec<GroupMember>, BTreeSet<String>)> {
         let paths = &GroupPaths::new(group);
         let reads = self.retrying(|session| async move {
             let mut topics = session.children(&paths.offsets(), Watch::No).await?;
@@ -204,9 +201,9 @@ impl Admin {
 impl GroupState {
     fn describe(
         mut self,
-        partitions_of: &BTreeMap<String, Result<Vec<TopicPartition>, Error>>,
+        partitions_of: &BTreeMap<String, Result<Vec<TopicPartition>>>,
         held: &HeldOffsets,
-    ) -> Result<GroupDescription, Error> {
+    ) -> Result<GroupDescription> {
         let (offsets, mut partitions) = (self.stored.merged(), Vec::new());
         for topic in &self.topics {
             for partition in partitions_of[topic].as_ref().map_err(Error::clone)? {

@@ -33,8 +33,8 @@ pub use topics::NewTopic;
 pub use unfinished_logs::Rewind;
 
 use self::offsets_topic::OffsetsTopicIndex;
-use crate::zookeeper::{self, Session, Watch};
-use crate::{ConsumerConfig, Error};
+use crate::zookeeper::{self, Node, Session, Stat, Watch};
+use crate::{ConsumerConfig, Error, Result};
 
 /// Administers topics and groups. Clones share a session.
 ///
@@ -58,21 +58,15 @@ impl Admin {
     /// matter; it needs no group.
     ///
     /// Cancelling it leaves at most a session with no nodes, which expires.
-    pub async fn connect(config: ConsumerConfig) -> Result<Self, Error> {
+    pub async fn connect(config: ConsumerConfig) -> Result<Self> {
         let config = config.capped();
         let (session, _) = zookeeper::open(&config.zookeeper).await?;
         let asking_cluster = Cluster::with_seeds(Vec::new(), config.client.clone());
         let cluster = asking_cluster.for_checked_action();
         let (config, session) = (Arc::new(config), Arc::new(Mutex::new(session)));
-        let offsets_topic = Arc::default();
-        let admin = Self {
-            config,
-            cluster,
-            asking_cluster,
-            session,
-            offsets_topic,
-            looks_in_both_stores: true,
-        };
+        let (offsets_topic, looks_in_both_stores) = (Arc::default(), true);
+        let admin =
+            Self { config, cluster, asking_cluster, session, offsets_topic, looks_in_both_stores };
         admin.refresh_brokers().await?;
         Ok(admin)
     }
@@ -90,7 +84,7 @@ impl Admin {
         self.session.lock().await.close().await;
     }
 
-    async fn refresh_brokers(&self) -> Result<(), Error> {
+    async fn refresh_brokers(&self) -> Result<()> {
         let client = &self.config.client;
         let brokers =
             self.retrying(|session| async move { session.brokers(client, Watch::No).await });
@@ -98,11 +92,23 @@ impl Admin {
         Ok(())
     }
 
+    async fn node(&self, path: &str) -> Result<Option<Node>> {
+        self.retrying(|session| async move { session.get(path, Watch::No).await }).await
+    }
+
+    async fn stat(&self, path: &str) -> Result<Option<Stat>> {
+        self.retrying(|session| async move { session.exists(path, Watch::No).await }).await
+    }
+
+    async fn children(&self, path: &str) -> Result<Vec<String>> {
+        self.retrying(|session| async move { session.children(path, Watch::No).await }).await
+    }
+
     /// Repeats `attempt` after retriable errors, with a new session if the old one has ended.
-    async fn retrying<T, F: Future<Output = Result<T, Error>>>(
+    async fn retrying<T, F: Future<Output = Result<T>>>(
         &self,
         attempt: impl Fn(Arc<dyn Session>) -> F,
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         let client = &self.config.client;
         let policy = client.retry_policy().time_limit(client.connect_timeout);
         let attempt = &attempt;
@@ -110,7 +116,7 @@ impl Admin {
         policy.run("complete an administrative call", Error::is_retriable, in_session).await
     }
 
-    async fn session(&self) -> Result<Arc<dyn Session>, Error> {
+    async fn session(&self) -> Result<Arc<dyn Session>> {
         let mut session = self.session.lock().await;
         if session.liveness().has_ended() {
             (*session, _) = zookeeper::open(&self.config.zookeeper).await?;

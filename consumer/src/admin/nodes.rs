@@ -3,8 +3,7 @@
 use kafka08_client::hook::Action;
 
 use super::Admin;
-use crate::zookeeper::{Kind, Watch};
-use crate::{Error, layout};
+use crate::{Error, Result, layout};
 
 /// When a node was created and last written. ZooKeeper numbers its transactions in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,28 +28,25 @@ impl Admin {
     /// it exists.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn node_stat(&self, names: &[&str]) -> Result<Option<NodeStat>, Error> {
-        let path = &self.readable_path(names).await?;
-        let stat = self.retrying(|session| async move { session.exists(path, Watch::No).await });
-        Ok(stat.await?.map(|it| NodeStat { czxid: it.czxid, ctime: it.ctime, mzxid: it.mzxid }))
+    pub async fn node_stat(&self, names: &[&str]) -> Result<Option<NodeStat>> {
+        let stat = self.stat(&self.readable_path(names).await?).await?;
+        Ok(stat.map(|it| NodeStat { czxid: it.czxid, ctime: it.ctime, mzxid: it.mzxid }))
     }
 
     /// The data and the version of the node whose path below the chroot has the parts `names`, if
     /// it exists.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn read_node(&self, names: &[&str]) -> Result<Option<(Vec<u8>, i32)>, Error> {
-        let path = &self.readable_path(names).await?;
-        let node = self.retrying(|session| async move { session.get(path, Watch::No).await });
-        Ok(node.await?.map(|node| (node.data, node.stat.version)))
+    pub async fn read_node(&self, names: &[&str]) -> Result<Option<(Vec<u8>, i32)>> {
+        let node = self.node(&self.readable_path(names).await?).await?;
+        Ok(node.map(|node| (node.data, node.stat.version)))
     }
 
     /// The names of that node's children. A node that does not exist has none.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn node_children(&self, names: &[&str]) -> Result<Vec<String>, Error> {
-        let path = &self.readable_path(names).await?;
-        self.retrying(|session| async move { session.children(path, Watch::No).await }).await
+    pub async fn node_children(&self, names: &[&str]) -> Result<Vec<String>> {
+        self.children(&self.readable_path(names).await?).await
     }
 
     /// Writes a persistent node if it still has `version`, or with `None` if it does not exist yet,
@@ -63,27 +59,21 @@ impl Admin {
         names: &[&str],
         data: &[u8],
         version: Option<i32>,
-    ) -> Result<Option<i32>, Error> {
+    ) -> Result<Option<i32>> {
         let path = &path_of(names)?;
         self.cluster.check_access(&Action::WriteNode { path: path.clone() }).await?;
-        self.retrying(|session| async move {
-            Ok(match version {
-                Some(_) => session.set(path, data, version).await?.ok(),
-                None => session.create_all(path, data, Kind::Persistent).await?.then_some(0),
-            })
-        })
-        .await
+        self.retrying(|session| async move { session.replace(path, data, version).await }).await
     }
 
     /// The path with the parts `names`, if the hook allows reading it.
-    async fn readable_path(&self, names: &[&str]) -> Result<String, Error> {
+    async fn readable_path(&self, names: &[&str]) -> Result<String> {
         let path = path_of(names)?;
         self.cluster.check_access(&Action::ReadNode { path: path.clone() }).await?;
         Ok(path)
     }
 }
 
-pub(super) fn path_of(names: &[&str]) -> Result<String, Error> {
+pub(super) fn path_of(names: &[&str]) -> Result<String> {
     names.iter().try_for_each(|name| layout::check_name(name)).map_err(Error::Invalid)?;
     Ok(format!("/{}", names.join("/")))
 }

@@ -5,8 +5,8 @@ use kafka08_client::{Fingerprint, TopicPartition};
 use super::Admin;
 use super::find_offsets::can_be_in_zookeeper;
 use crate::filter::OFFSETS_TOPIC;
-use crate::zookeeper::{Stat, Watch};
-use crate::{ConsumerConfig, Error, layout};
+use crate::zookeeper::Stat;
+use crate::{ConsumerConfig, Error, Result, layout};
 
 /// What the cluster shows about the log in which a group has committed an offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl Admin {
         group: &str,
         partition: &TopicPartition,
         offset: i64,
-    ) -> Result<OffsetOrigin, Error> {
+    ) -> Result<OffsetOrigin> {
         self.check_group_access(group).await?;
         let unknown = || kafka08_client::Error::unknown_topic(&partition.topic, [].into_iter());
         let topic = self.topic_node(&partition.topic).await?.ok_or_else(unknown)?;
@@ -64,7 +64,7 @@ impl Admin {
         group: &str,
         partition: &TopicPartition,
         topic: Stat,
-    ) -> Result<bool, Error> {
+    ) -> Result<bool> {
         if self.topic_node(OFFSETS_TOPIC).await?.is_none_or(|it| it.czxid > topic.czxid) {
             return Ok(false);
         }
@@ -72,9 +72,8 @@ impl Admin {
         Ok(time.is_some_and(|time| time < topic.ctime))
     }
 
-    async fn topic_node(&self, topic: &str) -> Result<Option<Stat>, Error> {
+    async fn topic_node(&self, topic: &str) -> Result<Option<Stat>> {
         layout::check_name(topic).map_err(Error::Invalid)?;
-        let path = &layout::topic(topic);
-        self.retrying(|session| async move { session.exists(path, Watch::No).await }).await
+        self.stat(&layout::topic(topic)).await
     }
 }

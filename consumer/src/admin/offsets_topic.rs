@@ -7,8 +7,8 @@ use kafka08_client::fetch::{FetchEvent, Fetcher};
 use kafka08_client::{Cluster, FetchConfig, OnGap, Record, TopicPartition};
 use tokio::time::timeout;
 
-use crate::Error;
 use crate::filter::OFFSETS_TOPIC;
+use crate::{Error, Result};
 
 /// A few hundred megabytes at most, and far above what a coordinator holds in its own memory.
 const MAX_KEYS: usize = 2_000_000;
@@ -34,7 +34,7 @@ impl OffsetsTopicIndex {
     }
 
     /// Reads up to the topic's present end. If it fails or is cancelled, what was read is kept.
-    pub(super) async fn update(&mut self, cluster: &Cluster) -> Result<(), Error> {
+    pub(super) async fn update(&mut self, cluster: &Cluster) -> Result<()> {
         let held = cluster.held_offsets(&cluster.partitions(OFFSETS_TOPIC).await?).await?;
         let config = FetchConfig::default().on_gap(Some(OnGap::Smallest));
         let fetcher = Fetcher::new(cluster.clone(), config, 1)?;
@@ -67,7 +67,7 @@ impl OffsetsTopicIndex {
         Ok(())
     }
 
-    fn apply(&mut self, record: &Record<'_>) -> Result<(), Error> {
+    fn apply(&mut self, record: &Record<'_>) -> Result<()> {
         // Newer brokers keep other kinds of record here too.
         let Some((group, topic, partition)) = record.key.and_then(parse_key) else { return Ok(()) };
         let topics = self.commits.get_mut(group);

@@ -9,10 +9,9 @@ use kafka08_client::TopicPartition;
 use kafka08_client::hook::Action;
 
 use super::Admin;
-use super::find_offsets::{Offsets, kafka_alone};
+use super::find_offsets::{Offsets, found_in_kafka, kafka_alone, larger_of};
 use crate::layout::{self, GroupPaths};
-use crate::zookeeper::Watch;
-use crate::{ConsumerConfig, Error};
+use crate::{ConsumerConfig, Error, Result};
 
 /// What [`Admin::set_offsets`] would do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,13 +40,13 @@ impl Admin {
         &self,
         group: &str,
         offsets: &BTreeMap<TopicPartition, i64>,
-    ) -> Result<OffsetPlan, Error> {
+    ) -> Result<OffsetPlan> {
         self.check_request(group, offsets).await?;
         self.check_held(offsets).await?;
         self.choose_stores(group, offsets).await
     }
 
-    async fn choose_stores(&self, group: &str, offsets: &Offsets) -> Result<OffsetPlan, Error> {
+    async fn choose_stores(&self, group: &str, offsets: &Offsets) -> Result<OffsetPlan> {
         let mut writes_zookeeper = self.config.stores_in_zookeeper();
         let mut writes_kafka = self.config.stores_in_kafka();
         let partitions = Vec::from_iter(offsets.keys().cloned());
@@ -56,9 +55,8 @@ impl Admin {
             current = self.read_offsets(group, &partitions, &kafka_alone()).await?;
         }
         if self.looks_in_both_stores {
-            let path = &GroupPaths::new(group).offsets();
-            let topics = self.retrying(|s| async move { s.children(path, Watch::No).await });
-            let is_in_zookeeper = !topics.await?.is_empty();
+            let is_in_zookeeper =
+                !self.children(&GroupPaths::new(group).offsets()).await?.is_empty();
             writes_zookeeper |= is_in_zookeeper;
             if !writes_kafka && let Some(in_kafka) = self.look_in_kafka(group, &partitions).await? {
                 // A group with no offsets at all may be new, or Kafka may have let them expire.
@@ -67,10 +65,8 @@ impl Admin {
             }
         }
         if writes_zookeeper {
-            for (partition, offset) in self.valid_offsets_in_zookeeper(group, &partitions).await? {
-                let larger = current.entry(partition).or_insert(offset);
-                *larger = offset.max(*larger);
-            }
+            current =
+                larger_of(current, self.valid_offsets_in_zookeeper(group, &partitions).await?);
         }
         Ok(OffsetPlan { writes_zookeeper, writes_kafka, current })
     }
@@ -88,7 +84,7 @@ impl Admin {
         &self,
         group: &str,
         offsets: &BTreeMap<TopicPartition, i64>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let plan = self.plan_offsets(group, offsets).await?;
         self.store_offsets(group, offsets, &plan).await
     }
@@ -100,18 +96,13 @@ impl Admin {
         &self,
         group: &str,
         offsets: &BTreeMap<TopicPartition, i64>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.check_request(group, offsets).await?;
         let plan = self.choose_stores(group, offsets).await?;
         self.store_offsets(group, offsets, &plan).await
     }
 
-    async fn store_offsets(
-        &self,
-        group: &str,
-        offsets: &Offsets,
-        plan: &OffsetPlan,
-    ) -> Result<(), Error> {
+    async fn store_offsets(&self, group: &str, offsets: &Offsets, plan: &OffsetPlan) -> Result<()> {
         self.retrying(|session| async move {
             // The epoch first: if we stop half way, that can cause repeats but never a skip.
             for topic in topics_of(offsets) {
@@ -132,14 +123,13 @@ impl Admin {
         self.forget_logged_from(group, offsets).await
     }
 
-    async fn check_request(&self, group: &str, offsets: &Offsets) -> Result<(), Error> {
+    async fn check_request(&self, group: &str, offsets: &Offsets) -> Result<()> {
         layout::check_name(group).map_err(Error::Invalid)?;
         for topic in topics_of(offsets) {
             let action = Action::SetOffsets { group: group.to_owned(), topic: topic.to_owned() };
             self.cluster.check_access(&action).await?;
         }
-        let ids = &GroupPaths::new(group).ids();
-        let members = self.retrying(|s| async move { s.children(ids, Watch::No).await }).await?;
+        let members = self.children(&GroupPaths::new(group).ids()).await?;
         if !members.is_empty() {
             return Err(Error::GroupActive { group: group.to_owned(), members });
         }
@@ -157,7 +147,7 @@ impl Admin {
         Ok(())
     }
 
-    async fn check_held(&self, offsets: &Offsets) -> Result<(), Error> {
+    async fn check_held(&self, offsets: &Offsets) -> Result<()> {
         if offsets.is_empty() {
             return Ok(());
         }
@@ -178,20 +168,14 @@ impl Admin {
         &self,
         group: &str,
         wanted: &[TopicPartition],
-    ) -> Result<Option<Offsets>, Error> {
+    ) -> Result<Option<Offsets>> {
         if !self.has_offsets_topic().await? {
             return Ok(None);
         }
         let known = self.partitions_in_zookeeper(group).await?;
         let partitions = BTreeSet::from_iter(known.into_iter().chain(wanted.iter().cloned()));
-        match self.read_offsets(group, &Vec::from_iter(partitions), &kafka_alone()).await {
-            Ok(offsets) => Ok(Some(offsets)),
-            // Someone made a topic of that name, as a mirror of a newer cluster does.
-            Err(Error::Client(kafka08_client::Error::BrokerTooOld { .. })) => Ok(None),
-            Err(cause) => {
-                Err(Error::OffsetStoreUnknown { group: group.to_owned(), cause: cause.into() })
-            }
-        }
+        let read = self.read_offsets(group, &Vec::from_iter(partitions), &kafka_alone()).await;
+        found_in_kafka(group, read)
     }
 
     /// Leaves out a node that holds no number, since setting the offset is how that is repaired.
@@ -199,18 +183,14 @@ impl Admin {
         &self,
         group: &str,
         partitions: &[TopicPartition],
-    ) -> Result<Offsets, Error> {
+    ) -> Result<Offsets> {
         let paths = &GroupPaths::new(group);
-        let reads = self.retrying(|session| async move {
-            let session = &session;
-            try_join_all(partitions.iter().map(|partition| async move {
-                let path = paths.offset(partition);
-                let node = session.get(&path, Watch::No).await?;
-                let offset = node.and_then(|node| layout::parse_offset(&path, &node.data).ok()?);
-                Ok(offset.map(|offset| (partition.clone(), offset)))
-            }))
-            .await
-        });
+        let reads = try_join_all(partitions.iter().map(|partition| async move {
+            let path = paths.offset(partition);
+            let node = self.node(&path).await?;
+            let offset = node.and_then(|node| layout::parse_offset(&path, &node.data).ok()?);
+            Ok::<_, Error>(offset.map(|offset| (partition.clone(), offset)))
+        }));
         Ok(reads.await?.into_iter().flatten().collect())
     }
 }

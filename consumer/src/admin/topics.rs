@@ -11,11 +11,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{Admin, topic_config};
-use crate::zookeeper::{Kind, Watch};
-use crate::{Error, layout};
+use crate::zookeeper::{Kind, MAX_NODE_BYTES, Watch};
+use crate::{Error, Result, layout};
 
-/// ZooKeeper hangs up on a request of 1 MiB.
-const MAX_NODE_BYTES: usize = 1_000_000;
 /// Keeps a typo from building a node far above that.
 const MAX_PARTITIONS: usize = 50_000;
 const LEADER_POLL: Duration = Duration::from_millis(25);
@@ -47,7 +45,7 @@ impl NewTopic {
 
     /// Refuses a setting that brokers would ignore or could not parse, as Kafka's own tool does.
     /// [`Admin::create_topic`] writes the settings unchecked.
-    pub fn check_config(&self) -> Result<(), Error> {
+    pub fn check_config(&self) -> Result<()> {
         topic_config::check(&self.config).map_err(Error::Invalid)
     }
 }
@@ -56,32 +54,31 @@ impl Admin {
     /// The names of all topics, sorted.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn topics(&self) -> Result<Vec<String>, Error> {
+    pub async fn topics(&self) -> Result<Vec<String>> {
         self.cluster.check_access(&Action::ListTopics).await?;
         self.topic_names().await
     }
 
     /// As [`topics`](Self::topics), as a step of another call, about which the hook is asked.
-    pub(super) async fn topic_names(&self) -> Result<Vec<String>, Error> {
-        self.retrying(|session| async move { session.children(layout::TOPICS, Watch::No).await })
-            .await
+    pub(super) async fn topic_names(&self) -> Result<Vec<String>> {
+        self.children(layout::TOPICS).await
     }
 
     /// The partitions of `topic`, in order.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
+    pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>> {
         self.cluster().check_lookup(topic).await?;
         self.partitions_of(topic).await
     }
 
     /// As [`partitions`](Self::partitions), as a step of another call, about which the hook is asked.
-    pub(super) async fn partitions_of(&self, topic: &str) -> Result<Vec<TopicPartition>, Error> {
+    pub(super) async fn partitions_of(&self, topic: &str) -> Result<Vec<TopicPartition>> {
         layout::check_name(topic).map_err(Error::Invalid)?;
         let path = &layout::topic(topic);
-        let node =
-            self.retrying(|session| async move { session.get(path, Watch::No).await }).await?;
-        let Some(node) = node else { return Err(self.unknown_topic(topic).await) };
+        let Some(node) = self.node(path).await? else {
+            return Err(self.unknown_topic(topic).await);
+        };
         let numbers = layout::parse_partitions(path, &node.data)?;
         Ok(numbers.into_iter().map(|number| TopicPartition::new(topic, number)).collect())
     }
@@ -99,7 +96,7 @@ impl Admin {
     /// Creates a topic, and returns once each partition has a leader that serves it.
     ///
     /// If it fails or is cancelled, the topic may exist all the same.
-    pub async fn create_topic(&self, topic: &NewTopic) -> Result<(), Error> {
+    pub async fn create_topic(&self, topic: &NewTopic) -> Result<()> {
         let NewTopic { name, partitions, replicas, config } = topic;
         layout::check_name(name).map_err(Error::Invalid)?;
         self.cluster.check_access(&Action::CreateTopic { topic: name.clone() }).await?;
@@ -108,7 +105,7 @@ impl Admin {
                 "a topic has from 1 to {MAX_PARTITIONS} partitions"
             )));
         }
-        let ids = self.retrying(|s| async move { s.children(layout::BROKER_IDS, Watch::No).await });
+        let ids = self.children(layout::BROKER_IDS);
         let mut brokers: Vec<i32> = ids.await?.iter().filter_map(|id| id.parse().ok()).collect();
         brokers.sort_unstable();
         if !(1..=brokers.len()).contains(replicas) {
@@ -124,7 +121,7 @@ impl Admin {
         self.wait_for_leaders(&self.partitions_of(name).await?).await
     }
 
-    async fn write_topic(&self, name: &str, node: &[u8], config: &[u8]) -> Result<(), Error> {
+    async fn write_topic(&self, name: &str, node: &[u8], config: &[u8]) -> Result<()> {
         let (path, config_path) =
             (&layout::topic(name), &format!("{}/{name}", layout::TOPIC_CONFIGS));
         let was_sent = &AtomicBool::new(false);
@@ -142,7 +139,7 @@ impl Admin {
         .await
     }
 
-    async fn wait_for_leaders(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
+    async fn wait_for_leaders(&self, partitions: &[TopicPartition]) -> Result<()> {
         use kafka08_client::Error::{Partition, Refused, UnknownPartition, UnknownTopic};
         // A controller takes its time over a topic with thousands of partitions.
         let deadline = Instant::now() + self.config.client.socket_timeout;
@@ -160,7 +157,7 @@ impl Admin {
     }
 }
 
-fn topic_node(brokers: &[i32], partitions: usize, replicas: usize) -> Result<String, Error> {
+fn topic_node(brokers: &[i32], partitions: usize, replicas: usize) -> Result<String> {
     let [start, shift] = [(); 2].map(|()| fastrand::usize(..brokers.len()));
     let placement: BTreeMap<_, _> =
         (0..partitions).map(|p| (p, place(brokers, p, replicas, start, shift))).collect();

@@ -12,7 +12,7 @@ use super::Admin;
 use super::find_offsets::Offsets;
 use crate::layout::{self, GroupPaths};
 use crate::zookeeper::{Session, Watch};
-use crate::{Error, UnfinishedLog};
+use crate::{Error, Result, UnfinishedLog};
 
 /// What [`Admin::rewind`] does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Admin {
     /// The write-ahead logs of `group` that hold unacknowledged records.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn unfinished_logs(&self, group: &str) -> Result<Vec<UnfinishedLog>, Error> {
+    pub async fn unfinished_logs(&self, group: &str) -> Result<Vec<UnfinishedLog>> {
         layout::check_name(group).map_err(Error::Invalid)?;
         self.check_group_access(group).await?;
         let paths = &GroupPaths::new(group);
@@ -43,7 +43,7 @@ impl Admin {
     /// If the cluster no longer has some of those records, it fails with [`Error::RewindIncomplete`]
     /// and changes nothing, unless `on.gap` is `skip`. If it fails otherwise or is cancelled, calling
     /// it again completes the change.
-    pub async fn rewind(&self, group: &str) -> Result<Rewind, Error> {
+    pub async fn rewind(&self, group: &str) -> Result<Rewind> {
         let rewind = self.plan_rewind(group).await?;
         if !rewind.logs.is_empty() {
             self.set_offsets(group, &rewind.offsets).await?;
@@ -58,7 +58,7 @@ impl Admin {
     /// Says what [`rewind`](Self::rewind) would do, and refuses what that would refuse.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn plan_rewind(&self, group: &str) -> Result<Rewind, Error> {
+    pub async fn plan_rewind(&self, group: &str) -> Result<Rewind> {
         // This refuses a group that has members, whose logs count as open.
         self.plan_offsets(group, &Offsets::new()).await?;
         let mut rewind = Rewind { logs: self.unfinished_logs(group).await?, ..Rewind::default() };
@@ -98,11 +98,7 @@ impl Admin {
 
     /// Takes the records that a group will read again from `offsets` on out of the nodes of its
     /// departed members' logs.
-    pub(super) async fn forget_logged_from(
-        &self,
-        group: &str,
-        offsets: &Offsets,
-    ) -> Result<(), Error> {
+    pub(super) async fn forget_logged_from(&self, group: &str, offsets: &Offsets) -> Result<()> {
         let paths = &GroupPaths::new(group);
         self.retrying(|session| async move {
             for mut log in read_logs(&*session, paths).await?.into_iter().filter(|log| !log.is_open)
@@ -125,7 +121,7 @@ impl Admin {
     async fn held_by_cluster(
         &self,
         log: &UnfinishedLog,
-    ) -> Result<BTreeMap<TopicPartition, Range<i64>>, Error> {
+    ) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
         let current =
             self.retrying(|session| async move { current_topics(&*session, log).await }).await?;
         let partitions = log.offsets.keys().filter(|each| current.contains(&each.topic));
@@ -133,7 +129,7 @@ impl Admin {
     }
 }
 
-async fn read_logs(session: &dyn Session, paths: &GroupPaths) -> Result<Vec<UnfinishedLog>, Error> {
+async fn read_logs(session: &dyn Session, paths: &GroupPaths) -> Result<Vec<UnfinishedLog>> {
     let reads =
         session.children(&paths.logs(), Watch::No).await?.into_iter().map(|name| async move {
             let (path, open_path) = (paths.log(&name), paths.open_log(&name));
@@ -150,10 +146,7 @@ async fn read_logs(session: &dyn Session, paths: &GroupPaths) -> Result<Vec<Unfi
 }
 
 /// Those of the log's topics that have been neither deleted nor recreated.
-async fn current_topics(
-    session: &dyn Session,
-    log: &UnfinishedLog,
-) -> Result<BTreeSet<Arc<str>>, Error> {
+async fn current_topics(session: &dyn Session, log: &UnfinishedLog) -> Result<BTreeSet<Arc<str>>> {
     let checks = log.topic_czxids.iter().map(|(topic, czxid)| async move {
         let node = session.exists(&layout::topic(topic), Watch::No).await?;
         Ok::<_, Error>(node.is_some_and(|node| node.czxid == *czxid).then(|| topic.clone()))

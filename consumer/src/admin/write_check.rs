@@ -10,7 +10,7 @@ use super::Admin;
 use super::nodes::path_of;
 use crate::layout::{self, GroupPaths};
 use crate::zookeeper::{Kind, Session, Watch};
-use crate::{ConsumerConfig, Error};
+use crate::{ConsumerConfig, Error, Result};
 
 /// No node has this version. -1 would match any.
 const NO_VERSION: i32 = -2;
@@ -22,7 +22,7 @@ impl Admin {
     /// Fails if [`write_node`](Self::write_node) would be refused for these `names`.
     ///
     /// It changes nothing, so it is safe to cancel.
-    pub async fn check_node_writable(&self, names: &[&str]) -> Result<(), Error> {
+    pub async fn check_node_writable(&self, names: &[&str]) -> Result<()> {
         let path = &path_of(names)?;
         self.cluster.check_access(&Action::WriteNode { path: path.clone() }).await?;
         self.retrying(|session| async move { check_writable(&*session, path).await }).await
@@ -32,11 +32,7 @@ impl Admin {
     /// claiming and committing `partition`, or if its offset is only in the store that is not configured.
     ///
     /// It changes nothing, so it is safe to cancel.
-    pub async fn check_can_join(
-        &self,
-        group: &str,
-        partition: &TopicPartition,
-    ) -> Result<(), Error> {
+    pub async fn check_can_join(&self, group: &str, partition: &TopicPartition) -> Result<()> {
         layout::check_name(group).map_err(Error::Invalid)?;
         let read = Action::Read { group: group.to_owned(), topic: partition.topic.to_string() };
         self.cluster.check_access(&read).await?;
@@ -52,11 +48,7 @@ impl Admin {
         self.check_other_store(group, partition).await
     }
 
-    async fn check_other_store(
-        &self,
-        group: &str,
-        partition: &TopicPartition,
-    ) -> Result<(), Error> {
+    async fn check_other_store(&self, group: &str, partition: &TopicPartition) -> Result<()> {
         let (wanted, is_in_kafka) =
             (std::slice::from_ref(partition), !self.config.stores_in_kafka());
         if !self.read_offsets(group, wanted, &self.config).await?.is_empty() {
@@ -72,7 +64,7 @@ impl Admin {
     }
 }
 
-async fn check_writable(session: &dyn Session, path: &str) -> Result<(), Error> {
+async fn check_writable(session: &dyn Session, path: &str) -> Result<()> {
     if session.exists(path, Watch::No).await?.is_some() {
         return session.set(path, b"", Some(NO_VERSION)).await.map(drop);
     }
@@ -95,7 +87,7 @@ async fn check_writable(session: &dyn Session, path: &str) -> Result<(), Error> 
 
 /// Creates a child that exists. Without a persistent one, the right to write `parent` stands for the
 /// right to create in it.
-async fn check_can_create_in(session: &dyn Session, parent: &str) -> Result<(), Error> {
+async fn check_can_create_in(session: &dyn Session, parent: &str) -> Result<()> {
     let child = match parent {
         "" => Some("brokers".to_owned()),
         _ => session.children(parent, Watch::No).await?.pop(),

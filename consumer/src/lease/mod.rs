@@ -22,7 +22,7 @@ use self::progress::Progress;
 use crate::member::Environment;
 use crate::offsets::{Commit, OffsetWriter};
 use crate::zookeeper::Liveness;
-use crate::{Error, ResumeToken};
+use crate::{Error, Result, ResumeToken};
 
 /// The right to read and commit one partition. It lasts for one claim of the owner node, within one
 /// ZooKeeper session. Cheap to clone.
@@ -69,6 +69,7 @@ pub(crate) struct LeaseParams {
     pub(crate) environment: Weak<dyn Environment>,
 }
 
+#[derive(Default)]
 struct State {
     phase: Phase,
     progress: Progress,
@@ -83,8 +84,9 @@ struct State {
     reported_stall: Option<Stall>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
+    #[default]
     Active,
     Revoked,
     Ended,
@@ -143,7 +145,7 @@ impl Lease {
     ///
     /// It fails if the range goes beyond what was handed out. After the lease has ended it has no
     /// effect.
-    pub fn mark_range_done(&self, offsets: Range<i64>) -> Result<(), Error> {
+    pub fn mark_range_done(&self, offsets: Range<i64>) -> Result<()> {
         let handed_out = self.shared.state.lock().highest_handed_out;
         if offsets.end > handed_out {
             return Err(Error::Invalid(format!(
@@ -172,21 +174,18 @@ impl Lease {
 
     /// Stores what is done in this partition, retrying after retriable errors. It fails with
     /// [`Error::LeaseEnded`] if the lease ends first. Cancelling does not stop it.
-    pub async fn commit_done(&self) -> Result<(), Error> {
+    pub async fn commit_done(&self) -> Result<()> {
         self.start_commit().await
     }
 
     pub(crate) fn new(params: LeaseParams, liveness: Arc<Liveness>, writer: OffsetWriter) -> Self {
         let done = params.start_offset;
         let state = State {
-            phase: Phase::Active,
             progress: Progress::starting_at(done, params.auto_commit),
             checked_end: done,
             highest_handed_out: done,
             fingerprints: DeliveredFingerprints::starting_with(params.last_record),
-            latest_gap: None,
-            is_abandoned: false,
-            reported_stall: None,
+            ..State::default()
         };
         let shared = Arc::new(Shared {
             tracker: Arc::new(Tracker::new(&params.token.group, params.partition.clone())),
@@ -204,7 +203,7 @@ impl Lease {
 
     /// Starts storing what is done. The future only waits for the outcome, which is also an error if
     /// a dropped chunk holds the commit back.
-    fn start_commit(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+    fn start_commit(&self) -> impl Future<Output = Result<()>> + use<> {
         let (lease, ended) = (self.unguarded(), self.ended_error());
         let task = self.shared.runtime.spawn(async move {
             lease.store().await?;
@@ -230,7 +229,7 @@ impl Lease {
 
     /// Fails if the application has dropped a chunk that is not done. After a revocation that is
     /// expected, since the next owner reads the chunk again.
-    pub(crate) fn check_no_chunk_dropped(&self) -> Result<(), Error> {
+    pub(crate) fn check_no_chunk_dropped(&self) -> Result<()> {
         let dropped = self.shared.state.lock().progress.first_dropped();
         dropped
             .filter(|_| !self.is_revoked())
@@ -242,7 +241,7 @@ impl Lease {
     }
 
     /// Starts storing what is done. A lease that has ended is no failure here.
-    pub(crate) fn commit_unless_ended(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+    pub(crate) fn commit_unless_ended(&self) -> impl Future<Output = Result<()>> + use<> {
         let commit = self.start_commit();
         async {
             match commit.await {
@@ -253,7 +252,7 @@ impl Lease {
     }
 
     /// Stores what is done, on the calling task.
-    pub(crate) async fn store(&self) -> Result<(), Error> {
+    pub(crate) async fn store(&self) -> Result<()> {
         let outcome = tokio::select! {
             biased;
             () = self.wait_until(Self::is_ended) => Err(self.ended_error()),
@@ -266,7 +265,7 @@ impl Lease {
         }
     }
 
-    async fn validate_and_write(&self) -> Result<(), Error> {
+    async fn validate_and_write(&self) -> Result<()> {
         loop {
             self.validate(self.done()).await?;
             match self.shared.writer.write(|| self.next_commit()).await {
@@ -277,7 +276,7 @@ impl Lease {
         }
     }
 
-    fn next_commit(&self) -> Result<Commit, Error> {
+    fn next_commit(&self) -> Result<Commit> {
         let offset = self.done();
         if !self.is_known_valid(offset) {
             return Err(self.invalid_commit(offset, self.delivered_offset()));
@@ -293,7 +292,7 @@ impl Lease {
     }
 
     /// Only an offset beyond what was handed out, which skips records, costs a request.
-    async fn validate(&self, offset: i64) -> Result<(), Error> {
+    async fn validate(&self, offset: i64) -> Result<()> {
         if self.is_known_valid(offset) {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use super::unfinished::Unfinished;
 
 /// Every method that takes `delivered` is given the offset after the last record that was handed
 /// out. The lease keeps that number outside the lock, since it changes with every lent record.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Progress {
     /// The offset to commit.
     done: i64,
@@ -23,14 +23,8 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn starting_at(offset: i64, auto_commit: bool) -> Self {
-        Self {
-            done: offset,
-            unfinished: Unfinished::starting_at(offset),
-            auto_commit,
-            lending_from: None,
-            lent: Vec::new(),
-            dropped: Vec::new(),
-        }
+        let unfinished = Unfinished::starting_at(offset);
+        Self { done: offset, unfinished, auto_commit, ..Self::default() }
     }
 
     /// The offset to commit: everything that was handed out below it is done.

@@ -8,18 +8,18 @@ use std::ops::Range;
 type Ranges = BTreeMap<i64, i64>;
 
 /// Its size grows with the number of separate unfinished ranges, not with the number of chunks.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Unfinished {
-    /// One set for each stretch of rising offsets, the oldest first. After a truncation an offset is
+    /// One set for each run of rising offsets, the oldest first. After a truncation an offset is
     /// handed out a second time, for another record, and must then be marked done twice.
-    stretches: Vec<Ranges>,
+    runs: Vec<Ranges>,
     /// The offset that is handed out next.
     next: i64,
 }
 
 impl Unfinished {
     pub(crate) fn starting_at(next: i64) -> Self {
-        Self { stretches: Vec::new(), next }
+        Self { runs: Vec::new(), next }
     }
 
     /// Notes that delivery has moved to `next`, which is backwards after a truncation.
@@ -29,31 +29,31 @@ impl Unfinished {
             return;
         }
         let continues = |ranges: &&mut Ranges| ranges.values().next_back() <= Some(&from);
-        match self.stretches.last_mut().filter(continues) {
+        match self.runs.last_mut().filter(continues) {
             Some(ranges) => match ranges.values_mut().next_back().filter(|end| **end == from) {
                 Some(end) => *end = next,
                 None => _ = ranges.insert(from, next),
             },
-            None => self.stretches.push([(from, next)].into()),
+            None => self.runs.push([(from, next)].into()),
         }
     }
 
-    /// Takes each offset of `done` out of the oldest stretch that has it.
+    /// Takes each offset of `done` out of the oldest run that has it.
     pub(crate) fn finish(&mut self, done: Range<i64>) {
         let mut left = vec![done];
-        for ranges in &mut self.stretches {
+        for ranges in &mut self.runs {
             left = left.into_iter().flat_map(|done| remove(ranges, done)).collect();
         }
-        self.stretches.retain(|ranges| !ranges.is_empty());
+        self.runs.retain(|ranges| !ranges.is_empty());
     }
 
     /// Finishes every offset below `next`. If delivery stands there, that includes higher offsets
     /// from before a truncation.
     pub(crate) fn finish_before(&mut self, next: i64) {
         if next == self.next {
-            self.stretches.clear();
+            self.runs.clear();
         }
-        self.stretches.retain_mut(|ranges| {
+        self.runs.retain_mut(|ranges| {
             remove(ranges, i64::MIN..next);
             !ranges.is_empty()
         });
@@ -62,13 +62,13 @@ impl Unfinished {
     /// Whether any of `offsets` is not done.
     pub(crate) fn overlaps(&self, offsets: &Range<i64>) -> bool {
         let mut last_ends =
-            self.stretches.iter().filter_map(|ranges| ranges.range(..offsets.end).next_back());
+            self.runs.iter().filter_map(|ranges| ranges.range(..offsets.end).next_back());
         !offsets.is_empty() && last_ends.any(|(_, end)| *end > offsets.start)
     }
 
     /// The offset that is safe to commit: everything that was handed out below it is done.
     pub(crate) fn first(&self) -> i64 {
-        let firsts = self.stretches.iter().filter_map(|ranges| ranges.keys().next());
+        let firsts = self.runs.iter().filter_map(|ranges| ranges.keys().next());
         firsts.copied().fold(self.next, i64::min)
     }
 }
@@ -127,6 +127,6 @@ mod tests {
     fn chunks_that_are_never_marked_take_no_memory() {
         let mut unfinished = Unfinished::starting_at(0);
         (1..1000).for_each(|next| unfinished.deliver_up_to(next));
-        assert_eq!(unfinished.stretches, [[(0, 999)].into()]);
+        assert_eq!(unfinished.runs, [[(0, 999)].into()]);
     }
 }

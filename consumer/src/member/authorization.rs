@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::Member;
-use crate::Error;
+use crate::{Error, Result};
 
 /// Keeps a hook that grants no time at all from being asked without pause.
 const SHORTEST_GRANT: Duration = Duration::from_millis(100);
@@ -34,7 +34,7 @@ impl TopicGrants {
     }
 
     /// Asks about the topics that are new, and from then on keeps their grants fresh.
-    pub(super) async fn obtain(&self, topics: impl Iterator<Item = &String>) -> Result<(), Error> {
+    pub(super) async fn obtain(&self, topics: impl Iterator<Item = &String>) -> Result<()> {
         for topic in topics.filter(|topic| !self.granted.lock().contains(*topic)) {
             let group = self.member.config.group_id.clone();
             let action = Action::Read { group, topic: topic.clone() };
@@ -67,7 +67,7 @@ async fn renew(
     action: &Action,
     first_expiry: Instant,
     suspend: impl Fn(bool),
-) -> Result<(), Error> {
+) -> Result<()> {
     let mut next = Some(first_expiry);
     while let Some(expiry) = next {
         sleep_until(expiry.max(Instant::now() + SHORTEST_GRANT)).await;

@@ -16,7 +16,7 @@ use super::authorization::TopicGrants;
 use super::state_machine::{Action, Event, Membership};
 use super::{LeaseTable, Member, MemberSession};
 use crate::zookeeper::{Session, SessionEvent, SessionEvents};
-use crate::{Error, Lease, RebalanceEvent, Strategy};
+use crate::{Error, Lease, RebalanceEvent, Result, Strategy};
 
 /// How long a released partition may stay without an owner before the peers are woken. A JVM member
 /// that is still trying claims it within its `rebalance.backoff.ms`, by default two seconds.
@@ -27,7 +27,7 @@ const CLAIM_TIME: Duration = Duration::from_millis(2500);
 pub(crate) struct Seek {
     pub(crate) partition: TopicPartition,
     pub(crate) to: Start,
-    pub(crate) reply: oneshot::Sender<Result<(), Error>>,
+    pub(crate) reply: oneshot::Sender<Result<()>>,
 }
 
 pub(crate) struct Driver {
@@ -41,7 +41,7 @@ pub(crate) struct Driver {
     session_events: Option<SessionEvents>,
     /// The steps in progress, at most one for each key. Starting another with the same key cancels
     /// the first and discards its result.
-    steps: JoinMap<StepKey, Result<Outcome, Error>>,
+    steps: JoinMap<StepKey, Result<Outcome>>,
     /// Leases between their claim and their delivery, each with the index of its stream.
     claimed: HashMap<TopicPartition, (Lease, usize)>,
     seeks: (mpsc::UnboundedSender<Seek>, mpsc::UnboundedReceiver<Seek>),
@@ -108,7 +108,7 @@ impl Driver {
     }
 
     /// Takes part in the group until `leave` is cancelled or a fatal error occurs.
-    pub(crate) async fn run(mut self, leave: CancellationToken) -> Result<(), Error> {
+    pub(crate) async fn run(mut self, leave: CancellationToken) -> Result<()> {
         let period = self.member.config.commit_interval;
         let mut commit_timer = interval_at(Instant::now() + period, period);
         commit_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -330,7 +330,7 @@ impl Driver {
         }
     }
 
-    fn start<F: Future<Output = Result<Outcome, Error>> + Send + 'static>(
+    fn start<F: Future<Output = Result<Outcome>> + Send + 'static>(
         &mut self,
         partition: TopicPartition,
         step: impl FnOnce(TopicPartition) -> F,
@@ -363,7 +363,7 @@ impl Driver {
     }
 
     /// The owner nodes are gone by now, so peers that the `ids` node wakes meet no conflict.
-    async fn exit(mut self) -> Result<(), Error> {
+    async fn exit(mut self) -> Result<()> {
         self.steps.abort_all();
         for lease in self.lease_table.leases() {
             self.end_lease(lease.partition(), RebalanceEvent::Lost);

@@ -12,26 +12,26 @@ use kafka08_protocol::ErrorCode;
 
 use crate::offsets::Coordinator;
 use crate::zookeeper::{self, Session, SessionEvents};
-use crate::{ConsumerConfig, Error, ZooKeeperConfig};
+use crate::{ConsumerConfig, Error, Result};
 
 #[async_trait]
 pub(crate) trait Environment: Send + Sync {
-    async fn open_session(&self) -> Result<(Arc<dyn Session>, SessionEvents), Error>;
+    async fn open_session(&self) -> Result<(Arc<dyn Session>, SessionEvents)>;
 
-    async fn held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error>;
+    async fn held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>>;
 
     /// The partition's end. Unlike `held_offsets`, it retries by itself.
-    async fn end_offset(&self, partition: &TopicPartition) -> Result<i64, Error> {
+    async fn end_offset(&self, partition: &TopicPartition) -> Result<i64> {
         Ok(self.held_offsets(partition).await?.end)
     }
 
     /// The group's offset in Kafka, for a member that stores its own in ZooKeeper. It retries by
     /// itself, for `connect.timeout.ms`.
-    async fn offset_in_kafka(&self, _: &TopicPartition) -> Result<Option<i64>, Error> {
+    async fn offset_in_kafka(&self, _: &TopicPartition) -> Result<Option<i64>> {
         Ok(None)
     }
 
-    async fn authorize(&self, action: &Action) -> Result<Grant, Error>;
+    async fn authorize(&self, action: &Action) -> Result<Grant>;
 
     /// Whether `error` ends the member. `retry` holds the earlier failures of the same step.
     fn is_fatal(&self, error: &Error, retry: &mut RetryState) -> bool;
@@ -45,41 +45,34 @@ pub(crate) trait Environment: Send + Sync {
 }
 
 pub(crate) struct RealEnvironment {
-    zookeeper: ZooKeeperConfig,
+    config: ConsumerConfig,
     cluster: Cluster,
-    group: String,
     coordinator: Coordinator,
-    stores_in_kafka: bool,
 }
 
 impl RealEnvironment {
     pub(crate) fn new(config: &ConsumerConfig, cluster: Cluster) -> Self {
-        Self {
-            zookeeper: config.zookeeper.clone(),
-            group: config.group_id.clone(),
-            coordinator: Coordinator::start(cluster.clone(), &config.group_id),
-            stores_in_kafka: config.stores_in_kafka(),
-            cluster,
-        }
+        let coordinator = Coordinator::start(cluster.clone(), &config.group_id);
+        Self { config: config.clone(), cluster, coordinator }
     }
 }
 
 #[async_trait]
 impl Environment for RealEnvironment {
-    async fn open_session(&self) -> Result<(Arc<dyn Session>, SessionEvents), Error> {
-        zookeeper::open(&self.zookeeper).await
+    async fn open_session(&self) -> Result<(Arc<dyn Session>, SessionEvents)> {
+        zookeeper::open(&self.config.zookeeper).await
     }
 
-    async fn held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>, Error> {
+    async fn held_offsets(&self, partition: &TopicPartition) -> Result<Range<i64>> {
         Ok(self.cluster.try_held_offsets(partition).await?)
     }
 
-    async fn end_offset(&self, partition: &TopicPartition) -> Result<i64, Error> {
+    async fn end_offset(&self, partition: &TopicPartition) -> Result<i64> {
         let held = self.cluster.held_offsets(std::slice::from_ref(partition)).await?;
         Ok(held.get(partition).map_or(0, |held| held.end))
     }
 
-    async fn offset_in_kafka(&self, partition: &TopicPartition) -> Result<Option<i64>, Error> {
+    async fn offset_in_kafka(&self, partition: &TopicPartition) -> Result<Option<i64>> {
         let client = self.cluster.config();
         let policy = client.retry_policy().time_limit(client.connect_timeout);
         let work = "look for the group's offsets in Kafka";
@@ -87,14 +80,15 @@ impl Environment for RealEnvironment {
             // This client could not have stored an offset there either.
             Err(Error::Client(BrokerTooOld { .. } | NotAuthorized { .. })) => Ok(None),
             Err(Error::Client(Refused { code: ErrorCode::UNSUPPORTED_VERSION, .. })) => Ok(None),
-            Err(cause) => {
-                Err(Error::StartUnknown { group: self.group.clone(), cause: cause.into() })
-            }
+            Err(cause) => Err(Error::StartUnknown {
+                group: self.config.group_id.clone(),
+                cause: cause.into(),
+            }),
             found => found,
         }
     }
 
-    async fn authorize(&self, action: &Action) -> Result<Grant, Error> {
+    async fn authorize(&self, action: &Action) -> Result<Grant> {
         Ok(self.cluster.authorize(action).await?)
     }
 
@@ -111,7 +105,7 @@ impl Environment for RealEnvironment {
     }
 
     fn coordinator(&self) -> Option<Coordinator> {
-        self.stores_in_kafka.then(|| self.coordinator.clone())
+        self.config.stores_in_kafka().then(|| self.coordinator.clone())
     }
 
     fn unix_millis(&self) -> u128 {

@@ -5,7 +5,7 @@ use kafka08_client::TopicPartition;
 
 use super::{Member, MemberSession};
 use crate::zookeeper::Watch;
-use crate::{Error, OffsetReset, ResumeToken, layout};
+use crate::{Error, OffsetReset, Result, ResumeToken, layout};
 
 impl MemberSession {
     /// The partition's beginning, or with `auto.offset.reset=largest` its end if the group is new to
@@ -14,7 +14,7 @@ impl MemberSession {
         &self,
         partition: &TopicPartition,
         token: &ResumeToken,
-    ) -> Result<i64, Error> {
+    ) -> Result<i64> {
         let Member { config, environment, first_seen, .. } = &*self.member;
         let held = environment.held_offsets(partition).await?;
         // All records of a partition that appeared after we joined were produced after we joined.
@@ -27,7 +27,7 @@ impl MemberSession {
         Ok(if skips_backlog { held.end } else { held.start })
     }
 
-    async fn check_other_store(&self, partition: &TopicPartition) -> Result<(), Error> {
+    async fn check_other_store(&self, partition: &TopicPartition) -> Result<()> {
         let Member { config, environment, .. } = &*self.member;
         let found = if !config.stores_in_kafka() {
             match self.session().has_offsets_topic().await? {
@@ -53,7 +53,7 @@ impl MemberSession {
     ///
     /// Comparing ages, not just looking for offsets, keeps the offsets that a new group is storing at
     /// this moment from counting.
-    async fn is_established(&self, topic: &str, token: &ResumeToken) -> Result<bool, Error> {
+    async fn is_established(&self, topic: &str, token: &ResumeToken) -> Result<bool> {
         let (Member { config, subscription, .. }, paths) = (&*self.member, &self.store.paths);
         let members = self.session().child_nodes(&paths.ids(), Watch::No).await?;
         let joined = members.iter().map(|(_, node)| node.stat.czxid).min().unwrap_or_default();

@@ -8,7 +8,7 @@ use kafka08_client::{Gap, Loss, PartitionStatus, Stall, Status, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 
-use crate::{Error, Lease, RebalanceEvent, ResumeToken};
+use crate::{Error, Lease, RebalanceEvent, Result, ResumeToken};
 
 /// The gaps that are kept for a drain's error. One is enough to fail it.
 const MOST_GAPS: usize = 1000;
@@ -32,7 +32,7 @@ pub(crate) struct StreamGuard {
 }
 
 /// One of the member's streams, as the member sees it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct StreamEntry {
     /// `None` if it takes every topic.
     topic: Option<String>,
@@ -86,12 +86,7 @@ impl LeaseTable {
         let (sender, notices) = mpsc::unbounded_channel();
         let streams = &mut self.state.lock().streams;
         let topic = topic.map(str::to_owned);
-        streams.push(StreamEntry {
-            topic,
-            notices: Some(sender),
-            is_dropped: false,
-            dropped_chunks: Vec::new(),
-        });
+        streams.push(StreamEntry { topic, notices: Some(sender), ..<_>::default() });
         (notices, StreamGuard { lease_table: Arc::downgrade(self), stream: streams.len() - 1 })
     }
 
@@ -123,7 +118,7 @@ impl LeaseTable {
 
     /// Fails if a chunk was dropped unfinished, and its stream has not reported that. With
     /// `is_stream_dropped` it looks only at the streams that no longer can.
-    pub(crate) fn check_no_chunk_dropped(&self, is_stream_dropped: bool) -> Result<(), Error> {
+    pub(crate) fn check_no_chunk_dropped(&self, is_stream_dropped: bool) -> Result<()> {
         let state = self.state.lock();
         let streams = state.streams.iter().filter(|stream| stream.is_dropped || !is_stream_dropped);
         let mut chunks = streams.flat_map(|stream| &stream.dropped_chunks);
@@ -134,7 +129,7 @@ impl LeaseTable {
     }
 
     /// Fails, once, if the last commit for a dropped stream's partition was not confirmed.
-    pub(crate) fn check_committed(&self) -> Result<(), Error> {
+    pub(crate) fn check_committed(&self) -> Result<()> {
         let uncommitted = self.state.lock().uncommitted.take();
         uncommitted.map_or(Ok(()), |partition| Err(Error::Uncommitted { partition }))
     }

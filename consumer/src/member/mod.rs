@@ -31,19 +31,19 @@ use crate::offsets::OffsetStore;
 use crate::resume::CheckpointSource;
 use crate::start::StartSource;
 use crate::zookeeper::Session;
-use crate::{ConsumerConfig, Error, Subscription};
+use crate::{ConsumerConfig, Error, Result, Subscription};
 
 /// What stays the same for the life of a member.
 pub(crate) struct Member {
-    id: String,
-    config: ConsumerConfig,
-    subscription: Subscription,
-    checkpoints: Option<CheckpointSource>,
-    start_source: Option<StartSource>,
-    environment: Arc<dyn Environment>,
-    lease_table: Arc<LeaseTable>,
+    pub(crate) id: String,
+    pub(crate) config: ConsumerConfig,
+    pub(crate) subscription: Subscription,
+    pub(crate) checkpoints: Option<CheckpointSource>,
+    pub(crate) start_source: Option<StartSource>,
+    pub(crate) environment: Arc<dyn Environment>,
+    pub(crate) lease_table: Arc<LeaseTable>,
     /// The partitions that its topics had when it joined. Later ones are read from their start.
-    first_seen: OnceLock<BTreeSet<TopicPartition>>,
+    pub(crate) first_seen: OnceLock<BTreeSet<TopicPartition>>,
 }
 
 /// A member within one session.
@@ -68,27 +68,6 @@ enum Identity {
 }
 
 impl Member {
-    pub(crate) fn new(
-        id: String,
-        config: ConsumerConfig,
-        subscription: Subscription,
-        checkpoints: Option<CheckpointSource>,
-        start_source: Option<StartSource>,
-        environment: Arc<dyn Environment>,
-        lease_table: Arc<LeaseTable>,
-    ) -> Self {
-        Self {
-            id,
-            config,
-            subscription,
-            checkpoints,
-            start_source,
-            environment,
-            lease_table,
-            first_seen: OnceLock::new(),
-        }
-    }
-
     /// Its subscription without the topics whose streams have all been dropped.
     fn subscription_in_use(&self) -> Subscription {
         self.subscription.only(|topic| self.lease_table.has_stream_for(topic))
@@ -96,10 +75,7 @@ impl Member {
 
     /// Repeats `step` until it succeeds or fails with a fatal error. Meanwhile, snapshots show the
     /// latest error.
-    async fn retry<T, F: Future<Output = Result<T, Error>>>(
-        &self,
-        step: impl FnMut() -> F,
-    ) -> Result<T, Error> {
+    async fn retry<T, F: Future<Output = Result<T>>>(&self, step: impl FnMut() -> F) -> Result<T> {
         let mut shown_error = None;
         let is_retriable = |error: &Error, retry: &mut RetryState| {
             let is_retriable = !self.environment.is_fatal(error, retry);

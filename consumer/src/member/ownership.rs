@@ -12,7 +12,7 @@ use crate::assignment::StreamId;
 use crate::lease::LeaseParams;
 use crate::offsets::OffsetWriter;
 use crate::zookeeper::{Kind, Watch};
-use crate::{Claim, Error, Lease};
+use crate::{Claim, Lease, Result};
 
 impl MemberSession {
     /// Returns `None`, having set a watch, if another session owns the partition.
@@ -24,7 +24,7 @@ impl MemberSession {
         partition: &TopicPartition,
         share: &AssignedStream,
         sought: Option<i64>,
-    ) -> Result<Option<Lease>, Error> {
+    ) -> Result<Option<Lease>> {
         let Member { id, config, checkpoints, environment, .. } = &*self.member;
         let (session, path) = (self.session(), self.store.paths.owner(partition));
         let thread = StreamId { member: id, number: share.number }.id();
@@ -92,16 +92,13 @@ impl MemberSession {
     }
 
     /// Whether the owner node is still ours. It is watched again either way.
-    pub(super) async fn owns(&self, partition: &TopicPartition) -> Result<bool, Error> {
+    pub(super) async fn owns(&self, partition: &TopicPartition) -> Result<bool> {
         let node = self.session().get(&self.store.paths.owner(partition), Watch::Yes).await?;
         Ok(node.is_some_and(|node| self.is_ours(node.stat.owner)))
     }
 
     /// Whether any of `partitions` has no owner.
-    pub(super) async fn is_any_unowned(
-        &self,
-        partitions: &[TopicPartition],
-    ) -> Result<bool, Error> {
+    pub(super) async fn is_any_unowned(&self, partitions: &[TopicPartition]) -> Result<bool> {
         for partition in partitions {
             if self.session().exists(&self.store.paths.owner(partition), Watch::No).await?.is_none()
             {
@@ -111,11 +108,11 @@ impl MemberSession {
         Ok(false)
     }
 
-    pub(super) async fn release(&self, partition: &TopicPartition) -> Result<(), Error> {
+    pub(super) async fn release(&self, partition: &TopicPartition) -> Result<()> {
         self.delete_if_ours(&self.store.paths.owner(partition)).await
     }
 
-    pub(super) async fn delete_if_ours(&self, path: &str) -> Result<(), Error> {
+    pub(super) async fn delete_if_ours(&self, path: &str) -> Result<()> {
         while let Some(node) = self.session().exists(path, Watch::No).await?
             && self.is_ours(node.owner)
             && self.session().delete(path, node.version).await?.is_err()
@@ -129,7 +126,7 @@ impl MemberSession {
         partition: &TopicPartition,
         share: &AssignedStream,
         stored: Option<i64>,
-    ) -> Result<(i64, Option<Fingerprint>), Error> {
+    ) -> Result<(i64, Option<Fingerprint>)> {
         let claim =
             Claim { partition: partition.clone(), committed: stored, token: share.token.clone() };
         if let Some(offset) = self.member.supplied_start(claim, share.stream).await {

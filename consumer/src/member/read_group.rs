@@ -10,7 +10,7 @@ use super::state_machine::{AssignedStream, Assignment, Event};
 use super::{Identity, Member, MemberSession};
 use crate::assignment::{Members, assign};
 use crate::zookeeper::{Kind, Stat, Watch};
-use crate::{Error, RebalanceEvent, ResumeToken, Subscription, layout};
+use crate::{RebalanceEvent, Result, ResumeToken, Subscription, layout};
 
 /// What ZooKeeper says of one topic.
 struct TopicView {
@@ -20,7 +20,7 @@ struct TopicView {
 
 impl MemberSession {
     /// Leaves a watch on everything that its result depends on.
-    pub(super) async fn read_group(&self, grants: &TopicGrants) -> Result<Event, Error> {
+    pub(super) async fn read_group(&self, grants: &TopicGrants) -> Result<Event> {
         // A member that cannot use the brokers must not disturb its group by joining. Once it has
         // joined, every round trip saved shortens a rebalance.
         if self.member.first_seen.get().is_none() {
@@ -31,13 +31,13 @@ impl MemberSession {
         Ok(event)
     }
 
-    async fn read_brokers(&self) -> Result<(), Error> {
+    async fn read_brokers(&self) -> Result<()> {
         let brokers = self.session().brokers(&self.member.config.client, Watch::Yes).await?;
         self.member.environment.set_brokers(brokers);
         Ok(())
     }
 
-    async fn read_assignment(&self, grants: &TopicGrants) -> Result<Event, Error> {
+    async fn read_assignment(&self, grants: &TopicGrants) -> Result<Event> {
         let Member { id, config, .. } = &*self.member;
         let subscription = &self.member.subscription_in_use();
         let resolve =
@@ -69,12 +69,12 @@ impl MemberSession {
     }
 
     /// Deletes our registration, if it is this session's.
-    pub(super) async fn deregister(&self) -> Result<(), Error> {
+    pub(super) async fn deregister(&self) -> Result<()> {
         self.delete_if_ours(&self.store.paths.id(&self.member.id)).await
     }
 
     /// Returns false, having set a watch, if another session holds our id.
-    async fn register(&self, subscription: &Subscription) -> Result<bool, Error> {
+    async fn register(&self, subscription: &Subscription) -> Result<bool> {
         let path = self.store.paths.id(&self.member.id);
         let registration = subscription.to_registration(self.started_ms);
         loop {
@@ -114,7 +114,7 @@ impl MemberSession {
         matches
     }
 
-    async fn subscriptions(&self) -> Result<BTreeMap<String, Subscription>, Error> {
+    async fn subscriptions(&self) -> Result<BTreeMap<String, Subscription>> {
         let paths = &self.store.paths;
         let nodes = self.session().child_nodes(&paths.ids(), Watch::Yes).await?;
         let parsed = nodes.into_iter().map(|(id, node)| {
@@ -123,7 +123,7 @@ impl MemberSession {
         parsed.collect()
     }
 
-    async fn topics_if(&self, is_needed: bool) -> Result<Vec<String>, Error> {
+    async fn topics_if(&self, is_needed: bool) -> Result<Vec<String>> {
         if is_needed {
             self.session().children(layout::TOPICS, Watch::Yes).await
         } else {
@@ -135,17 +135,13 @@ impl MemberSession {
     async fn view_topics(
         &self,
         names: impl Iterator<Item = &String>,
-    ) -> Result<BTreeMap<String, TopicView>, Error> {
+    ) -> Result<BTreeMap<String, TopicView>> {
         let brokers = self.session().exists(layout::BROKERS, Watch::No).await?.unwrap_or_default();
         let views = names.map(|name| self.view_topic(name.clone(), brokers));
         Ok(try_join_all(views).await?.into_iter().flatten().collect())
     }
 
-    async fn view_topic(
-        &self,
-        name: String,
-        brokers: Stat,
-    ) -> Result<Option<(String, TopicView)>, Error> {
+    async fn view_topic(&self, name: String, brokers: Stat) -> Result<Option<(String, TopicView)>> {
         let (session, path) = (self.session(), layout::topic(&name));
         let epoch_path = self.store.paths.epoch(&name);
         // Only `exists` watches a node that is missing.
@@ -189,7 +185,7 @@ impl MemberSession {
 
     /// Ends the leases on a topic that has been recreated. Their last commit would make offsets of
     /// the earlier topic look like the new one's.
-    fn check_not_recreated(&self, topics: &BTreeMap<String, TopicView>) -> Result<(), Error> {
+    fn check_not_recreated(&self, topics: &BTreeMap<String, TopicView>) -> Result<()> {
         let (lease_table, mut outcome) = (&self.member.lease_table, Ok(()));
         for lease in lease_table.leases() {
             if let Some(TopicView { token, .. }) = topics.get(&*lease.partition().topic)
@@ -207,7 +203,7 @@ impl MemberSession {
         &self,
         members: &Members,
         topics: &BTreeMap<String, TopicView>,
-    ) -> Result<Assignment, Error> {
+    ) -> Result<Assignment> {
         let Member { id, config, first_seen, lease_table, .. } = &*self.member;
         let partitions = topics.iter().map(|(name, view)| (name.clone(), view.partitions.clone()));
         let owners = assign(config.strategy, members, &partitions.collect())?;
@@ -215,14 +211,9 @@ impl MemberSession {
         let ours = owners.into_iter().filter(|(_, thread)| thread.member == id);
         let share = |partition: &TopicPartition, number| {
             let stream = lease_table.stream_for(&partition.topic, number)?;
-            Some(AssignedStream {
-                number,
-                stream,
-                token: topics.get(&*partition.topic)?.token.clone(),
-            })
+            let token = topics.get(&*partition.topic)?.token.clone();
+            Some(AssignedStream { number, stream, token })
         };
-        Ok(ours
-            .filter_map(|(p, thread)| share(&p, thread.number).map(|share| (p, share)))
-            .collect())
+        Ok(ours.filter_map(|(p, by)| share(&p, by.number).map(|share| (p, share))).collect())
     }
 }

@@ -7,7 +7,7 @@ use kafka08_client::retry::{QUIET_PERIOD, RetryState};
 use kafka08_client::{Stall, Start, TopicPartition};
 
 use super::Member;
-use crate::{Claim, Error, StartError};
+use crate::{Claim, Error, Result, StartError};
 
 /// A [`StartError`] as a standard error, which it cannot be itself, since any of those converts into it.
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +41,7 @@ impl Member {
         &self,
         partition: &TopicPartition,
         start: Start,
-    ) -> Result<i64, Error> {
+    ) -> Result<i64> {
         let client = &self.config.client;
         let policy = client.retry_policy().time_limit(client.connect_timeout);
         let work = format!("seek in {partition}");
@@ -53,7 +53,7 @@ impl Member {
         Ok(offset)
     }
 
-    async fn ask_application(&self, claim: &Claim) -> Result<Option<Start>, Error> {
+    async fn ask_application(&self, claim: &Claim) -> Result<Option<Start>> {
         let Some(source) = &self.start_source else { return Ok(None) };
         let (partition, mut shown) = (&claim.partition, None);
         let is_retriable = |Unanswered(error): &Unanswered| {
@@ -72,11 +72,7 @@ impl Member {
     }
 
     /// An offset below the partition's start is left to `on.gap`, as a stored one is.
-    async fn locate_for_claim(
-        &self,
-        partition: &TopicPartition,
-        start: Start,
-    ) -> Result<i64, Error> {
+    async fn locate_for_claim(&self, partition: &TopicPartition, start: Start) -> Result<i64> {
         let mut shown = None;
         let is_retriable = |error: &Error, retry: &mut RetryState| {
             let stall = Stall::Retrying(error.to_string());
@@ -90,11 +86,7 @@ impl Member {
 
     /// The offset that `start` means, and the offsets that the partition holds. It refuses an offset
     /// that could not be committed.
-    async fn locate(
-        &self,
-        partition: &TopicPartition,
-        start: Start,
-    ) -> Result<(i64, Range<i64>), Error> {
+    async fn locate(&self, partition: &TopicPartition, start: Start) -> Result<(i64, Range<i64>)> {
         let attempt = || async {
             let held = self.environment.held_offsets(partition).await?;
             match start.resolve(&held) {

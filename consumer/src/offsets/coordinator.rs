@@ -6,14 +6,14 @@ use std::sync::Arc;
 use kafka08_client::{Address, Cluster, Committed, Error as ClientError, TopicPartition};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Error;
 use crate::zookeeper::Liveness;
+use crate::{Error, Result};
 
 /// A handle on the task, which ends with the last handle. No call is retried here.
 #[derive(Clone)]
 pub(crate) struct Coordinator(mpsc::UnboundedSender<OffsetRequest>);
 
-type Outcome = Result<Option<i64>, Error>;
+type Outcome = Result<Option<i64>>;
 
 struct OffsetRequest {
     partition: TopicPartition,
@@ -46,7 +46,7 @@ impl Coordinator {
         partition: &TopicPartition,
         offset: i64,
         session: Option<Arc<Liveness>>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.ask(partition, Some(offset), session).await.map(drop)
     }
 
@@ -79,7 +79,11 @@ impl Task {
         if requests.is_empty() {
             return;
         }
-        let address = self.locate().await;
+        let address = match self.address.clone() {
+            Some(known) => Ok(known),
+            None => self.cluster.try_coordinator(&self.group).await,
+        };
+        self.address = address.clone().ok();
         // Kafka 0.8 cannot reject a former owner's commit, so checking the session just before
         // sending is the only protection.
         requests.retain(|pending| !pending.reply.is_closed());
@@ -96,15 +100,6 @@ impl Task {
         for (OffsetRequest { reply, .. }, answer) in requests.into_iter().zip(answers) {
             self.address.take_if(|_| answer.is_err());
             let _ = reply.send(answer.map(|found| found.map(|it| it.offset)).map_err(Error::from));
-        }
-    }
-
-    async fn locate(&mut self) -> Result<Address, ClientError> {
-        match &self.address {
-            Some(address) => Ok(address.clone()),
-            None => {
-                Ok(self.address.insert(self.cluster.try_coordinator(&self.group).await?).clone())
-            }
         }
     }
 

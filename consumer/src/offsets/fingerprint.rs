@@ -8,8 +8,8 @@ use kafka08_client::{Fingerprint, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::OffsetStore;
-use crate::Error;
 use crate::zookeeper::Watch;
+use crate::{Error, Result};
 
 const VERSION: u32 = 1;
 
@@ -29,7 +29,7 @@ impl OffsetStore {
         &self,
         partition: &TopicPartition,
         topic_czxid: i64,
-    ) -> Result<Option<Fingerprint>, Error> {
+    ) -> Result<Option<Fingerprint>> {
         let stored = self.read_any_fingerprint(partition).await?;
         Ok(stored.and_then(|(czxid, fingerprint)| (czxid == topic_czxid).then_some(fingerprint)))
     }
@@ -38,7 +38,7 @@ impl OffsetStore {
     pub(crate) async fn read_any_fingerprint(
         &self,
         partition: &TopicPartition,
-    ) -> Result<Option<(i64, Fingerprint)>, Error> {
+    ) -> Result<Option<(i64, Fingerprint)>> {
         let path = self.paths.fingerprint(partition);
         let node = warn_if_refused(self.session.get(&path, Watch::No).await)?;
         let Some(node) = node.filter(|node| !node.data.is_empty()) else { return Ok(None) };
@@ -54,19 +54,19 @@ impl OffsetStore {
         partition: &TopicPartition,
         topic_czxid: i64,
         fingerprint: Option<Fingerprint>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let Some(fingerprint) = fingerprint else { return self.clear_fingerprint(partition).await };
         let (path, data) = (self.paths.fingerprint(partition), encode(topic_czxid, fingerprint));
         warn_if_refused(self.session.put(&path, &data).await)
     }
 
-    pub(super) async fn clear_fingerprint(&self, partition: &TopicPartition) -> Result<(), Error> {
+    pub(super) async fn clear_fingerprint(&self, partition: &TopicPartition) -> Result<()> {
         let path = self.paths.fingerprint(partition);
         warn_if_refused(self.session.set(&path, b"", None).await.map(drop))
     }
 }
 
-pub(super) fn warn_if_refused<T: Default>(outcome: Result<T, Error>) -> Result<T, Error> {
+pub(super) fn warn_if_refused<T: Default>(outcome: Result<T>) -> Result<T> {
     match outcome {
         Err(error @ Error::ZooKeeperRefused { .. }) => {
             static WARNED: std::sync::Once = std::sync::Once::new();

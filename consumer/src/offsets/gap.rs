@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::OffsetStore;
 use super::fingerprint::warn_if_refused;
 use crate::zookeeper::{Node, Watch};
-use crate::{Error, layout};
+use crate::{Error, Result, layout};
 
 const VERSION: u32 = 1;
 /// The name under which each kind of gap that a fetch can meet is stored.
@@ -32,25 +32,25 @@ struct StoredGap {
 
 impl OffsetStore {
     /// The zxid at which a gap was last stored, or 0.
-    pub(crate) async fn latest_gap_zxid(&self) -> Result<i64, Error> {
+    pub(crate) async fn latest_gap_zxid(&self) -> Result<i64> {
         Ok(self.gap_nodes().await?.iter().map(|(_, node)| node.stat.mzxid).max().unwrap_or(0))
     }
 
     /// The gaps that were stored after `zxid`.
-    pub(crate) async fn read_gaps(&self, zxid: i64) -> Result<Vec<Gap>, Error> {
+    pub(crate) async fn read_gaps(&self, zxid: i64) -> Result<Vec<Gap>> {
         let later = self.gap_nodes().await?.into_iter().filter(|(_, node)| node.stat.mzxid > zxid);
         later
             .map(|(name, node)| decode(&format!("{}/{name}", self.paths.gaps()), &node.data))
             .collect()
     }
 
-    pub(super) async fn write_gap(&self, gap: &Gap) -> Result<(), Error> {
+    pub(super) async fn write_gap(&self, gap: &Gap) -> Result<()> {
         let TopicPartition { topic, partition } = gap.partition();
         let path = format!("{}/{topic}-{partition}", self.paths.gaps());
         warn_if_refused(self.session.put(&path, &encode(gap)).await)
     }
 
-    async fn gap_nodes(&self) -> Result<Vec<(String, Node)>, Error> {
+    async fn gap_nodes(&self) -> Result<Vec<(String, Node)>> {
         warn_if_refused(self.session.child_nodes(&self.paths.gaps(), Watch::No).await)
     }
 }
@@ -68,7 +68,7 @@ fn encode(gap: &Gap) -> Vec<u8> {
     serde_json::to_vec(&stored).expect("strings and numbers always serialize")
 }
 
-fn decode(path: &str, data: &[u8]) -> Result<Gap, Error> {
+fn decode(path: &str, data: &[u8]) -> Result<Gap> {
     let StoredGap { version, topic, partition, from, to, kind } = layout::parse_json(path, data)?;
     let partition = TopicPartition::new(topic, partition);
     match KINDS.iter().find(|(_, name)| version == VERSION && kind.as_deref() == Some(name)) {

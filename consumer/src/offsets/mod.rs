@@ -13,7 +13,7 @@ pub(crate) use writer::{Commit, OffsetWriter};
 
 use crate::layout::{self, GroupPaths};
 use crate::zookeeper::{Session, Watch};
-use crate::{ConsumerConfig, Error};
+use crate::{ConsumerConfig, Result};
 
 /// Where one group keeps its offsets.
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl OffsetStore {
         Self { session, paths, uses_zookeeper, coordinator }
     }
 
-    pub(crate) async fn read(&self, partition: &TopicPartition) -> Result<Stored, Error> {
+    pub(crate) async fn read(&self, partition: &TopicPartition) -> Result<Stored> {
         let mut stored = Stored::default();
         if let Some(coordinator) = &self.coordinator {
             stored.in_kafka = coordinator.fetch(partition).await?;
@@ -88,11 +88,7 @@ impl OffsetStore {
     }
 
     /// Writes with no fence, for an operator and a group that has no members.
-    pub(crate) async fn overwrite(
-        &self,
-        partition: &TopicPartition,
-        offset: i64,
-    ) -> Result<(), Error> {
+    pub(crate) async fn overwrite(&self, partition: &TopicPartition, offset: i64) -> Result<()> {
         self.clear_fingerprint(partition).await?;
         if let Some(coordinator) = &self.coordinator {
             coordinator.commit(partition, offset, None).await?;

@@ -13,8 +13,8 @@ use tokio::sync::Mutex as AsyncMutex;
 use tokio::time::timeout;
 
 use super::{OffsetStore, Stored};
-use crate::zookeeper::{Kind, Watch};
-use crate::{ConsumerConfig, Error};
+use crate::zookeeper::Watch;
+use crate::{ConsumerConfig, Error, Result};
 
 /// What one commit stores.
 pub(crate) struct Commit {
@@ -55,7 +55,7 @@ impl OffsetWriter {
         stored: Stored,
         start: i64,
         config: &ConsumerConfig,
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<Option<Self>> {
         let mut writer = Self {
             store,
             partition,
@@ -91,10 +91,7 @@ impl OffsetWriter {
 
     /// Commits the offset that `done` returns. It is called only when earlier commits have
     /// finished, so commits that queue up all store the latest offset.
-    pub(crate) async fn write(
-        &self,
-        done: impl Fn() -> Result<Commit, Error>,
-    ) -> Result<(), Error> {
+    pub(crate) async fn write(&self, done: impl Fn() -> Result<Commit>) -> Result<()> {
         let mut last_error =
             Error::CommitTimeout { partition: self.partition.clone(), after: self.commit_timeout };
         let is_retriable = |error: &Error| {
@@ -111,7 +108,7 @@ impl OffsetWriter {
         result.unwrap_or(Err(last_error))
     }
 
-    async fn write_once(&self, commit: Commit) -> Result<(), Error> {
+    async fn write_once(&self, commit: Commit) -> Result<()> {
         let Commit { offset, fingerprint, gap } = commit;
         if let Some(gap) = gap.filter(|gap| self.gap.lock().as_ref() != Some(gap)) {
             self.store.write_gap(&gap).await?;
@@ -137,7 +134,7 @@ impl OffsetWriter {
         Ok(())
     }
 
-    async fn write_to_zookeeper(&self, offset: i64) -> Result<(), Error> {
+    async fn write_to_zookeeper(&self, offset: i64) -> Result<()> {
         let OffsetStore { session, paths, .. } = &self.store;
         loop {
             let version = *self.version.lock();
@@ -157,16 +154,14 @@ impl OffsetWriter {
     }
 
     /// Returns the node's new version, or `None` if it did not have the `expected` one.
-    async fn write_node(&self, offset: i64, expected: Option<i32>) -> Result<Option<i32>, Error> {
+    async fn write_node(&self, offset: i64, expected: Option<i32>) -> Result<Option<i32>> {
         let OffsetStore { session, paths, .. } = &self.store;
-        let (path, data) = (paths.offset(&self.partition), offset.to_string().into_bytes());
-        Ok(match expected {
-            Some(_) => session.set(&path, &data, expected).await?.ok(),
-            None => session.create_all(&path, &data, Kind::Persistent).await?.then_some(0),
-        })
+        session
+            .replace(&paths.offset(&self.partition), offset.to_string().as_bytes(), expected)
+            .await
     }
 
-    async fn write_to_kafka(&self, offset: i64) -> Result<(), Error> {
+    async fn write_to_kafka(&self, offset: i64) -> Result<()> {
         let OffsetStore { session, coordinator: Some(coordinator), .. } = &self.store else {
             return Ok(());
         };

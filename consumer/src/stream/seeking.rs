@@ -10,7 +10,7 @@ use kafka08_client::{Fingerprint, TopicPartition};
 
 use super::{LeasedChunk, MessageStream};
 use crate::member::Notice;
-use crate::{Error, Lease};
+use crate::{Lease, Result};
 
 /// A [`MessageStream`] for an application that keeps its own positions, and may have to go back to
 /// them at any time. It announces each claim, and reads a partition only after a
@@ -109,7 +109,7 @@ impl SeekingStream {
 }
 
 impl Stream for SeekingStream {
-    type Item = Result<SeekingEvent, Error>;
+    type Item = Result<SeekingEvent>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {

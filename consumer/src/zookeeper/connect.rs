@@ -15,7 +15,7 @@ use super::framed::ConnectionError;
 use super::session::GuardedSession;
 use super::{Session, SessionEvents, Watch};
 use crate::config::SHORTEST_SESSION;
-use crate::{Error, ZooKeeperConfig, layout};
+use crate::{Error, Result, ZooKeeperConfig, layout};
 
 const DEFAULT_PORT: u16 = 2181;
 /// How long one server may take before the next is tried.
@@ -27,9 +27,7 @@ const MOST_CHROOTS: usize = 200;
 
 /// Opens a session, trying the servers in random order for the connection timeout. It creates
 /// nothing, and refuses a chroot under which there is no Kafka.
-pub(crate) async fn open(
-    config: &ZooKeeperConfig,
-) -> Result<(Arc<dyn Session>, SessionEvents), Error> {
+pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, SessionEvents)> {
     let (servers, chroot) = parse(&config.connect)
         .map_err(|problem| SettingError::new("zookeeper.connect", problem))?;
     if config.session_timeout < SHORTEST_SESSION {
@@ -47,7 +45,20 @@ pub(crate) async fn open(
             let mut addresses = resolve(&servers, &mut cause).await;
             for _ in 0..addresses.len() {
                 addresses.rotate_left(1);
-                match timeout(ATTEMPT, attempt(&addresses, chroot, digest, config)).await {
+                let attempt =
+                    async {
+                        let (session, events) =
+                            GuardedSession::open(&addresses, chroot, digest, config).await?;
+                        let brokers = session.exists(layout::BROKERS, Watch::No).await;
+                        if let Ok(None) = brokers {
+                            session.close().await;
+                        }
+                        Ok::<_, ConnectionError>(brokers.map(|node| {
+                            node.map(|_| (Arc::new(session) as Arc<dyn Session>, events))
+                        }))
+                    };
+                let Ok(outcome) = timeout(ATTEMPT, attempt).await else { continue };
+                match outcome {
                     Ok(Ok(Some(opened))) => return Ok(opened),
                     Ok(Ok(None)) => {
                         let time_limit = (deadline - Instant::now()).min(ATTEMPT) / 2;
@@ -58,9 +69,14 @@ pub(crate) async fn open(
                             chroots: found.await.ok().flatten().unwrap_or_default(),
                         });
                     }
-                    Ok(Err(Failure::OfServer(failure))) => cause = failure,
-                    Ok(Err(Failure::Fatal(error))) => return Err(error),
-                    Err(_) => {}
+                    Ok(Err(
+                        error @ (Error::ZooKeeperLost { .. } | Error::ZooKeeperCorrupt { .. }),
+                    )) => {
+                        cause =
+                            ServerFailure { cause: error.to_string(), suggests_wrong_port: false };
+                    }
+                    Ok(Err(error)) => return Err(error),
+                    Err(fault) => cause = fault.into(),
                 }
             }
             retry.pause().await;
@@ -75,36 +91,6 @@ pub(crate) async fn open(
 struct ServerFailure {
     cause: String,
     suggests_wrong_port: bool,
-}
-
-enum Failure {
-    OfServer(ServerFailure),
-    Fatal(Error),
-}
-
-/// Tries the first of `addresses`. `None` means that there is no Kafka under the chroot.
-async fn attempt(
-    addresses: &[SocketAddr],
-    chroot: &str,
-    digest: Option<&str>,
-    config: &ZooKeeperConfig,
-) -> Result<Option<(Arc<dyn Session>, SessionEvents)>, Failure> {
-    let opened = GuardedSession::open(addresses, chroot, digest, config).await;
-    let (session, session_events) = opened.map_err(|fault| Failure::OfServer(fault.into()))?;
-    match session.exists(layout::BROKERS, Watch::No).await {
-        Ok(Some(_)) => Ok(Some((Arc::new(session), session_events))),
-        Ok(None) => {
-            session.close().await;
-            Ok(None)
-        }
-        Err(error @ (Error::ZooKeeperLost { .. } | Error::ZooKeeperCorrupt { .. })) => {
-            Err(Failure::OfServer(ServerFailure {
-                cause: error.to_string(),
-                suggests_wrong_port: false,
-            }))
-        }
-        Err(error) => Err(Failure::Fatal(error)),
-    }
 }
 
 impl From<ConnectionError> for ServerFailure {

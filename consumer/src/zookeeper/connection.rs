@@ -8,7 +8,7 @@ use bytes::Bytes;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
-use super::framed::{ConnectionError, Framed};
+use super::framed::{ConnectionError, Framed, corrupt};
 use super::wire::{self, Reply, RequestHeader, SessionParams};
 
 pub(super) struct Connection {
@@ -51,9 +51,7 @@ impl Connection {
         socket.send(&params.to_request(last_zxid));
         let granted = SessionParams::from_reply(&socket.next().await?)?;
         if params.id != 0 && granted.id != params.id {
-            return Err(ConnectionError::Corrupt(
-                "it resumes another session than ours".to_owned(),
-            ));
+            return Err(corrupt("it resumes another session than ours"));
         }
         if let Some(digest) = digest {
             socket.send(&wire::auth_request("digest", digest.as_bytes()));
@@ -129,9 +127,7 @@ impl Connection {
             return Ok(is_expected.then_some(Received::ForClient(frame)));
         }
         let Some(&Unanswered { header, sent, is_heartbeat }) = self.unanswered.front() else {
-            return Err(ConnectionError::Corrupt(
-                "it answers a request that was never sent".to_owned(),
-            ));
+            return Err(corrupt("it answers a request that was never sent"));
         };
         reply.check(header)?;
         check_session(reply.error)?;
@@ -169,9 +165,7 @@ fn check_session(error: i32) -> Result<(), ConnectionError> {
 
 fn check_heartbeat(error: i32) -> Result<(), ConnectionError> {
     match check_session(error) {
-        Ok(()) if error != 0 => {
-            Err(ConnectionError::Corrupt(format!("it answers a ping with error {error}")))
-        }
+        Ok(()) if error != 0 => Err(corrupt(format!("it answers a ping with error {error}"))),
         checked => checked,
     }
 }

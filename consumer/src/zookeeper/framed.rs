@@ -29,6 +29,10 @@ pub(super) enum ConnectionError {
     CredentialsRefused,
 }
 
+pub(super) fn corrupt(problem: impl Into<String>) -> ConnectionError {
+    ConnectionError::Corrupt(problem.into())
+}
+
 /// Sending only queues a frame, so that a peer which has stopped reading blocks nothing.
 pub(super) struct Framed {
     socket: TcpStream,
@@ -88,9 +92,7 @@ impl Framed {
         let Some(&prefix) = self.incoming.first_chunk() else { return Ok(None) };
         let (length, limit) = (u32::from_be_bytes(prefix) as usize, self.max_frame_bytes);
         if length > limit {
-            return Err(ConnectionError::Corrupt(format!(
-                "it announces {length} bytes; the limit is {limit}"
-            )));
+            return Err(corrupt(format!("it announces {length} bytes; the limit is {limit}")));
         }
         if self.incoming.len() - prefix.len() < length {
             return Ok(None);

@@ -24,31 +24,29 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::filter::OFFSETS_TOPIC;
-use crate::{Error, layout};
+use crate::{Error, Result, layout};
+
+/// ZooKeeper hangs up on a request of 1 MiB.
+pub(crate) const MAX_NODE_BYTES: usize = 1_000_000;
 
 /// One session. Its calls take effect in the order they were made, and none does after it ends.
 #[async_trait]
 pub(crate) trait Session: Send + Sync {
     /// A missing node gets no watch.
-    async fn get(&self, path: &str, watch: Watch) -> Result<Option<Node>, Error>;
+    async fn get(&self, path: &str, watch: Watch) -> Result<Option<Node>>;
 
     /// A missing node gets a watch too.
-    async fn exists(&self, path: &str, watch: Watch) -> Result<Option<Stat>, Error>;
+    async fn exists(&self, path: &str, watch: Watch) -> Result<Option<Stat>>;
 
     /// Sorted. A missing node has none, and its watch fires when it is created.
-    async fn children(&self, path: &str, watch: Watch) -> Result<Vec<String>, Error>;
+    async fn children(&self, path: &str, watch: Watch) -> Result<Vec<String>>;
 
-    async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>, Error>;
+    async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>>;
 
     /// Returns the new version.
-    async fn set(
-        &self,
-        path: &str,
-        data: &[u8],
-        version: Option<i32>,
-    ) -> Result<Written<i32>, Error>;
+    async fn set(&self, path: &str, data: &[u8], version: Option<i32>) -> Result<Written<i32>>;
 
-    async fn delete(&self, path: &str, version: i32) -> Result<Written<()>, Error>;
+    async fn delete(&self, path: &str, version: i32) -> Result<Written<()>>;
 
     /// Ends the session, and with it its ephemeral nodes, without waiting for a silent server.
     async fn close(&self);
@@ -108,12 +106,7 @@ pub(crate) type SessionEvents = mpsc::UnboundedReceiver<SessionEvent>;
 
 impl dyn Session + '_ {
     /// Creates a node, and its missing parents as persistent nodes. Returns false if it exists.
-    pub(crate) async fn create_all(
-        &self,
-        path: &str,
-        data: &[u8],
-        kind: Kind,
-    ) -> Result<bool, Error> {
+    pub(crate) async fn create_all(&self, path: &str, data: &[u8], kind: Kind) -> Result<bool> {
         loop {
             match self.create(path, data, kind).await? {
                 Err(Conflict::NoNode) => match path.rsplit_once('/') {
@@ -128,22 +121,36 @@ impl dyn Session + '_ {
     }
 
     /// Writes a persistent node, whatever it held.
-    pub(crate) async fn put(&self, path: &str, data: &[u8]) -> Result<(), Error> {
+    pub(crate) async fn put(&self, path: &str, data: &[u8]) -> Result<()> {
         while self.set(path, data, None).await?.is_err()
             && !self.create_all(path, data, Kind::Persistent).await?
         {}
         Ok(())
     }
 
+    /// Writes a persistent node if it has `version`, or with `None` if it is missing. Returns the new
+    /// version, or `None` if it wrote nothing.
+    pub(crate) async fn replace(
+        &self,
+        path: &str,
+        data: &[u8],
+        version: Option<i32>,
+    ) -> Result<Option<i32>> {
+        Ok(match version {
+            Some(_) => self.set(path, data, version).await?.ok(),
+            None => self.create_all(path, data, Kind::Persistent).await?.then_some(0),
+        })
+    }
+
     /// Deletes a node that has no children, if it exists.
-    pub(crate) async fn remove(&self, path: &str) -> Result<(), Error> {
+    pub(crate) async fn remove(&self, path: &str) -> Result<()> {
         const ANY_VERSION: i32 = -1;
         self.delete(path, ANY_VERSION).await.map(drop)
     }
 
     /// Without this topic the brokers must not be asked for offsets. The question would make them
     /// create it, and before 0.8.2 they would hang up.
-    pub(crate) async fn has_offsets_topic(&self) -> Result<bool, Error> {
+    pub(crate) async fn has_offsets_topic(&self) -> Result<bool> {
         Ok(self.exists(&layout::topic(OFFSETS_TOPIC), Watch::No).await?.is_some())
     }
 
@@ -152,7 +159,7 @@ impl dyn Session + '_ {
         &self,
         path: &str,
         watch: Watch,
-    ) -> Result<Vec<(String, Node)>, Error> {
+    ) -> Result<Vec<(String, Node)>> {
         let reads = self.children(path, watch).await?.into_iter().map(|name| async move {
             let node = self.get(&format!("{path}/{name}"), Watch::No).await?;
             Ok::<_, Error>(node.map(|node| (name, node)))
@@ -165,7 +172,7 @@ impl dyn Session + '_ {
         &self,
         client: &ClientConfig,
         watch: Watch,
-    ) -> Result<Vec<Address>, Error> {
+    ) -> Result<Vec<Address>> {
         client.security.validate()?;
         let protocol = client.security.protocol_in_force();
         let nodes = self.child_nodes(layout::BROKER_IDS, watch).await?;

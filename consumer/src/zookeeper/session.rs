@@ -25,7 +25,7 @@ use super::{
     Conflict, Kind, Liveness, Node, Session, SessionEvent, SessionEvents, Stat, Watch, Written,
     loopback,
 };
-use crate::{Error, NodeAcl, ZooKeeperConfig, layout};
+use crate::{Error, NodeAcl, Result, ZooKeeperConfig, layout};
 
 /// Limits the replies that are held, and the calls that one broken connection fails. It must stay
 /// below 64: the crate deadlocks when its queue of that size is full as a ping falls due.
@@ -85,7 +85,7 @@ impl GuardedSession {
     }
 
     /// The ACL of a new node at `path`.
-    async fn acl_for(&self, path: &str) -> Result<Written<Vec<Acl>>, Error> {
+    async fn acl_for(&self, path: &str) -> Result<Written<Vec<Acl>>> {
         let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
         Ok(Ok(match if layout::is_in_a_group(path) { self.group_acl } else { NodeAcl::Open } {
             NodeAcl::Open => Acl::open_unsafe().clone(),
@@ -106,7 +106,7 @@ impl GuardedSession {
         &self,
         path: &str,
         call: impl FnOnce(Arc<ZooKeeper>, String) -> F + Send + 'static,
-    ) -> Result<Written<T>, Error> {
+    ) -> Result<Written<T>> {
         let (full_path, liveness) = (format!("{}{path}", self.chroot), self.liveness().clone());
         let (reply, answer) = oneshot::channel();
         let _ = self.calls.send(Box::new(move |client| {
@@ -145,19 +145,19 @@ impl GuardedSession {
 
 #[async_trait]
 impl Session for GuardedSession {
-    async fn get(&self, path: &str, watch: Watch) -> Result<Option<Node>, Error> {
+    async fn get(&self, path: &str, watch: Watch) -> Result<Option<Node>> {
         let watch = watch == Watch::Yes;
         let read = self.call(path, move |zk, path| async move { zk.get_data(&path, watch).await });
         Ok(read.await?.ok().map(|(data, stat)| Node { data, stat: stat.into() }))
     }
 
-    async fn exists(&self, path: &str, watch: Watch) -> Result<Option<Stat>, Error> {
+    async fn exists(&self, path: &str, watch: Watch) -> Result<Option<Stat>> {
         let watch = watch == Watch::Yes;
         let read = self.call(path, move |zk, path| async move { zk.exists(&path, watch).await });
         Ok(read.await?.ok().flatten().map(Stat::from))
     }
 
-    async fn children(&self, path: &str, watch: Watch) -> Result<Vec<String>, Error> {
+    async fn children(&self, path: &str, watch: Watch) -> Result<Vec<String>> {
         let is_watched = watch == Watch::Yes;
         let read = move |zk: Arc<ZooKeeper>, path: String| async move {
             zk.get_children(&path, is_watched).await
@@ -174,7 +174,7 @@ impl Session for GuardedSession {
         }
     }
 
-    async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>, Error> {
+    async fn create(&self, path: &str, data: &[u8], kind: Kind) -> Result<Written<()>> {
         let data = data.to_vec();
         let acl = match self.acl_for(path).await? {
             Ok(acl) => acl,
@@ -191,12 +191,7 @@ impl Session for GuardedSession {
         .await
     }
 
-    async fn set(
-        &self,
-        path: &str,
-        data: &[u8],
-        version: Option<i32>,
-    ) -> Result<Written<i32>, Error> {
+    async fn set(&self, path: &str, data: &[u8], version: Option<i32>) -> Result<Written<i32>> {
         let data = data.to_vec();
         self.call(path, move |zk, path| async move {
             Ok(zk.set_data(&path, data, version).await?.version)
@@ -204,7 +199,7 @@ impl Session for GuardedSession {
         .await
     }
 
-    async fn delete(&self, path: &str, version: i32) -> Result<Written<()>, Error> {
+    async fn delete(&self, path: &str, version: i32) -> Result<Written<()>> {
         self.call(path, move |zk, path| async move { zk.delete(&path, Some(version)).await }).await
     }
 

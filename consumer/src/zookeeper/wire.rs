@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 
-use super::framed::ConnectionError;
+use super::framed::{ConnectionError, corrupt};
 
 /// Four times what ZooKeeper's Java client accepts by default.
 pub(super) const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -72,7 +72,7 @@ impl SessionParams {
             Ok(millis) if id != 0 => {
                 Ok(Self { timeout: Duration::from_millis(millis), id, password })
             }
-            _ => Err(ConnectionError::Corrupt(format!("it grants session {id} for {millis} ms"))),
+            _ => Err(corrupt(format!("it grants session {id} for {millis} ms"))),
         }
     }
 }
@@ -148,9 +148,7 @@ impl<'a> Reply<'a> {
     pub(super) fn check(&self, request: RequestHeader) -> Result<(), ConnectionError> {
         if !self.answers(request) {
             let (found, due) = (self.xid, request.xid);
-            return Err(ConnectionError::Corrupt(format!(
-                "it answers request {found} when {due} is due"
-            )));
+            return Err(corrupt(format!("it answers request {found} when {due} is due")));
         }
         if self.error != 0 {
             return Ok(());
@@ -232,11 +230,5 @@ impl<'a> Fields<'a> {
 }
 
 fn length(count: i32) -> Result<usize, ConnectionError> {
-    count
-        .try_into()
-        .map_err(|_| ConnectionError::Corrupt(format!("it has the negative count {count}")))
-}
-
-fn corrupt(problem: &str) -> ConnectionError {
-    ConnectionError::Corrupt(problem.to_owned())
+    count.try_into().map_err(|_| corrupt(format!("it has the negative count {count}")))
 }

@@ -34,7 +34,7 @@ pub(super) struct Shared {
 pub(super) struct Scheduler {
     config: DirectConfig,
     context: Arc<ReadContext>,
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     topics: BTreeSet<String>,
     plan: Plan,
     /// Whether a drain has learnt which partitions there are. Later ones are not part of it.
@@ -87,10 +87,6 @@ impl Scheduler {
         scheduler.plan.forget_answers();
         scheduler.publish(None);
         Ok(scheduler)
-    }
-
-    pub(super) fn shared(&self) -> Arc<Shared> {
-        self.shared.clone()
     }
 
     /// The next batch, or `None` at the end of a drain. Call it when the application asks for one.

@@ -46,7 +46,7 @@ impl<K: Decoded, V: Decoded> DirectStream<K, V> {
     ) -> Self {
         let ((requests, mut requested), (cut, batches)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let shared = scheduler.shared();
+        let shared = scheduler.shared.clone();
         let task = tokio::spawn(async move {
             while requested.recv().await.is_some() {
                 let _ = cut.send(scheduler.next_batch().await);

@@ -15,7 +15,7 @@ const RESERVED_BYTES: u64 = 256;
 /// How many more bytes of blocks the log can take.
 pub(super) fn free_bytes(journal: &Journal, cap: u64) -> u64 {
     let room = below(journal, cap - cap / 8);
-    match journal.state().held_blocks() {
+    match journal.state().held_blocks {
         // With no block to acknowledge, nothing could ever free space, so one chunk is always
         // allowed.
         0 => room.max(1),
@@ -29,6 +29,6 @@ pub(super) fn fits_an_empty_batch(journal: &Journal, cap: u64) -> bool {
 }
 
 fn below(journal: &Journal, limit: u64) -> u64 {
-    let held = (journal.state().held_blocks() + journal.state().batches.len()) as u64;
+    let held = (journal.state().held_blocks + journal.state().batches.len()) as u64;
     journal.size().map_or(u64::MAX, |size| limit.saturating_sub(size + held * RESERVED_BYTES))
 }

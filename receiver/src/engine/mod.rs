@@ -369,7 +369,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
             && !application_is_behind
             && capacity::fits_an_empty_batch(&self.journal, self.config.disk_bytes);
         while std::mem::take(&mut owes_batch)
-            || self.state().waiting_bytes() >= max_bytes
+            || self.state().waiting_bytes >= max_bytes
             || (cuts_all && !self.state().waiting.is_empty())
         {
             let cut = self.state().next_cut(time, max_bytes);

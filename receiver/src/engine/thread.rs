@@ -70,17 +70,19 @@ pub(crate) struct Status {
     discarded: Vec<RecordsBeforeSeek>,
 }
 
+type Reply<T> = oneshot::Sender<Result<T>>;
+
 enum Command {
     Receive(IncomingChunk),
     StopReceiving(StopReason),
-    Checkpoint(TopicPartition, oneshot::Sender<Result<Option<Position>>>),
-    Histories(oneshot::Sender<Vec<ReadHistory>>),
-    Observe(Vec<Observation>, oneshot::Sender<Result<()>>),
-    MarkDone(u64, oneshot::Sender<Result<()>>),
+    Histories(Reply<Vec<ReadHistory>>),
+    Checkpoint(TopicPartition, Reply<Option<Position>>),
+    Observe(Vec<Observation>, Reply<()>),
+    MarkDone(u64, Reply<()>),
     MarkDoneAfter(u64, Vec<Arc<dyn Claim>>),
     Cut,
-    DiscardBeforeSeek(TopicPartition, oneshot::Sender<Result<()>>),
-    Close(oneshot::Sender<Result<()>>),
+    DiscardBeforeSeek(TopicPartition, Reply<()>),
+    Close(Reply<()>),
 }
 
 struct Runner<K, V> {
@@ -102,14 +104,14 @@ pub(crate) fn spawn<K: Decoded, V: Decoded>(
     let (sender, batches) = unbounded_channel();
     let (status, handle) = (watch::Sender::default(), EngineHandle(handle));
     let output = EngineOutput { batches, queued: Arc::default(), status: status.subscribe() };
-    let queued = output.queued.clone();
+
     let gauge =
         |name: &'static str| gauge!(name, "group" => engine.config.consumer.group_id.clone());
     let mut runner = Runner {
         handle: handle.clone(),
         commands,
         batches: Some(sender),
-        queued,
+        queued: output.queued.clone(),
         status,
         held_batches: gauge("kafka08_receiver_unacknowledged_batches"),
         log_bytes: gauge("kafka08_receiver_log_bytes"),
@@ -137,21 +139,21 @@ impl EngineHandle {
     }
 
     pub(crate) async fn histories(&self) -> Result<Vec<ReadHistory>> {
-        self.ask(Command::Histories).await.map_err(|_| Error::Stopped)
+        self.ask(Command::Histories).await
     }
 
     /// Returns once the observations are durable.
     pub(crate) async fn observe(&self, observations: Vec<Observation>) -> Result<()> {
-        self.ask(|reply| Command::Observe(observations, reply)).await.unwrap_or(Err(Error::Stopped))
+        self.ask(|reply| Command::Observe(observations, reply)).await
     }
 
     /// The reply comes after any block that is being written, and so includes it.
     pub(crate) async fn progress(&self, partition: TopicPartition) -> Result<Option<Position>> {
-        self.ask(|reply| Command::Checkpoint(partition, reply)).await.unwrap_or(Err(Error::Stopped))
+        self.ask(|reply| Command::Checkpoint(partition, reply)).await
     }
 
     pub(crate) async fn mark_done(&self, batch: u64) -> Result<()> {
-        self.ask(|reply| Command::MarkDone(batch, reply)).await.unwrap_or(Err(Error::Stopped))
+        self.ask(|reply| Command::MarkDone(batch, reply)).await
     }
 
     /// See [`Engine::mark_done_after`].
@@ -166,20 +168,20 @@ impl EngineHandle {
 
     /// Takes the records that have come from `partition` so far out of the batches still to be taken.
     pub(crate) async fn discard_before_seek(&self, partition: TopicPartition) -> Result<()> {
-        self.ask(|reply| Command::DiscardBeforeSeek(partition, reply))
-            .await
-            .unwrap_or(Err(Error::Stopped))
+        self.ask(|reply| Command::DiscardBeforeSeek(partition, reply)).await
     }
 
     /// The command is sent at once, whether or not the reply is awaited.
     pub(crate) fn close(&self) -> oneshot::Receiver<Result<()>> {
-        self.ask(Command::Close)
+        let (reply, answer) = oneshot::channel();
+        self.send(Command::Close(reply));
+        answer
     }
 
-    fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> oneshot::Receiver<T> {
+    async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         self.send(command(reply));
-        answer
+        answer.await.unwrap_or(Err(Error::Stopped))
     }
 
     fn send(&self, command: Command) {
@@ -215,13 +217,9 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
                 match command {
                     Command::Receive(incoming) => engine.receive(incoming),
                     Command::StopReceiving(reason) => engine.stop_receiving(reason),
-                    Command::Histories(reply) => drop(reply.send(engine.histories())),
-                    Command::Observe(observations, reply) => {
-                        drop(reply.send(engine.observe(observations)))
-                    }
-                    Command::Checkpoint(partition, reply) => {
-                        let _ = reply.send(engine.checkpoint(&partition));
-                    }
+                    Command::Histories(reply) => drop(reply.send(Ok(engine.histories()))),
+                    Command::Observe(found, reply) => drop(reply.send(engine.observe(found))),
+                    Command::Checkpoint(of, reply) => drop(reply.send(engine.checkpoint(&of))),
                     Command::MarkDoneAfter(batch, claims) => engine.mark_done_after(batch, claims),
                     Command::Cut => engine.is_cut_wanted = true,
                     Command::MarkDone(batch, reply) => {
@@ -232,10 +230,7 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
                     Command::DiscardBeforeSeek(partition, reply) => {
                         let _ = reply.send(self.discard_before_seek(&mut engine, &partition));
                     }
-                    Command::Close(reply) => {
-                        let _ = reply.send(engine.close());
-                        return;
-                    }
+                    Command::Close(reply) => return drop(reply.send(engine.close())),
                 }
             }
             engine.advance(now_ms(), self.queued.load(Relaxed) > 0);
@@ -288,8 +283,8 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
         self.full.set(u8::from(is_full));
         self.status.send_if_modified(|status| {
             status.is_full = is_full;
-            status.held_blocks = state.held_blocks();
-            status.held_records = state.held_records();
+            status.held_blocks = state.held_blocks;
+            status.held_records = state.held_records;
             if status.skipped != state.skipped {
                 status.skipped.clone_from(&state.skipped);
             }

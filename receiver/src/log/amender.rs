@@ -101,7 +101,12 @@ impl<'a> Amender<'a> {
     pub(crate) fn observe(&mut self, observation: Observation) {
         match observation {
             Observation::Reconciled { partition, token, resumed, last_common, missing } => {
-                self.reconcile(&token, &partition, resumed, last_common, &missing);
+                if self.history(&partition).is_some() {
+                    let known = self.history_under(&partition, &token.to_bytes().into(), resumed);
+                    known.received.end = known.received.end.min(resumed).max(known.received.start);
+                    (known.last_record, known.unread) = (last_common, resumed..resumed);
+                }
+                self.settle_truncations(&partition, resumed, missing);
             }
             Observation::Holds(partition, token, held) => {
                 let known = self.history(&partition).and_then(|known| known.resume_token());
@@ -148,19 +153,12 @@ impl<'a> Amender<'a> {
         }
     }
 
-    fn reconcile(
+    fn settle_truncations(
         &mut self,
-        now: &ResumeToken,
         partition: &TopicPartition,
         resumed: i64,
-        last_common: Option<Fingerprint>,
-        lost: &[Range<i64>],
+        lost: Vec<Range<i64>>,
     ) {
-        if self.history(partition).is_some() {
-            let history = self.history_under(partition, &now.to_bytes().into(), resumed);
-            history.received.end = history.received.end.min(resumed).max(history.received.start);
-            (history.last_record, history.unread) = (last_common, resumed..resumed);
-        }
         self.rewrite_skips(partition, |gap| match gap {
             Gap::Divergence(_) => None,
             Gap::Loss(loss)
@@ -171,7 +169,7 @@ impl<'a> Amender<'a> {
             Gap::Loss(_) => Some(gap),
         });
         let lose = |offsets| Gap::loss(partition, offsets, LossCause::Truncated);
-        self.amendment.skipped.extend(lost.iter().cloned().map(lose));
+        self.amendment.skipped.extend(lost.into_iter().map(lose));
     }
 
     pub(crate) fn finish(self) -> Amendment {

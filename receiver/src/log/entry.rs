@@ -108,28 +108,20 @@ impl BlockEntry {
 impl Entry {
     /// The record, in parts. Message sets are shared, not copied.
     pub(crate) fn encode(&self) -> Vec<Bytes> {
-        let (mut head, mut sets) = (Vec::new(), Vec::new());
+        let (mut head, mut sets) = (vec![self.kind()], Vec::new());
         match self {
-            Self::Snapshot(Snapshot {
-                source,
-                made,
-                acknowledged,
-                progress,
-                skipped,
-                histories,
-            }) => {
-                let kind = if histories.is_empty() { SNAPSHOT } else { SNAPSHOT_WITH_HISTORIES };
-                (kind, source).put(&mut head);
-                [made, acknowledged].iter().for_each(|counts| counts.put(&mut head));
-                put_lists(progress, skipped, histories, &mut head);
+            Self::Snapshot(it) => {
+                it.source.put(&mut head);
+                it.made.put(&mut head);
+                it.acknowledged.put(&mut head);
+                put_lists(&it.progress, &it.skipped, &it.histories, &mut head);
             }
-            Self::Amendment(amendment) => (AMENDMENT, amendment).put(&mut head),
-            Self::Cut(cut) => (CUT, cut).put(&mut head),
-            Self::Ack(counts) => (ACK, counts).put(&mut head),
-            Self::Commits(commits) => (COMMITS, commits).put(&mut head),
+            Self::Amendment(amendment) => amendment.put(&mut head),
+            Self::Cut(cut) => cut.put(&mut head),
+            Self::Ack(counts) => counts.put(&mut head),
+            Self::Commits(commits) => commits.put(&mut head),
             Self::Block(BlockEntry { sequence, progress, skipped, histories, chunks }) => {
-                let kind = if histories.is_empty() { BLOCK } else { BLOCK_WITH_HISTORIES };
-                (kind, sequence).put(&mut head);
+                sequence.put(&mut head);
                 put_lists(progress, skipped, histories, &mut head);
                 chunks.iter().map(ChunkHeader::of).collect::<Vec<_>>().put(&mut head);
                 sets.extend(chunks.iter().map(|chunk| chunk.packed.as_bytes().clone()));
@@ -139,27 +131,40 @@ impl Entry {
         sets
     }
 
+    fn kind(&self) -> u8 {
+        match self {
+            Self::Snapshot(snapshot) if snapshot.histories.is_empty() => SNAPSHOT,
+            Self::Snapshot(_) => SNAPSHOT_WITH_HISTORIES,
+            Self::Block(block) if block.histories.is_empty() => BLOCK,
+            Self::Block(_) => BLOCK_WITH_HISTORIES,
+            Self::Cut(_) => CUT,
+            Self::Ack(_) => ACK,
+            Self::Commits(_) => COMMITS,
+            Self::Amendment(_) => AMENDMENT,
+        }
+    }
+
     /// `None` unless `record` is exactly one entry.
     pub(crate) fn decode(mut record: Bytes) -> Option<Self> {
         let input = &mut record;
         let entry = match input.try_get_u8().ok()? {
             kind @ (SNAPSHOT | SNAPSHOT_WITH_HISTORIES) => Self::Snapshot(Snapshot {
-                source: Get::get(input)?,
-                made: Get::get(input)?,
-                acknowledged: Get::get(input)?,
-                progress: Get::get(input)?,
-                skipped: Get::get(input)?,
-                histories: if kind == SNAPSHOT { Vec::new() } else { Get::get(input)? },
+                source: Field::get(input)?,
+                made: Field::get(input)?,
+                acknowledged: Field::get(input)?,
+                progress: Field::get(input)?,
+                skipped: Field::get(input)?,
+                histories: if kind == SNAPSHOT { Vec::new() } else { Field::get(input)? },
             }),
-            AMENDMENT => Self::Amendment(Get::get(input)?),
-            CUT => Self::Cut(Get::get(input)?),
-            ACK => Self::Ack(Get::get(input)?),
-            COMMITS => Self::Commits(Get::get(input)?),
+            AMENDMENT => Self::Amendment(Field::get(input)?),
+            CUT => Self::Cut(Field::get(input)?),
+            ACK => Self::Ack(Field::get(input)?),
+            COMMITS => Self::Commits(Field::get(input)?),
             kind @ (BLOCK | BLOCK_WITH_HISTORIES) => Self::Block(BlockEntry {
-                sequence: Get::get(input)?,
-                progress: Get::get(input)?,
-                skipped: Get::get(input)?,
-                histories: if kind == BLOCK { Vec::new() } else { Get::get(input)? },
+                sequence: Field::get(input)?,
+                progress: Field::get(input)?,
+                skipped: Field::get(input)?,
+                histories: if kind == BLOCK { Vec::new() } else { Field::get(input)? },
                 chunks: (Vec::<ChunkHeader>::get(input)?.into_iter())
                     .map(|head| head.with_set_from(input))
                     .collect::<Option<_>>()?,
@@ -179,7 +184,7 @@ fn put_lists(progress: &[Progress], skipped: &[Gap], histories: &[ReadHistory], 
     }
 }
 
-fn put_list(items: &[impl Put], out: &mut Vec<u8>) {
+fn put_list(items: &[impl Field], out: &mut Vec<u8>) {
     (items.len() as u32).put(out);
     items.iter().for_each(|item| item.put(out));
 }
@@ -220,26 +225,22 @@ impl ChunkHeader {
     }
 }
 
-trait Put {
+/// A part of an entry, with its form in the log.
+trait Field: Sized {
     fn put(&self, out: &mut Vec<u8>);
-}
-
-trait Get: Sized {
     fn get(input: &mut Bytes) -> Option<Self>;
 }
 
 /// Lays out each structure as its fields, in the order given.
 macro_rules! fields {
     ($($type:ty { $($field:ident),+ })*) => {$(
-        impl Put for $type {
+        impl Field for $type {
             fn put(&self, out: &mut Vec<u8>) {
                 $(self.$field.put(out);)+
             }
-        }
 
-        impl Get for $type {
             fn get(input: &mut Bytes) -> Option<Self> {
-                Some(Self { $($field: Get::get(input)?),+ })
+                Some(Self { $($field: Field::get(input)?),+ })
             }
         }
     )*};
@@ -261,13 +262,11 @@ fields! {
 
 macro_rules! integers {
     ($($type:ty: $get:ident $(if $is_valid:expr)?),*) => {$(
-        impl Put for $type {
+        impl Field for $type {
             fn put(&self, out: &mut Vec<u8>) {
                 out.put_slice(&self.to_be_bytes());
             }
-        }
 
-        impl Get for $type {
             fn get(input: &mut Bytes) -> Option<Self> {
                 input.$get().ok()$(.filter($is_valid))?
             }
@@ -278,34 +277,23 @@ macro_rules! integers {
 // Each `u64` is a counter or a time. One so large that adding to it could overflow is refused.
 integers!(i32: try_get_i32, u32: try_get_u32, i64: try_get_i64, u64: try_get_u64 if |n| n >> 62 == 0);
 
-impl<T: Put> Put for (u8, &T) {
-    fn put(&self, out: &mut Vec<u8>) {
-        out.put_u8(self.0);
-        self.1.put(out);
-    }
-}
-
-impl<T: Put> Put for Vec<T> {
+impl<T: Field> Field for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
         put_list(self, out);
     }
-}
 
-impl<T: Get> Get for Vec<T> {
     fn get(input: &mut Bytes) -> Option<Self> {
         // Collecting into an `Option` reserves nothing, so a false count costs no memory.
         (0..u32::get(input)?).map(|_| T::get(input)).collect()
     }
 }
 
-impl Put for [u8] {
+impl Field for Arc<[u8]> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u32).put(out);
         out.put_slice(self);
     }
-}
 
-impl Get for Arc<[u8]> {
     fn get(input: &mut Bytes) -> Option<Self> {
         // A copy, since a slice would keep a whole block in memory.
         let len = u32::get(input)?;
@@ -313,13 +301,11 @@ impl Get for Arc<[u8]> {
     }
 }
 
-impl Put for str {
+impl Field for Arc<str> {
     fn put(&self, out: &mut Vec<u8>) {
-        self.as_bytes().put(out);
+        Arc::<[u8]>::from(self.clone()).put(out);
     }
-}
 
-impl Get for Arc<str> {
     fn get(input: &mut Bytes) -> Option<Self> {
         let len = u32::get(input)?;
         Some(str::from_utf8(&take(input, len)?).ok()?.into())
@@ -327,21 +313,19 @@ impl Get for Arc<str> {
 }
 
 /// An offset of -1 stands for none.
-impl Put for Option<Fingerprint> {
+impl Field for Option<Fingerprint> {
     fn put(&self, out: &mut Vec<u8>) {
         out.put_i64(self.map_or(-1, |last| last.offset()));
         out.put_u64(self.map_or(0, |last| last.hash()));
     }
-}
 
-impl Get for Option<Fingerprint> {
     fn get(input: &mut Bytes) -> Option<Self> {
         let (offset, hash) = (input.try_get_i64().ok()?, input.try_get_u64().ok()?);
         Some((0..i64::MAX).contains(&offset).then(|| Fingerprint::new(offset, hash)))
     }
 }
 
-impl Put for Gap {
+impl Field for Gap {
     fn put(&self, out: &mut Vec<u8>) {
         self.partition().put(out);
         self.offsets().put(out);
@@ -361,11 +345,9 @@ impl Put for Gap {
             ) => unreachable!("a receiver never finds that records were {cause}"),
         });
     }
-}
 
-impl Get for Gap {
     fn get(input: &mut Bytes) -> Option<Self> {
-        let (partition, offsets): (_, Range<i64>) = (Get::get(input)?, Get::get(input)?);
+        let (partition, offsets): (_, Range<i64>) = (Field::get(input)?, Field::get(input)?);
         let cause = match input.try_get_u8().ok()? {
             1 => LossCause::Deleted,
             2 => return Some(Self::divergence(&partition, offsets.start, offsets.end)),

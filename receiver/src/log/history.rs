@@ -27,19 +27,6 @@ impl ReadHistory {
         ResumeToken::from_bytes(&self.token)
     }
 
-    /// What can be told from an entry of release 0.1.0, which kept no histories.
-    pub(super) fn from_offsets(
-        known: Option<&Self>,
-        partition: &TopicPartition,
-        token: &Arc<[u8]>,
-        read: Range<i64>,
-    ) -> Self {
-        let next = read.end;
-        let known = known.filter(|known| known.is_of_the_topic_of(token));
-        let received = union(known.map_or(0..0, |known| known.received.clone()), read);
-        Self { received, ..Self::empty(partition, token, next) }
-    }
-
     pub(super) fn empty(partition: &TopicPartition, token: &Arc<[u8]>, next: i64) -> Self {
         let (partition, token) = (partition.clone(), token.clone());
         Self { partition, token, received: 0..0, last_record: None, unread: next..next }

@@ -67,7 +67,7 @@ pub fn check(dir: impl AsRef<Path>) -> Result<Summary> {
         files,
         source: state.source,
         batches: state.batches.len(),
-        records: state.held_records(),
+        records: state.held_records,
         uncommitted: progress.map(|at| (at.partition.clone(), at.committed..at.next)).collect(),
         skipped: state.skipped,
         histories: state.histories.into_values().collect(),

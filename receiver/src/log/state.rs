@@ -9,7 +9,7 @@ use kafka08_client::{Gap, TopicPartition};
 use kafka08_wal::Position;
 
 use super::entry::{Amendment, BlockEntry, Counts, Cut, Entry, Progress, Snapshot};
-use super::history::ReadHistory;
+use super::history::{ReadHistory, union};
 use super::unacknowledged::{OffsetsByBlock, Unacknowledged};
 use crate::{BatchId, Source};
 
@@ -29,11 +29,12 @@ pub(crate) struct LogState {
     pub(crate) batches: VecDeque<HeldBatch>,
     /// The blocks that are in no batch yet, oldest first.
     pub(crate) waiting: VecDeque<HeldBlock>,
-    waiting_bytes: u64,
+    pub(crate) waiting_bytes: u64,
     /// The size of each topic in the blocks that were made since the last cut.
     topic_bytes: BTreeMap<Arc<str>, u64>,
-    held_blocks: usize,
-    held_records: u64,
+    /// The number of blocks that are not acknowledged, in a batch or not, and of their records.
+    pub(crate) held_blocks: usize,
+    pub(crate) held_records: u64,
     held_offsets: OffsetsByBlock,
 }
 
@@ -126,23 +127,9 @@ impl LogState {
         Cut { source: self.source, sequence: self.made.batches, time_ms, blocks: start..end }
     }
 
-    pub(crate) fn waiting_bytes(&self) -> u64 {
-        self.waiting_bytes
-    }
-
     /// The size of the largest topic in the blocks that were made since the last cut.
     pub(crate) fn largest_topic_bytes(&self) -> u64 {
         self.topic_bytes.values().copied().max().unwrap_or(0).min(self.waiting_bytes)
-    }
-
-    /// The number of blocks that are not acknowledged, in a batch or not.
-    pub(crate) fn held_blocks(&self) -> usize {
-        self.held_blocks
-    }
-
-    /// The number of records in those blocks.
-    pub(crate) fn held_records(&self) -> u64 {
-        self.held_records
     }
 
     pub(crate) fn unacknowledged(&self, version: u64) -> Unacknowledged {
@@ -269,14 +256,14 @@ impl LogState {
     /// `progress`.
     fn remember(&mut self, histories: &[ReadHistory], progress: &[Progress]) {
         self.histories.extend(histories.iter().map(|new| (new.partition.clone(), new.clone())));
-        for each in progress.iter().filter(|_| histories.is_empty()) {
-            let Progress { partition, token, claimed, next, .. } = each;
-            let history = ReadHistory::from_offsets(
-                self.histories.get(partition),
-                partition,
-                token,
-                *claimed..*next,
-            );
+        for Progress { partition, token, claimed, next, .. } in
+            progress.iter().filter(|_| histories.is_empty())
+        {
+            let known =
+                self.histories.get(partition).filter(|known| known.is_of_the_topic_of(token));
+            let received =
+                union(known.map_or(0..0, |known| known.received.clone()), *claimed..*next);
+            let history = ReadHistory { received, ..ReadHistory::empty(partition, token, *next) };
             self.histories.insert(partition.clone(), history);
         }
     }

@@ -9,6 +9,7 @@ use kafka08_consumer::{
 
 use crate::engine::{EngineHandle, StopReason};
 use crate::log::{Observation, ReadHistory, find_deletions};
+use crate::source::SourceContext;
 use crate::{Error, Result};
 
 pub(super) struct Drain {
@@ -19,11 +20,8 @@ pub(super) struct Drain {
 }
 
 impl Drain {
-    pub(super) fn new(
-        mut config: ConsumerConfig,
-        subscription: Subscription,
-        engine: EngineHandle,
-    ) -> Self {
+    pub(super) fn new(context: &SourceContext, subscription: Subscription) -> Self {
+        let (mut config, engine) = (context.config.consumer.clone(), context.engine.clone());
         config.client.hook = config.client.hook.for_group_member();
         Self { config, subscription, engine, target: OnceLock::new() }
     }

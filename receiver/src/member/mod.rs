@@ -44,17 +44,10 @@ impl SourceSpec for Subscription {
         context: SourceContext,
         positions: Positions,
     ) -> Box<dyn ChunkSource> {
-        let SourceContext { config, engine, status, controls, .. } = &context;
         let reporter = LogReporter::start(&context);
         Box::new(GroupMember {
-            reader: StreamReader::new(
-                config,
-                engine.clone(),
-                status.clone(),
-                controls.rate.subscribe(),
-                reporter.clone(),
-            ),
-            drain: Drain::new(config.consumer.clone(), (*self).clone(), engine.clone()),
+            reader: StreamReader::new(&context, reporter.clone()),
+            drain: Drain::new(&context, (*self).clone()),
             subscription: *self,
             start_from: positions.start_from,
             seeks: Some(positions.seeks),

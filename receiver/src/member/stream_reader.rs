@@ -19,8 +19,9 @@ use super::drain::Drain;
 use super::reporter::LogReporter;
 use crate::engine::{EngineHandle, IncomingChunk, Status};
 use crate::rate::Limiter;
+use crate::source::SourceContext;
 use crate::stored_chunk::StoredChunk;
-use crate::{Error, ReceiverConfig, Result};
+use crate::{Error, Result};
 
 pub(super) struct StreamReader {
     engine: EngineHandle,
@@ -38,20 +39,15 @@ pub(super) struct StreamReader {
 }
 
 impl StreamReader {
-    pub(super) fn new(
-        config: &ReceiverConfig,
-        engine: EngineHandle,
-        status: watch::Receiver<Status>,
-        estimated_rate: watch::Receiver<f64>,
-        reporter: Option<LogReporter>,
-    ) -> Self {
+    pub(super) fn new(context: &SourceContext, reporter: Option<LogReporter>) -> Self {
+        let SourceContext { config, engine, status, controls, .. } = context;
         Self {
-            engine,
-            status,
+            engine: engine.clone(),
+            status: status.clone(),
             sent_bytes: 0,
             limiter: Limiter::new(config.max_rate, Instant::now()),
             byte_limiter: Limiter::new(config.max_byte_rate as f64, Instant::now()),
-            estimated_rate,
+            estimated_rate: controls.rate.subscribe(),
             committers: HashMap::new(),
             retries: config.consumer.client.retry_policy(),
             reporter,

@@ -21,10 +21,7 @@ pub(crate) struct BackPressure {
 #[derive(Debug)]
 struct Estimator {
     interval_ms: f64,
-    proportional: f64,
-    integral: f64,
-    derivative: f64,
-    min_rate: f64,
+    config: BackPressureConfig,
     last: Option<Estimate>,
 }
 
@@ -73,10 +70,7 @@ impl Estimator {
     fn new(config: &BackPressureConfig, batch_interval: Duration) -> Self {
         Self {
             interval_ms: batch_interval.as_secs_f64() * 1000.0,
-            proportional: config.pid_proportional,
-            integral: config.pid_integral,
-            derivative: config.pid_derivative,
-            min_rate: config.pid_min_rate,
+            config: config.clone(),
             last: None,
         }
     }
@@ -95,9 +89,11 @@ impl Estimator {
         let error = last.rate - speed;
         let backlog = waiting * speed / self.interval_ms;
         let slope = (error - last.error) / ((time - last.time) / 1000.0);
-        let correction =
-            self.proportional * error + self.integral * backlog + self.derivative * slope;
-        let rate = (last.rate - correction).max(self.min_rate);
+        let gains = &self.config;
+        let correction = gains.pid_proportional * error
+            + gains.pid_integral * backlog
+            + gains.pid_derivative * slope;
+        let rate = (last.rate - correction).max(gains.pid_min_rate);
         self.last = Some(Estimate { time, rate, error });
         Some(rate)
     }

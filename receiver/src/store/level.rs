@@ -61,7 +61,7 @@ levels! {
 
 impl StorageLevel {
     /// Whether blocks may be kept in memory.
-    pub fn uses_memory(self) -> bool {
+    pub(crate) fn uses_memory(self) -> bool {
         self.name.contains("MEMORY")
     }
 
@@ -71,7 +71,7 @@ impl StorageLevel {
     }
 
     /// Whether blocks in memory hold decoded pairs.
-    pub fn holds_decoded(self) -> bool {
+    pub(crate) fn holds_decoded(self) -> bool {
         self.uses_memory() && !self.name.contains("_SER")
     }
 }

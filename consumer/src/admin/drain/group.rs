@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::{DrainProgress, DrainTarget, POLL};
 use crate::layout::GroupPaths;
 use crate::zookeeper::Watch;
-use crate::{Error, Subscription, UnfinishedLog};
+use crate::{Error, Result, Subscription, UnfinishedLog};
 
 impl DrainTarget {
     /// Waits, through retriable errors, until the group has committed every end, whichever members
@@ -25,7 +25,7 @@ impl DrainTarget {
     ///
     /// It also waits until the write-ahead logs of the group's receivers hold none of those records
     /// unacknowledged, and fails with [`Error::UnfinishedLogs`] if a departed member's does.
-    pub async fn reached(&self) -> Result<(), Error> {
+    pub async fn reached(&self) -> Result<()> {
         self.ends_committed().await?;
         let mut passed = self.member.as_ref().map_or_else(Vec::new, |member| member.gaps());
         passed.extend(self.gaps_of_members().await?);
@@ -48,7 +48,7 @@ impl DrainTarget {
 
     /// For each partition, the latest gap that any member has passed since the drain began.
     #[doc(hidden)]
-    pub async fn gaps_of_members(&self) -> Result<Vec<Gap>, Error> {
+    pub async fn gaps_of_members(&self) -> Result<Vec<Gap>> {
         let Self { admin, group, gaps_after, .. } = self;
         let read = |session| async move {
             admin.store(session, group, &admin.config).read_gaps(*gaps_after).await
@@ -66,7 +66,7 @@ impl DrainTarget {
 
     /// The first part of [`reached`](Self::reached). What it finds lost is in [`losses`](Self::losses).
     #[doc(hidden)]
-    pub async fn ends_committed(&self) -> Result<(), Error> {
+    pub async fn ends_committed(&self) -> Result<()> {
         let moves = || self.member.as_ref().map_or(Some(0), |member| member.offset_moves());
         let checks = async {
             loop {
@@ -91,7 +91,7 @@ impl DrainTarget {
 
     /// The last part of [`reached`](Self::reached), for all logs but the one named `own_log`.
     #[doc(hidden)]
-    pub async fn logs_finished(&self, own_log: Option<&str>) -> Result<(), Error> {
+    pub async fn logs_finished(&self, own_log: Option<&str>) -> Result<()> {
         let (started, mut warnings) = (Instant::now(), WarningThrottle::default());
         loop {
             let mut logs = match self.admin.unfinished_logs(&self.group).await {
@@ -145,7 +145,7 @@ impl DrainTarget {
     }
 
     /// Fails if this member has dropped a chunk, or if no member reads `partition` any more.
-    async fn check_is_read(&self, partition: &TopicPartition) -> Result<(), Error> {
+    async fn check_is_read(&self, partition: &TopicPartition) -> Result<()> {
         let Some(member) = &self.member else { return Ok(()) };
         member.check_no_chunk_dropped(false)?;
         if member.has_stream_for(&partition.topic) || member.get(partition).is_some() {
@@ -163,7 +163,7 @@ impl DrainTarget {
         Err(Error::NotRead { partition: partition.clone() })
     }
 
-    async fn wait_for(&self, partition: &TopicPartition) -> Result<(), Error> {
+    async fn wait_for(&self, partition: &TopicPartition) -> Result<()> {
         loop {
             match self.advance(partition, self.progress(partition).await).await {
                 Ok(true) => return Ok(()),
@@ -173,7 +173,7 @@ impl DrainTarget {
         }
     }
 
-    async fn progress(&self, partition: &TopicPartition) -> Result<DrainProgress, Error> {
+    async fn progress(&self, partition: &TopicPartition) -> Result<DrainProgress> {
         // Before the offset is read, so that the member's last commit is not missed.
         let is_read = self.check_is_read(partition).await;
         match self.committed(partition).await {
@@ -182,7 +182,7 @@ impl DrainTarget {
         }
     }
 
-    async fn committed(&self, partition: &TopicPartition) -> Result<DrainProgress, Error> {
+    async fn committed(&self, partition: &TopicPartition) -> Result<DrainProgress> {
         let held_now = async || self.admin.cluster.try_held_offsets(partition).await;
         let end = match self.offsets(partition) {
             Some(offsets) => offsets.end,
@@ -200,7 +200,7 @@ impl DrainTarget {
 
     /// The group can be at every end without having fetched anything, and so without any member
     /// noticing that a partition was truncated and has grown to the same length again.
-    async fn check_fingerprints(&self) -> Result<(), Error> {
+    async fn check_fingerprints(&self) -> Result<()> {
         let mut left = Vec::new();
         for (partition, goal) in self.goals.iter() {
             left.extend(goal.lock().last_records.iter().map(|last| (partition.clone(), *last)));
@@ -243,7 +243,7 @@ impl DrainTarget {
         }
     }
 
-    async fn awaited_without_leader(&self) -> Result<Vec<String>, Error> {
+    async fn awaited_without_leader(&self) -> Result<Vec<String>> {
         // A broker may come back at another address.
         self.admin.refresh_brokers().await?;
         let metadata = self.admin.cluster.metadata().await?;

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use self::goal::Goal;
 pub use self::goal::KnownPartition;
 use crate::member::{LeaseTable, is_unknown_to_brokers};
-use crate::{Admin, Error, ResumeToken, Subscription};
+use crate::{Admin, Error, Result, ResumeToken, Subscription};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -117,11 +117,7 @@ impl DrainTarget {
 
     /// Returns whether the partition's topic has been deleted. The records from `done` on are then
     /// lost, unless the group has committed them.
-    pub async fn check_deletion(
-        &self,
-        partition: &TopicPartition,
-        done: i64,
-    ) -> Result<bool, Error> {
+    pub async fn check_deletion(&self, partition: &TopicPartition, done: i64) -> Result<bool> {
         let Some(at_risk) = self.goal(partition).at_risk(done) else { return Ok(true) };
         let unread =
             self.admin.unread_at_deletion(partition, &self.token(partition), at_risk).await?;
@@ -133,7 +129,7 @@ impl DrainTarget {
         &self,
         partition: &TopicPartition,
         position: Option<i64>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let cluster = &self.admin.cluster;
         let Some(goal) = self.goal(partition).take_truncation_check(Instant::now()) else {
             return Ok(());
@@ -157,7 +153,7 @@ impl DrainTarget {
         Ok(())
     }
 
-    async fn pause_after(&self, error: Error) -> Result<(), Error> {
+    async fn pause_after(&self, error: Error) -> Result<()> {
         if !(error.is_retriable() || is_about_one_topic(&error)) {
             return Err(error);
         }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::goal::{Goal, KnownPartition};
 use super::{DrainTarget, is_about_one_topic};
 use crate::member::is_unknown_to_brokers;
-use crate::{Admin, Consumer, Error, ResumeToken, Subscription};
+use crate::{Admin, Consumer, Error, Result, ResumeToken, Subscription};
 
 impl Admin {
     /// Notes the present ends of the topics in `subscription`, all of which must exist. A partition
@@ -20,7 +20,7 @@ impl Admin {
         &self,
         group: &str,
         subscription: &Subscription,
-    ) -> Result<DrainTarget, Error> {
+    ) -> Result<DrainTarget> {
         self.drain_target_of(group, subscription, None, &[]).await
     }
 
@@ -33,7 +33,7 @@ impl Admin {
         subscription: &Subscription,
         member: Option<&Consumer>,
         known: &[KnownPartition],
-    ) -> Result<DrainTarget, Error> {
+    ) -> Result<DrainTarget> {
         self.check_group_access(group).await?;
         let topics =
             subscription.resolve(&self.topic_names().await?, self.config.exclude_internal_topics);
@@ -82,7 +82,7 @@ impl Admin {
         &self,
         group: &str,
         topic: &str,
-    ) -> Result<Vec<(TopicPartition, ResumeToken)>, Error> {
+    ) -> Result<Vec<(TopicPartition, ResumeToken)>> {
         // The token first: if the topic is recreated in between, that then shows as a deletion.
         let token = self.resume_token(group, topic).await?;
         let partitions = self.partitions_of(topic).await?;
@@ -95,7 +95,7 @@ impl Admin {
         &self,
         group: &str,
         tokens: &BTreeMap<TopicPartition, ResumeToken>,
-    ) -> Result<BTreeMap<TopicPartition, Fingerprint>, Error> {
+    ) -> Result<BTreeMap<TopicPartition, Fingerprint>> {
         let stored = self.retrying(|session| async move {
             let store = self.store(session, group, &self.config).zookeeper_only();
             let read = async |(partition, token): (&TopicPartition, &ResumeToken)| {
@@ -116,7 +116,7 @@ impl Admin {
     async fn held_where_led(
         &self,
         partitions: impl Iterator<Item = &TopicPartition> + Clone,
-    ) -> Result<BTreeMap<TopicPartition, Range<i64>>, Error> {
+    ) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
         // Set after a failure, since the leader may have come back at another address.
         let mut refreshes_brokers = false;
         let attempt = || {

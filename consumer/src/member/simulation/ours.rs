@@ -45,15 +45,16 @@ pub(super) fn join(
     let first_session = session::open(&ensemble, &id, true);
     let environment =
         SimulatedWorld { ensemble: ensemble.clone(), id: id.clone(), clock: 0.into() };
-    let member = Member::new(
-        id.clone(),
+    let member = Member {
+        id: id.clone(),
         config,
         subscription,
-        None,
-        None,
-        Arc::new(environment),
-        lease_table.clone(),
-    );
+        checkpoints: None,
+        start_source: None,
+        environment: Arc::new(environment),
+        lease_table: lease_table.clone(),
+        first_seen: <_>::default(),
+    };
     let driver = Driver::new(member, first_session, oneshot::channel().0);
 
     let (leave, mut tasks) = (CancellationToken::new(), JoinSet::new());
