@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use std::time::Instant;
 
 use kafka08::client::{self, Acks, ClientConfig, NewRecord, Producer, ProducerConfig};
-use kafka08::receiver::archive::json_lines;
+use kafka08_archive::json_lines;
 
 use kafka08_benches::{Cost, GnuTime};
 use kafka08_harness::{Cluster, Process, Servers, Signal, wait_until};

@@ -22,7 +22,6 @@ mod error;
 
 pub use bytes;
 pub use error::Error;
-pub use kafka08_client as client;
 pub use kafka08_client::{
     ClientConfig, Cluster, FetchConfig, Hook, Monitor, NewRecord, PartitionReader, Producer,
     ProducerConfig, Properties, Settings, Stall, Status, TopicPartition,
@@ -30,16 +29,55 @@ pub use kafka08_client::{
 pub use kafka08_consumer::{Admin, Consumer, ConsumerConfig, Subscription, TopicFilter};
 #[cfg(feature = "mirror")]
 pub use kafka08_mirror as mirror;
-pub use kafka08_protocol as protocol;
 pub use kafka08_receiver::{
     DirectConfig, DirectStream, KafkaInputStream, OffsetRange, Receiver, ReceiverConfig,
     StorageLevel, create_direct_stream, create_direct_stream_from, create_rdd, create_stream,
     create_stream_with,
 };
-#[cfg(feature = "replay")]
-pub use kafka08_replay as replay;
 #[cfg(feature = "testkit")]
 pub use kafka08_testkit as testkit;
+
+/// Talking to brokers: connections, security, metadata, fetching and producing.
+pub mod client {
+    pub use kafka08_client::{
+        Acks, Address, AddressError, AddressMap, Chunk, ClientConfig, Cluster, Delivered, Delivery,
+        Divergence, Error, FailedRecord, FetchConfig, Fingerprint, FingerprintCheck, Gap, Hook,
+        IsolationLevel, Loss, LossCause, Metadata, Monitor, NewRecord, OnGap, Operation,
+        ParseError, PartitionReader, PartitionStatus, Partitioner, Producer, ProducerConfig,
+        ProducerType, Properties, Record, Remedy, Resource, RetryPolicy, SaslMechanism, Secret,
+        SecurityConfig, SecurityProtocol, Settings, Stall, Start, Status, TlsConfig,
+        TopicPartition, blocking, hook, java_string_hash,
+    };
+
+    /// Reading a set of partitions that changes while it is read.
+    pub mod fetch {
+        pub use kafka08_client::fetch::{FetchConfig, FetchEvent, Fetcher, OnGap, PartitionStream};
+    }
+
+    /// Typed settings that can also be filled from Kafka's and Spark's own property names.
+    pub mod settings {
+        pub use kafka08_client::settings::{
+            Description, Properties, Secret, SettingError, Settings,
+        };
+    }
+
+    /// What every check of a copy reports, whether the copy is in files or on another cluster.
+    pub mod verify {
+        pub use kafka08_client::verify::{Finding, FindingKind, Report, Tally};
+    }
+}
+
+/// The Kafka 0.8 wire protocol: API keys 0 to 10 in both directions, and message sets. It does no I/O.
+pub mod protocol {
+    #[cfg(feature = "serde")]
+    pub use kafka08_protocol::Lossless;
+    pub use kafka08_protocol::{
+        ApiKey, Call, Codec, Cursor, DecodeError, DecodeErrorKind, DecompressError, EncodeError,
+        ErrorCode, Extent, Iter, Limits, Message, MessageError, MessageErrorKind, MessageSet,
+        MessageSetBuilder, Messages, RawEntry, Request, RequestHeader, Response, UnknownCodec,
+        Unpacker, api, frame_len, split_frame,
+    };
+}
 
 /// A consumer that shares ZooKeeper groups with JVM consumers, and the administration of topics and
 /// groups.
@@ -54,19 +92,43 @@ pub mod consumer {
     };
 }
 
-/// The files of a reliable receiver's log: their errors and reports, and the file system under them.
+/// The files of a reliable receiver's log: their errors, and the file system under them.
 pub mod wal {
-    pub use kafka08_wal::{
-        Access, Damage, Error, File, FileSystem, Lock, LostBytes, Position, Recovery, Repair, Trim,
-        is_in_use, is_log,
-    };
+    pub use kafka08_wal::{Access, Damage, Error, File, FileSystem, Lock, Position, Trim};
 }
 
 /// The receivers and the direct stream, with the sink that writes their batches to files.
 pub mod receiver {
-    pub use kafka08_archive as archive;
     pub use kafka08_archive::FileSink;
-    pub use kafka08_receiver::*;
+    pub use kafka08_receiver::{
+        BackPressureConfig, BadRecord, Batch, BatchId, Block, BlockId, BlockStore, Chunks,
+        DirectBatch, DirectBuilder, DirectConfig, DirectStream, Error, Field, KafkaInputStream,
+        OffsetRange, Ranges, RateEstimator, Receiver, ReceiverConfig, ReceiverHandle, ReceiverKind,
+        Record, RecordError, Records, Sink, Source, StorageLevel, Topics, blocking,
+        create_direct_stream, create_direct_stream_from, create_rdd, create_stream,
+        create_stream_with, decode, store,
+    };
+
+    /// Records in files: writing them, reading them in order, and checking them against a cluster.
+    pub mod archive {
+        #[cfg(feature = "manifest")]
+        pub use kafka08_archive::Manifest;
+        #[cfg(feature = "parquet")]
+        pub use kafka08_archive::ParquetCodec;
+        pub use kafka08_archive::{
+            Compression, DivergedPartition, Error, FileSink, GzipLevel, InOrder, Reconciler,
+            Reconciliation, Span, StoredRecord, Verifier, Written,
+        };
+    }
+}
+
+/// Kafka 0.8 exchanges and records out of packet captures and brokers' files.
+#[cfg(feature = "replay")]
+pub mod replay {
+    pub use kafka08_replay::{
+        Batch, Damage, Error, Exchange, Log, Logs, MissingTraffic, Options, Replay, Reply, Salvage,
+        Salvaged, Skip, Summary,
+    };
 }
 
 /// The consumer, the receiver and the producer, for programs without an async runtime.

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use kafka08::client::settings::{Description, Field};
+use kafka08::client::settings::Description;
 use kafka08::{
     ClientConfig, ConsumerConfig, DirectConfig, FetchConfig, ProducerConfig, ReceiverConfig,
     Settings,
 };
+use kafka08_client::settings::Field;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 const MARK: &str =

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use kafka08::client::{ProducerConfig, Properties, Settings, settings};
+use kafka08::client::{ProducerConfig, Properties, Settings};
 use kafka08::protocol::Limits;
 use kafka08::receiver::{DirectConfig, ReceiverConfig};
 use kafka08::replay::Options;
+use kafka08_client::settings;
 
 use crate::failure::Outcome;
 use crate::table::Table;

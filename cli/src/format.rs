@@ -1,7 +1,7 @@
 //! Output formats for records: JSON lines, or a template as given with `-f`.
 
 use kafka08::client::Record;
-use kafka08::receiver::archive::json_lines;
+use kafka08_archive::json_lines;
 
 /// How to print a record.
 #[derive(Clone, Debug)]

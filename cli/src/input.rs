@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-use kafka08::receiver::archive::{LineLimit, json_lines};
+use kafka08_archive::{LineLimit, json_lines};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc;
 

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::{io, thread};
 
-use kafka08::client::shutdown;
+use kafka08_client::shutdown;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 

@@ -1,6 +1,7 @@
 //! Reads the files of `receive` in order on another thread, for `produce` and `load`.
 
-use kafka08::receiver::archive::{InOrder, Result, StoredRecord};
+use kafka08::receiver::archive::{InOrder, StoredRecord};
+use kafka08_archive::Result;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 

@@ -19,7 +19,8 @@ pub struct Address {
 /// Reroutes the addresses that brokers advertise, for tunnels and names that no longer resolve.
 ///
 /// As text: `FROM=TO`, several joined by commas.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display("{}", Vec::from_iter(_0.iter().map(|(from, to)| format!("{from}={to}"))).join(","))]
 pub struct AddressMap(BTreeMap<Address, Address>);
 
 /// Text that is not an [`Address`] or an [`AddressMap`].
@@ -95,11 +96,6 @@ impl fmt::Display for Address {
 }
 
 impl AddressMap {
-    /// Dials `to` whenever a broker is known as `from`.
-    pub fn insert(&mut self, from: Address, to: Address) {
-        self.0.insert(from, to);
-    }
-
     pub(crate) fn route<'a>(&'a self, advertised: &'a Address) -> &'a Address {
         self.0.get(advertised).unwrap_or(advertised)
     }
@@ -117,13 +113,6 @@ impl FromStr for AddressMap {
             Ok((from.parse()?, to.parse()?))
         });
         routes.collect::<Result<_, _>>().map(Self)
-    }
-}
-
-impl fmt::Display for AddressMap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let routes: Vec<_> = self.0.iter().map(|(from, to)| format!("{from}={to}")).collect();
-        f.write_str(&routes.join(","))
     }
 }
 

@@ -16,8 +16,8 @@
 //! }
 //! ```
 
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
 pub use async_trait::async_trait;
 use thiserror::Error;
@@ -82,7 +82,9 @@ pub struct Dial {
     pub address: Address,
 }
 
-/// An open connection, ready for Kafka's first frame.
+/// An open connection, ready for Kafka's first frame. `Debug` hides its client id, which may be a secret.
+#[derive(derive_more::Debug)]
+#[debug("Link {{ .. }}")]
 pub struct Link {
     pub(crate) stream: Box<dyn Transport>,
     pub(crate) client_id: Option<String>,
@@ -91,10 +93,11 @@ pub struct Link {
 }
 
 /// What a client is about to do. Later releases may add actions, so deny those that you do not know.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum Action {
     /// Read a topic as a member of a group.
+    #[display("read topic {topic:?} as group {group:?}")]
     Read {
         /// The group.
         group: String,
@@ -102,37 +105,45 @@ pub enum Action {
         topic: String,
     },
     /// Produce to a topic.
+    #[display("write topic {topic:?}")]
     Write {
         /// The topic.
         topic: String,
     },
     /// Read a topic's records with no group, as a partition reader, a direct stream or a verifier
     /// does.
+    #[display("read topic {topic:?} with no group")]
     ReadWithoutGroup {
         /// The topic.
         topic: String,
     },
     /// List the cluster's topics.
+    #[display("list the topics")]
     ListTopics,
     /// Read a topic's settings, partitions, replicas or offsets. If a lookup of partitions or offsets
     /// is denied, the hook is asked about `ReadWithoutGroup`, which includes it.
+    #[display("describe topic {topic:?}")]
     DescribeTopic {
         /// The topic.
         topic: String,
     },
     /// Create a topic.
+    #[display("create topic {topic:?}")]
     CreateTopic {
         /// The topic.
         topic: String,
     },
     /// List the cluster's groups.
+    #[display("list the groups")]
     ListGroups,
     /// Read a group's members, owners or offsets from outside the group.
+    #[display("describe group {group:?}")]
     DescribeGroup {
         /// The group.
         group: String,
     },
     /// Set a group's offsets in a topic from outside the group.
+    #[display("set the offsets of group {group:?} in topic {topic:?}")]
     SetOffsets {
         /// The group.
         group: String,
@@ -140,18 +151,22 @@ pub enum Action {
         topic: String,
     },
     /// Read a ZooKeeper node, or list its children, by its path.
+    #[display("read the ZooKeeper node {path:?}")]
     ReadNode {
         /// The path below the chroot.
         path: String,
     },
     /// Write a ZooKeeper node by its path.
+    #[display("write the ZooKeeper node {path:?}")]
     WriteNode {
         /// The path below the chroot.
         path: String,
     },
     /// Read the brokers' own settings.
+    #[display("describe the brokers")]
     DescribeBrokers,
     /// Send one of the requests with which brokers control each other.
+    #[display("control the brokers")]
     ControlBrokers,
 }
 
@@ -179,7 +194,9 @@ pub enum HookError {
 }
 
 /// A [`Hook`] as a configuration holds it. The default dials plain TCP and allows everything.
-#[derive(Clone)]
+/// `Debug` hides its contents, since a hook holds secrets.
+#[derive(Clone, derive_more::Debug)]
+#[debug("SharedHook {{ .. }}")]
 pub struct SharedHook {
     hook: Arc<dyn Hook>,
     pub(crate) panic: HookPanic,
@@ -291,40 +308,5 @@ impl Default for SharedHook {
         struct Plain;
         impl Hook for Plain {}
         Plain.into()
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Read { group, topic } => write!(f, "read topic {topic:?} as group {group:?}"),
-            Self::Write { topic } => write!(f, "write topic {topic:?}"),
-            Self::ReadWithoutGroup { topic } => write!(f, "read topic {topic:?} with no group"),
-            Self::ListTopics => f.write_str("list the topics"),
-            Self::DescribeTopic { topic } => write!(f, "describe topic {topic:?}"),
-            Self::CreateTopic { topic } => write!(f, "create topic {topic:?}"),
-            Self::ListGroups => f.write_str("list the groups"),
-            Self::DescribeGroup { group } => write!(f, "describe group {group:?}"),
-            Self::SetOffsets { group, topic } => {
-                write!(f, "set the offsets of group {group:?} in topic {topic:?}")
-            }
-            Self::ReadNode { path } => write!(f, "read the ZooKeeper node {path:?}"),
-            Self::WriteNode { path } => write!(f, "write the ZooKeeper node {path:?}"),
-            Self::DescribeBrokers => f.write_str("describe the brokers"),
-            Self::ControlBrokers => f.write_str("control the brokers"),
-        }
-    }
-}
-
-// Neither shows its contents: a hook holds secrets, and a client id may be one.
-impl fmt::Debug for SharedHook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedHook").finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Link").finish_non_exhaustive()
     }
 }

@@ -44,10 +44,10 @@ pub use error::Error;
 pub use fetch::{FetchConfig, IsolationLevel, OnGap};
 pub use fingerprint::Fingerprint;
 pub use hook::Hook;
-pub use kafka08_settings::{named_values, settings};
+pub use kafka08_settings::{ParseError, named_values, settings};
 pub use loss::{Divergence, Gap, Loss, LossCause};
 pub use metadata::Metadata;
-pub use partition::{ParsePartitionError, TopicPartition};
+pub use partition::TopicPartition;
 pub use producer::{
     Acks, Delivered, Delivery, FailedRecord, NewRecord, Partitioner, Producer, ProducerConfig,
     ProducerType, java_string_hash,

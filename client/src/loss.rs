@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::TopicPartition;
 
 /// A break in what was read of a partition. Offsets that compaction removed are not one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Gap {
     /// Records were never read.
     Loss(Loss),
@@ -25,32 +25,42 @@ pub struct Loss {
     pub cause: LossCause,
 }
 
-/// The cause of a [`Loss`].
+/// The cause of a [`Loss`]. It prints in words that follow "the records were".
 ///
 /// It is exhaustive, so that code which stores or explains a cause stops compiling when one is added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum LossCause {
     /// Retention deleted the first of the records before it was read, and reading went on behind the
     /// last.
+    #[display("deleted before they were read")]
     Deleted,
     /// The broker's copy could not be read.
+    #[display("skipped as corrupt")]
     Corrupt,
     /// The partition was truncated before the records were read.
+    #[display("lost when the partition was truncated")]
     Truncated,
     /// The topic was deleted before the records were read. The range is empty if the partition
     /// never had a leader to say where it ended.
+    #[display("deleted with their topic before they were read")]
     TopicDeleted,
     /// One of the two causes above. A mirror does not store which.
+    #[display("lost when the topic was deleted or truncated")]
     TruncatedOrTopicDeleted,
     /// After a [`Divergence`], the records took the offsets of others that had been read already.
+    #[display("written again after a truncation, and not read again")]
     OffsetsReused,
     /// A receiver's write-ahead log was damaged. The range may be wider than the loss.
+    #[display("lost to damage in the log")]
     LogDamaged,
     /// The records are above the `max.message.bytes` of the topic that they were to be copied to.
+    #[display("above the target's max.message.bytes")]
     TooLarge,
     /// The records have null keys, and the topic that they were to be copied to is compacted.
+    #[display("refused for a null key in a compacted topic")]
     NullKey,
     /// A load wrote later records, and left out some or all of these.
+    #[display("left out by a load")]
     NotLoaded,
 }
 
@@ -133,15 +143,6 @@ impl LossCause {
     }
 }
 
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Loss(loss) => loss.fmt(f),
-            Self::Divergence(divergence) => divergence.fmt(f),
-        }
-    }
-}
-
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { partition, offsets: Range { start, end }, cause } = self;
@@ -153,24 +154,6 @@ impl fmt::Display for Loss {
             );
         }
         write!(f, "{partition}: offsets {start} to {} were {cause}", end.saturating_sub(1))
-    }
-}
-
-/// What became of the records, in words that follow "they were".
-impl fmt::Display for LossCause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Deleted => "deleted before they were read",
-            Self::Corrupt => "skipped as corrupt",
-            Self::Truncated => "lost when the partition was truncated",
-            Self::TopicDeleted => "deleted with their topic before they were read",
-            Self::TruncatedOrTopicDeleted => "lost when the topic was deleted or truncated",
-            Self::OffsetsReused => "written again after a truncation, and not read again",
-            Self::LogDamaged => "lost to damage in the log",
-            Self::TooLarge => "above the target's max.message.bytes",
-            Self::NullKey => "refused for a null key in a compacted topic",
-            Self::NotLoaded => "left out by a load",
-        })
     }
 }
 

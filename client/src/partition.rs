@@ -1,27 +1,21 @@
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use kafka08_settings::ParseError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
-use crate::settings::abridged;
 
 /// One partition of one topic. Cheap to clone.
 ///
 /// It prints as `TOPIC/NUMBER`, and parses from that. To serde it is that string, so it can be the key
 /// of a JSON object.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
+#[display("{}/{partition}", topic.escape_debug())]
 pub struct TopicPartition {
     /// The topic.
     pub topic: Arc<str>,
     /// The partition's number, from 0.
     pub partition: i32,
 }
-
-/// A string is not a [`TopicPartition`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a partition; write the topic, a slash and its number, such as clicks/0")]
-pub struct ParsePartitionError(String);
 
 impl TopicPartition {
     /// Names a partition.
@@ -30,21 +24,16 @@ impl TopicPartition {
     }
 }
 
-impl fmt::Display for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.topic.escape_debug(), self.partition)
-    }
-}
-
 impl FromStr for TopicPartition {
-    type Err = ParsePartitionError;
+    type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = || {
             let (topic, number) = text.rsplit_once('/').filter(|(topic, _)| !topic.is_empty())?;
             Some(Self::new(topic, number.parse().ok().filter(|&number| number >= 0)?))
         };
-        parse().ok_or_else(|| ParsePartitionError(abridged(text).to_string()))
+        let problem = "a partition; write the topic, a slash and its number, such as clicks/0";
+        parse().ok_or_else(|| ParseError::new(text, problem))
     }
 }
 

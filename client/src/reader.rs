@@ -47,7 +47,7 @@ struct RangeProgress {
 }
 
 /// Where in a partition to start reading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::From)]
 #[non_exhaustive]
 pub enum Start {
     /// At the first record that it still holds.
@@ -55,6 +55,7 @@ pub enum Start {
     /// At the next record to be produced.
     End,
     /// At this offset.
+    #[from]
     At(i64),
     /// This many offsets before the end, or at the beginning if that is nearer.
     BeforeEnd(u64),
@@ -77,12 +78,6 @@ impl Start {
     pub fn until_end(self, held: &Range<i64>) -> Range<i64> {
         let start = self.resolve(held);
         start..if start > held.end { start.saturating_add(1) } else { held.end }
-    }
-}
-
-impl From<i64> for Start {
-    fn from(offset: i64) -> Self {
-        Self::At(offset)
     }
 }
 

@@ -1,7 +1,6 @@
 //! What a request is about, and how a broker's answer about that becomes an error.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use kafka08_protocol::ErrorCode;
@@ -32,16 +31,19 @@ pub enum Operation {
 }
 
 /// What a request is about.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Resource {
     /// The whole cluster.
+    #[display("the cluster")]
     Cluster,
     /// A topic.
+    #[display("topic {_0:?}")]
     Topic(String),
     /// A partition. ACLs name its topic.
     Partition(TopicPartition),
     /// A consumer group.
+    #[display("group {_0:?}")]
     Group(String),
 }
 
@@ -122,15 +124,4 @@ pub(crate) fn by_partition<P>(
             .map(move |item| (TopicPartition::new(name.clone(), number(&item)), item))
     });
     items.collect()
-}
-
-impl fmt::Display for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cluster => f.write_str("the cluster"),
-            Self::Topic(topic) => write!(f, "topic {topic:?}"),
-            Self::Partition(partition) => partition.fmt(f),
-            Self::Group(group) => write!(f, "group {group:?}"),
-        }
-    }
 }

@@ -47,7 +47,8 @@ pub struct RetryPolicy {
 #[derive(Clone, Debug)]
 pub struct RetryState {
     policy: RetryPolicy,
-    backoff: Backoff,
+    /// The next pause, as a multiple of the first.
+    backoff_factor: u32,
     retries: usize,
     /// `None` between a success and the next failure.
     failing_since: Option<Instant>,
@@ -61,14 +62,6 @@ pub struct RetryState {
 #[derive(Clone, Debug, Default)]
 pub struct WarningThrottle {
     last_warning: Option<Instant>,
-}
-
-/// Pauses that double up to eight times the first. Each is shortened by up to a quarter at random,
-/// so that clients which failed together do not retry together.
-#[derive(Clone, Debug)]
-struct Backoff {
-    first: Duration,
-    factor: u32,
 }
 
 impl RetryPolicy {
@@ -90,10 +83,11 @@ impl RetryPolicy {
     }
 
     /// The state of work whose first attempt begins now.
+    #[doc(hidden)]
     pub fn start(self) -> RetryState {
         RetryState {
             policy: self,
-            backoff: Backoff::new(self.first_pause),
+            backoff_factor: 1,
             retries: 0,
             failing_since: Some(Instant::now()),
             unknown_since: None,
@@ -117,6 +111,7 @@ impl RetryPolicy {
 
     /// Like [`run`](Self::run), but `is_retriable` also gets the state, which
     /// [`Cluster::is_fatal`](crate::Cluster::is_fatal) needs.
+    #[doc(hidden)]
     pub async fn run_with_state<T, E: StdError + 'static, F: Future<Output = Result<T, E>>>(
         self,
         work: &str,
@@ -201,7 +196,7 @@ impl RetryState {
     }
 
     pub(crate) fn reset_backoff(&mut self) {
-        self.backoff.reset();
+        self.backoff_factor = 1;
     }
 
     /// How long the work has been failing. Call it only after a failure.
@@ -223,10 +218,16 @@ impl RetryState {
         self.failing_since?.checked_add(self.policy.time_limit?)
     }
 
+    /// Pauses double up to eight times the first. Each is shortened by up to a quarter at random, so
+    /// that clients which failed together do not retry together.
     fn next_pause(&mut self) -> Duration {
         self.failing_since.get_or_insert_with(Instant::now);
         self.retries = self.retries.saturating_add(1);
-        self.backoff.next_pause()
+        // A pause of zero would never grow.
+        let first = self.policy.first_pause.max(Duration::from_millis(1));
+        let pause = first.saturating_mul(self.backoff_factor);
+        self.backoff_factor = (self.backoff_factor * 2).min(MAX_BACKOFF_FACTOR);
+        pause.mul_f64(0.75 + fastrand::f64() / 4.0)
     }
 }
 
@@ -243,26 +244,6 @@ impl WarningThrottle {
     }
 }
 
-impl Backoff {
-    /// Starts with a pause of about `first`.
-    fn new(first: Duration) -> Self {
-        // A pause of zero would never grow.
-        Self { first: first.max(Duration::from_millis(1)), factor: 1 }
-    }
-
-    /// The length of the next pause.
-    fn next_pause(&mut self) -> Duration {
-        let pause = self.first.saturating_mul(self.factor);
-        self.factor = (self.factor * 2).min(MAX_BACKOFF_FACTOR);
-        pause.mul_f64(0.75 + fastrand::f64() / 4.0)
-    }
-
-    /// Goes back to the first pause, after a success.
-    fn reset(&mut self) {
-        self.factor = 1;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::future::ready;
@@ -273,7 +254,7 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_ceiling() {
-        let mut backoff = Backoff::new(Duration::from_millis(100));
+        let mut backoff = POLICY.start();
         for most in [100, 200, 400, 800, 800] {
             assert!((most * 3 / 4..=most).contains(&backoff.next_pause().as_millis()));
         }

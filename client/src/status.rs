@@ -1,6 +1,5 @@
 //! Snapshots of how reading is going.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::TopicPartition;
@@ -8,7 +7,8 @@ use crate::TopicPartition;
 /// Takes snapshots of a reader, a consumer or a receiver from any thread. Cheap to clone.
 ///
 /// A snapshot asks no server, and does not wait for the task that reads.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Monitor {{ .. }}")]
 pub struct Monitor(Arc<dyn Fn() -> Status + Send + Sync>);
 
 /// How reading is going, at one moment.
@@ -38,34 +38,47 @@ pub struct PartitionStatus {
 }
 
 /// A reason for making no progress.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Stall {
     /// A retriable error is being retried. This is its message.
+    #[display("retrying: {_0}")]
     Retrying(String),
     /// A fatal error has stopped the reading. This is its message.
+    #[display("failed: {_0}")]
     Failed(String),
     /// The leader's answer is seconds overdue.
+    #[display("waiting for the leader to answer")]
     SlowBroker,
     /// There are records, and the application has taken none for seconds.
+    #[display("its records are not being taken")]
     NotRead,
     /// The application has paused the partition.
+    #[display("paused")]
     Paused,
     /// The hook's grant has expired, and could not be renewed yet.
+    #[display("waiting for its permission to be renewed")]
     Unauthorized,
     /// The member is not registered in its group, yet or again.
+    #[display("joining the group")]
     Joining,
     /// The partition is assigned to this member, which has yet to claim it.
+    #[display("waiting for its former owner to let go")]
     Claiming,
     /// The partition is being handed over.
+    #[display("being handed over")]
     Releasing,
     /// ZooKeeper has been silent for so long that the partition may be another's.
+    #[display("waiting for ZooKeeper to answer")]
     SilentZooKeeper,
     /// A receiver's log or block store is full, until batches are acknowledged.
+    #[display("the log or the store is full until batches are acknowledged")]
     Full,
     /// The member has left its group.
+    #[display("stopped")]
     Stopped,
     /// The cluster that a mirror writes to is not taking the records yet. This says why.
+    #[display("waiting for the target: {_0}")]
     Target(String),
 }
 
@@ -119,31 +132,5 @@ impl Stall {
             Self::Stopped => "stopped",
             Self::Target(_) => "target",
         }
-    }
-}
-
-impl fmt::Display for Stall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Retrying(cause) => return write!(f, "retrying: {cause}"),
-            Self::Failed(cause) => return write!(f, "failed: {cause}"),
-            Self::Target(cause) => return write!(f, "waiting for the target: {cause}"),
-            Self::SlowBroker => "waiting for the leader to answer",
-            Self::NotRead => "its records are not being taken",
-            Self::Paused => "paused",
-            Self::Unauthorized => "waiting for its permission to be renewed",
-            Self::Joining => "joining the group",
-            Self::Claiming => "waiting for its former owner to let go",
-            Self::Releasing => "being handed over",
-            Self::SilentZooKeeper => "waiting for ZooKeeper to answer",
-            Self::Full => "the log or the store is full until batches are acknowledged",
-            Self::Stopped => "stopped",
-        })
-    }
-}
-
-impl fmt::Debug for Monitor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Monitor").finish_non_exhaustive()
     }
 }

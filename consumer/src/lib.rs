@@ -37,8 +37,8 @@ mod zookeeper;
 
 pub use admin::{
     Admin, DrainProgress, DrainTarget, FoundOffsets, GroupDescription, GroupMember, GroupPartition,
-    GroupProblem, KnownPartition, NewTopic, NodeStat, OffsetFile, OffsetFileError, OffsetOrigin,
-    OffsetPlan, PartitionReplicas, Rewind, TopicDescription,
+    GroupProblem, KnownPartition, NewTopic, OffsetFile, OffsetFileError, OffsetOrigin, OffsetPlan,
+    PartitionReplicas, Rewind, TopicDescription,
 };
 pub use assignment::Strategy;
 pub use config::{ConsumerConfig, NodeAcl, OffsetReset, OffsetStorage, ZooKeeperConfig};
@@ -53,3 +53,4 @@ pub use resume::{Checkpoint, ResumeToken};
 pub use start::{Claim, StartError};
 pub use stream::{LeasedChunk, MessageStream, SeekingEvent, SeekingStream};
 pub use subscription::Subscription;
+pub use zookeeper::Stat as NodeStat;

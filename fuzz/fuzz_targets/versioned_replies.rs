@@ -6,6 +6,7 @@
 
 use bytes::Bytes;
 use kafka08_protocol::api::*;
+use kafka08_protocol::later_api::*;
 use kafka08_protocol::{Call, DecodeError, FetchParser, FetchPart};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

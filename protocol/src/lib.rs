@@ -28,6 +28,7 @@ mod fetch_parser;
 mod frame;
 #[cfg(feature = "arbitrary")]
 mod generate;
+pub mod later_api;
 mod limits;
 #[cfg(feature = "serde")]
 mod lossless;

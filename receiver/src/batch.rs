@@ -122,9 +122,11 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
             outcome => outcome,
         };
         let mut checked_below = sequence;
-        if let Some(guard) = self.stop_guard.take().and_then(Arc::into_inner) {
+        if let Some(stopped) =
+            self.stop_guard.take().and_then(Arc::into_inner).map(|it| it.stopped())
+        {
             // No later call is left to report a dropped batch.
-            (outcome, checked_below) = (outcome.and(guard.stop().await), u64::MAX);
+            (outcome, checked_below) = (outcome.and(stopped.await), u64::MAX);
         }
         outcome.and(handed_out.map_or(Ok(()), |handed_out| handed_out.check_below(checked_below)))
     }

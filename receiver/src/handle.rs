@@ -53,10 +53,6 @@ impl StopGuard {
     pub(crate) fn stopped(&self) -> Stopped {
         self.stopped.clone()
     }
-
-    pub(crate) fn stop(self) -> Stopped {
-        self.stopped()
-    }
 }
 
 impl Drop for StopGuard {

@@ -3,12 +3,14 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use kafka08_client::settings::abridged;
+use kafka08_client::ParseError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Names one log, or one run of the plain receiver. Sources sort by their time of creation, and so
 /// do the 20 hex digits that they print as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display,
+)]
 #[display("{created_ms:012x}{nonce:08x}")]
 pub struct Source {
     pub(crate) created_ms: u64,
@@ -38,11 +40,6 @@ pub struct BlockId {
     pub sequence: u64,
 }
 
-/// A string is not a [`BatchId`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a batch id, which is 20 hex digits, a dash and 12 digits")]
-pub struct ParseBatchIdError(String);
-
 impl Source {
     pub(crate) fn new() -> Self {
         // Not the thread's generator, which an application may have seeded.
@@ -52,7 +49,7 @@ impl Source {
 }
 
 impl FromStr for BatchId {
-    type Err = ParseBatchIdError;
+    type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = || {
@@ -63,7 +60,9 @@ impl FromStr for BatchId {
         };
         // Only the printed form, so that an id that was cut short is not taken for another.
         let id = parse().filter(|id| id.to_string() == text);
-        id.ok_or_else(|| ParseBatchIdError(abridged(text).to_string()))
+        id.ok_or_else(|| {
+            ParseError::new(text, "a batch id, which is 20 hex digits, a dash and 12 digits")
+        })
     }
 }
 

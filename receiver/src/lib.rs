@@ -51,13 +51,12 @@ pub use batch::Batch;
 pub use block::Block;
 pub use config::ReceiverConfig;
 pub use direct::{
-    Chunks, DirectBatch, DirectBuilder, DirectConfig, DirectStream, OffsetRange,
-    ParseOffsetRangeError, Ranges, Records, Topics, create_direct_stream,
-    create_direct_stream_from, create_rdd,
+    Chunks, DirectBatch, DirectBuilder, DirectConfig, DirectStream, OffsetRange, Ranges, Records,
+    Topics, create_direct_stream, create_direct_stream_from, create_rdd,
 };
 pub use error::{Error, Result};
 pub use handle::ReceiverHandle;
-pub use id::{BatchId, BlockId, ParseBatchIdError, Source};
+pub use id::{BatchId, BlockId, Source};
 pub use rate::{BackPressureConfig, RateEstimator};
 pub use receiver::{Receiver, ReceiverKind};
 pub use record::{BadRecord, Field, Record, RecordError};

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures::stream::FusedStream;
 use futures::{FutureExt, Stream};
 use kafka08_client::{Gap, Monitor, Stall, Start, Status, TopicPartition};
 use kafka08_wal::Trim;
@@ -282,12 +281,6 @@ impl<K: Decoded, V: Decoded> Stream for Receiver<K, V> {
             if self.controls.stop.is_cancelled() { ready!(self.poll_stop(cx)) } else { Ok(()) };
         self.has_stream_ended = true;
         Poll::Ready(ending.and(stopped).err().map(Err))
-    }
-}
-
-impl<K: Decoded, V: Decoded> FusedStream for Receiver<K, V> {
-    fn is_terminated(&self) -> bool {
-        self.has_stream_ended
     }
 }
 

@@ -1,7 +1,6 @@
 //! The iterator over a capture's exchanges.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
 
@@ -12,6 +11,8 @@ use crate::{CaptureReader, Error, Exchange, Options, Skip, Summary};
 /// files of one capture: a connection goes on from each into the next.
 ///
 /// Iteration goes on after an error.
+#[derive(derive_more::Debug)]
+#[debug("Replay {{ summary: {:?}, .. }}", self.summary())]
 #[must_use]
 pub struct Replay {
     inputs: VecDeque<Input>,
@@ -84,11 +85,5 @@ impl Iterator for Replay {
             }
         }
         self.connections.output.queue.pop_front()
-    }
-}
-
-impl fmt::Debug for Replay {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Replay").field("summary", self.summary()).finish_non_exhaustive()
     }
 }

@@ -38,6 +38,7 @@ pub use value::Value;
 pub trait Settings: Default {
     /// Calls `visitor` with every setting, including those of nested configurations.
     /// [`settings!`] implements this.
+    #[doc(hidden)]
     fn visit(&mut self, visitor: &mut dyn FnMut(Field<'_>));
 
     /// Replaces values that other programs accept and this configuration cannot use, each with a
@@ -139,6 +140,18 @@ impl SettingError {
     /// Refuses the setting `key`.
     pub fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { origin: None, key: key.into(), problem: problem.into() }
+    }
+}
+
+/// Text that is not a partition, a range of offsets or a batch id.
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+#[error("{0}")]
+pub struct ParseError(String);
+
+impl ParseError {
+    /// Says that `text` is not what is `expected`.
+    pub fn new(text: &str, expected: impl std::fmt::Display) -> Self {
+        Self(format!("{:?} is not {expected}", abridged(text).to_string()))
     }
 }
 

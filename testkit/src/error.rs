@@ -3,7 +3,7 @@
 use std::io;
 
 /// A result whose error is this crate's [`Error`].
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A call that the sandbox or a proxy could not carry out.
 #[derive(Debug, thiserror::Error)]

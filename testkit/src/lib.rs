@@ -25,7 +25,8 @@ mod state;
 mod zookeeper;
 
 pub use broker::{Fault, Matcher};
-pub use error::{Error, Result};
+pub use error::Error;
+use error::Result;
 pub use kafka08_protocol::{ApiKey, ErrorCode};
 pub use kafka08_wal::SimulatedDisk;
 pub use proxy::Proxy;

@@ -1,10 +1,10 @@
 //! Network faults in front of any TCP server.
 
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
-use std::{fmt, io};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -37,6 +37,8 @@ const LONGEST_GREETING: usize = 64 * 1024;
 /// proxy.heal()?;
 /// # Ok::<(), kafka08_testkit::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Proxy({} to {:?})", self.address(), route.server)]
 pub struct Proxy {
     background: Background,
     port: Port,
@@ -226,11 +228,5 @@ impl Route {
             recent.windows(marker.len()).any(|window| window == marker)
         };
         self.marker.lock().take_if(found).is_some()
-    }
-}
-
-impl fmt::Debug for Proxy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Proxy({} to {:?})", self.address(), self.route.server)
     }
 }

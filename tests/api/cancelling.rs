@@ -8,9 +8,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use kafka08::consumer::{NewTopic, OffsetReset};
 use kafka08::receiver::archive::Verifier;
-use kafka08::receiver::log;
 use kafka08::testkit::Proxy;
 use kafka08::{Admin, Consumer, ConsumerConfig, Producer, ProducerConfig, TopicPartition};
+use kafka08_receiver::log;
 
 use crate::client::support::*;
 use crate::harness::{Cluster, wait_for, wait_until};

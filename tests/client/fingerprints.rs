@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use kafka08::client::fetch::{FetchEvent, Fetcher, Tracker};
+use kafka08::client::fetch::{FetchEvent, Fetcher};
 use kafka08::client::{
     Chunk, Error, FetchConfig, Fingerprint, FingerprintCheck, OnGap, ProducerConfig, Stall,
     TopicPartition,
 };
 use kafka08::protocol::{ApiKey, Codec, ErrorCode};
 use kafka08::testkit::Fault;
+use kafka08_client::fetch::Tracker;
 
 use super::faults::fetch_reply;
 use super::support::*;

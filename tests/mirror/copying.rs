@@ -6,9 +6,8 @@ use kafka08::client::{NewRecord, ProducerConfig, TopicPartition};
 use kafka08::consumer::{ConsumerConfig, Subscription};
 use kafka08::mirror::target::Target;
 use kafka08::mirror::{Mirror, MirrorConfig};
-use kafka08::protocol::{
-    Codec, ErrorCode, MessageSetBuilder, ProducerSequence, RecordBatchBuilder,
-};
+use kafka08::protocol::{Codec, ErrorCode, MessageSetBuilder};
+use kafka08_protocol::{ProducerSequence, RecordBatchBuilder};
 
 use super::support::*;
 use crate::harness::{CODECS, Cluster, Kafka4, Process, Signal, run, wait_until};

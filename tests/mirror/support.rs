@@ -6,8 +6,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka08::client::{self, ClientConfig, NewRecord, Producer, ProducerConfig, TopicPartition};
 use kafka08::mirror::target::Target;
-use kafka08::protocol::{Codec, Header, ProducerSequence, RecordBatchBuilder};
+use kafka08::protocol::Codec;
 use kafka08::testkit::Proxy;
+use kafka08_protocol::{Header, ProducerSequence, RecordBatchBuilder};
 
 use crate::harness::kafka4::{Clients, Stored};
 use crate::harness::{Cluster, Kafka4, Process, Signal, run, wait_until};

@@ -1,8 +1,9 @@
 //! Receivers and direct streams with no settings, as a newcomer starts them.
 
 use kafka08::client::{Gap, LossCause, OnGap, TopicPartition};
-use kafka08::receiver::{Error, RecordError, log};
+use kafka08::receiver::{Error, RecordError};
 use kafka08::{Consumer, ConsumerConfig, consumer};
+use kafka08_receiver::log;
 
 use super::support::*;
 use crate::client::support::partition_holding_6_to_9;

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use kafka08::client::{ProducerConfig, TopicPartition};
 use kafka08::protocol::api::{OffsetsResponse, PartitionOffsets, Topic};
 use kafka08::protocol::{ApiKey, Response};
-use kafka08::receiver::log;
 use kafka08::testkit::Fault;
+use kafka08_receiver::log;
 
 use super::support::*;
 use crate::client::support::{

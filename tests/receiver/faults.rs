@@ -7,8 +7,9 @@ use kafka08::client::TopicPartition;
 use kafka08::client::hook::{Action, Grant, Hook, HookError, async_trait};
 use kafka08::consumer::{self, Admin, ConsumerConfig, OffsetStorage};
 use kafka08::protocol::ApiKey;
-use kafka08::receiver::{Error, Receiver, log};
+use kafka08::receiver::{Error, Receiver};
 use kafka08::testkit::{Fault, Proxy};
+use kafka08_receiver::log;
 use kafka08_wal::SimulatedDisk;
 
 use super::support::*;

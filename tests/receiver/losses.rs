@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use kafka08::client::{ProducerConfig, TopicPartition};
-use kafka08::receiver::archive::json_lines;
+use kafka08_archive::json_lines;
 use tempfile::TempDir;
 
 use crate::client::support::{held, write_with};

@@ -2,9 +2,11 @@
 
 use std::fs;
 
-use kafka08::receiver::archive::{Compression, json_lines};
-use kafka08::receiver::{FileSink, log};
+use kafka08::receiver::FileSink;
+use kafka08::receiver::archive::Compression;
 use kafka08::testkit::Proxy;
+use kafka08_archive::json_lines;
+use kafka08_receiver::log;
 
 use super::support::*;
 use crate::client::support::partition_holding_6_to_9;

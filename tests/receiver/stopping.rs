@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kafka08::receiver::log;
+use kafka08_receiver::log;
 
 use super::support::*;
 use crate::harness::{Cluster, Process, Signal, run, wait_until};

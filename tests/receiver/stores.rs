@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka08::receiver::store::Stored;
-use kafka08::receiver::{Block, BlockId, BlockStore, Error, RecordError, StorageLevel, log};
+use kafka08::receiver::{Block, BlockId, BlockStore, Error, RecordError, StorageLevel};
+use kafka08_receiver::log;
 use parking_lot::Mutex;
 
 use super::support::*;

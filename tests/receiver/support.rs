@@ -8,9 +8,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use kafka08::client::{self, ClientConfig, NewRecord, Producer, ProducerConfig};
-use kafka08::receiver::archive::json_lines;
 use kafka08::receiver::decode::Decoded;
 use kafka08::receiver::{Batch, Error, KafkaInputStream, Receiver};
+use kafka08_archive::json_lines;
 use tempfile::TempDir;
 use tokio::time::timeout;
 

@@ -65,7 +65,7 @@ async fn words_leave_the_window_and_the_log(cluster: &Cluster) {
     }
     process.signal(Signal::Int);
     Ended::of(&mut process).await.text();
-    assert_eq!(kafka08::receiver::log::check(scene.path("log")).unwrap().records, 0);
+    assert_eq!(kafka08_receiver::log::check(scene.path("log")).unwrap().records, 0);
 }
 
 #[test]

@@ -5,8 +5,6 @@ use std::num::NonZero;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use kafka08_client::TopicPartition;
@@ -48,8 +46,8 @@ struct Indexing {
     has_contents: bool,
     stop: CancellationToken,
     walk: Mutex<Walk>,
-    files: AtomicU64,
-    other_records: AtomicU64,
+    /// How many files have been read, and how many of their records are of other topics.
+    counts: Mutex<(u64, u64)>,
 }
 
 impl Index {
@@ -62,19 +60,9 @@ impl Index {
     ) -> Result<Self> {
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.clone().drop_guard();
-        run_blocking(move || {
-            let (walk, (files, other_records)) = (Mutex::new(Walk::new(paths)), Default::default());
-            Self::read(Indexing {
-                partitions,
-                superseded,
-                has_contents,
-                stop,
-                walk,
-                files,
-                other_records,
-            })
-        })
-        .await?
+        let (walk, counts) = (Mutex::new(Walk::new(paths)), Mutex::default());
+        let indexing = Indexing { partitions, superseded, has_contents, stop, walk, counts };
+        run_blocking(|| Self::read(indexing)).await?
     }
 
     fn read(indexing: Indexing) -> Result<Self> {
@@ -90,11 +78,9 @@ impl Index {
                 .into_iter()
                 .try_for_each(|each| each.join().unwrap_or_else(|p| resume_unwind(p)))
         })?;
-        Ok(Self {
-            entries: Entries { step: Vec::new().into_iter(), rest: Some(sorter.finish()?) },
-            files: indexing.files.into_inner(),
-            other_records: indexing.other_records.into_inner(),
-        })
+        let entries = Entries { step: Vec::new().into_iter(), rest: Some(sorter.finish()?) };
+        let (files, other_records) = indexing.counts.into_inner();
+        Ok(Self { entries, files, other_records })
     }
 }
 
@@ -171,8 +157,8 @@ impl Indexing {
             input.join(Entry::new(index as u32, offset, 0))?;
         }
         samples.into_values().chain(latest).try_for_each(|last| input.push(last))?;
-        self.files.fetch_add(1, Relaxed);
-        self.other_records.fetch_add(others, Relaxed);
+        let mut counts = self.counts.lock();
+        *counts = (counts.0 + 1, counts.1 + others);
         Ok(())
     }
 }

@@ -1,10 +1,8 @@
-//! Compresses one file on all cores.
+//! Gzip, for files of lines and for Parquet pages.
 
 use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
-
-use super::pool::OrderedJobs;
 
 /// How hard gzip works, from 1, the fastest, to 9, which gives the smallest files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,34 +23,6 @@ impl GzipLevel {
 impl Default for GzipLevel {
     fn default() -> Self {
         Self(2)
-    }
-}
-
-/// Compresses each buffer into a gzip member of its own. Members in a row are one gzip file.
-pub(crate) struct ParallelGzip<W> {
-    members: OrderedJobs<io::Result<Vec<u8>>>,
-    level: u32,
-    out: W,
-}
-
-impl<W: Write> ParallelGzip<W> {
-    pub(crate) fn new(out: W, level: GzipLevel) -> io::Result<Self> {
-        Ok(Self { members: OrderedJobs::new()?, level: level.get().into(), out })
-    }
-
-    /// Starts compressing `buffer`, and writes earlier members once every thread has enough to do.
-    pub(crate) fn push(&mut self, buffer: Vec<u8>) -> io::Result<()> {
-        let level = self.level;
-        self.members.start(move || compress(&buffer, level));
-        self.write_all_but(2 * self.members.threads())
-    }
-
-    pub(crate) fn finish(mut self) -> io::Result<()> {
-        self.write_all_but(0)
-    }
-
-    fn write_all_but(&mut self, newest: usize) -> io::Result<()> {
-        self.members.finish_all_but(newest, |member| self.out.write_all(&member?))
     }
 }
 

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::{self, IgnoredAny, IntoDeserializer, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde::de::{self, IntoDeserializer, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 #[derive(Default)]
 pub(super) struct Fields<'a> {
@@ -55,8 +56,7 @@ impl<'de> Visitor<'de> for Fields<'de> {
                 "payload" => read!(5, payload = Some(map.next_value()?)),
                 "payload_base64" => read!(6, payload_base64 = map.next_value()?),
                 other => {
-                    let IsEmpty(is_empty) = map.next_value()?;
-                    if !is_empty && !is_annotation(other) {
+                    if !is_empty(map.next_value()?) && !is_annotation(other) {
                         self.unread.get_or_insert(name);
                     }
                 }
@@ -73,59 +73,10 @@ pub(crate) fn is_annotation(name: &str) -> bool {
 }
 
 /// Whether a value is null, `""`, `[]` or `{}`.
-struct IsEmpty(bool);
-
-impl<'de> Deserialize<'de> for IsEmpty {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Self(false))
-    }
-}
-
-impl<'de> Visitor<'de> for IsEmpty {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("any value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(Self(true))
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
-        Ok(Self(false))
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
-        Ok(Self(false))
-    }
-
-    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
-        Ok(Self(false))
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
-        Ok(Self(false))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
-        Ok(Self(text.is_empty()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        let is_empty = items.next_element::<IgnoredAny>()?.is_none();
-        if !is_empty {
-            IgnoredAny.visit_seq(items)?;
-        }
-        Ok(Self(is_empty))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
-        let is_empty = entries.next_entry::<IgnoredAny, IgnoredAny>()?.is_none();
-        if !is_empty {
-            IgnoredAny.visit_map(entries)?;
-        }
-        Ok(Self(is_empty))
+fn is_empty(value: &RawValue) -> bool {
+    match value.get().as_bytes() {
+        [b'[' | b'{', inside @ .., _] => inside.trim_ascii().is_empty(),
+        other => matches!(other, b"null" | br#""""#),
     }
 }
 

@@ -26,6 +26,9 @@ const WAITING_BYTES: usize = ROW_GROUP_BYTES;
 /// The length that stands for a null key or value.
 const NULL: u32 = u32::MAX;
 
+/// A partition, an offset, a key and a value.
+type Row<'a> = (i32, i64, Option<&'a [u8]>, Option<&'a [u8]>);
+
 /// Rows of one topic.
 #[derive(Default)]
 pub(super) struct RowGroup {
@@ -35,13 +38,6 @@ pub(super) struct RowGroup {
     /// each keeps its whole block in memory.
     held: Vec<Chunk>,
     held_bytes: usize,
-}
-
-pub(super) struct Row<'a> {
-    pub(super) partition: i32,
-    pub(super) offset: i64,
-    pub(super) key: Option<&'a [u8]>,
-    pub(super) value: Option<&'a [u8]>,
 }
 
 pub(super) struct ByTopic<I> {
@@ -173,15 +169,10 @@ impl RowGroup {
         }
         let mut rest = &self.copied[..];
         let copied = std::iter::from_fn(move || {
-            (!rest.is_empty()).then(|| Row {
-                partition: rest.get_i32_ne(),
-                offset: rest.get_i64_ne(),
-                key: field(&mut rest),
-                value: field(&mut rest),
-            })
+            (!rest.is_empty())
+                .then(|| (rest.get_i32_ne(), rest.get_i64_ne(), field(&mut rest), field(&mut rest)))
         });
-        let row =
-            |Record { partition, offset, key, value, .. }| Row { partition, offset, key, value };
+        let row = |Record { partition, offset, key, value, .. }| (partition, offset, key, value);
         copied.chain(self.held.iter().flat_map(Chunk::records).map(row))
     }
 
@@ -240,10 +231,12 @@ mod tests {
                 let mut found = Vec::new();
                 while let Some(group) = topics.next_row_group(&topic).unwrap() {
                     assert!(group.bytes() < ROW_GROUP_BYTES + 226, "seed {seed}");
-                    let as_copied = group.rows().map(|row| 20 + row.value.unwrap().len());
+                    let as_copied = group.rows().map(|(.., value)| 20 + value.unwrap().len());
                     assert!(as_copied.sum::<usize>() < ROW_GROUP_BYTES + 220, "seed {seed}");
                     assert!(topics.waiting_bytes < WAITING_BYTES + 220, "seed {seed}");
-                    found.extend(group.rows().map(|row| (row.offset, row.value.unwrap().to_vec())));
+                    found.extend(
+                        group.rows().map(|(_, at, _, value)| (at, value.unwrap().to_vec())),
+                    );
                 }
                 assert_eq!(expected.remove(&topic), Some(found), "seed {seed}");
             }

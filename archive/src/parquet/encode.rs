@@ -37,11 +37,6 @@ const STEP_ROWS: usize = 1024;
 /// The bytes of one column of a row group, and what the file's footer has to say of them.
 type ColumnChunk = (Bytes, ColumnCloseResult);
 
-struct FileEncoder<W: Write + Send> {
-    file: SerializedFileWriter<BufWriter<W>>,
-    jobs: OrderedJobs<ParquetResult<Vec<ColumnChunk>>>,
-}
-
 /// Writes `row_groups` to `out`, which errors call `path`.
 pub(super) fn write_file(
     topic: &str,
@@ -50,60 +45,57 @@ pub(super) fn write_file(
     out: impl Write + Send,
     path: &Path,
 ) -> Result<()> {
-    let mut encoder = FileEncoder::new(topic, compression, out).context("write", path)?;
-    for row_group in row_groups {
-        encoder.push(row_group?).context("write", path)?;
+    let mut file = start_file(topic, compression, out).context("write", path)?;
+    let mut jobs = OrderedJobs::new().context("write", path)?;
+    for rows in row_groups {
+        let (rows, properties) = (rows?, file.properties().clone());
+        let columns = file.schema_descr().columns().to_vec();
+        jobs.start(move || encode(&rows, &columns, &properties));
+        let under_way = jobs.threads().min(MAX_JOBS);
+        jobs.finish_all_but(under_way, |it| append(&mut file, it?)).context("write", path)?;
+        // Otherwise the cores would be idle while the whole file is synced at its end.
+        if !file.flushed_row_groups().is_empty() {
+            file.flush().context("write", path)?;
+        }
     }
-    Ok(encoder.finish().context("write", path)?)
+    jobs.finish_all_but(0, |it| append(&mut file, it?)).context("write", path)?;
+    // This empties the buffer with no flush, which would sync: publishing the file does that.
+    let finish = || Ok(file.into_inner()?.into_inner()?);
+    finish().map(drop).context("write", path)
 }
 
-impl<W: Write + Send> FileEncoder<W> {
-    fn new(topic: &str, compression: Compression, out: W) -> io::Result<Self> {
-        let metadata = [(VERSION_KEY, VERSION), (TOPIC_KEY, topic)]
-            .map(|(key, value)| KeyValue::new(key.to_owned(), value.to_owned()));
-        let properties = WriterProperties::builder()
-            .set_compression(compression)
-            // The plain encoding is the one that every reader knows.
-            .set_dictionary_enabled(false)
-            .set_data_page_size_limit(PAGE_BYTES)
-            .set_offset_index_disabled(true)
-            .set_statistics_enabled(EnabledStatistics::None)
-            .set_column_statistics_enabled("partition".into(), EnabledStatistics::Chunk)
-            .set_column_statistics_enabled("offset".into(), EnabledStatistics::Chunk)
-            .set_key_value_metadata(Some(metadata.into()))
-            .set_created_by(format!("{CREATOR}{}", env!("CARGO_PKG_VERSION")))
-            .build();
-        let (out, schema) =
-            (BufWriter::with_capacity(PAGE_BYTES, out), parse_message_type(SCHEMA)?);
-        let file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))?;
-        Ok(Self { file, jobs: OrderedJobs::new()? })
-    }
+fn start_file<W: Write + Send>(
+    topic: &str,
+    compression: Compression,
+    out: W,
+) -> io::Result<SerializedFileWriter<BufWriter<W>>> {
+    let metadata = [(VERSION_KEY, VERSION), (TOPIC_KEY, topic)]
+        .map(|(key, value)| KeyValue::new(key.to_owned(), value.to_owned()));
+    let properties = WriterProperties::builder()
+        .set_compression(compression)
+        // The plain encoding is the one that every reader knows.
+        .set_dictionary_enabled(false)
+        .set_data_page_size_limit(PAGE_BYTES)
+        .set_offset_index_disabled(true)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_column_statistics_enabled("partition".into(), EnabledStatistics::Chunk)
+        .set_column_statistics_enabled("offset".into(), EnabledStatistics::Chunk)
+        .set_key_value_metadata(Some(metadata.into()))
+        .set_created_by(format!("{CREATOR}{}", env!("CARGO_PKG_VERSION")))
+        .build();
+    let (out, schema) = (BufWriter::with_capacity(PAGE_BYTES, out), parse_message_type(SCHEMA)?);
+    Ok(SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))?)
+}
 
-    fn push(&mut self, rows: RowGroup) -> io::Result<()> {
-        let columns = self.file.schema_descr().columns().to_vec();
-        let properties = self.file.properties().clone();
-        self.jobs.start(move || encode(&rows, &columns, &properties));
-        self.write_all_but(self.jobs.threads().min(MAX_JOBS))?;
-        // Otherwise the cores would be idle while the whole file is synced at its end.
-        if self.file.flushed_row_groups().is_empty() { Ok(()) } else { self.file.flush() }
+fn append(
+    file: &mut SerializedFileWriter<impl Write + Send>,
+    chunks: Vec<ColumnChunk>,
+) -> io::Result<()> {
+    let mut row_group = file.next_row_group()?;
+    for (bytes, summary) in chunks {
+        row_group.append_column(&bytes, summary)?;
     }
-
-    fn finish(mut self) -> io::Result<()> {
-        self.write_all_but(0)?;
-        // This empties the buffer with no flush, which would sync: publishing the file does that.
-        self.file.into_inner()?.into_inner()?;
-        Ok(())
-    }
-
-    fn write_all_but(&mut self, newest: usize) -> io::Result<()> {
-        self.jobs.finish_all_but(newest, |chunks| {
-            let mut row_group = self.file.next_row_group()?;
-            for (bytes, summary) in chunks? {
-                row_group.append_column(&bytes, summary)?;
-            }
-            Ok(row_group.close().map(drop)?)
-        })
-    }
+    Ok(row_group.close().map(drop)?)
 }
 
 fn encode(
@@ -120,11 +112,11 @@ fn encode(
     let (mut partition, mut offset) = (Vec::new(), Vec::new());
     let mut rows = group.rows().peekable();
     while rows.peek().is_some() {
-        for row in rows.by_ref().take(STEP_ROWS) {
-            partition.push(row.partition);
-            offset.push(row.offset);
-            keys.push(row.key)?;
-            payloads.push(row.value)?;
+        for (number, at, key, value) in rows.by_ref().take(STEP_ROWS) {
+            partition.push(number);
+            offset.push(at);
+            keys.push(key)?;
+            payloads.push(value)?;
         }
         partitions.write_batch(partition.drain(..).as_slice(), None, None)?;
         offsets.write_batch(offset.drain(..).as_slice(), None, None)?;

@@ -100,10 +100,9 @@ fn check_same(
     for row_group in row_groups {
         for row in row_group?.rows() {
             let is_same = found.advance()? && {
-                let record = found.record()?;
-                (&*record.topic, record.partition, record.offset)
-                    == (topic, row.partition, row.offset)
-                    && (record.key.as_deref(), record.value.as_deref()) == (row.key, row.value)
+                let it = found.record()?;
+                it.topic == topic
+                    && (it.partition, it.offset, it.key.as_deref(), it.value.as_deref()) == row
             };
             if !is_same {
                 return refuse_to_replace(&path);

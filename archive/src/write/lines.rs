@@ -1,13 +1,14 @@
 //! Turns records into the bytes of a file of lines.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::mem;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::compress::pool::OrderedJobs;
 use kafka08_client::{Chunk, Record};
 
-use crate::compress::gzip::{GzipLevel, ParallelGzip};
+use crate::compress::gzip::{self, GzipLevel};
 use crate::error::Context;
 use crate::{Compression, Result, Written, json_lines};
 
@@ -44,13 +45,16 @@ impl Format {
                 self.encode(chunks, |bytes| out.write_all(bytes).context("write", path))
             }
             Compression::Gzip => {
-                let mut gzip = ParallelGzip::new(out, self.gzip_level).context("write", path)?;
+                // Each buffer becomes a gzip member of its own. Members in a row are one gzip file.
+                let mut members = OrderedJobs::new().context("write", path)?;
+                let (level, under_way) = (self.gzip_level.get().into(), 2 * members.threads());
+                let mut write = |member: io::Result<Vec<u8>>| out.write_all(&member?);
                 let written = self.encode(chunks, |bytes| {
-                    gzip.push(mem::replace(bytes, Vec::with_capacity(bytes.capacity())))
-                        .context("write", path)
+                    let buffer = mem::replace(bytes, Vec::with_capacity(bytes.capacity()));
+                    members.start(move || gzip::compress(&buffer, level));
+                    members.finish_all_but(under_way, &mut write).context("write", path)
                 })?;
-                gzip.finish().context("write", path)?;
-                Ok(written)
+                members.finish_all_but(0, write).context("write", path).map(|()| written)
             }
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use kafka08::protocol::Limits;
-use kafka08::receiver::log::{self, Repair, Summary};
+use kafka08_receiver::log::{self, Repair, Summary};
 
 use crate::failure::Outcome;
 use crate::flags::FormatFlags;

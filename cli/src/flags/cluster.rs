@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use kafka08::client::Properties;
 use kafka08::client::hook::SharedHook;
-use kafka08::client::settings::read_at_most;
+use kafka08_client::settings::read_at_most;
 
 use crate::catalog::{BROKER_KEYS, GROUP_KEY, ZOOKEEPER_KEY, report_unknown_keys};
 use crate::failure::{Failure, Outcome};

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use kafka08_protocol::ErrorCode;
 use kafka08_protocol::api::{
-    CommitPartition, ConsumerGroupDescribeRequest, ConsumerMetadataRequest, DescribeGroupsRequest,
-    OffsetCommitRequest, OffsetFetchRequest,
+    CommitPartition, ConsumerMetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
+use kafka08_protocol::later_api::{ConsumerGroupDescribeRequest, DescribeGroupsRequest};
 
 use super::Cluster;
 use crate::hook::Action;

@@ -12,10 +12,10 @@ mod times;
 mod topics;
 
 use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use std::{fmt, io};
 
 use futures::future::{Either, ready};
 use kafka08_protocol::ErrorCode;
@@ -39,9 +39,11 @@ use crate::{Address, ClientConfig, Error, Metadata, Settings};
 /// versions.
 ///
 /// Every method that reaches a broker first asks the [hook](crate::Hook::authorize).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Cluster {{ seeds: {:?}, .. }}", *_0.brokers.seeds.lock())]
 pub struct Cluster(Arc<Shared>, Lookups);
 
+#[derive(Default)]
 struct Shared {
     config: ClientConfig,
     brokers: Arc<KnownBrokers>,
@@ -120,16 +122,7 @@ impl Cluster {
     }
 
     fn unconnected(config: ClientConfig, brokers: Arc<KnownBrokers>, is_target: bool) -> Self {
-        let shared = Shared {
-            config,
-            brokers,
-            is_target,
-            pools: Mutex::default(),
-            latest: CachedMetadata::default(),
-            latest_from_others: Mutex::default(),
-            topics: Mutex::default(),
-            access: access::Answers::default(),
-        };
+        let shared = Shared { config, brokers, is_target, ..Shared::default() };
         Self(Arc::new(shared), Lookups::NeedPermission)
     }
 
@@ -183,6 +176,7 @@ impl Cluster {
     /// | A retriable error code from a broker | Never |
     /// | Any other retriable error | After `connect.timeout.ms` if no partition's leader has ever answered, since the address is then probably wrong. Otherwise never |
     /// | An error that is not retriable | At once |
+    #[doc(hidden)]
     pub fn is_fatal(&self, error: &Error, retry: &mut RetryState) -> bool {
         let is_overdue = retry.record(error) >= self.config().connect_timeout;
         match error {
@@ -298,12 +292,4 @@ impl Cluster {
 
 fn is_not_leader(error: &Error) -> bool {
     matches!(error, Error::Partition { code: ErrorCode::NOT_LEADER_FOR_PARTITION, .. })
-}
-
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster")
-            .field("seeds", &*self.0.brokers.seeds.lock())
-            .finish_non_exhaustive()
-    }
 }

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 use kafka08_protocol::ErrorCode;
-use kafka08_protocol::api::{
+use kafka08_protocol::api::MetadataRequest;
+use kafka08_protocol::later_api::{
     BROKER_RESOURCE, ConfigChange, ConfigChanges, ConfigQuery, CreatableTopic,
     CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DeleteRecordsPartition,
     DeleteRecordsRequest, DescribeConfigsRequest, DescribeConfigsResponse, GrownTopic,
-    IncrementalAlterConfigsRequest, MetadataRequest, SET_OPERATION, TOPIC_RESOURCE, TopicSetting,
+    IncrementalAlterConfigsRequest, SET_OPERATION, TOPIC_RESOURCE, TopicSetting,
 };
 
 use super::Cluster;

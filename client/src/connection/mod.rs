@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::FutureExt;
-use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchRequest, OffsetsRequest, encode_sasl_token};
+use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchRequest, OffsetsRequest};
+use kafka08_protocol::later_api::encode_sasl_token;
 use kafka08_protocol::{Call, DecodeError, Limits, RequestHeader, frame_len};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, timeout};

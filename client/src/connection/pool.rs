@@ -1,11 +1,11 @@
 //! The connections to one broker.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use scopeguard::ScopeGuard;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::quota::Throttles;
@@ -43,12 +43,7 @@ struct Connections {
 }
 
 /// A connection that goes back to its pool when dropped, unless a request on it has not finished.
-pub(crate) struct Pooled {
-    connection: Option<Connection>,
-    pool: Arc<Pool>,
-    kind: ConnectionKind,
-    _permit: OwnedSemaphorePermit,
-}
+pub(crate) type Pooled = ScopeGuard<Connection, Box<dyn FnOnce(Connection) + Send>>;
 
 impl Pool {
     /// `calls` is how many calls, and how many lookups, the broker is sent at once.
@@ -67,7 +62,7 @@ impl Pool {
         config: &ClientConfig,
     ) -> Result<Pooled, Error> {
         let Connections { free, idle } = &self.kinds[kind as usize];
-        let _permit = free.clone().acquire_owned().await.expect("it is never closed");
+        let permit = free.clone().acquire_owned().await.expect("it is never closed");
         self.drop_stale(kind);
         let found = {
             let mut idle = idle.lock();
@@ -78,7 +73,11 @@ impl Pool {
             // An expired one stays open until then, which shows that the broker has not restarted.
             _ => self.open(config).await?,
         };
-        Ok(Pooled { connection: Some(connection), pool: self, kind, _permit })
+        let put_back = move |it: Connection| {
+            self.kinds[kind as usize].idle.lock().extend((!it.is_mid_request).then_some(it));
+            drop(permit);
+        };
+        Ok(scopeguard::guard(connection, Box::new(put_back)))
     }
 
     /// A new connection that knows the broker's versions. It does not go back to the pool.
@@ -117,26 +116,5 @@ impl Pool {
         let versions = Arc::new(new.probe_versions(config).await?);
         *known = Arc::downgrade(&versions);
         Ok(versions)
-    }
-}
-
-impl Deref for Pooled {
-    type Target = Connection;
-
-    fn deref(&self) -> &Connection {
-        self.connection.as_ref().expect("it is taken only when dropped")
-    }
-}
-
-impl DerefMut for Pooled {
-    fn deref_mut(&mut self) -> &mut Connection {
-        self.connection.as_mut().expect("it is taken only when dropped")
-    }
-}
-
-impl Drop for Pooled {
-    fn drop(&mut self) {
-        let reusable = self.connection.take().filter(|connection| !connection.is_mid_request);
-        self.pool.kinds[self.kind as usize].idle.lock().extend(reusable);
     }
 }

@@ -9,7 +9,8 @@ use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
-use kafka08_protocol::api::{ApiVersions, ApiVersionsRequest, FetchRequest, MetadataRequest};
+use kafka08_protocol::api::{FetchRequest, MetadataRequest};
+use kafka08_protocol::later_api::{ApiVersions, ApiVersionsRequest};
 use kafka08_protocol::{Call, Request};
 
 use super::Connection;

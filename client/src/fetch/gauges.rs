@@ -23,6 +23,7 @@ impl Fetcher {
     /// Publishes the snapshots of `monitor` as gauges labelled with `group`, until the fetcher is
     /// dropped. `tracker` finds a partition's tracker, so that the end of a partition which is
     /// paused or not being read can be kept up to date.
+    #[doc(hidden)]
     pub fn publish_metrics(
         &self,
         group: &str,

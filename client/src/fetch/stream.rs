@@ -62,6 +62,7 @@ impl PartitionStream {
     ///
     /// `last_record` is a record below `offsets` that was read earlier. Nothing is delivered until
     /// it has been compared with the leader's record at that offset, which reveals a truncation.
+    #[doc(hidden)]
     pub fn add_tracked(
         &mut self,
         tracker: Arc<Tracker>,

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use kafka08_protocol::ErrorCode;
-use kafka08_protocol::api::SaslHandshakeRequest;
+use kafka08_protocol::later_api::SaslHandshakeRequest;
 use tokio::time::timeout;
 
 use super::SaslMechanism;

@@ -24,7 +24,6 @@ pub use find_offsets::FoundOffsets;
 pub use group_problem::GroupProblem;
 pub use groups::{GroupDescription, GroupMember, GroupPartition};
 use kafka08_client::{Cluster, Settings};
-pub use nodes::NodeStat;
 pub use offset_file::{OffsetFile, OffsetFileError};
 pub use offset_origin::OffsetOrigin;
 pub use set_offsets::OffsetPlan;

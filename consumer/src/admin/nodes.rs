@@ -1,21 +1,10 @@
 //! Reading ZooKeeper's nodes by their paths, and keeping a tool's own data in them.
 
+use crate::zookeeper::Stat;
 use kafka08_client::hook::Action;
 
 use super::Admin;
 use crate::{Error, Result, layout};
-
-/// When a node was created and last written. ZooKeeper numbers its transactions in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct NodeStat {
-    /// The transaction that created it.
-    pub czxid: i64,
-    /// The time of that, in milliseconds since the epoch.
-    pub ctime: i64,
-    /// The transaction that wrote it last.
-    pub mzxid: i64,
-}
 
 #[doc(hidden)]
 impl Admin {
@@ -28,9 +17,8 @@ impl Admin {
     /// it exists.
     ///
     /// It only reads, so it is safe to cancel.
-    pub async fn node_stat(&self, names: &[&str]) -> Result<Option<NodeStat>> {
-        let stat = self.stat(&self.readable_path(names).await?).await?;
-        Ok(stat.map(|it| NodeStat { czxid: it.czxid, ctime: it.ctime, mzxid: it.mzxid }))
+    pub async fn node_stat(&self, names: &[&str]) -> Result<Option<Stat>> {
+        self.stat(&self.readable_path(names).await?).await
     }
 
     /// The data and the version of the node whose path below the chroot has the parts `names`, if

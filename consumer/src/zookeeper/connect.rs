@@ -1,10 +1,11 @@
 //! From a connect string to a session that has been seen to work.
 
-use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::framed::ConnectionError::*;
 use futures::future::join_all;
 use kafka08_client::settings::SettingError;
 use kafka08_client::{Address, RetryPolicy};
@@ -38,7 +39,7 @@ pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, 
     let digest = config.credentials()?;
     let digest = digest.as_deref();
     let deadline = Instant::now() + config.connection_timeout.unwrap_or(config.session_timeout);
-    let mut cause = ServerFailure::from(ConnectionError::Silent);
+    let mut cause = describe(Silent);
     let attempts = async {
         let mut retry = CONNECT_RETRIES.start();
         loop {
@@ -72,41 +73,28 @@ pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, 
                     Ok(Err(
                         error @ (Error::ZooKeeperLost { .. } | Error::ZooKeeperCorrupt { .. }),
                     )) => {
-                        cause =
-                            ServerFailure { cause: error.to_string(), suggests_wrong_port: false };
+                        cause = (error.to_string(), false);
                     }
                     Ok(Err(error)) => return Err(error),
-                    Err(fault) => cause = fault.into(),
+                    Err(fault) => cause = describe(fault),
                 }
             }
             retry.pause().await;
         }
     };
     let outcome = timeout_at(deadline, attempts).await;
-    let (connect, ServerFailure { cause, suggests_wrong_port }) = (config.connect.clone(), cause);
+    let (connect, (cause, suggests_wrong_port)) = (config.connect.clone(), cause);
     outcome.map_err(|_| Error::ZooKeeperUnreachable { connect, cause, suggests_wrong_port })?
 }
 
-/// Another server, or a later attempt, may do better.
-struct ServerFailure {
-    cause: String,
-    suggests_wrong_port: bool,
-}
-
-impl From<ConnectionError> for ServerFailure {
-    fn from(fault: ConnectionError) -> Self {
-        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset};
-        let suggests_wrong_port = match &fault {
-            ConnectionError::Closed | ConnectionError::Silent | ConnectionError::Corrupt(_) => true,
-            ConnectionError::Io(error) => {
-                matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset)
-            }
-            ConnectionError::Expired
-            | ConnectionError::Moved
-            | ConnectionError::CredentialsRefused => false,
-        };
-        Self { cause: fault.to_string(), suggests_wrong_port }
-    }
+/// What went wrong, and whether another kind of server, or none, would behave like that.
+fn describe(fault: ConnectionError) -> (String, bool) {
+    let suggests_wrong_port = match &fault {
+        Closed | Silent | Corrupt(_) => true,
+        Io(error) => matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset),
+        Expired | Moved | CredentialsRefused => false,
+    };
+    (fault.to_string(), suggests_wrong_port)
 }
 
 /// Those of the root and its children under which a Kafka has registered.
@@ -128,7 +116,7 @@ async fn find_chroots(
 }
 
 /// Every address of every server whose name resolves, shuffled.
-async fn resolve(servers: &[Address], last: &mut ServerFailure) -> Vec<SocketAddr> {
+async fn resolve(servers: &[Address], last: &mut (String, bool)) -> Vec<SocketAddr> {
     let lookups = servers.iter().map(|server| lookup_host((&*server.host, server.port)));
     let mut addresses = Vec::new();
     let mut failure = None;
@@ -144,7 +132,7 @@ async fn resolve(servers: &[Address], last: &mut ServerFailure) -> Vec<SocketAdd
     if let Some(failure) = failure.filter(|_| addresses.is_empty()) {
         // The resolver reports a lack of file descriptors as an unknown name.
         let cause = TcpSocket::new_v4().map_or_else(|error| error.to_string(), |_| failure);
-        *last = ServerFailure { cause, suggests_wrong_port: false };
+        *last = (cause, false);
     }
     fastrand::shuffle(&mut addresses);
     addresses

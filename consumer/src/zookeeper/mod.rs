@@ -82,11 +82,15 @@ pub(crate) struct Node {
     pub(crate) stat: Stat,
 }
 
+/// When a node was created and last written. ZooKeeper numbers its transactions in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Stat {
-    pub(crate) czxid: i64,
-    pub(crate) mzxid: i64,
-    pub(crate) ctime: i64,
+pub struct Stat {
+    /// The transaction that created it.
+    pub czxid: i64,
+    /// The transaction that wrote it last.
+    pub mzxid: i64,
+    /// The time of its creation, in milliseconds since the epoch.
+    pub ctime: i64,
     pub(crate) version: i32,
     /// The session that made an ephemeral node, or 0.
     pub(crate) owner: i64,

@@ -9,31 +9,19 @@
 //!
 //! A broker lists topics and partitions in any order, so match them by name and id.
 
-mod api_versions;
-mod configs;
 mod controller;
-mod delete_records;
 mod fetch;
-mod groups;
 mod metadata;
 mod offset_store;
 mod offsets;
 mod produce;
-mod sasl;
-mod topics;
 
-pub use api_versions::*;
-pub use configs::*;
 pub use controller::*;
-pub use delete_records::*;
 pub use fetch::*;
-pub use groups::*;
 pub use metadata::*;
 pub use offset_store::*;
 pub use offsets::*;
 pub use produce::*;
-pub use sasl::*;
-pub use topics::*;
 
 use crate::wire::structures;
 

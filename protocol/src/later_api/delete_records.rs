@@ -1,5 +1,5 @@
-use super::Topic;
 use crate::ErrorCode;
+use crate::api::Topic;
 use crate::call::calls;
 use crate::wire::structures;
 

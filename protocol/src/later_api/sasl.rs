@@ -39,7 +39,7 @@ mod tests {
     use bytes::Bytes;
 
     use super::*;
-    use crate::api::ApiVersionsRequest;
+    use crate::later_api::ApiVersionsRequest;
     use crate::{Call, RequestHeader};
 
     #[test]

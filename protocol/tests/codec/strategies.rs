@@ -1,6 +1,7 @@
 //! Random values of every type on the wire, and random damage.
 
 use kafka08_protocol::api::*;
+use kafka08_protocol::later_api::*;
 use kafka08_protocol::{
     ApiKey, Codec, ErrorCode, MessageSet, MessageSetBuilder, Request, RequestHeader, Response,
 };

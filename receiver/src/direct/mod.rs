@@ -19,6 +19,6 @@ pub use builder::{
     DirectBuilder, Ranges, Topics, create_direct_stream, create_direct_stream_from, create_rdd,
 };
 pub use config::DirectConfig;
-pub use range::{OffsetRange, ParseOffsetRangeError};
+pub use range::OffsetRange;
 pub use read::{Chunks, Records};
 pub use stream::DirectStream;

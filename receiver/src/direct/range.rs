@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use kafka08_client::ParseError;
 use kafka08_client::TopicPartition;
-use kafka08_client::settings::abridged;
 use serde::{Deserialize, Serialize};
 
 /// The offsets of one partition from `from_offset` up to, and not including, `until_offset`.
@@ -27,14 +27,6 @@ pub struct OffsetRange {
     pub from_offset: i64,
     /// The offset after the last. This is the one to store, and to start from in the next run.
     pub until_offset: i64,
-}
-
-/// Text that is not an [`OffsetRange`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not a range of offsets: {problem}")]
-pub struct ParseOffsetRangeError {
-    text: String,
-    problem: &'static str,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,7 +69,7 @@ impl OffsetRange {
         Self::new(partition.topic.clone(), partition.partition, offsets)
     }
 
-    fn checked(self) -> Result<Self, ParseOffsetRangeError> {
+    fn checked(self) -> Result<Self, ParseError> {
         let problem = if self.topic.is_empty() {
             "it has no topic"
         } else if self.partition < 0 || self.from_offset < 0 {
@@ -87,20 +79,21 @@ impl OffsetRange {
         } else {
             return Ok(self);
         };
-        Err(ParseOffsetRangeError { text: abridged(&self.to_string()).to_string(), problem })
+        Err(ParseError::new(&self.to_string(), format_args!("a range of offsets: {problem}")))
     }
 }
 
 impl FromStr for OffsetRange {
-    type Err = ParseOffsetRangeError;
+    type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = |text| {
             let [topic, partition, from, until] = split_sparks(text).or_else(|| split_own(text))?;
             Some(Self::new(topic, partition.parse().ok()?, from.parse().ok()?..until.parse().ok()?))
         };
-        let problem = "expected TOPIC/PARTITION:FROM..UNTIL, as in clicks/0:5..10";
-        let refuse = || ParseOffsetRangeError { text: abridged(text).to_string(), problem };
+        let expected =
+            "a range of offsets: expected TOPIC/PARTITION:FROM..UNTIL, as in clicks/0:5..10";
+        let refuse = || ParseError::new(text, expected);
         parse(text.trim_start_matches('\u{feff}').trim()).ok_or_else(refuse)?.checked()
     }
 }
@@ -127,7 +120,7 @@ impl From<OffsetRange> for Fields {
 }
 
 impl TryFrom<Fields> for OffsetRange {
-    type Error = ParseOffsetRangeError;
+    type Error = ParseError;
 
     fn try_from(fields: Fields) -> Result<Self, Self::Error> {
         Self::new(fields.topic, fields.partition, fields.from_offset..fields.until_offset).checked()

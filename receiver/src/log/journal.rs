@@ -8,7 +8,7 @@ use kafka08_wal::{Log, Options, Position, Reader, Trim};
 
 use super::amender::Amender;
 use super::entry::{Amendment, Entry};
-use super::replay::{Replay, Replayed};
+use super::replay::Replay;
 use super::state::LogState;
 use crate::{Error, Result, Source};
 
@@ -39,7 +39,7 @@ impl Journal {
 
     pub(crate) fn open(dir: &Path, options: Options) -> Result<(Self, Opened)> {
         let (log, recovery) = Log::open(dir, options)?;
-        let Replayed { state, lost } = Replay::run(dir, log.records())?;
+        let (state, lost) = Replay::run(dir, log.records())?;
         let mut journal = Self { state, log: Some(log) };
         if recovery.records == 0 || recovery.repaired || !lost.is_empty() {
             let mut snapshot = journal.state.snapshot();

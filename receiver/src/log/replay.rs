@@ -25,13 +25,6 @@ pub(super) struct Replay {
     jumps: Vec<(u64, Gap)>,
 }
 
-/// What a log holds.
-pub(super) struct Replayed {
-    pub(super) state: LogState,
-    /// The offsets of unacknowledged blocks that are gone. The state has them too.
-    pub(super) lost: Vec<Gap>,
-}
-
 impl Replay {
     /// Replays a log that may be in use. It starts again if a segment is deleted meanwhile, because
     /// that would look like a loss.
@@ -39,12 +32,13 @@ impl Replay {
         loop {
             match Self::run(dir, kafka08_wal::records(dir)?) {
                 Err(error) if is_released(&error) => {}
-                outcome => return Ok(outcome?.state),
+                outcome => return Ok(outcome?.0),
             }
         }
     }
 
-    pub(super) fn run(dir: &Path, records: Records) -> Result<Replayed> {
+    /// Also returns the offsets of unacknowledged blocks that are gone. The state has them too.
+    pub(super) fn run(dir: &Path, records: Records) -> Result<(LogState, Vec<Gap>)> {
         let state = LogState::new(Source::new());
         let mut replay = Self { state, hole_end: 0, seen_after: HashMap::new(), jumps: Vec::new() };
         for entry in entries(dir, records) {
@@ -58,7 +52,7 @@ impl Replay {
             .map(|(_, skipped)| skipped)
             .collect();
         lost.iter().for_each(|skipped| state.note(skipped));
-        Ok(Replayed { state, lost })
+        Ok((state, lost))
     }
 
     fn look_for_jumps(&mut self, entry: &Entry) {

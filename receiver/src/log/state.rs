@@ -17,7 +17,7 @@ use crate::{BatchId, Source};
 const MAX_SKIPPED: usize = 1000;
 
 /// The blocks and batches that are not acknowledged, and how far each partition has come.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct LogState {
     pub(crate) source: Source,
     pub(crate) made: Counts,
@@ -56,21 +56,7 @@ pub(crate) struct HeldBlock {
 
 impl LogState {
     pub(crate) fn new(source: Source) -> Self {
-        Self {
-            source,
-            made: Counts::default(),
-            acknowledged: Counts::default(),
-            progress: BTreeMap::new(),
-            histories: BTreeMap::new(),
-            skipped: Vec::new(),
-            batches: VecDeque::new(),
-            waiting: VecDeque::new(),
-            waiting_bytes: 0,
-            topic_bytes: BTreeMap::new(),
-            held_blocks: 0,
-            held_records: 0,
-            held_offsets: OffsetsByBlock::default(),
-        }
+        Self { source, ..Self::default() }
     }
 
     /// Applies the next entry. Earlier entries that it refers to may have been deleted, or lost to

@@ -1,7 +1,6 @@
 //! Reads pcap and pcapng. Each record is read in full and then parsed, because the readers of
 //! `pcap-parser` treat a short read from a pipe as an error.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
@@ -30,6 +29,8 @@ const PB_MAGIC: u32 = 2;
 const BLOCKS_WITHOUT_PACKETS: [u32; 3] = [4, 5, 10];
 
 /// The packets of one pcap or pcapng file, gzipped or not.
+#[derive(derive_more::Debug)]
+#[debug("CaptureReader({name} at byte {position})")]
 pub struct CaptureReader {
     pub(crate) name: String,
     input: BufReader<Box<dyn Read + Send>>,
@@ -260,10 +261,4 @@ impl Interface {
 
 fn malformed() -> Stop {
     Stop::Damaged("the record there is malformed".to_owned())
-}
-
-impl fmt::Debug for CaptureReader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CaptureReader({} at byte {})", self.name, self.position)
-    }
 }

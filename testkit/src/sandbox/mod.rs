@@ -7,7 +7,6 @@ mod topics;
 mod znodes;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 pub use builder::SandboxBuilder;
 
@@ -20,6 +19,8 @@ use crate::state::SharedState;
 ///
 /// They run on a thread of their own, so blocking and async tests use them alike, and they go on
 /// answering while the test is blocked. Dropping the sandbox closes every port and connection.
+#[derive(derive_more::Debug)]
+#[debug("Sandbox {{ zookeeper: {:?}, brokers: {:?}, .. }}", self.zookeeper(), self.brokers())]
 pub struct Sandbox {
     background: Background,
     state: SharedState,
@@ -56,14 +57,5 @@ impl Sandbox {
     /// lacks count too, up to 256 kinds in all.
     pub fn requests(&self) -> BTreeMap<(i16, i16), usize> {
         self.state.with(|state| state.interceptor.counts.clone())
-    }
-}
-
-impl fmt::Debug for Sandbox {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sandbox")
-            .field("zookeeper", &self.zookeeper())
-            .field("brokers", &self.brokers())
-            .finish_non_exhaustive()
     }
 }

@@ -129,7 +129,7 @@ fn an_object_is_never_replaced_and_the_log_holds_the_records_through_an_outage()
         wait_until("the object is stored", async || gateway.has_applied_all_faults()).await;
         member.signal(Signal::Term);
         Ended::of(&mut member).await.assert(1, "log");
-        let log = || kafka08::receiver::log::check(scene.path("state")).unwrap();
+        let log = || kafka08_receiver::log::check(scene.path("state")).unwrap();
         assert_eq!(log().records, 1);
 
         // Another writer takes the batch's name, before and then after the member has looked.

@@ -15,8 +15,8 @@ use std::process::Command;
 use std::{env, fs};
 
 use kafka08::protocol::Codec;
-use kafka08::receiver::archive::json_lines;
-use kafka08::receiver::log;
+use kafka08_archive::json_lines;
+use kafka08_receiver::log;
 use tempfile::TempDir;
 
 use self::cluster::{BROKERS, Fate, Model, Partition, TOPICS};

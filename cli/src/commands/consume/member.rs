@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::OptionFuture;
 use futures::stream::{SelectAll, select_all};
-use kafka08::client::shutdown;
 use kafka08::consumer::{Consumer, ConsumerConfig, MessageStream};
+use kafka08_client::shutdown;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 

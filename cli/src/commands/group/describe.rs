@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use clap::Args;
-use kafka08::client::settings::Value;
 use kafka08::consumer::{Admin, ConsumerConfig};
+use kafka08_client::settings::Value;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
 use super::lag_metrics::LagMetrics;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use clap::Args;
 use kafka08::client::TopicPartition;
-use kafka08::client::settings::read_at_most;
 use kafka08::consumer::{Admin, Error, OffsetFile, OffsetPlan};
+use kafka08_client::settings::read_at_most;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::Position;

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use kafka08::client::hook::Action;
 use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
-use kafka08::receiver::archive::{InOrder, is_s3_url};
+use kafka08::receiver::archive::InOrder;
+use kafka08_archive::is_s3_url;
 
 use super::pending_sends::{InputLine, PendingSends};
 use super::{Produce, nothing_written};

@@ -13,8 +13,8 @@ use clap::{Args, value_parser};
 use kafka08::client::hook::SharedHook;
 use kafka08::client::{NewRecord, Producer, ProducerConfig, ProducerType};
 use kafka08::protocol::Codec;
-use kafka08::receiver::archive::LineLimit;
-use kafka08::receiver::archive::json_lines::{self, Line};
+use kafka08_archive::LineLimit;
+use kafka08_archive::json_lines::{self, Line};
 use memchr::memmem;
 
 use self::current_cluster::refuse_current_cluster;

@@ -2,7 +2,6 @@
 //! input got.
 
 use std::collections::VecDeque;
-use std::fmt;
 
 use kafka08::client::Delivery;
 
@@ -12,7 +11,8 @@ use crate::input::Input;
 /// Bounds memory when one partition is stuck while the others keep acknowledging.
 const MAX_PENDING: usize = 1 << 18;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display("{input}, line {line}")]
 pub(super) struct InputLine<'a> {
     pub(super) input: &'a Input,
     pub(super) line: u64,
@@ -30,12 +30,6 @@ pub(super) struct PendingSends<'a> {
 impl<'a> InputLine<'a> {
     pub(super) fn start_of(input: &'a Input) -> Self {
         Self { input, line: 1 }
-    }
-}
-
-impl fmt::Display for InputLine<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, line {}", self.input, self.line)
     }
 }
 

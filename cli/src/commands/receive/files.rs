@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use kafka08::receiver::ReceiverConfig;
-use kafka08::receiver::archive::{Compression, FileSink, GzipLevel, ParquetCodec, is_s3_url};
+use kafka08::receiver::archive::{Compression, FileSink, GzipLevel, ParquetCodec};
+use kafka08_archive::is_s3_url;
 
 use crate::failure::{Failure, Outcome};
 use crate::format::Format;

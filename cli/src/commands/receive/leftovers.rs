@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use kafka08::client::Gap;
-use kafka08::receiver::archive::LOSSES_FOLDER;
-use kafka08::receiver::log;
+use kafka08_archive::LOSSES_FOLDER;
+use kafka08_receiver::log;
 
 use crate::failure::{Failure, Outcome};
 
@@ -29,7 +29,7 @@ pub(super) struct Left {
 impl Losses {
     pub(super) fn open(out: &Path, has_own_log: bool) -> Outcome<Self> {
         let dir = out.join(LOSSES_FOLDER);
-        let is_there = dir.exists() && kafka08::wal::is_log(&dir)?;
+        let is_there = dir.exists() && kafka08_wal::is_log(&dir)?;
         let stored = if is_there { log::check(&dir)?.skipped } else { Vec::new() };
         Ok(Self { dir, has_own_log, stored, in_own_log: Vec::new() })
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use kafka08::Stall;
-use kafka08::client::shutdown;
 use kafka08::receiver::archive::{FileSink, Written};
 use kafka08::receiver::{Batch, Error, Receiver, ReceiverKind, Sink};
+use kafka08_client::shutdown;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

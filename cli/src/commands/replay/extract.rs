@@ -7,7 +7,7 @@ use std::io::{self, BufWriter};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use kafka08::replay::{CaptureReader, CaptureWriter};
+use kafka08_replay::{CaptureReader, CaptureWriter};
 use same_file::is_same_file;
 
 use crate::failure::{Failure, Outcome};

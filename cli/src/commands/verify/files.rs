@@ -6,7 +6,8 @@ use std::path::Path;
 use kafka08::client::verify::{Report, Tally};
 use kafka08::client::{Cluster, FetchConfig, TopicPartition};
 use kafka08::consumer::{ConsumerConfig, TopicFilter};
-use kafka08::receiver::archive::{self, Manifest, Verifier, is_s3_url};
+use kafka08::receiver::archive::{self, Manifest, Verifier};
+use kafka08_archive::is_s3_url;
 
 use super::Verify;
 use super::report::{Column, Printer, extent, failed_partitions, nothing_to_check};
@@ -106,7 +107,7 @@ fn save(manifest: Option<Manifest>, path: &Path) -> Outcome {
 
 fn warn(report: &Report<archive::Error>) {
     for (dir, log) in &report.logs {
-        let (is_in_use, dir) = (|| kafka08::wal::is_in_use(dir), dir.display());
+        let (is_in_use, dir) = (|| kafka08_wal::is_in_use(dir), dir.display());
         match log {
             Ok(0) => {}
             Ok(count) if is_in_use() => tracing::warn!(

@@ -11,10 +11,10 @@ use clap::Args;
 use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::{OffsetReset, Subscription};
-use kafka08::receiver::archive::LineLimit;
 use kafka08::receiver::decode::StringDecoder;
 use kafka08::receiver::{Batch, KafkaInputStream, Receiver, ReceiverConfig, ReceiverKind};
 use kafka08::testkit::Sandbox;
+use kafka08_archive::LineLimit;
 
 use self::window::{Counts, Window};
 use crate::failure::{Failure, Outcome, blocking};

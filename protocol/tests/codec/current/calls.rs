@@ -4,6 +4,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages as kafka;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message};
 use kafka08_protocol::api::*;
+use kafka08_protocol::later_api::*;
 use kafka08_protocol::{Call, RequestHeader};
 use proptest::prelude::*;
 

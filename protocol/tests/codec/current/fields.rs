@@ -4,6 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::messages as kafka;
 use kafka_protocol::protocol::StrBytes;
 use kafka08_protocol::api::*;
+use kafka08_protocol::later_api::*;
 use kafka08_protocol::{ErrorCode, MessageSet};
 
 pub(super) trait Convert<T> {
