@@ -5,7 +5,9 @@
 
 use bytes::Bytes;
 use kafka08_fuzz::limits;
-use kafka08_protocol::{BatchRecord, Codec, Header, RecordBatchBuilder, StoredBatch, batch_headers, read_batches};
+use kafka08_protocol::{
+    BatchRecord, Codec, Header, RecordBatchBuilder, StoredBatch, batch_headers, read_batches,
+};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     check_headers(data);

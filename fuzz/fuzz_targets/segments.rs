@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use kafka08_fuzz::{limits, parts};
 use kafka08_protocol::{Codec, MessageSetBuilder};
-use kafka08_replay::{Salvaged, Salvage};
+use kafka08_replay::{Salvage, Salvaged};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut segment = Vec::new();

@@ -69,7 +69,10 @@ fn seed_marker() {
     let mut marker = [0; 78];
     (marker[11], marker[16], marker[22], marker[60]) = (66, 2, 0x30, 1);
     let one_topic = [0, 0, 0, 1, 0, 1, b't', 0, 0, 0, 1];
-    add("versioned_replies", &[&[1, 4], &[0; 8], &one_topic, &[0; 22], &[0xff; 4], &[0, 0, 0, 78], &marker]);
+    add(
+        "versioned_replies",
+        &[&[1, 4], &[0; 8], &one_topic, &[0; 22], &[0xff; 4], &[0, 0, 0, 78], &marker],
+    );
     add("record_batches", &[&marker]);
 }
 
