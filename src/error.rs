@@ -52,6 +52,14 @@ pub enum Error {
     #[error(transparent)]
     #[from(protocol::MessageError)]
     Message(protocol::MessageError),
+    /// Text is not a partition, a range of offsets or a batch id.
+    #[error(transparent)]
+    #[from(client::ParseError)]
+    Parse(client::ParseError),
+    /// A line of a file of offsets cannot be read.
+    #[error(transparent)]
+    #[from(consumer::OffsetFileError)]
+    OffsetFile(consumer::OffsetFileError),
     /// From the application's own input or output.
     #[error(transparent)]
     #[from(std::io::Error)]
@@ -76,9 +84,9 @@ impl Error {
             Self::Receiver(error) => error.remedy(),
             Self::Archive(error) => error.remedy(),
             #[cfg(feature = "mirror")]
-            Self::Mirror(error) | Self::Migrate(crate::mirror::MigrateError::Cluster(error)) => {
-                error.remedy()
-            }
+            Self::Mirror(error) => error.remedy(),
+            #[cfg(feature = "mirror")]
+            Self::Migrate(error) => error.remedy(),
             _ => None,
         }
     }

@@ -46,7 +46,7 @@ pub mod client {
         ParseError, PartitionReader, PartitionStatus, Partitioner, Producer, ProducerConfig,
         ProducerType, Properties, Record, Remedy, Resource, RetryPolicy, SaslMechanism, Secret,
         SecurityConfig, SecurityProtocol, Settings, Stall, Start, Status, TlsConfig,
-        TopicPartition, blocking, hook, java_string_hash,
+        TopicPartition, blocking, hook,
     };
 
     /// Reading a set of partitions that changes while it is read.

@@ -44,6 +44,28 @@ fn flag_or_command(remedy: Remedy) -> Option<String> {
         Remedy::AdoptCopy(topic) => format!("run `kafka08 mirror` once with --adopt {topic}"),
         Remedy::ConfirmSameSource => "--same-source".into(),
         Remedy::KeepEverything(key) => format!("--topic-config {key}=-1"),
+        Remedy::AcceptSettings(settings) => {
+            let flags =
+                settings.iter().map(|(key, value)| format!(" --topic-config {key}={value}"));
+            // The flag holds for all topics of a command, so also for those that it creates.
+            let mut advice = format!(
+                "change that on the target, or accept it with{} in a command for this topic alone",
+                String::from_iter(flags)
+            );
+            if settings.iter().any(|(key, _)| *key == "cleanup.policy") {
+                advice +=
+                    ". If the source's brokers compact by default, give `mirror` --source-defaults";
+            }
+            advice
+        }
+        Remedy::RewindSourceGroup => "`kafka08 group rewind`".into(),
+        Remedy::MigrateWithGaps => {
+            "let it read on the source what is still there; --on-gap skip moves it without the rest"
+                .into()
+        }
+        Remedy::ChooseStore => "--configured-store-only reads only ZooKeeper, and \
+                                -X offsets.storage=kafka -X dual.commit.enabled=false only Kafka"
+            .into(),
         _ => return None,
     })
 }

@@ -37,7 +37,7 @@ pub use address::{Address, AddressError, AddressMap};
 pub use chunk::{Chunk, Record};
 pub use cluster::{Cluster, FingerprintCheck};
 #[doc(hidden)]
-pub use cluster::{Committed, GroupMember, NewTopic, Preview};
+pub use cluster::{Committed, GroupMember, Preview, TopicRequest};
 pub use config::ClientConfig;
 pub use error::Error;
 #[doc(inline)]

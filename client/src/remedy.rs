@@ -47,4 +47,12 @@ pub enum Remedy {
     ConfirmSameSource,
     /// Ask for -1 as the value of this retention setting of the target's topic.
     KeepEverything(&'static str),
+    /// Change these settings of the target's topic, or accept them by asking for these, its values.
+    AcceptSettings(Vec<(&'static str, String)>),
+    /// Move a group that is to be migrated back to the first record that its receivers' logs hold.
+    RewindSourceGroup,
+    /// Let the group read on the source what is still there, and migrate it without the rest.
+    MigrateWithGaps,
+    /// Read a group's offsets only from the store that its members use.
+    ChooseStore,
 }

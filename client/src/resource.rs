@@ -66,6 +66,9 @@ impl Resource {
         message: Option<String>,
     ) -> Error {
         let resource = match (code, self) {
+            (ErrorCode::UNKNOWN, Self::Partition(partition)) if operation == Operation::Read => {
+                return Error::of_read(partition, code);
+            }
             (ErrorCode::CLUSTER_AUTHORIZATION_FAILED, _) => Self::Cluster,
             (ErrorCode::TOPIC_AUTHORIZATION_FAILED, Self::Partition(partition)) => {
                 Self::Topic(partition.topic.to_string())

@@ -43,7 +43,7 @@ impl Consumer {
         block_on(self.0.create_message_stream(topics)).map(MessageStream)
     }
 
-    /// Joins the group, once, and returns the streams in the order in which their topics were given.
+    #[doc(hidden)]
     pub fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>> {
         Ok(block_on(self.0.subscribe(subscription))?.into_iter().map(MessageStream).collect())
     }

@@ -130,9 +130,11 @@ impl Consumer {
         RebalanceEvents(self.lease_table.add_listener())
     }
 
-    /// Subscribes to named topics, each with its number of streams.
+    /// Subscribes to named topics, each with its number of streams. It joins the group, once, and
+    /// returns the streams in the order in which their topics were given.
     ///
-    /// See [`subscribe`](Self::subscribe), also for what cancelling does.
+    /// By then it has claimed those of its partitions that were free, and stored where they start.
+    /// If it is cancelled, the consumer leaves the group and cannot subscribe again.
     pub async fn create_message_streams<T: Into<String>>(
         &mut self,
         topics: impl IntoIterator<Item = (T, usize)>,
@@ -142,7 +144,7 @@ impl Consumer {
 
     /// Subscribes to named topics, with one stream for all of them.
     ///
-    /// See [`subscribe`](Self::subscribe), also for what cancelling does.
+    /// See [`create_message_streams`](Self::create_message_streams), also for what cancelling does.
     pub async fn create_message_stream<T: Into<String>>(
         &mut self,
         topics: impl IntoIterator<Item = T>,
@@ -154,7 +156,7 @@ impl Consumer {
 
     /// Subscribes to the topics that `filter` allows, which share `streams` streams.
     ///
-    /// See [`subscribe`](Self::subscribe), also for what cancelling does.
+    /// See [`create_message_streams`](Self::create_message_streams), also for what cancelling does.
     pub async fn create_message_streams_by_filter(
         &mut self,
         filter: TopicFilter,
@@ -163,10 +165,7 @@ impl Consumer {
         self.subscribe(Subscription::Filter(filter, streams)).await
     }
 
-    /// Joins the group, once, and returns the streams in the order in which their topics were given.
-    ///
-    /// By then it has claimed those of its partitions that were free, and stored where they start.
-    /// If it is cancelled, the consumer leaves the group and cannot subscribe again.
+    #[doc(hidden)]
     pub async fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>> {
         subscription.validate()?;
         self.join(subscription.clone(), &subscription.stream_topics()).await

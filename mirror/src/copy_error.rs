@@ -184,6 +184,7 @@ impl CopyError {
             Self::Refused(_, refusal) => refusal.remedy(),
             Self::Unproven { topic } => Some(Remedy::AdoptCopy(topic.clone())),
             Self::Limited { key, .. } => Some(Remedy::KeepEverything(key)),
+            Self::KeepsLess { shortfalls, .. } => Some(Shortfall::remedy(shortfalls)),
             _ => None,
         }
     }

@@ -211,26 +211,32 @@ fn is_rejection(cause: LossCause) -> bool {
     matches!(cause, LossCause::TooLarge | LossCause::NullKey)
 }
 
-/// The name under which each cause is stored.
-const CAUSES: [(LossCause, &str); 7] = [
-    (LossCause::Deleted, "deleted"),
-    (LossCause::Corrupt, "corrupt"),
-    (LossCause::OffsetsReused, "truncated"),
-    (LossCause::TooLarge, "too_large"),
-    (LossCause::NullKey, "null_key"),
-    (LossCause::NotLoaded, "not_loaded"),
-    (LossCause::TruncatedOrTopicDeleted, "lost"),
-];
-
 fn write_cause<S: Serializer>(cause: &LossCause, out: S) -> Result<S::Ok, S::Error> {
-    let found = CAUSES.iter().find(|(each, _)| each == cause);
-    out.serialize_str(found.ok_or_else(|| ser::Error::custom("a mirror has no such cause"))?.1)
+    out.serialize_str(match cause {
+        LossCause::Deleted => "deleted",
+        LossCause::Corrupt => "corrupt",
+        LossCause::OffsetsReused => "truncated",
+        LossCause::TooLarge => "too_large",
+        LossCause::NullKey => "null_key",
+        LossCause::NotLoaded => "not_loaded",
+        LossCause::TruncatedOrTopicDeleted => "lost",
+        LossCause::Truncated | LossCause::TopicDeleted | LossCause::LogDamaged => {
+            return Err(ser::Error::custom("a mirror has no such cause"));
+        }
+    })
 }
 
 fn read_cause<'de, D: Deserializer<'de>>(input: D) -> Result<LossCause, D::Error> {
-    let name = String::deserialize(input)?;
-    let found = CAUSES.iter().find(|(_, each)| *each == name);
-    Ok(found.ok_or_else(|| de::Error::custom(format!("unknown cause `{name}`")))?.0)
+    Ok(match &*String::deserialize(input)? {
+        "deleted" => LossCause::Deleted,
+        "corrupt" => LossCause::Corrupt,
+        "truncated" => LossCause::OffsetsReused,
+        "too_large" => LossCause::TooLarge,
+        "null_key" => LossCause::NullKey,
+        "not_loaded" => LossCause::NotLoaded,
+        "lost" => LossCause::TruncatedOrTopicDeleted,
+        name => return Err(de::Error::custom(format!("unknown cause `{name}`"))),
+    })
 }
 
 impl fmt::Display for Skip {

@@ -169,7 +169,7 @@ pub enum Refusal {
         .offsets.end - 1
     )]
     #[non_exhaustive]
-    Truncated {
+    Diverged {
         /// The offsets that are known to differ. Earlier ones may too.
         offsets: Range<i64>,
     },
@@ -274,7 +274,7 @@ impl Refusal {
             Self::Deleted { .. }
             | Self::LostOnTarget { .. }
             | Self::NotLoaded { .. }
-            | Self::Truncated { .. }
+            | Self::Diverged { .. }
             | Self::NotInFiles { .. } => Some(Remedy::SkipGap),
             Self::PerhapsRemoved { .. } | Self::DeletedSinceLoaded { .. } => {
                 Some(Remedy::AcceptRemoved)

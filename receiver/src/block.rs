@@ -9,7 +9,7 @@ use kafka08_protocol::Limits;
 
 use crate::decode::Decoded;
 use crate::log::entry::{BlockEntry, Entry};
-use crate::record::{PairDecoder, decode_chunk};
+use crate::record::PairDecoder;
 use crate::stored_chunk::StoredChunk;
 use crate::{BlockId, Error, Record, RecordError, Result};
 
@@ -140,4 +140,20 @@ impl<K: Decoded, V: Decoded> Block<K, V> {
         let per_pair = (size_of::<Pair<K, V>>() + PAIR_OVERHEAD_BYTES) as u64;
         self.chunks.iter().map(|chunk| chunk.plain_bytes + chunk.count * per_pair).sum()
     }
+}
+
+/// Decodes a chunk's records as they are asked for.
+pub(crate) fn decode_chunk<K: Decoded, V: Decoded>(
+    decoder: Arc<dyn PairDecoder<K, V>>,
+    Chunk { partition, messages, .. }: Chunk,
+) -> impl Iterator<Item = Result<Record<K, V>, RecordError>> {
+    let buffer = messages.buffer().clone();
+    let mut cursor = messages.into_cursor();
+    std::iter::from_fn(move || {
+        Some(
+            decoder
+                .decode(&partition, &buffer, cursor.advance()?)
+                .map_err(RecordError::Undecodable),
+        )
+    })
 }

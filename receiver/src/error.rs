@@ -9,7 +9,7 @@ use kafka08_client::settings::SettingError;
 use kafka08_client::{Gap, Remedy, TopicPartition};
 use kafka08_wal::Position;
 
-use crate::{BadRecord, BatchId, BlockId, RecordError};
+use crate::{BadRecord, BatchId, BlockId};
 
 /// The result of a receiver's operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -127,6 +127,24 @@ pub enum Error {
     /// The disk or the block store did not answer while the receiver stopped.
     #[error("the disk or the block store hangs, so the receiver was left without closing its log")]
     StopTimedOut,
+}
+
+/// Why a batch gives no [`Record`](crate::Record).
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecordError {
+    /// A decoder refused one record. The records after it follow.
+    #[error(transparent)]
+    Undecodable(Arc<BadRecord>),
+    /// The rest of the batch cannot be read, and it can no longer be acknowledged.
+    #[error(transparent)]
+    Unreadable(Arc<Error>),
+}
+
+impl From<Error> for RecordError {
+    fn from(error: Error) -> Self {
+        Self::Unreadable(Arc::new(error))
+    }
 }
 
 impl From<RecordError> for Error {

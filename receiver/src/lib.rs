@@ -54,17 +54,12 @@ pub use direct::{
     Chunks, DirectBatch, DirectBuilder, DirectConfig, DirectStream, OffsetRange, Ranges, Records,
     Topics, create_direct_stream, create_direct_stream_from, create_rdd,
 };
-pub use error::{Error, Result};
+pub use error::{Error, RecordError, Result};
 pub use handle::ReceiverHandle;
 pub use id::{BatchId, BlockId, Source};
 pub use rate::{BackPressureConfig, RateEstimator};
 pub use receiver::{Receiver, ReceiverKind};
-pub use record::{BadRecord, Field, Record, RecordError};
+pub use record::{BadRecord, Field, Record};
 pub use sink::Sink;
 pub use store::{BlockStore, StorageLevel};
 pub use stream::{KafkaInputStream, create_stream, create_stream_with};
-
-/// Runs blocking `work` on one of tokio's threads for blocking calls.
-async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Thread(error.to_string()))
-}

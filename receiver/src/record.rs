@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kafka08_client::{Chunk, TopicPartition};
+use kafka08_client::TopicPartition;
 use kafka08_protocol::Message;
 
-use crate::Error;
-use crate::decode::{DecodeError, Decoded, Decoder};
+use crate::decode::{DecodeError, Decoder};
 
 /// A decoded key and value, and where they come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,18 +22,6 @@ pub struct Record<K = String, V = String> {
     pub key: Option<K>,
     /// `None` for a null value.
     pub value: Option<V>,
-}
-
-/// Why a batch gives no [`Record`].
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RecordError {
-    /// A decoder refused one record. The records after it follow.
-    #[error(transparent)]
-    Undecodable(Arc<BadRecord>),
-    /// The rest of the batch cannot be read, and it can no longer be acknowledged.
-    #[error(transparent)]
-    Unreadable(Arc<Error>),
 }
 
 /// A record that a decoder refused.
@@ -71,12 +58,6 @@ impl<K, V> Record<K, V> {
     }
 }
 
-impl From<Error> for RecordError {
-    fn from(error: Error) -> Self {
-        Self::Unreadable(Arc::new(error))
-    }
-}
-
 /// A decoder for keys and one for values.
 pub(crate) trait PairDecoder<K, V>: Send + Sync {
     fn decode(
@@ -84,7 +65,7 @@ pub(crate) trait PairDecoder<K, V>: Send + Sync {
         partition: &TopicPartition,
         buffer: &Bytes,
         message: Message<'_>,
-    ) -> Result<Record<K, V>, RecordError>;
+    ) -> Result<Record<K, V>, Arc<BadRecord>>;
 }
 
 impl<K: Decoder, V: Decoder> PairDecoder<K::Output, V::Output> for (K, V) {
@@ -93,13 +74,13 @@ impl<K: Decoder, V: Decoder> PairDecoder<K::Output, V::Output> for (K, V) {
         partition: &TopicPartition,
         buffer: &Bytes,
         Message { offset, key, value, .. }: Message<'_>,
-    ) -> Result<Record<K::Output, V::Output>, RecordError> {
+    ) -> Result<Record<K::Output, V::Output>, Arc<BadRecord>> {
         let TopicPartition { topic, partition } = partition.clone();
         let own = |field: Option<&[u8]>| field.map(|bytes| buffer.slice_ref(bytes));
         let refuse = |field, cause| {
             let topic = topic.clone();
             let raw = Record { topic, partition, offset, key: own(key), value: own(value) };
-            RecordError::Undecodable(Arc::new(BadRecord { raw, field, cause }))
+            Arc::new(BadRecord { raw, field, cause })
         };
         let key = own(key).map(|key| self.0.decode(key)).transpose();
         let key = key.map_err(|cause| refuse(Field::Key, cause))?;
@@ -107,14 +88,4 @@ impl<K: Decoder, V: Decoder> PairDecoder<K::Output, V::Output> for (K, V) {
         let value = value.map_err(|cause| refuse(Field::Value, cause))?;
         Ok(Record { topic, partition, offset, key, value })
     }
-}
-
-/// Decodes a chunk's records as they are asked for.
-pub(crate) fn decode_chunk<K: Decoded, V: Decoded>(
-    decoder: Arc<dyn PairDecoder<K, V>>,
-    Chunk { partition, messages, .. }: Chunk,
-) -> impl Iterator<Item = Result<Record<K, V>, RecordError>> {
-    let buffer = messages.buffer().clone();
-    let mut cursor = messages.into_cursor();
-    std::iter::from_fn(move || Some(decoder.decode(&partition, &buffer, cursor.advance()?)))
 }

@@ -22,7 +22,7 @@ use crate::rate::BackPressure;
 use crate::record::PairDecoder;
 use crate::source::{self, Controls, Positions, SourceContext, SourceSpec, StartFrom};
 use crate::store::{BlockStore, StorageLevel, TieredStore};
-use crate::{Receiver, ReceiverConfig, ReceiverKind, Result, run_blocking};
+use crate::{Error, Receiver, ReceiverConfig, ReceiverKind, Result};
 
 /// Spark's simple `createStream`: strings, from the topics of a group, each read in so many streams.
 ///
@@ -171,7 +171,9 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
         }
         let own_config = config.clone();
         let (engine, trimmed) =
-            run_blocking(|| open_engine(own_config, decoder, store, log_options)).await??;
+            tokio::task::spawn_blocking(|| open_engine(own_config, decoder, store, log_options))
+                .await
+                .map_err(|error| Error::Thread(error.to_string()))??;
         let holds_records = engine.state().held_blocks > 0;
 
         let kind = match config.write_ahead_log {

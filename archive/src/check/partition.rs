@@ -62,7 +62,7 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
     /// Notes a truncation that a log has recorded, given as in `Expected::truncations`.
     pub(super) fn note_truncation(&mut self, Range { start: reached, end }: Range<i64>) {
         self.tally.truncations += 1;
-        self.findings.note(FindingKind::Truncated, end.min(reached.saturating_sub(1))..reached);
+        self.findings.note(FindingKind::Diverged, end.min(reached.saturating_sub(1))..reached);
     }
 
     /// Checks the contents of an offset, which must not be below one that was covered or compared

@@ -7,7 +7,7 @@ use kafka08::mirror::{CopyReport, LoadConfig, Loader};
 use kafka08::protocol::Codec;
 use kafka08::receiver::archive::InOrder;
 
-use super::mirror::report::{conclude, failure};
+use super::mirror::report::conclude;
 use crate::failure::{Failure, Outcome, blocking};
 use crate::flags::{CopyFlags, ToFlags};
 use crate::signals::stop_on_signal;
@@ -82,8 +82,7 @@ impl Load {
         config.accept_removed = self.without_removed;
         (config.accept_gaps, config.is_same_source) = (self.on_gap == "skip", self.same_source);
         config.partitions = self.partitions.map(|count| count as usize);
-        let mut loader =
-            Loader::start(target, config, archive.partitions()).await.map_err(failure)?;
+        let mut loader = Loader::start(target, config, archive.partitions()).await?;
 
         let (mut records, mut superseded) = (StoredRecords::read(archive), 0);
         while let Some(group) = records.next_group().await.map_err(Failure::new)? {

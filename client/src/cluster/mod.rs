@@ -28,7 +28,7 @@ use self::access::Lookups;
 pub use self::fingerprints::FingerprintCheck;
 pub use self::groups::{Committed, GroupMember};
 pub(crate) use self::leaders::TopicLeaders;
-pub use self::topics::{NewTopic, Preview};
+pub use self::topics::{Preview, TopicRequest};
 use crate::connection::Pool;
 use crate::hook::{Action, Grant, HookError};
 use crate::hook_panic::HookPanic;

@@ -19,7 +19,7 @@ use crate::{Address, Error, Operation, Resource, TopicPartition};
 /// A topic to create.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct NewTopic {
+pub struct TopicRequest {
     /// Its name.
     pub name: String,
     /// How many partitions it has.
@@ -39,7 +39,7 @@ pub struct Preview {
     pub config: BTreeMap<String, String>,
 }
 
-impl NewTopic {
+impl TopicRequest {
     /// A topic with the cluster's defaults.
     pub fn new(name: impl Into<String>, partitions: usize) -> Self {
         Self { name: name.into(), partitions, replication_factor: None, config: BTreeMap::new() }
@@ -50,12 +50,16 @@ impl NewTopic {
 impl Cluster {
     /// Creates a topic, or with `only_checks` asks whether that would succeed. Returns false if the
     /// topic exists. The brokers may list a new topic only a moment later.
-    pub async fn create_topic(&self, topic: &NewTopic, only_checks: bool) -> Result<bool, Error> {
+    pub async fn create_topic(
+        &self,
+        topic: &TopicRequest,
+        only_checks: bool,
+    ) -> Result<bool, Error> {
         Ok(self.send_create(topic, only_checks).await?.is_some())
     }
 
     /// What a topic would get from the cluster's defaults if it were created now.
-    pub async fn preview_topic(&self, topic: &NewTopic) -> Result<Preview, Error> {
+    pub async fn preview_topic(&self, topic: &TopicRequest) -> Result<Preview, Error> {
         let Some(created) = self.send_create(topic, true).await? else {
             return Ok(Preview::default());
         };
@@ -69,7 +73,7 @@ impl Cluster {
     /// `None` if the topic exists.
     async fn send_create(
         &self,
-        topic: &NewTopic,
+        topic: &TopicRequest,
         only_checks: bool,
     ) -> Result<Option<CreatedTopic>, Error> {
         self.check_access(&Action::CreateTopic { topic: topic.name.clone() }).await?;

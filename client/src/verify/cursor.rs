@@ -160,8 +160,20 @@ impl SourceCursor {
     }
 
     fn unreadable(&mut self, gap: Gap) -> Next {
+        use LossCause::*;
         let (offsets, is_corrupt) = match gap {
-            Gap::Loss(loss) => (loss.offsets, loss.cause == LossCause::Corrupt),
+            Gap::Loss(loss) => match loss.cause {
+                Corrupt => (loss.offsets, true),
+                Deleted
+                | Truncated
+                | TopicDeleted
+                | TruncatedOrTopicDeleted
+                | OffsetsReused
+                | LogDamaged
+                | TooLarge
+                | NullKey
+                | NotLoaded => (loss.offsets, false),
+            },
             Gap::Divergence(divergence) => (divergence.read_to..self.held.end, false),
         };
         self.first_unreadable.get_or_insert(offsets.clone());

@@ -38,7 +38,7 @@ pub enum FindingKind {
     /// The copy has records from past the source's end. On a target the offsets are its own.
     PastTheEnd,
     /// The source has lost these offsets after they were copied. For files, reconciling ends that.
-    Truncated,
+    Diverged,
     /// The records are in no file, and the source lost them in a truncation or with their topic.
     /// The offsets may belong to other records by now.
     Replaced,
@@ -123,8 +123,8 @@ impl fmt::Display for Finding {
             (Repeated, _) => files("repeat", "in the files more than once"),
             (PastTheEnd, Target) => target("added", "copied from past the source's end"),
             (PastTheEnd, _) => files("difference", "in the files, but past the partition's end"),
-            (Truncated, Target) => source("changed", "truncated after they were copied"),
-            (Truncated, _) => files("truncation", "the cluster lost records after they were read"),
+            (Diverged, Target) => source("changed", "truncated after they were copied"),
+            (Diverged, _) => files("truncation", "the cluster lost records after they were read"),
             (Replaced, _) => {
                 files("loss", "in no file, and lost with their topic or in a truncation")
             }

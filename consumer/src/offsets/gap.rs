@@ -13,12 +13,6 @@ use crate::zookeeper::{Node, Watch};
 use crate::{Error, Result, layout};
 
 const VERSION: u32 = 1;
-/// The name under which each kind of gap that a fetch can meet is stored.
-const KINDS: [(Option<LossCause>, &str); 3] = [
-    (Some(LossCause::Deleted), "deleted"),
-    (Some(LossCause::Corrupt), "corrupt"),
-    (None, "diverged"),
-];
 
 #[derive(Deserialize, Serialize)]
 struct StoredGap {
@@ -57,13 +51,29 @@ impl OffsetStore {
 
 fn encode(gap: &Gap) -> Vec<u8> {
     let (TopicPartition { topic, partition }, offsets) = (gap.partition(), gap.offsets());
+    let kind = match gap.cause() {
+        Some(LossCause::Deleted) => Some("deleted"),
+        Some(LossCause::Corrupt) => Some("corrupt"),
+        None => Some("diverged"),
+        // No fetch meets these.
+        Some(
+            LossCause::Truncated
+            | LossCause::TopicDeleted
+            | LossCause::TruncatedOrTopicDeleted
+            | LossCause::OffsetsReused
+            | LossCause::LogDamaged
+            | LossCause::TooLarge
+            | LossCause::NullKey
+            | LossCause::NotLoaded,
+        ) => None,
+    };
     let stored = StoredGap {
         version: VERSION,
         topic: topic.to_string(),
         partition: *partition,
         from: offsets.start,
         to: offsets.end,
-        kind: KINDS.iter().find(|(cause, _)| *cause == gap.cause()).map(|(_, name)| (*name).into()),
+        kind: kind.map(String::from),
     };
     serde_json::to_vec(&stored).expect("strings and numbers always serialize")
 }
@@ -71,10 +81,11 @@ fn encode(gap: &Gap) -> Vec<u8> {
 fn decode(path: &str, data: &[u8]) -> Result<Gap> {
     let StoredGap { version, topic, partition, from, to, kind } = layout::parse_json(path, data)?;
     let partition = TopicPartition::new(topic, partition);
-    match KINDS.iter().find(|(_, name)| version == VERSION && kind.as_deref() == Some(name)) {
-        Some((Some(cause), _)) => Ok(Gap::loss(&partition, from..to, *cause)),
-        Some((None, _)) => Ok(Gap::divergence(&partition, from, to)),
-        None => Err(Error::bad_node(path, "a member has passed a gap of a kind that is not known")),
+    match (version, kind.as_deref()) {
+        (VERSION, Some("deleted")) => Ok(Gap::loss(&partition, from..to, LossCause::Deleted)),
+        (VERSION, Some("corrupt")) => Ok(Gap::loss(&partition, from..to, LossCause::Corrupt)),
+        (VERSION, Some("diverged")) => Ok(Gap::divergence(&partition, from, to)),
+        _ => Err(Error::bad_node(path, "a member has passed a gap of a kind that is not known")),
     }
 }
 

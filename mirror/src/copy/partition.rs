@@ -41,7 +41,7 @@ pub(crate) enum ReadFailure {
     /// Retention has deleted the next offset.
     Deleted,
     /// The source no longer has the records that it had from this offset on.
-    Truncated(i64),
+    Diverged(i64),
     Other(kafka08_client::Error),
 }
 
@@ -325,7 +325,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
     fn explain(&mut self, failure: ReadFailure, next: i64) -> Interruption {
         self.truncated = match failure {
             ReadFailure::Deleted => None,
-            ReadFailure::Truncated(first) => Some(first..next),
+            ReadFailure::Diverged(first) => Some(first..next),
             ReadFailure::Other(error) => return error.into(),
         };
         Interruption::outdated("the source no longer has the offset that was being read")
@@ -346,8 +346,8 @@ impl From<kafka08_client::Error> for ReadFailure {
         use kafka08_client::Error::{Diverged, OffsetOutOfRange};
         match error {
             OffsetOutOfRange { offset, held, .. } if offset < held.start => Self::Deleted,
-            OffsetOutOfRange { held, .. } => Self::Truncated(held.end),
-            Diverged { offset, .. } => Self::Truncated(offset),
+            OffsetOutOfRange { held, .. } => Self::Diverged(held.end),
+            Diverged { offset, .. } => Self::Diverged(offset),
             other => Self::Other(other),
         }
     }

@@ -210,7 +210,7 @@ impl Resume {
     fn pass_losses(&mut self, first_held: i64, policy: &Policy) -> Result<(), Refusal> {
         if let Some(offsets) = self.history.truncated.clone() {
             if !policy.skips_gaps {
-                return Err(Refusal::Truncated { offsets });
+                return Err(Refusal::Diverged { offsets });
             }
             self.history.skip(offsets, LossCause::OffsetsReused)?;
             (self.history.truncated, self.last) = (None, None);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kafka08_client::{NewTopic, TopicPartition};
+use kafka08_client::{TopicPartition, TopicRequest};
 
 use super::LoadConfig;
 use crate::copy::batch::Cutter;
@@ -62,7 +62,7 @@ pub(super) async fn prepare_topics<'a>(
             break;
         }
         for (topic, count) in missing {
-            let mut new = NewTopic::new(topic, count);
+            let mut new = TopicRequest::new(topic, count);
             (new.replication_factor, new.config) = (config.replication_factor, new_config.clone());
             if target.create_topic(&new, false).await? {
                 tracing::info!(

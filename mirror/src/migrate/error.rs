@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Remedy, TopicPartition};
 use kafka08_consumer::UnfinishedLog;
 use thiserror::Error;
 
@@ -80,7 +80,7 @@ pub enum Obstacle {
          on the source"
     )]
     #[non_exhaustive]
-    Truncated {
+    Diverged {
         /// The offset of a record that the group has read and the source has lost.
         offset: i64,
     },
@@ -169,7 +169,30 @@ pub enum Obstacle {
     Changed,
 }
 
+impl MigrateError {
+    /// The action that the message suggests, if a program could offer it. Of several obstacles, it is
+    /// that of the first which has one.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::Cluster(error) => error.remedy(),
+            Self::UnfinishedLogs { .. } => Some(Remedy::RewindSourceGroup),
+            Self::Refused(obstacles) => obstacles.iter().find_map(|(_, it)| it.remedy()),
+            _ => None,
+        }
+    }
+}
+
 impl Obstacle {
+    /// The action that removes it, if a program could offer that.
+    pub fn remedy(&self) -> Option<Remedy> {
+        match self {
+            Self::KeepsLess(it) => Some(Shortfall::remedy(std::slice::from_ref(it))),
+            Self::EarlierTopic { .. } | Self::Diverged { .. } => Some(Remedy::ResetGroup),
+            Self::StoresDiffer { .. } => Some(Remedy::ChooseStore),
+            _ => self.is_gap().then_some(Remedy::MigrateWithGaps),
+        }
+    }
+
     /// Whether it is about records that the group can never get on the target, so that
     /// [`Migrator::accept_gaps`](super::Migrator::accept_gaps) passes it.
     pub fn is_gap(&self) -> bool {

@@ -237,7 +237,7 @@ impl Migrator {
             }
             _ => true,
         };
-        Ok(if is_lost { Err(Obstacle::Truncated { offset: read.offset() }) } else { found })
+        Ok(if is_lost { Err(Obstacle::Diverged { offset: read.offset() }) } else { found })
     }
 
     /// An obstacle for each setting with which the target keeps less of `topic` than the source.

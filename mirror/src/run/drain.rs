@@ -166,38 +166,35 @@ async fn wait_for(
     };
     let is_anothers = || context.progress.of(partition).is_none() && !is_claimed_soon();
     // Another member's partition is looked at without delay, as it may have been done for long.
-    let mut inspection =
-        Instant::now() + if is_anothers() { Duration::ZERO } else { INSPECTION_INTERVAL };
-    let mut copied = None;
-    loop {
-        match context.progress.of(partition) {
-            Some(Progress::Stopped) => return Ok(false),
-            Some(Progress::Reached(next)) if copied.replace(next) != Some(next) => {
-                inspection = Instant::now() + INSPECTION_INTERVAL;
+    let first = Instant::now() + if is_anothers() { Duration::ZERO } else { INSPECTION_INTERVAL };
+    let progress = stream::unfold((first, None), |(mut inspection, mut copied)| async move {
+        loop {
+            match context.progress.of(partition) {
+                Some(Progress::Stopped) => return None,
+                Some(Progress::Reached(next)) if copied.replace(next) != Some(next) => {
+                    inspection = Instant::now() + INSPECTION_INTERVAL;
+                }
+                _ => {}
             }
-            _ => {}
-        }
-        let found = if copied.zip(drain.offsets(partition)).is_some_and(|(next, it)| next >= it.end)
-        {
-            Ok(DrainProgress::Reached)
-        } else if Instant::now() < inspection {
+            if copied.zip(drain.offsets(partition)).is_some_and(|(next, it)| next >= it.end) {
+                return Some((Ok(DrainProgress::Reached), (inspection, copied)));
+            } else if Instant::now() >= inspection {
+                break;
+            }
             sleep(POLL).await;
-            continue;
-        } else if is_anothers() && context.progress.has_stopped_partition() {
-            // This run has failed whatever the others do, and they may be waiting for it in turn.
-            return Ok(false);
-        } else {
-            let found = inspect(context, drain, partition, copied).await;
-            inspection = Instant::now() + INSPECTION_INTERVAL;
-            found
-        };
-        match drain.advance(partition, found).await {
-            Ok(true) => return Ok(true),
-            Ok(false) => retry.reset(),
-            Err(error) if error.is_retriable() => retry.log_failure(&work, &error),
-            Err(error) => return Err(error),
         }
-    }
+        if is_anothers() && context.progress.has_stopped_partition() {
+            // This run has failed whatever the others do, and they may be waiting for it in turn.
+            return None;
+        }
+        let found = inspect(context, drain, partition, copied).await;
+        Some((found, (Instant::now() + INSPECTION_INTERVAL, copied)))
+    });
+    let progress = progress.inspect(|found| match found {
+        Err(error) if error.is_retriable() => retry.log_failure(&work, error),
+        _ => retry.reset(),
+    });
+    drain.wait_for(partition, progress, CopyError::is_retriable).await
 }
 
 /// Asks both clusters how far `partition` is mirrored. This member has `copied` it up to an offset.

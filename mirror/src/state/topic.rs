@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka08_client::hook::Action;
-use kafka08_client::{NewTopic, Operation, TopicPartition};
+use kafka08_client::{Operation, TopicPartition, TopicRequest};
 use kafka08_protocol::{BatchRecord, Codec, RecordBatchBuilder};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -107,7 +107,7 @@ impl StateTopic {
     }
 
     async fn create(&self, only_checks: bool) -> Result<(), TargetError> {
-        let mut new = NewTopic::new(STATE_TOPIC, 1);
+        let mut new = TopicRequest::new(STATE_TOPIC, 1);
         let brokers = self.target.metadata(&[]).await?.brokers().len();
         new.replication_factor = (brokers >= REPLICAS).then_some(REPLICAS as i16);
         new.config.insert("cleanup.policy".to_owned(), "compact".to_owned());

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use kafka08_client::hook::Action;
 use kafka08_client::{
-    Address, ClientConfig, Cluster, Committed, GroupMember, Metadata, NewTopic, Preview,
-    TopicPartition,
+    Address, ClientConfig, Cluster, Committed, GroupMember, Metadata, Preview, TopicPartition,
+    TopicRequest,
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -76,8 +76,8 @@ impl Target {
         check_access(action: &Action) -> ();
         end_offset(partition: &TopicPartition) -> i64;
         delete_records(partition: &TopicPartition, before: i64) -> i64;
-        create_topic(topic: &NewTopic, only_checks: bool) -> bool;
-        preview_topic(topic: &NewTopic) -> Preview;
+        create_topic(topic: &TopicRequest, only_checks: bool) -> bool;
+        preview_topic(topic: &TopicRequest) -> Preview;
         grow_topic(topic: &str, total: usize, only_checks: bool) -> bool;
         set_topic_config(topic: &str, config: &Config, only_checks: bool) -> ();
         topic_config(topic: &str) -> Config;

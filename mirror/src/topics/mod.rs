@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka08_client::{Metadata, NewTopic, Operation, TopicPartition};
+use kafka08_client::{Metadata, Operation, TopicPartition, TopicRequest};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -186,7 +186,7 @@ impl Topics {
     ) -> Result<bool, TargetError> {
         match change {
             TopicChange::Create { replication_factor, config } => {
-                let mut new = NewTopic::new(topic, partitions);
+                let mut new = TopicRequest::new(topic, partitions);
                 (new.replication_factor, new.config) = (Some(*replication_factor), config.clone());
                 self.clusters.target.create_topic(&new, only_checks).await
             }
@@ -296,7 +296,8 @@ impl Topics {
     ) -> Result<TopicSetup, CopyError> {
         let mut proposal = self.choices.for_new_topic(&source.config);
         let config = std::mem::take(&mut proposal.config);
-        let mut new = NewTopic::new(&source.description.name, source.description.partitions.len());
+        let mut new =
+            TopicRequest::new(&source.description.name, source.description.partitions.len());
         (new.replication_factor, new.config) = (self.replication_factor, config);
         // Unlike reading a broker's settings, this takes no permission on the cluster.
         let (preview, obstacles) = match self.clusters.target.preview_topic(&new).await {

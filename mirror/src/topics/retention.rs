@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Config;
 use super::settings::has_value;
+use kafka08_client::Remedy;
 
 pub(super) const POLICY: &str = "cleanup.policy";
 pub(super) const RETENTION_MS: &str = "retention.ms";
@@ -32,6 +33,12 @@ pub struct Shortfall {
     pub found: String,
     /// The value that keeps what the source does.
     pub needed: String,
+}
+
+impl Shortfall {
+    pub(crate) fn remedy(all: &[Self]) -> Remedy {
+        Remedy::AcceptSettings(all.iter().map(|it| (it.key, it.found.clone())).collect())
+    }
 }
 
 /// Where `target`, which has all of a topic's settings, keeps less than `source` is known to, and

@@ -89,7 +89,7 @@ impl Job {
             Some(Truncation::Target(first)) => note(FindingKind::Cut, first..seen.offsets.end),
             // Otherwise the comparison has found that already.
             Some(Truncation::Source(offset)) if tally.different + tally.added == 0 => {
-                note(FindingKind::Truncated, offset..offset + 1);
+                note(FindingKind::Diverged, offset..offset + 1);
             }
             _ => {}
         }
@@ -112,7 +112,7 @@ pub(super) fn losses(
 ) -> impl Iterator<Item = Finding> {
     let finding = |kind, offsets| Check::Target.finding(of, kind, offsets);
     history.into_iter().flat_map(move |History { truncated, skipped, .. }| {
-        let truncated = truncated.map(|offsets| finding(FindingKind::Truncated, offsets));
+        let truncated = truncated.map(|offsets| finding(FindingKind::Diverged, offsets));
         let skipped = skipped.into_iter();
         let skipped = skipped
             .map(move |it| finding(FindingKind::Skipped, it.offsets.clone()).with_details(it));

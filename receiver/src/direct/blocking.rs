@@ -8,8 +8,8 @@ use kafka08_client::blocking::block_on;
 use kafka08_consumer::Admin;
 
 use super::{DirectBuilder, Ranges, Topics};
+use crate::block::decode_chunk;
 use crate::decode::Decoded;
-use crate::record::decode_chunk;
 use crate::{Record, RecordError, Result};
 
 /// A blocking [`DirectStream`](crate::DirectStream). It dereferences to that type for the methods

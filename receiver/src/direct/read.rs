@@ -20,8 +20,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::commits::Commits;
 use super::{DirectConfig, OffsetRange};
+use crate::block::decode_chunk;
 use crate::decode::Decoded;
-use crate::record::{PairDecoder, decode_chunk};
+use crate::record::PairDecoder;
 use crate::{Error, Record, RecordError, Result};
 
 /// How often a reading checks that the partitions still reach the ends of its ranges. If one is

@@ -4,12 +4,12 @@ use clap::Args;
 use kafka08::client::OnGap;
 use kafka08::client::hook::SharedHook;
 use kafka08::consumer::ConsumerConfig;
-use kafka08::mirror::{MigrateError, Migration, Migrator, Obstacle};
+use kafka08::mirror::{MigrateError, Migration, Migrator};
 
-use crate::commands::mirror::report::shortfall_advice;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{StoreFlag, ToFlags, parse_topic_setting};
 use crate::output;
+use crate::remedy::with_remedy;
 use crate::source::with_admin;
 use crate::table::{Table, or_dash};
 
@@ -102,34 +102,16 @@ impl Migrate {
     }
 }
 
-/// The error, and the flags that deal with it.
+/// The error, and the flags that deal with it. Each remedy follows the first obstacle that has it.
 fn describe(error: &MigrateError) -> String {
-    let mut text = Failure::from(error.clone()).to_string();
-    if matches!(error, MigrateError::UnfinishedLogs { .. }) {
-        text += " (`kafka08 group rewind`)";
-    }
-    let MigrateError::Refused(obstacles) = error else { return text };
-    let mut shortfalls = Vec::new();
-    for (_, obstacle) in obstacles {
-        match obstacle {
-            Obstacle::KeepsLess(it) if !shortfalls.contains(it) => shortfalls.push(it.clone()),
-            _ => {}
-        }
-    }
-    if !shortfalls.is_empty() {
-        text += "\nthe target must keep what the source does";
-        text += &shortfall_advice(&shortfalls);
-    }
-    let has = |test: fn(&Obstacle) -> bool| obstacles.iter().any(|(_, obstacle)| test(obstacle));
-    if has(|it| matches!(it, Obstacle::EarlierTopic { .. } | Obstacle::Truncated { .. })) {
-        text += "\n`kafka08 group reset` sets its offset on the source";
-    }
-    if has(Obstacle::is_gap) {
-        text += "\nlet it read on the source what is still there; --on-gap skip moves it without the rest";
-    }
-    if has(|it| matches!(it, Obstacle::StoresDiffer { .. })) {
-        text += "\n--configured-store-only reads only ZooKeeper, and -X offsets.storage=kafka \
-                 -X dual.commit.enabled=false only Kafka";
-    }
-    text
+    let MigrateError::Refused(obstacles) = error else {
+        return Failure::from(error.clone()).to_string();
+    };
+    let mut given = Vec::new();
+    let lines = obstacles.iter().map(|(partition, obstacle)| {
+        let remedy = obstacle.remedy().filter(|it| !given.contains(it));
+        given.extend(remedy.clone());
+        with_remedy(format!("{partition}: {obstacle}"), remedy)
+    });
+    Vec::from_iter(lines).join("\n")
 }

@@ -7,7 +7,6 @@ use std::ops::Range;
 use indicatif::HumanBytes;
 use kafka08::mirror::{PartitionPlan, Plan};
 
-use super::report::failure;
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::printable::printable;
@@ -21,7 +20,7 @@ pub(super) fn print(plan: &Plan) -> Outcome {
     let printed = output::print(describe(plan));
     let obstacles = plan.topics.iter().flat_map(|topic| &topic.obstacles);
     let (lines, mut seen) =
-        (obstacles.map(|error| format!("\n  {}", failure(error.clone()))), HashSet::new());
+        (obstacles.map(|error| format!("\n  {}", Failure::from(error.clone()))), HashSet::new());
     match String::from_iter(lines.filter(|line| seen.insert(line.clone()))) {
         _ if plan.topics.is_empty() => Err(Failure::new("the pattern matches none of the topics")),
         lines if lines.is_empty() => printed,

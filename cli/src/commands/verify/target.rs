@@ -1,13 +1,14 @@
 //! `verify --to`: compares two clusters.
 
+use kafka08::client::Remedy;
 use kafka08::client::verify::{Finding, FindingKind, Report};
 use kafka08::mirror::{CopyError, Verifier};
 
 use super::Verify;
 use super::report::{Column, Printer, extent, nothing_to_check};
-use crate::commands::mirror::report::settings_advice;
 use crate::failure::{Failure, Outcome};
 use crate::flags::read_source_defaults;
+use crate::remedy::with_remedy;
 use crate::source::{Source, with_admin};
 
 const COLUMNS: [Column; 3] =
@@ -56,7 +57,7 @@ impl Verify {
 fn with_advice(finding: &Finding) -> String {
     match &finding.kind {
         FindingKind::KeepsLess { key, found } => {
-            format!("{finding}{}", settings_advice([(*key, &**found)]))
+            with_remedy(finding, Some(Remedy::AcceptSettings(vec![(key, found.clone())])))
         }
         _ => finding.to_string(),
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use kafka08_client::retry::{QUIET_PERIOD, WARNING_INTERVAL, WarningThrottle};
 use kafka08_client::{FingerprintCheck, Gap, TopicPartition};
 use tokio::time::{Instant, sleep};
@@ -72,7 +73,8 @@ impl DrainTarget {
             loop {
                 let before = moves();
                 for partition in self.goals.keys() {
-                    self.wait_for(partition).await?;
+                    let progress = stream::repeat(()).then(|()| self.progress(partition));
+                    self.wait_for(partition, progress, super::is_transient).await?;
                 }
                 if before.is_some() {
                     self.check_fingerprints().await?;
@@ -161,16 +163,6 @@ impl DrainTarget {
             }
         }
         Err(Error::NotRead { partition: partition.clone() })
-    }
-
-    async fn wait_for(&self, partition: &TopicPartition) -> Result<()> {
-        loop {
-            match self.advance(partition, self.progress(partition).await).await {
-                Ok(true) => return Ok(()),
-                Ok(false) => {}
-                Err(error) => self.pause_after(error).await?,
-            }
-        }
     }
 
     async fn progress(&self, partition: &TopicPartition) -> Result<DrainProgress> {

@@ -1,7 +1,7 @@
 //! Knowing when all that some topics held has been read.
 //!
 //! `start` gives each partition a `goal`, which decides what counts as reached and as lost.
-//! [`DrainTarget::advance`] asks the cluster on its behalf. Only the measure of progress differs among
+//! [`DrainTarget::wait_for`] asks the cluster on its behalf. Only the measure of progress differs among
 //! drains: consumers and receivers go by the offsets of their `group`, and a mirror by its target.
 
 mod goal;
@@ -10,9 +10,11 @@ mod start;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{Stream, StreamExt};
 use kafka08_client::{Chunk, Fingerprint, FingerprintCheck, Gap, TopicPartition};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
@@ -91,26 +93,34 @@ impl DrainTarget {
         self.goal(partition).losses.clone()
     }
 
-    /// Takes in the `progress` that has just been found, and returns whether `partition` needs no more
-    /// waiting. If it does, this pauses first. An error in `progress` counts unless the topic is gone.
-    pub async fn advance<E: From<Error>>(
+    /// Polls `progress` until `partition` needs no more waiting, and returns false if it ends before.
+    /// An error in it ends the wait unless the topic is gone, or `is_transient` says so.
+    pub async fn wait_for<E: From<Error>>(
         &self,
         partition: &TopicPartition,
-        progress: Result<DrainProgress, E>,
+        progress: impl Stream<Item = Result<DrainProgress, E>>,
+        is_transient: fn(&E) -> bool,
     ) -> Result<bool, E> {
-        // This follows the finding, so that progress in a recreated topic is never mistaken for
-        // progress in the original.
-        let checked = match self.check_deletion(partition, 0).await {
-            Ok(true) => return Ok(true),
-            Ok(false) => match progress? {
-                DrainProgress::Reached => return Ok(true),
-                DrainProgress::Behind(position) => self.check_truncation(partition, position).await,
-            },
-            Err(error) => Err(error),
-        };
-        match checked {
-            Ok(()) => sleep(POLL).await,
-            Err(error) => self.pause_after(error).await?,
+        let mut progress = pin!(progress);
+        while let Some(found) = progress.next().await {
+            // This follows the finding, so that progress in a recreated topic is never mistaken for
+            // progress in the original.
+            let checked = match (self.check_deletion(partition, 0).await, found) {
+                (Ok(true), _) | (Ok(false), Ok(DrainProgress::Reached)) => return Ok(true),
+                (Ok(false), Ok(DrainProgress::Behind(at))) => {
+                    self.check_truncation(partition, at).await
+                }
+                (Ok(false), Err(error)) if !is_transient(&error) => return Err(error),
+                (Ok(false), Err(_)) => {
+                    self.pause().await;
+                    continue;
+                }
+                (Err(error), _) => Err(error),
+            };
+            match checked {
+                Ok(()) => sleep(POLL).await,
+                Err(error) => self.pause_after(error).await?,
+            }
         }
         Ok(false)
     }
@@ -154,17 +164,25 @@ impl DrainTarget {
     }
 
     async fn pause_after(&self, error: Error) -> Result<()> {
-        if !(error.is_retriable() || is_about_one_topic(&error)) {
+        if !is_transient(&error) {
             return Err(error);
         }
+        self.pause().await;
+        Ok(())
+    }
+
+    async fn pause(&self) {
         // Each attempt may ask for the metadata of the whole cluster.
         sleep(POLL.max(self.admin.config.client.retry_backoff)).await;
-        Ok(())
     }
 
     fn goal(&self, partition: &TopicPartition) -> MutexGuard<'_, Goal> {
         self.goals[partition].lock()
     }
+}
+
+fn is_transient(error: &Error) -> bool {
+    error.is_retriable() || is_about_one_topic(error)
 }
 
 /// Brokers learn of a topic later than ZooKeeper does, and answer -1 while retention runs.

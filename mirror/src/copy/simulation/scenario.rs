@@ -149,7 +149,7 @@ impl Scenario {
             Refusal::OtherWriter { .. } | Refusal::Misplaced { .. } => {
                 matches!(self, OtherWriter | TargetLoss)
             }
-            Refusal::Truncated { .. } => matches!(self, Truncated | Loaded) && !policy.skips_gaps,
+            Refusal::Diverged { .. } => matches!(self, Truncated | Loaded) && !policy.skips_gaps,
             Refusal::Differs { .. } => matches!(self, Truncated | Upgraded | Loaded),
             Refusal::NotLoaded { .. } => self == Loaded && !policy.skips_gaps,
             Refusal::Deleted { .. } | Refusal::LostOnTarget { .. } => {

@@ -145,7 +145,7 @@ impl Source {
         if !(held.start..=held.end).contains(&offset) {
             return Err(Error::OffsetOutOfRange { partition, offset, held }.into());
         } else if let Some(last) = last.filter(|_| has_diverged) {
-            return Err(ReadFailure::Truncated(last.offset()));
+            return Err(ReadFailure::Diverged(last.offset()));
         }
         let mut set = MessageSetBuilder::new();
         for (&offset, (key, value)) in self.log.range(offset..).take(count) {

@@ -24,7 +24,7 @@ mod sources;
 const LOG: &str = "/log";
 
 /// A record's partition and offset.
-type Place = (i32, i64);
+type RecordId = (i32, i64);
 
 struct TestEngine {
     engine: Engine<Bytes, Bytes>,
@@ -38,7 +38,7 @@ struct TestEngine {
 struct Seen {
     id: BatchId,
     time: u64,
-    records: Vec<Place>,
+    records: Vec<RecordId>,
     counts: Counts,
 }
 
@@ -177,14 +177,14 @@ fn incoming(claim: &Arc<FakeClaim>, offsets: Range<i64>) -> impl Iterator<Item =
     })
 }
 
-fn value_at((partition, offset): Place) -> String {
+fn value_at((partition, offset): RecordId) -> String {
     format!("record {offset} of partition {partition}")
 }
 
-fn places(partition: i32, offsets: Range<i64>) -> Vec<Place> {
+fn places(partition: i32, offsets: Range<i64>) -> Vec<RecordId> {
     offsets.map(|offset| (partition, offset)).collect()
 }
 
-fn records_of(batches: &[Seen]) -> Vec<Place> {
+fn records_of(batches: &[Seen]) -> Vec<RecordId> {
     batches.iter().flat_map(|batch| batch.records.clone()).collect()
 }
