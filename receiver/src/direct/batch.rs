@@ -18,7 +18,7 @@ use crate::record::PairDecoder;
 /// It holds no records. Each reading fetches them from the leaders, within `fetch.memory.bytes`
 /// however large the ranges are. Clones are cheap.
 #[derive(Clone, derive_more::Debug)]
-#[debug("DirectBatch({:?})", ranges.ranges)]
+#[debug("DirectBatch({})", Vec::from_iter(ranges.ranges.iter().map(|it| it.to_string())).join(", "))]
 #[doc(alias = "KafkaRDD", alias = "HasOffsetRanges")]
 pub struct DirectBatch<K = String, V = String> {
     ranges: Arc<BatchRanges>,
