@@ -26,12 +26,23 @@ async fn across_an_election<T>(
     api: ApiKey,
     work: impl Future<Output = T>,
 ) -> T {
+    across_an_election_after(cluster, partition, api, || {}, work).await
+}
+
+/// The same, and calls `prepare` just before the election.
+async fn across_an_election_after<T>(
+    cluster: &Cluster,
+    partition: &TopicPartition,
+    api: ApiKey,
+    prepare: impl FnOnce(),
+    work: impl Future<Output = T>,
+) -> T {
     let sandbox = cluster.as_sandbox();
     sandbox.move_leader(&partition.topic, 0, 0).unwrap();
-    let other_faults = sandbox.pending_faults();
     sandbox.intercept(Matcher::api(api).broker(0), 1, silence());
     let elect = async {
-        wait_until("the fault has fired", async || sandbox.pending_faults() == other_faults).await;
+        wait_until("the fault has fired", async || sandbox.pending_faults() == 0).await;
+        prepare();
         sandbox.move_leader(&partition.topic, 0, 1).unwrap();
     };
     let (outcome, ()) = tokio::join!(timeout(BEFORE_ANY_TIMEOUT, work), elect);
@@ -72,10 +83,9 @@ fn the_new_leader_is_found_while_all_metadata_still_names_the_old_one() {
         let cluster = Cluster::sandbox(3);
         let partition = TopicPartition::new(cluster.create_topic_with(1, 3, &[]).await, 0);
         let sandbox = cluster.as_sandbox();
-        sandbox.move_leader(&partition.topic, 0, 0).unwrap();
-        sandbox.freeze_metadata(1000);
+        let freeze = || sandbox.freeze_metadata(1000);
         let writing = write(&cluster, &partition, &["a"]);
-        across_an_election(&cluster, &partition, ApiKey::Produce, writing).await;
+        across_an_election_after(&cluster, &partition, ApiKey::Produce, freeze, writing).await;
         assert_eq!(sandbox.offsets(&partition.topic, 0).unwrap(), 0..1);
     });
 }
