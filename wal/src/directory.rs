@@ -1,6 +1,6 @@
 //! A log's folder: the names in it, its lock and its manifest.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use crate::format::{Invalid, MANIFEST_MAGIC, MAX_BASE, MAX_MANIFEST_SIZE, Manife
 use crate::{Access, Damage, Error, File, FileSystem, Lock, Result};
 
 pub(crate) const LOCK_FILE: &str = "lock";
+const REPAIR_MARK: &str = "repaired";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Directory {
@@ -38,30 +39,26 @@ impl Directory {
         if is_ours && magic == *MANIFEST_MAGIC {
             return Ok(true);
         }
-        Ok(self.list()?.iter().any(|name| name.to_str().and_then(base_digits).is_some()))
+        Ok(self.list()?.iter().any(|name| base_digits(name).is_some()))
     }
 
     /// Durably writes the repair mark. A repair does this before it changes the log.
     pub(crate) fn set_repair_mark(&self) -> Result<()> {
-        let path = self.repair_mark_path();
+        let path = self.path.join(REPAIR_MARK);
         self.open(&path, Access::Create)?.sync().context("sync", &path)?;
         self.sync()
     }
 
     pub(crate) fn has_repair_mark(&self) -> Result<bool> {
-        Ok(self.size_of(&self.repair_mark_path())?.is_some())
+        Ok(self.size_of(&self.path.join(REPAIR_MARK))?.is_some())
     }
 
     pub(crate) fn clear_repair_mark(&self) -> Result<()> {
-        let path = self.repair_mark_path();
+        let path = self.path.join(REPAIR_MARK);
         if self.has_repair_mark()? {
             self.fs.remove(&path).context("delete", &path)?;
         }
         self.sync()
-    }
-
-    fn repair_mark_path(&self) -> PathBuf {
-        self.path.join("repaired")
     }
 
     pub(crate) fn damaged(&self, file: PathBuf, offset: u64, damage: Damage) -> Error {
@@ -97,14 +94,11 @@ impl Directory {
     pub(crate) fn sync_ancestors(&self) -> Result<()> {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for ancestor in self.path.ancestors().skip(1).map(or_current) {
-            match self.fs.sync_dir(ancestor).context("sync", ancestor) {
+            let synced = self.fs.sync_dir(ancestor);
+            match synced.as_ref().map_err(std::io::Error::kind) {
                 // We cannot have created such a folder, so it needs no sync.
-                Err(error)
-                    if matches!(
-                        error.io_kind(),
-                        Some(InvalidInput | PermissionDenied | ReadOnlyFilesystem)
-                    ) => {}
-                result => result?,
+                Err(InvalidInput | PermissionDenied | ReadOnlyFilesystem) => {}
+                _ => synced.context("sync", ancestor)?,
             }
         }
         Ok(())
@@ -112,8 +106,9 @@ impl Directory {
 
     /// The start positions of the segment files, in order. Other files are ignored.
     pub(crate) fn list_segments(&self) -> Result<Vec<u64>> {
-        let mut bases: Vec<_> =
-            self.list()?.iter().filter_map(|name| parse_base(name.to_str()?)).collect();
+        let parse = |name: &OsString| base_digits(name)?.parse().ok();
+        let mut bases: Vec<u64> = self.list()?.iter().filter_map(parse).collect();
+        bases.retain(|&base| base <= MAX_BASE);
         bases.sort_unstable();
         Ok(bases)
     }
@@ -180,13 +175,9 @@ impl Directory {
     }
 }
 
-fn parse_base(name: &str) -> Option<u64> {
-    base_digits(name)?.parse().ok().filter(|&base| base <= MAX_BASE)
-}
-
-fn base_digits(name: &str) -> Option<&str> {
-    name.strip_suffix(".wal")
-        .filter(|digits| digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit()))
+fn base_digits(name: &OsStr) -> Option<&str> {
+    let digits = name.to_str()?.strip_suffix(".wal")?;
+    (digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit())).then_some(digits)
 }
 
 /// The parent of a bare name is the empty path, which no system call takes.

@@ -108,15 +108,6 @@ pub enum Damage {
     Unlisted,
 }
 
-impl Error {
-    pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
-        match self {
-            Self::Io { cause, .. } => Some(cause.kind()),
-            _ => None,
-        }
-    }
-}
-
 /// Adds the action and the path to an I/O error.
 pub(crate) trait Context<T> {
     fn context(self, action: &'static str, path: &Path) -> Result<T>;

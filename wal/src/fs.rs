@@ -82,7 +82,7 @@ impl FileSystem for OsFileSystem {
         let (write, create) = (access != Access::Read, access == Access::Create);
         let file =
             for_owner_only().read(true).write(write).create(create).truncate(create).open(path)?;
-        Ok(Box::new(OsFile(file)))
+        Ok(Box::new(file))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -134,21 +134,18 @@ impl Drop for OsLock {
     }
 }
 
-#[derive(Debug)]
-struct OsFile(fs::File);
-
-impl File for OsFile {
+impl File for fs::File {
     fn size(&mut self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.metadata()?.len())
     }
 
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.seek(SeekFrom::Start(offset))?;
-        self.0.read_exact(buffer)
+        self.seek(SeekFrom::Start(offset))?;
+        self.read_exact(buffer)
     }
 
     fn write_at(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
-        self.0.seek(SeekFrom::Start(offset))?;
+        self.seek(SeekFrom::Start(offset))?;
         let pieces = parts.iter().flat_map(|part| part.chunks(MAX_WRITE_BYTES));
         let mut slices = Vec::from_iter(pieces.map(IoSlice::new));
         let mut left = slices.as_mut_slice();
@@ -158,7 +155,7 @@ impl File for OsFile {
                 bytes += slice.len();
                 bytes <= MAX_WRITE_BYTES
             });
-            match self.0.write_vectored(&left[..fitting.count()]) {
+            match self.write_vectored(&left[..fitting.count()]) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(written) => IoSlice::advance_slices(&mut left, written),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -169,10 +166,10 @@ impl File for OsFile {
     }
 
     fn truncate(&mut self, size: u64) -> io::Result<()> {
-        self.0.set_len(size)
+        self.set_len(size)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.0.sync_data()
+        self.sync_data()
     }
 }

@@ -1,7 +1,7 @@
 //! A durable, checksummed, segmented log of byte records.
 //!
 //! One thread writes a [`Log`], and any number read it through a [`Reader`]. Every call blocks.
-//! [`check`] and [`records`] inspect a log without changing it, and [`repair`] recovers what it can
+//! [`check`] and [`records`] inspect a log without changing it, and [`repair_on`] recovers what it can
 //! from a damaged one. `docs/dev/log-format.md` describes the files and the effect of each kind of
 //! damage.
 //!
@@ -33,7 +33,6 @@ mod scan;
 mod segment;
 #[cfg(feature = "simulation")]
 mod simulation;
-mod writer;
 
 pub use error::{Damage, Error, Result};
 pub use format::MAX_RECORD_SIZE;
@@ -42,7 +41,7 @@ pub use log::{Log, Options};
 pub use position::Position;
 pub use reader::{Reader, Records, records, records_on};
 pub use recovery::{Recovery, check, check_on, is_in_use, is_log};
-pub use repair::{LostBytes, Repair, repair, repair_on};
+pub use repair::{LostBytes, Repair, repair_on};
 pub use scan::Trim;
 #[cfg(feature = "simulation")]
 pub use simulation::SimulatedDisk;

@@ -1,16 +1,16 @@
-//! A log that is open for writing.
+//! A log that is open for writing, and the order of writes and syncs that makes it durable.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::directory::Directory;
-use crate::format::Kind;
+use crate::format::{Frame, Kind, Manifest, Span};
 use crate::recovery::recover;
 use crate::scan::Ending;
-use crate::writer::Writer;
+use crate::segment::Segment;
 use crate::{
-    Error, FileSystem, Lock, MAX_RECORD_SIZE, OsFileSystem, Position, Reader, Records, Recovery,
-    Result,
+    Access, Error, FileSystem, Lock, MAX_RECORD_SIZE, OsFileSystem, Position, Reader, Records,
+    Recovery, Result,
 };
 
 /// How to open a [`Log`].
@@ -50,7 +50,13 @@ impl Options {
 #[derive(Debug)]
 pub struct Log {
     dir: Directory,
-    writer: Writer,
+    /// The manifest as it is on disk.
+    manifest: Manifest,
+    /// The last segment.
+    segment: Segment,
+    /// Everything before this position is durable.
+    synced: u64,
+    has_unsynced_records: bool,
     reader: Reader,
     segment_size: u64,
     /// The failure that stopped the log.
@@ -70,15 +76,24 @@ impl Log {
         dir.create()?;
         let lock = dir.lock()?;
         let (manifest, segment, recovery) = recover(&dir)?;
-        let reader = Reader::new(dir.clone(), &manifest);
-        let writer = Writer::new(dir.clone(), manifest, segment);
-        Ok((Self { dir, writer, reader, segment_size, stopped: None, _lock: lock }, recovery))
+        let log = Self {
+            reader: Reader::new(dir.clone(), &manifest),
+            synced: segment.end,
+            dir,
+            manifest,
+            segment,
+            has_unsynced_records: false,
+            segment_size,
+            stopped: None,
+            _lock: lock,
+        };
+        Ok((log, recovery))
     }
 
     /// The records that the log holds now, synced or not, oldest first.
     pub fn records(&self) -> Records {
-        let mut manifest = self.writer.manifest.clone();
-        manifest.set_last_size(self.writer.segment_size());
+        let mut manifest = self.manifest.clone();
+        manifest.set_last_size(self.segment.size());
         Records::new(self.dir.clone(), manifest, Ending::Growing)
     }
 
@@ -94,20 +109,27 @@ impl Log {
         check_size(parts)?;
         // A failed write is returned to the caller. The log stops only if undoing the write fails
         // too.
-        self.write(|writer| match writer.append(Kind::Record, parts) {
+        self.write(|log| match log.append_frame(Kind::Record, parts) {
             Ok(position) => Ok(Ok(position)),
-            Err(error) => writer.truncate_failed_write().map(|()| Err(error)),
+            Err(error) => log.truncate_failed_write().map(|()| Err(error)),
         })?
     }
 
     /// Makes every record durable. It does no I/O if they all are.
     pub fn sync(&mut self) -> Result<()> {
-        self.write(Writer::sync)
+        self.write(|log| {
+            if !log.has_unsynced_records {
+                return Ok(());
+            }
+            log.flush()?;
+            // The sync mark only helps recovery to classify damage. The records are durable without it.
+            log.append_frame(Kind::SyncMark, &[]).map(drop).or_else(|_| log.truncate_failed_write())
+        })
     }
 
     /// Whether it is time to [`roll`](Self::roll). The log never rolls by itself.
     pub fn is_segment_full(&self) -> bool {
-        self.writer.segment_size() >= self.segment_size
+        self.segment.size() >= self.segment_size
     }
 
     /// Starts a new segment with the given first record. After a crash, either both exist or
@@ -116,34 +138,51 @@ impl Log {
     /// On success that record and all before it are durable. The old segment need not be full.
     pub fn roll(&mut self, first_record: &[u8]) -> Result<Position> {
         check_size(&[first_record])?;
-        let position = self.write(|writer| writer.roll(first_record))?;
-        self.reader.add_segment(self.writer.manifest.last().base);
-        Ok(position)
+        self.write(|log| {
+            log.flush()?;
+            log.manifest.set_last_size(log.segment.size());
+
+            let base = log.segment.end;
+            let mut next = Segment::open(&log.dir, log.manifest.id, base, Access::Create)?;
+            next.write_header()?;
+            let frame = Frame::new(Kind::Record, next.end, base, &[first_record]);
+            next.write_frame(frame, &[first_record])?;
+            next.sync()?;
+            log.dir.sync()?;
+
+            log.manifest.segments.push(Span { base, size: next.size() });
+            (log.synced, log.segment) = (next.end, next);
+            log.dir.write_manifest(&log.manifest)?;
+            log.reader.add_segment(base);
+            Ok(Position(frame.position))
+        })
     }
 
     /// Durably deletes the segments before the one that holds `position`, oldest first.
     ///
     /// If there are any, it first syncs the log. If not, it does no I/O.
     pub fn release_before(&mut self, position: Position) -> Result<()> {
-        let later = &self.writer.manifest.segments[1..];
-        let count = later.partition_point(|span| span.base <= position.0);
-        let reader = self.reader();
-        self.write(|writer| {
+        let count = self.manifest.segments[1..].partition_point(|span| span.base <= position.0);
+        self.write(|log| {
             if count == 0 {
                 return Ok(());
             }
-            reader.forget_segments_before(writer.manifest.segments[count].base);
-            writer.release(count)
+            log.reader.forget_segments_before(log.manifest.segments[count].base);
+            // Sync first: the newer records that supersede the deleted ones must already be durable.
+            log.sync()?;
+            let released: Vec<_> = log.manifest.segments.drain(..count).collect();
+            log.dir.write_manifest(&log.manifest)?;
+            log.dir.remove_segments(released.iter().map(|span| span.base))
         })
     }
 
     /// The size of the segment files in bytes.
     pub fn size(&self) -> u64 {
-        let finished = self.writer.manifest.segments.iter().rev().skip(1);
-        finished.map(|span| span.size).sum::<u64>() + self.writer.segment_size()
+        let finished = self.manifest.segments.iter().rev().skip(1);
+        finished.map(|span| span.size).sum::<u64>() + self.segment.size()
     }
 
-    /// Syncs the log, and then removes the mark that a [`repair`](crate::repair) left. Call it once
+    /// Syncs the log, and then removes the mark that a [repair](crate::repair_on) left. Call it once
     /// you have appended whatever compensates for the records that the repair may have lost.
     pub fn clear_repair_mark(&mut self) -> Result<()> {
         self.sync()?;
@@ -152,15 +191,39 @@ impl Log {
 
     /// Syncs and seals the log. Until it is next opened, any change to it counts as damage.
     pub fn close(mut self) -> Result<()> {
-        self.write(Writer::seal)
+        self.write(Self::flush)?;
+        self.manifest.set_last_size(self.segment.size());
+        self.manifest.sealed = true;
+        self.dir.write_manifest(&self.manifest)
     }
 
     /// Runs an operation unless the log has stopped, and stops the log if it fails.
-    fn write<T>(&mut self, operation: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+    fn write<T>(&mut self, operation: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if let Some(cause) = &self.stopped {
             return Err(Error::Stopped { cause: cause.clone() });
         }
-        operation(&mut self.writer).inspect_err(|error| self.stopped = Some(error.to_string()))
+        operation(self).inspect_err(|error| self.stopped = Some(error.to_string()))
+    }
+
+    /// After an error, [`Self::truncate_failed_write`] must succeed before anything else is written.
+    fn append_frame(&mut self, kind: Kind, parts: &[&[u8]]) -> Result<Position> {
+        let frame = Frame::new(kind, self.segment.end, self.synced, parts);
+        self.segment.write_frame(frame, parts)?;
+        self.has_unsynced_records |= kind == Kind::Record;
+        Ok(Position(frame.position))
+    }
+
+    /// Durably removes the bytes of a failed write, so that a crash cannot mix them with the next
+    /// frame.
+    fn truncate_failed_write(&mut self) -> Result<()> {
+        self.segment.truncate(self.segment.end)?;
+        self.flush()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.segment.sync()?;
+        (self.synced, self.has_unsynced_records) = (self.segment.end, false);
+        Ok(())
     }
 }
 

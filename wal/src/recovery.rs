@@ -28,7 +28,7 @@ pub struct Recovery {
     pub sealed: bool,
     /// The torn tail, which opening the log truncates.
     pub trimmed: Option<Trim>,
-    /// Whether a [`repair`](crate::repair) has changed the log, or had begun to, since the last
+    /// Whether a [repair](crate::repair_on) has changed the log, or had begun to, since the last
     /// [`Log::clear_repair_mark`](crate::Log::clear_repair_mark). Records may then be missing.
     pub repaired: bool,
 }

@@ -12,9 +12,9 @@ use crate::error::Context;
 use crate::format::{FRAME_HEADER_SIZE, Frame, Kind, LogId, Manifest, Span};
 use crate::recovery::{LogScan, is_leftover, load_manifest};
 use crate::segment::{CHUNK_SIZE, Segment, chunks};
-use crate::{Access, Error, FileSystem, OsFileSystem, Result};
+use crate::{Access, Error, FileSystem, Result};
 
-/// What [`repair`] did.
+/// What [`repair_on`] did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Repair {
@@ -45,11 +45,6 @@ pub struct LostBytes {
 /// torn tail, is not changed. Repair takes the lock, needs disk space for a copy of each damaged
 /// file, and can be run again if it is interrupted. Before its first change it writes a repair
 /// mark, which the next open reports as [`Recovery::repaired`](crate::Recovery::repaired).
-pub fn repair(dir: impl AsRef<Path>) -> Result<Repair> {
-    repair_on(Arc::new(OsFileSystem), dir)
-}
-
-/// [`repair`] on another file system.
 pub fn repair_on(fs: Arc<dyn FileSystem>, dir: impl AsRef<Path>) -> Result<Repair> {
     let dir = Directory::new(fs, dir.as_ref());
     // Check this first: locking creates a file, and a mistyped folder should be left untouched.
@@ -139,12 +134,9 @@ impl Repairer {
             self.set_aside(&self.dir.manifest_path())?;
         }
         self.dir.sync()?;
-        self.dir.write_manifest(&Manifest {
-            id: self.id,
-            sealed: true,
-            segments: self.segments,
-        })?;
-        Ok(self.report)
+        let Self { dir, id, segments, report } = self;
+        dir.write_manifest(&Manifest { id, sealed: true, segments })?;
+        Ok(report)
     }
 
     /// Repairs one segment, or moves it out of the log. Returns its end position before the repair.

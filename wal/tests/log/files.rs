@@ -1,10 +1,11 @@
 //! The log on the real file system.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc;
 use std::{fs, thread};
 
-use kafka08_wal::{Error, Log, Options, Reader, check, records, repair};
+use kafka08_wal::{Error, Log, Options, OsFileSystem, Reader, check, records, repair_on};
 use tempfile::tempdir;
 
 use crate::{Record, all, append, roll};
@@ -17,7 +18,7 @@ fn the_lock_keeps_out_writers_but_not_readers() {
     let record = append(&mut log, b"record");
 
     assert!(matches!(Log::open(&dir, Options::default()), Err(Error::Locked { .. })));
-    assert!(matches!(repair(&dir), Err(Error::Locked { .. })));
+    assert!(matches!(repair_on(Arc::new(OsFileSystem), &dir), Err(Error::Locked { .. })));
     assert_eq!(check(&dir).unwrap().records, 1);
     assert_eq!(records(&dir).unwrap().map(Result::unwrap).collect::<Vec<_>>(), [record]);
 
@@ -31,7 +32,7 @@ fn a_folder_without_a_log_is_reported_and_left_alone() {
     for dir in [root.path(), &root.path().join("missing")] {
         assert!(matches!(check(dir), Err(Error::NoLog { .. })));
         assert!(matches!(records(dir), Err(Error::NoLog { .. })));
-        assert!(matches!(repair(dir), Err(Error::NoLog { .. })));
+        assert!(matches!(repair_on(Arc::new(OsFileSystem), dir), Err(Error::NoLog { .. })));
     }
     assert_eq!(fs::read_dir(&root).unwrap().count(), 0);
 }
@@ -119,7 +120,7 @@ fn another_programs_manifest_is_no_log_and_is_left_alone() {
     std::fs::write(&manifest, "files: 3\n").unwrap();
     assert!(!kafka08_wal::is_log(&dir).unwrap());
     assert!(matches!(kafka08_wal::check(&dir), Err(Error::NoLog { .. })));
-    assert!(matches!(kafka08_wal::repair(&dir), Err(Error::NoLog { .. })));
+    assert!(matches!(repair_on(Arc::new(OsFileSystem), &dir), Err(Error::NoLog { .. })));
     let error = Log::open(&dir, Options::default()).unwrap_err().to_string();
     assert!(error.contains("is not a log's"), "{error}");
     assert_eq!(std::fs::read_to_string(&manifest).unwrap(), "files: 3\n");
