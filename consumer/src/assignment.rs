@@ -22,18 +22,12 @@ named_values!(Strategy { Range = "range", RoundRobin = "roundrobin" });
 /// For each member, its topics with their numbers of streams.
 pub(crate) type Members = BTreeMap<String, BTreeMap<String, usize>>;
 
-/// One stream of one member, which the JVM calls a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One stream of one member, which the JVM calls a thread. Its owner nodes hold what it prints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{member}-{number}")]
 pub(crate) struct StreamId<'a> {
     pub(crate) member: &'a str,
     pub(crate) number: usize,
-}
-
-impl StreamId<'_> {
-    /// What its owner nodes hold.
-    pub(crate) fn id(self) -> String {
-        format!("{}-{}", self.member, self.number)
-    }
 }
 
 /// The owner of each of `partitions`, whose numbers must be in order.
@@ -78,12 +72,10 @@ fn round_robin<'a>(
 
     let mut by_hash = Vec::new();
     for (topic, numbers) in partitions.iter().filter(|(topic, _)| topics.contains(topic)) {
-        by_hash.extend(numbers.iter().map(|&number| {
-            (
-                java_string_hash(&format!("[{topic},{number}]")),
-                TopicPartition::new(&**topic, number),
-            )
-        }));
+        for &number in numbers {
+            let hash = java_string_hash(&format!("[{topic},{number}]"));
+            by_hash.push((hash, TopicPartition::new(&**topic, number)));
+        }
     }
     by_hash.sort();
     if let Some([(_, a), (_, b)]) = by_hash.windows(2).find(|pair| pair[0].0 == pair[1].0) {
@@ -103,7 +95,7 @@ fn threads_of<'a>(members: &'a Members, topic: &str) -> Vec<StreamId<'a>> {
         let count = topics.get(topic).copied().unwrap_or(0);
         threads.extend((0..count).map(|number| StreamId { member, number }));
     }
-    threads.sort_by_cached_key(|thread| thread.id().encode_utf16().collect::<Vec<_>>());
+    threads.sort_by_cached_key(|thread| thread.to_string().encode_utf16().collect::<Vec<_>>());
     threads
 }
 
@@ -136,7 +128,7 @@ mod tests {
                 case.partitions.into_iter().map(|(topic, count)| (topic, (0..count).collect()));
             let owners = assign(strategy, &case.members, &partitions.collect()).unwrap();
             let owners =
-                owners.iter().map(|(partition, owner)| (partition.to_string(), owner.id()));
+                owners.iter().map(|(partition, owner)| (partition.to_string(), owner.to_string()));
             assert_eq!(owners.collect::<BTreeMap<_, _>>(), case.owners, "{line}");
         }
     }

@@ -6,7 +6,7 @@ use derive_more::{Deref, From};
 use kafka08_client::blocking::block_on;
 use kafka08_client::{Record, Start, TopicPartition};
 
-use crate::{ConsumerConfig, LeasedChunk, Result, Subscription};
+use crate::{ConsumerConfig, LeasedChunk, Result};
 
 /// A blocking [`Consumer`](crate::Consumer). Give each of its streams a thread.
 ///
@@ -32,7 +32,8 @@ impl Consumer {
         &mut self,
         topics: impl IntoIterator<Item = (T, usize)>,
     ) -> Result<Vec<MessageStream>> {
-        self.subscribe(Subscription::topics(topics))
+        let streams = block_on(self.0.create_message_streams(topics))?;
+        Ok(streams.into_iter().map(MessageStream).collect())
     }
 
     /// Subscribes to named topics, with one stream for all of them.
@@ -41,11 +42,6 @@ impl Consumer {
         topics: impl IntoIterator<Item = T>,
     ) -> Result<MessageStream> {
         block_on(self.0.create_message_stream(topics)).map(MessageStream)
-    }
-
-    #[doc(hidden)]
-    pub fn subscribe(&mut self, subscription: Subscription) -> Result<Vec<MessageStream>> {
-        Ok(block_on(self.0.subscribe(subscription))?.into_iter().map(MessageStream).collect())
     }
 
     /// Moves a partition that this member is reading: see [`Consumer::seek`](crate::Consumer::seek).

@@ -42,7 +42,7 @@ struct Stored {
     version: u32,
     host: String,
     folder: String,
-    topics: BTreeMap<String, StoredTopic>,
+    topics: BTreeMap<Arc<str>, StoredTopic>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -83,24 +83,18 @@ impl UnfinishedLog {
         struct Versioned {
             version: u32,
         }
+        let bad = |problem| Error::bad_node(path, problem);
         let Versioned { version } = layout::parse_json(path, data)?;
         if version != VERSION {
-            return Err(Error::bad_node(
-                path,
-                format!("it has version {version}; use a newer kafka08"),
-            ));
+            return Err(bad(format!("it has version {version}; use a newer kafka08")));
         }
         let Stored { host, folder, topics, .. } = layout::parse_json(path, data)?;
         let mut log = Self::empty(name, host, folder);
         for (topic, StoredTopic { czxid, partitions }) in topics {
-            layout::check_name(&topic).map_err(|problem| Error::bad_node(path, problem))?;
-            let topic = Arc::<str>::from(topic);
+            layout::check_name(&topic).map_err(bad)?;
             for (number, [start, end]) in partitions {
                 if !(0..end).contains(&start) {
-                    return Err(Error::bad_node(
-                        path,
-                        format!("{start}..{end} is no range of offsets"),
-                    ));
+                    return Err(bad(format!("{start}..{end} is no range of offsets")));
                 }
                 log.offsets.insert(TopicPartition::new(topic.clone(), number), start..end);
             }
@@ -136,7 +130,7 @@ impl UnfinishedLog {
         for (TopicPartition { topic, partition }, offsets) in &self.offsets {
             let new =
                 || StoredTopic { czxid: self.topic_czxids[topic], partitions: BTreeMap::new() };
-            let stored = topics.entry(topic.to_string()).or_insert_with(new);
+            let stored = topics.entry(topic.clone()).or_insert_with(new);
             stored.partitions.insert(*partition, [offsets.start, offsets.end]);
         }
         let (host, folder) = (self.host.clone(), self.folder.clone());

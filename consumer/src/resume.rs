@@ -58,12 +58,8 @@ impl ResumeToken {
         let (numbers, group) = bytes.strip_prefix(&[TOKEN_VERSION])?.split_at_checked(32)?;
         let numbers: [[u8; 8]; 4] = numbers.as_chunks().0.try_into().ok()?;
         let [czxid, ctime, topic, epoch] = numbers.map(i64::from_be_bytes);
-        Some(Self {
-            cluster: (czxid, ctime),
-            group: str::from_utf8(group).ok()?.into(),
-            topic,
-            epoch,
-        })
+        let group = str::from_utf8(group).ok()?.into();
+        Some(Self { cluster: (czxid, ctime), group, topic, epoch })
     }
 
     /// Whether both tokens are for the same cluster and group.
@@ -120,12 +116,6 @@ impl Checkpoint {
     /// Everything before `next` is stored, and the group is known to have committed `committed`.
     pub fn new(token: ResumeToken, committed: i64, next: i64) -> Self {
         Self { token, committed, next, last_record: None }
-    }
-
-    /// Sets [`last_record`](Self::last_record).
-    #[must_use]
-    pub fn with_last_record(self, last_record: Option<Fingerprint>) -> Self {
-        Self { last_record, ..self }
     }
 
     /// The fingerprint, unless it is of an earlier topic of the same name, or of another cluster.

@@ -216,15 +216,12 @@ impl MessageStream {
     /// not seen.
     fn take_back(&mut self) -> Option<LeasedChunk> {
         let CurrentChunk { lease, rest, end } = self.current.take()?;
-        let unseen = match rest.is_finished() {
-            true => {
-                lease.lend(end);
-                None
-            }
-            false => Some(Chunk::new(lease.partition().clone(), rest.into_rest())),
-        };
+        if rest.is_finished() {
+            lease.lend(end);
+        }
         lease.take_back();
-        unseen.map(|chunk| LeasedChunk { chunk, lease })
+        let unseen = (!rest.is_finished()).then(|| rest.into_rest())?;
+        Some(LeasedChunk { chunk: Chunk::new(lease.partition().clone(), unseen), lease })
     }
 
     fn hand_out(&mut self, LeasedChunk { chunk, lease }: &LeasedChunk, is_lent: bool) -> bool {
@@ -264,11 +261,8 @@ impl MessageStream {
             self.fetches.remove(&partition);
         } else if !running.is_some_and(|owned| owned.is_started) {
             let next = lease.delivered_offset();
-            self.fetches.add_tracked(
-                lease.tracker(),
-                next..i64::MAX,
-                lease.fingerprint_before(next),
-            );
+            let last_record = lease.fingerprint_before(next);
+            self.fetches.add_tracked(lease.tracker(), next..i64::MAX, last_record);
         }
         if !is_ended {
             self.partitions.insert(partition, OwnedPartition { lease, is_started });

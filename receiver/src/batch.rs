@@ -7,7 +7,7 @@ use either::Either;
 use kafka08_client::{Chunk, Gap, TopicPartition};
 
 use crate::decode::Decoded;
-use crate::engine::ReadyBatch;
+use crate::engine::{Command, ReadyBatch};
 use crate::handed_out::HandedOut;
 use crate::handle::StopGuard;
 use crate::{BatchId, Block, BlockId, Error, Record, RecordError, Result};
@@ -116,7 +116,8 @@ impl<K: Decoded, V: Decoded> Batch<K, V> {
     /// If the future is dropped, it may or may not take effect.
     pub async fn ack(mut self) -> Result<()> {
         let (sequence, handed_out) = (self.ready.held.cut.sequence, self.settle(None));
-        let mut outcome = match self.ready.engine.mark_done(sequence).await {
+        let marked = self.ready.engine.ask(|reply| Command::MarkDone(sequence, reply));
+        let mut outcome = match marked.await {
             // A receiver whose batches have ended does not wait for an empty one before it stops.
             Err(Error::Stopped) if self.ready.held.blocks.is_empty() => Ok(()),
             outcome => outcome,
@@ -169,12 +170,11 @@ impl<K, V> Drop for Batch<K, V> {
             return;
         }
         let (sequence, mut error) = (self.ready.held.cut.sequence, None);
+        let claims = std::mem::take(&mut self.ready.claims);
         if self.is_empty() {
-            self.ready.engine.mark_done_after(sequence, Vec::new());
-        } else if !self.ready.claims.is_empty()
-            && self.ready.claims.iter().all(|claim| claim.is_revoked())
-        {
-            self.ready.engine.mark_done_after(sequence, std::mem::take(&mut self.ready.claims));
+            self.ready.engine.send(Command::MarkDoneAfter(sequence, Vec::new()));
+        } else if !claims.is_empty() && claims.iter().all(|claim| claim.is_revoked()) {
+            self.ready.engine.send(Command::MarkDoneAfter(sequence, claims));
         } else {
             // If the batch could not be read, that is the cause.
             let dropped = Error::BatchDropped { batch: self.id(), records: self.len() };

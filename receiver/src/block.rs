@@ -16,7 +16,7 @@ use crate::{BlockId, Error, Record, RecordError, Result};
 /// An estimate of what the allocator adds to a decoded key and value.
 const PAIR_OVERHEAD_BYTES: usize = 48;
 
-type Pair<K, V> = Result<Record<K, V>, RecordError>;
+pub(crate) type Pair<K, V> = Result<Record<K, V>, RecordError>;
 
 /// The records that arrived within one block interval. Cloning shares the memory.
 #[derive(Clone, derive_more::Debug)]
@@ -58,10 +58,7 @@ impl<K: Decoded, V: Decoded> Block<K, V> {
             return Either::Left((0..pairs.len()).map(move |index| pairs[index].clone()));
         }
         let decoder = self.format.decoder.clone();
-        Either::Right(self.chunks().flat_map(move |chunk| match chunk {
-            Ok(chunk) => Either::Left(decode_chunk(decoder.clone(), chunk)),
-            Err(error) => Either::Right(std::iter::once(Err(error.into()))),
-        }))
+        Either::Right(self.chunks().flat_map(move |chunk| decode_chunk(decoder.clone(), chunk)))
     }
 
     /// Its records undecoded, a chunk at a time.
@@ -111,49 +108,31 @@ impl<K: Decoded, V: Decoded> Block<K, V> {
         Self::new(self.id, chunks.cloned().collect(), self.format.clone())
     }
 
-    pub(crate) fn from_bytes(
-        id: BlockId,
-        bytes: &Bytes,
-        format: BlockDecoder<K, V>,
-    ) -> Result<Self> {
-        let entry = bytes
-            .split_last_chunk()
-            .filter(|(body, checksum)| crc32fast::hash(body).to_be_bytes() == **checksum)
-            .and_then(|(body, _)| Entry::decode(bytes.slice_ref(body)));
-        Self::from_entry(id, entry, format)
-    }
-
-    pub(crate) fn from_entry(
-        id: BlockId,
-        entry: Option<Entry>,
-        format: BlockDecoder<K, V>,
-    ) -> Result<Self> {
-        match entry {
-            Some(Entry::Block(block)) if block.sequence == id.sequence => {
-                Ok(Self::new(id, block.chunks, format))
-            }
-            _ => Err(Error::block(id, "its bytes are not those that were stored")),
-        }
-    }
-
     pub(crate) fn pair_bytes(&self) -> u64 {
         let per_pair = (size_of::<Pair<K, V>>() + PAIR_OVERHEAD_BYTES) as u64;
         self.chunks.iter().map(|chunk| chunk.plain_bytes + chunk.count * per_pair).sum()
     }
 }
 
-/// Decodes a chunk's records as they are asked for.
+/// Reads what [`Block::to_bytes`] gave, unless that has been changed.
+pub(crate) fn entry_from_bytes(bytes: &Bytes) -> Option<Entry> {
+    let (body, checksum) = bytes.split_last_chunk()?;
+    let is_intact = crc32fast::hash(body).to_be_bytes() == *checksum;
+    is_intact.then(|| Entry::decode(bytes.slice_ref(body)))?
+}
+
+/// Decodes a chunk's records as they are asked for, or gives the error that came in its place.
 pub(crate) fn decode_chunk<K: Decoded, V: Decoded>(
     decoder: Arc<dyn PairDecoder<K, V>>,
-    Chunk { partition, messages, .. }: Chunk,
-) -> impl Iterator<Item = Result<Record<K, V>, RecordError>> {
-    let buffer = messages.buffer().clone();
-    let mut cursor = messages.into_cursor();
-    std::iter::from_fn(move || {
-        Some(
-            decoder
-                .decode(&partition, &buffer, cursor.advance()?)
-                .map_err(RecordError::Undecodable),
-        )
-    })
+    chunk: Result<Chunk>,
+) -> impl Iterator<Item = Pair<K, V>> {
+    let Chunk { partition, messages, .. } = match chunk {
+        Ok(chunk) => chunk,
+        Err(error) => return Either::Right(std::iter::once(Err(error.into()))),
+    };
+    let (buffer, mut cursor) = (messages.buffer().clone(), messages.into_cursor());
+    Either::Left(std::iter::from_fn(move || {
+        let record = decoder.decode(&partition, &buffer, cursor.advance()?);
+        Some(record.map_err(RecordError::Undecodable))
+    }))
 }

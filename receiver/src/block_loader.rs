@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use kafka08_wal::{Position, Reader};
 
-use crate::block::BlockDecoder;
+use crate::block::{BlockDecoder, entry_from_bytes};
 use crate::decode::Decoded;
 use crate::log::entry::Entry;
 use crate::store::{BlockStore, Stored};
@@ -34,7 +34,7 @@ impl<K: Decoded, V: Decoded> BlockLoader<K, V> {
         let stored = match self.store.get(id) {
             Ok(Some(Stored::Block(block))) if block.id() == id => Ok(block),
             Ok(Some(Stored::Block(_))) => Err(Error::block(id, "the store gave another block")),
-            Ok(Some(Stored::Bytes(bytes))) => Block::from_bytes(id, &bytes, self.format.clone()),
+            Ok(Some(Stored::Bytes(bytes))) => self.block_of(id, entry_from_bytes(&bytes)),
             Ok(None) => Err(Error::block(id, "the store has lost it")),
             Err(cause) => Err(Error::block(id, cause)),
         };
@@ -48,8 +48,16 @@ impl<K: Decoded, V: Decoded> BlockLoader<K, V> {
         position: Option<Position>,
     ) -> Option<Result<Block<K, V>>> {
         let record = self.log.as_ref()?.read(position?).map_err(Error::from);
-        let entry = record.map(|record| Entry::decode(record.into()));
-        Some(entry.and_then(|entry| Block::from_entry(id, entry, self.format.clone())))
+        Some(record.and_then(|record| self.block_of(id, Entry::decode(record.into()))))
+    }
+
+    fn block_of(&self, id: BlockId, entry: Option<Entry>) -> Result<Block<K, V>> {
+        match entry {
+            Some(Entry::Block(block)) if block.sequence == id.sequence => {
+                Ok(Block::new(id, block.chunks, self.format.clone()))
+            }
+            _ => Err(Error::block(id, "its bytes are not those that were stored")),
+        }
     }
 
     /// Notes that the first `batches` batches are acknowledged, before their blocks are freed.

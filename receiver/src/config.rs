@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kafka08_client::settings;
-use kafka08_client::settings::refuse_url;
-use kafka08_client::settings::{Properties, SettingError, refuse_misspelt};
+use kafka08_client::settings::{Properties, SettingError, refuse_misspelt, refuse_url};
 use kafka08_consumer::ConsumerConfig;
 
 use crate::rate::{BackPressureConfig, require};
@@ -126,14 +125,13 @@ impl ReceiverConfig {
 
     /// The log's folder, if the log is on.
     pub(crate) fn log_folder(&self) -> Result<Option<&Path>, SettingError> {
-        let refuse =
-            |problem| Err(SettingError::new("spark.streaming.checkpoint.directory", problem));
+        let key = "spark.streaming.checkpoint.directory";
         match self.log_directory.as_deref().filter(|dir| !dir.as_os_str().is_empty()) {
             _ if !self.write_ahead_log => Ok(None),
-            None => refuse("the write-ahead log is on, so name a folder for it".to_owned()),
-            Some(dir) => {
-                refuse_url("spark.streaming.checkpoint.directory", dir).map(|()| Some(dir))
+            None => {
+                Err(SettingError::new(key, "the write-ahead log is on, so name a folder for it"))
             }
+            Some(dir) => refuse_url(key, dir).map(|()| Some(dir)),
         }
     }
 

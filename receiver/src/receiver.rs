@@ -162,10 +162,9 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
                 status.stall = Some(Stall::Joining);
             }
             for each in status.partitions.iter_mut().filter(|_| engine.is_full) {
-                each.stall = each.stall.take().map(|stall| match stall {
-                    Stall::NotRead => Stall::Full,
-                    other => other,
-                });
+                if matches!(each.stall, Some(Stall::NotRead)) {
+                    each.stall = Some(Stall::Full);
+                }
             }
             status
         })
@@ -199,10 +198,8 @@ impl<K: Decoded, V: Decoded> Receiver<K, V> {
     }
 
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Batch<K, V>>>> {
-        if let Some(rate) = self
-            .back_pressure
-            .as_mut()
-            .and_then(|back_pressure| back_pressure.end_batch(Instant::now()))
+        if let Some(back_pressure) = &mut self.back_pressure
+            && let Some(rate) = back_pressure.end_batch(Instant::now())
         {
             self.controls.rate.send_replace(rate);
         }

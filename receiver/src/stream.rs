@@ -34,10 +34,8 @@ pub fn create_stream<T: Into<String>>(
 ) -> KafkaInputStream {
     let mut consumer = ConsumerConfig::new(zookeeper, group);
     consumer.zookeeper.connection_timeout = Some(Duration::from_secs(10));
-    KafkaInputStream::new(
-        ReceiverConfig::default().consumer(consumer),
-        Subscription::topics(topics),
-    )
+    let config = ReceiverConfig::default().consumer(consumer);
+    KafkaInputStream::new(config, Subscription::topics(topics))
 }
 
 /// Spark's general `createStream`: Kafka's and Spark's properties, which must name
@@ -181,7 +179,7 @@ impl<K: Decoded, V: Decoded> KafkaInputStream<K, V> {
             false => ReceiverKind::KafkaReceiver,
         };
         let back_pressure = BackPressure::new(&config.back_pressure, config.batch_interval);
-        let (unacknowledged, log_ends) = (engine.watch_unacknowledged(), engine.state().ends());
+        let (unacknowledged, log_ends) = (engine.unacknowledged.subscribe(), engine.state().ends());
         let (engine, output) = engine::spawn(engine)?;
         let (status, controls) = (output.status.clone(), Controls::default());
         let context = SourceContext {

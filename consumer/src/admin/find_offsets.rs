@@ -224,9 +224,7 @@ impl Admin {
             try_join_all(partitions.iter().map(|partition| store.read(partition))).await
         });
         let pairs = partitions.iter().zip(stored.await?);
-        Ok(pairs
-            .filter_map(|(partition, stored)| Some((partition.clone(), stored.offset()?)))
-            .collect())
+        Ok(pairs.filter_map(|(each, stored)| Some((each.clone(), stored.offset()?))).collect())
     }
 
     /// The stores that `config` names.

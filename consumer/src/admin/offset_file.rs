@@ -37,18 +37,15 @@ impl OffsetFile {
             .flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'));
         let mut file = Self::default();
         for (bytes, line) in lines.zip(1..) {
-            let text = str::from_utf8(bytes).map(str::trim).map_err(|_| OffsetFileError {
-                line,
-                problem: "it is not UTF-8; save the file as UTF-8".to_owned(),
-            })?;
+            let refuse = |problem| OffsetFileError { line, problem };
+            let not_text = |_| refuse("it is not UTF-8; save the file as UTF-8".to_owned());
+            let text = str::from_utf8(bytes).map_err(not_text)?.trim();
             if text.is_empty() {
                 continue;
             }
-            let (group, partition, offset) = parse_line(text).ok_or_else(|| {
-                let form = "/consumers/GROUP/offsets/TOPIC/PARTITION:OFFSET";
-                let problem = format!("{:?} is not of the form {form}", abridged(text));
-                OffsetFileError { line, problem }
-            })?;
+            let form = "/consumers/GROUP/offsets/TOPIC/PARTITION:OFFSET";
+            let malformed = || refuse(format!("{:?} is not of the form {form}", abridged(text)));
+            let (group, partition, offset) = parse_line(text).ok_or_else(malformed)?;
             file.0.entry(group.to_owned()).or_default().insert(partition, offset);
         }
         Ok(file)

@@ -1,9 +1,9 @@
 //! Checking a new topic's settings. Brokers do not: they ignore an unknown key, take any cleanup
 //! policy but `delete` to mean compaction, and cannot open a log whose settings they fail to parse.
 
-use std::collections::BTreeMap;
-
 use kafka08_client::settings::{abridged, similar_names};
+
+use super::NewTopic;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -48,12 +48,18 @@ const KEYS: &[(&str, Kind)] = &[
     ("preallocate", Newer),
 ];
 
-pub(super) fn keys() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().map(|(key, _)| *key)
-}
+impl NewTopic {
+    /// The keys that [`config`](Self::config) may have.
+    pub fn config_keys() -> impl Iterator<Item = &'static str> {
+        KEYS.iter().map(|(key, _)| *key)
+    }
 
-pub(super) fn check(config: &BTreeMap<String, String>) -> Result<(), String> {
-    config.iter().try_for_each(|(key, value)| check_one(key, value))
+    /// Refuses a setting that brokers would ignore or could not parse, as Kafka's own tool does.
+    /// [`Admin::create_topic`](super::Admin::create_topic) writes the settings unchecked.
+    pub fn check_config(&self) -> crate::Result<()> {
+        let checked = self.config.iter().try_for_each(|(key, value)| check_one(key, value));
+        checked.map_err(crate::Error::Invalid)
+    }
 }
 
 fn check_one(key: &str, value: &str) -> Result<(), String> {

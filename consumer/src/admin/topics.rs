@@ -10,7 +10,7 @@ use kafka08_client::hook::Action;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Admin, topic_config};
+use super::Admin;
 use crate::zookeeper::{Kind, MAX_NODE_BYTES, Watch};
 use crate::{Error, Result, layout};
 
@@ -36,17 +36,6 @@ impl NewTopic {
     /// A topic with the brokers' default settings.
     pub fn new(name: impl Into<String>, partitions: usize, replicas: usize) -> Self {
         Self { name: name.into(), partitions, replicas, config: BTreeMap::new() }
-    }
-
-    /// The keys that [`config`](Self::config) may have.
-    pub fn config_keys() -> impl Iterator<Item = &'static str> {
-        topic_config::keys()
-    }
-
-    /// Refuses a setting that brokers would ignore or could not parse, as Kafka's own tool does.
-    /// [`Admin::create_topic`] writes the settings unchecked.
-    pub fn check_config(&self) -> Result<()> {
-        topic_config::check(&self.config).map_err(Error::Invalid)
     }
 }
 

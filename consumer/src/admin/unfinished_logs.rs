@@ -130,18 +130,16 @@ impl Admin {
 }
 
 async fn read_logs(session: &dyn Session, paths: &GroupPaths) -> Result<Vec<UnfinishedLog>> {
-    let reads =
-        session.children(&paths.logs(), Watch::No).await?.into_iter().map(|name| async move {
-            let (path, open_path) = (paths.log(&name), paths.open_log(&name));
-            // A receiver may open or close the log between the reads.
-            let was_open = session.exists(&open_path, Watch::No).await?.is_some();
-            let Some(node) = session.get(&path, Watch::No).await? else { return Ok(None) };
-            let is_open = was_open || session.exists(&open_path, Watch::No).await?.is_some();
-            Ok::<_, Error>(Some(UnfinishedLog {
-                is_open,
-                ..UnfinishedLog::parse(&name, &path, &node.data)?
-            }))
-        });
+    let names = session.children(&paths.logs(), Watch::No).await?;
+    let reads = names.into_iter().map(|name| async move {
+        let (path, open_path) = (paths.log(&name), paths.open_log(&name));
+        // A receiver may open or close the log between the reads.
+        let was_open = session.exists(&open_path, Watch::No).await?.is_some();
+        let Some(node) = session.get(&path, Watch::No).await? else { return Ok(None) };
+        let is_open = was_open || session.exists(&open_path, Watch::No).await?.is_some();
+        UnfinishedLog::parse(&name, &path, &node.data)
+            .map(|log| Some(UnfinishedLog { is_open, ..log }))
+    });
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
 

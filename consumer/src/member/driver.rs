@@ -164,10 +164,8 @@ impl Driver {
     /// Moves the stream's partitions to another stream, or else to another member.
     fn on_stream_dropped(&mut self) {
         let Member { config, subscription, .. } = &*self.member;
-        let mut topics = subscription.topic_names();
-        let unread =
-            topics.find(|topic| !self.lease_table.has_stream_for(topic)).map(str::to_owned);
-        drop(topics);
+        let is_unread = |topic: &&str| !self.lease_table.has_stream_for(topic);
+        let unread = subscription.topic_names().find(is_unread);
         match unread {
             _ if !self.lease_table.has_any_stream() => self.leave(None),
             // A registration without that topic would stop every member of the group.
@@ -184,12 +182,10 @@ impl Driver {
 
     fn on_session_event(&mut self, session_event: Option<SessionEvent>) {
         let event = match session_event {
-            Some(SessionEvent::Changed(path)) => self
-                .member_session
-                .store
-                .paths
-                .owned_at(&path)
-                .map_or(Event::GroupChanged, Event::OwnerChanged),
+            Some(SessionEvent::Changed(path)) => {
+                let owned = self.member_session.store.paths.owned_at(&path);
+                owned.map_or(Event::GroupChanged, Event::OwnerChanged)
+            }
             Some(SessionEvent::Resumed { silent_since }) => {
                 self.lease_table.notify_all();
                 Event::Resumed { silent_since }
@@ -292,11 +288,9 @@ impl Driver {
                 }
             }
             Action::Verify(partition) => self.start(partition, async move |partition| {
-                let owns = member.retry(|| member_session.owns(&partition)).await?;
-                Ok(if owns {
-                    Outcome::Nothing
-                } else {
-                    Outcome::Event(Event::OwnershipLost(partition))
+                Ok(match member.retry(|| member_session.owns(&partition)).await? {
+                    true => Outcome::Nothing,
+                    false => Outcome::Event(Event::OwnershipLost(partition)),
                 })
             }),
             Action::Revoke(partition) => {

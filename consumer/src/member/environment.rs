@@ -1,4 +1,4 @@
-//! Everything outside a member: ZooKeeper, the brokers, the hook and the wall clock.
+//! Everything outside a member: ZooKeeper, the brokers and the hook.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -40,8 +40,6 @@ pub(crate) trait Environment: Send + Sync {
 
     /// Present if offsets are stored in Kafka.
     fn coordinator(&self) -> Option<Coordinator>;
-
-    fn unix_millis(&self) -> u128;
 }
 
 pub(crate) struct RealEnvironment {
@@ -106,10 +104,6 @@ impl Environment for RealEnvironment {
 
     fn coordinator(&self) -> Option<Coordinator> {
         self.config.stores_in_kafka().then(|| self.coordinator.clone())
-    }
-
-    fn unix_millis(&self) -> u128 {
-        super::unix_millis()
     }
 }
 

@@ -210,20 +210,17 @@ impl LeaseTable {
     }
 
     pub(super) fn fail_streams(&self, error: &Error) {
-        self.state
-            .lock()
-            .streams
-            .iter()
-            .for_each(|stream| stream.send(Notice::Failed(error.clone())));
+        for stream in &self.state.lock().streams {
+            stream.send(Notice::Failed(error.clone()));
+        }
     }
 
     pub(crate) fn set_paused(&self, partition: &TopicPartition, is_paused: bool) {
         let mut state = self.state.lock();
-        if is_paused {
-            state.paused.insert(partition.clone());
-        } else {
-            state.paused.remove(partition);
-        }
+        match is_paused {
+            true => state.paused.insert(partition.clone()),
+            false => state.paused.remove(partition),
+        };
         if let Some((lease, stream)) = state.leases.get(partition) {
             lease.set_paused(state.is_paused(partition));
             state.notify(lease, *stream);

@@ -25,7 +25,6 @@ pub(crate) use environment::{Environment, RealEnvironment, is_unknown_to_brokers
 use kafka08_client::TopicPartition;
 use kafka08_client::retry::RetryState;
 pub(crate) use lease_table::{LeaseTable, Notice, StreamGuard};
-use parking_lot::Mutex;
 
 use crate::offsets::OffsetStore;
 use crate::resume::CheckpointSource;
@@ -50,21 +49,8 @@ pub(crate) struct Member {
 struct MemberSession {
     member: Arc<Member>,
     store: OffsetStore,
-    /// Part of its registration, which it makes differ from that of any other session.
+    /// The timestamp in its registration.
     started_ms: u128,
-    /// The data of its latest request to create the registration.
-    registration: Mutex<Vec<u8>>,
-    identity: Mutex<Identity>,
-}
-
-/// The ZooKeeper crate hides the session's id, so it is read off a node that is known to be ours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Identity {
-    Unknown,
-    /// Our request to create the registration was sent and not refused, so a node with exactly our
-    /// data is ours.
-    Unconfirmed,
-    Known(i64),
 }
 
 impl Member {
@@ -92,22 +78,12 @@ impl Member {
 impl MemberSession {
     fn new(member: Arc<Member>, session: Arc<dyn Session>) -> Self {
         let Member { config, environment, .. } = &*member;
-        Self {
-            store: OffsetStore::new(session, &config.group_id, config, environment.coordinator()),
-            started_ms: environment.unix_millis(),
-            registration: Mutex::default(),
-            identity: Mutex::new(Identity::Unknown),
-            member,
-        }
+        let store = OffsetStore::new(session, &config.group_id, config, environment.coordinator());
+        Self { member, store, started_ms: unix_millis() }
     }
 
     fn session(&self) -> &Arc<dyn Session> {
         &self.store.session
-    }
-
-    /// Whether an ephemeral node with this `owner` is this session's.
-    fn is_ours(&self, owner: i64) -> bool {
-        *self.identity.lock() == Identity::Known(owner)
     }
 }
 

@@ -27,7 +27,7 @@ impl MemberSession {
     ) -> Result<Option<Lease>> {
         let Member { id, config, checkpoints, environment, .. } = &*self.member;
         let (session, path) = (self.session(), self.store.paths.owner(partition));
-        let thread = StreamId { member: id, number: share.number }.id();
+        let thread = StreamId { member: id, number: share.number }.to_string();
         loop {
             let is_created = session.create_all(&path, thread.as_bytes(), Kind::Ephemeral).await?;
             let owner = async {
@@ -46,11 +46,10 @@ impl MemberSession {
             // read in the same round trip.
             let (owner, early) = join(owner, OptionFuture::from(is_created.then(read))).await;
             // Only the node's ephemeral owner proves whose it is, whatever the create returned.
-            let session_id = match owner? {
-                Some(node) if self.is_ours(node.stat.owner) => node.stat.owner,
-                Some(_) => return Ok(None),
-                None => continue,
-            };
+            let Some(node) = owner? else { continue };
+            if node.stat.owner != session.id() {
+                return Ok(None);
+            }
             let (stored, fingerprint) = match early {
                 Some(early) => early?,
                 None => read().await?,
@@ -65,18 +64,10 @@ impl MemberSession {
             let last_record = (fingerprint.into_iter().chain(checkpointed))
                 .filter(|each| each.offset() < start_offset)
                 .max_by_key(|each| each.offset());
-            let (store, partition) = (self.store.clone(), partition.clone());
-            let fence = OffsetWriter::fence(
-                store,
-                partition.clone(),
-                session_id,
-                stored,
-                start_offset,
-                config,
-            );
+            let fence = OffsetWriter::fence(&self.store, partition, stored, start_offset, config);
             if let Some(writer) = fence.await? {
                 let params = LeaseParams {
-                    partition,
+                    partition: partition.clone(),
                     token: share.token.clone(),
                     start_offset,
                     last_record,
@@ -94,7 +85,7 @@ impl MemberSession {
     /// Whether the owner node is still ours. It is watched again either way.
     pub(super) async fn owns(&self, partition: &TopicPartition) -> Result<bool> {
         let node = self.session().get(&self.store.paths.owner(partition), Watch::Yes).await?;
-        Ok(node.is_some_and(|node| self.is_ours(node.stat.owner)))
+        Ok(node.is_some_and(|node| node.stat.owner == self.session().id()))
     }
 
     /// Whether any of `partitions` has no owner.
@@ -114,7 +105,7 @@ impl MemberSession {
 
     pub(super) async fn delete_if_ours(&self, path: &str) -> Result<()> {
         while let Some(node) = self.session().exists(path, Watch::No).await?
-            && self.is_ours(node.owner)
+            && node.owner == self.session().id()
             && self.session().delete(path, node.version).await?.is_err()
         {}
         Ok(())

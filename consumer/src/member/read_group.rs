@@ -7,7 +7,7 @@ use kafka08_client::{Loss, LossCause, TopicPartition};
 
 use super::authorization::TopicGrants;
 use super::state_machine::{AssignedStream, Assignment, Event};
-use super::{Identity, Member, MemberSession};
+use super::{Member, MemberSession};
 use crate::assignment::{Members, assign};
 use crate::zookeeper::{Kind, Stat, Watch};
 use crate::{RebalanceEvent, Result, ResumeToken, Subscription, layout};
@@ -79,10 +79,7 @@ impl MemberSession {
         let registration = subscription.to_registration(self.started_ms);
         loop {
             if let Some(node) = self.session().get(&path, Watch::Yes).await? {
-                if node.data == *self.registration.lock() {
-                    self.replace_identity(Identity::Unconfirmed, Identity::Known(node.stat.owner));
-                }
-                let is_ours = self.is_ours(node.stat.owner);
+                let is_ours = node.stat.owner == self.session().id();
                 if is_ours && node.data != registration {
                     // Peers watch only for members that come and go, so the node is made anew.
                     self.deregister().await?;
@@ -96,22 +93,8 @@ impl MemberSession {
                 }
                 return Ok(is_ours);
             }
-            let is_first_try = self.replace_identity(Identity::Unknown, Identity::Unconfirmed);
-            self.registration.lock().clone_from(&registration);
-            let created = self.session().create_all(&path, &registration, Kind::Ephemeral).await?;
-            if is_first_try && !created {
-                self.replace_identity(Identity::Unconfirmed, Identity::Unknown);
-            }
+            self.session().create_all(&path, &registration, Kind::Ephemeral).await?;
         }
-    }
-
-    fn replace_identity(&self, from: Identity, to: Identity) -> bool {
-        let mut identity = self.identity.lock();
-        let matches = *identity == from;
-        if matches {
-            *identity = to;
-        }
-        matches
     }
 
     async fn subscriptions(&self) -> Result<BTreeMap<String, Subscription>> {

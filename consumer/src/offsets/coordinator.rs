@@ -111,10 +111,8 @@ impl Task {
     ) -> Result<Vec<Result<Option<Committed>, ClientError>>, ClientError> {
         let (cluster, group) = (&self.cluster, &self.group);
         let commit = |request: &OffsetRequest| {
-            Some((
-                request.partition.clone(),
-                Committed { offset: request.commit?, ..<_>::default() },
-            ))
+            let committed = Committed { offset: request.commit?, ..<_>::default() };
+            Some((request.partition.clone(), committed))
         };
         match requests.iter().map(commit).collect::<Option<Vec<_>>>() {
             Some(commits) if commits.is_empty() => Ok(Vec::new()),

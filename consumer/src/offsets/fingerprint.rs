@@ -49,20 +49,17 @@ impl OffsetStore {
         Ok(stored)
     }
 
+    /// Stores a fingerprint after the czxid of its topic, or with `None` clears the one that is stored.
     pub(super) async fn write_fingerprint(
         &self,
         partition: &TopicPartition,
-        topic_czxid: i64,
-        fingerprint: Option<Fingerprint>,
+        fingerprint: Option<(i64, Fingerprint)>,
     ) -> Result<()> {
-        let Some(fingerprint) = fingerprint else { return self.clear_fingerprint(partition).await };
-        let (path, data) = (self.paths.fingerprint(partition), encode(topic_czxid, fingerprint));
-        warn_if_refused(self.session.put(&path, &data).await)
-    }
-
-    pub(super) async fn clear_fingerprint(&self, partition: &TopicPartition) -> Result<()> {
         let path = self.paths.fingerprint(partition);
-        warn_if_refused(self.session.set(&path, b"", None).await.map(drop))
+        warn_if_refused(match fingerprint {
+            Some((topic_czxid, last)) => self.session.put(&path, &encode(topic_czxid, last)).await,
+            None => self.session.set(&path, b"", None).await.map(drop),
+        })
     }
 }
 

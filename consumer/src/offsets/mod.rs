@@ -89,7 +89,7 @@ impl OffsetStore {
 
     /// Writes with no fence, for an operator and a group that has no members.
     pub(crate) async fn overwrite(&self, partition: &TopicPartition, offset: i64) -> Result<()> {
-        self.clear_fingerprint(partition).await?;
+        self.write_fingerprint(partition, None).await?;
         if let Some(coordinator) = &self.coordinator {
             coordinator.commit(partition, offset, None).await?;
         }

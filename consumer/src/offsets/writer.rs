@@ -28,7 +28,6 @@ pub(crate) struct Commit {
 pub(crate) struct OffsetWriter {
     store: OffsetStore,
     partition: TopicPartition,
-    session_id: i64,
     /// The version of the offset node, if there is one.
     version: Mutex<Option<i32>>,
     /// Held for the length of a commit, including its retries.
@@ -49,17 +48,15 @@ impl OffsetWriter {
     /// Stores `start` over `stored`, which was read after the claim. Returns `None` if someone has
     /// written since, so that `start` has to be worked out again.
     pub(crate) async fn fence(
-        store: OffsetStore,
-        partition: TopicPartition,
-        session_id: i64,
+        store: &OffsetStore,
+        partition: &TopicPartition,
         stored: Stored,
         start: i64,
         config: &ConsumerConfig,
     ) -> Result<Option<Self>> {
         let mut writer = Self {
-            store,
-            partition,
-            session_id,
+            store: store.clone(),
+            partition: partition.clone(),
             version: Mutex::default(),
             committing: AsyncMutex::default(),
             confirmed: Mutex::new(Some(start)),
@@ -128,7 +125,7 @@ impl OffsetWriter {
         if let Some((topic_czxid, last)) = fingerprint
             && *self.fingerprint.lock() != fingerprint
         {
-            self.store.write_fingerprint(&self.partition, topic_czxid, last).await?;
+            self.store.write_fingerprint(&self.partition, Some(topic_czxid).zip(last)).await?;
             *self.fingerprint.lock() = fingerprint;
         }
         Ok(())
@@ -146,7 +143,7 @@ impl OffsetWriter {
             // version cannot have been written by a later owner.
             let current = session.exists(&paths.offset(&self.partition), Watch::No).await?;
             let owner = session.exists(&paths.owner(&self.partition), Watch::No).await?;
-            if owner.is_none_or(|node| node.owner != self.session_id) {
+            if owner.is_none_or(|node| node.owner != session.id()) {
                 return Err(Error::LeaseEnded { partition: self.partition.clone() });
             }
             *self.version.lock() = current.map(|node| node.version);
@@ -155,10 +152,8 @@ impl OffsetWriter {
 
     /// Returns the node's new version, or `None` if it did not have the `expected` one.
     async fn write_node(&self, offset: i64, expected: Option<i32>) -> Result<Option<i32>> {
-        let OffsetStore { session, paths, .. } = &self.store;
-        session
-            .replace(&paths.offset(&self.partition), offset.to_string().as_bytes(), expected)
-            .await
+        let path = self.store.paths.offset(&self.partition);
+        self.store.session.replace(&path, offset.to_string().as_bytes(), expected).await
     }
 
     async fn write_to_kafka(&self, offset: i64) -> Result<()> {

@@ -5,16 +5,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::framed::ConnectionError::*;
 use futures::future::join_all;
 use kafka08_client::settings::SettingError;
 use kafka08_client::{Address, RetryPolicy};
 use tokio::net::{TcpSocket, lookup_host};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::framed::ConnectionError;
+use super::framed::ConnectionError::{self, *};
 use super::session::GuardedSession;
 use super::{Session, SessionEvents, Watch};
+use crate::Error::{ZooKeeperCorrupt, ZooKeeperLost};
 use crate::config::SHORTEST_SESSION;
 use crate::{Error, Result, ZooKeeperConfig, layout};
 
@@ -32,9 +32,8 @@ pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, 
     let (servers, chroot) = parse(&config.connect)
         .map_err(|problem| SettingError::new("zookeeper.connect", problem))?;
     if config.session_timeout < SHORTEST_SESSION {
-        return Err(
-            SettingError::new("zookeeper.session.timeout.ms", "must be at least 2000").into()
-        );
+        let problem = "must be at least 2000";
+        return Err(SettingError::new("zookeeper.session.timeout.ms", problem).into());
     }
     let digest = config.credentials()?;
     let digest = digest.as_deref();
@@ -46,22 +45,19 @@ pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, 
             let mut addresses = resolve(&servers, &mut cause).await;
             for _ in 0..addresses.len() {
                 addresses.rotate_left(1);
-                let attempt =
-                    async {
-                        let (session, events) =
-                            GuardedSession::open(&addresses, chroot, digest, config).await?;
-                        let brokers = session.exists(layout::BROKERS, Watch::No).await;
-                        if let Ok(None) = brokers {
-                            session.close().await;
-                        }
-                        Ok::<_, ConnectionError>(brokers.map(|node| {
-                            node.map(|_| (Arc::new(session) as Arc<dyn Session>, events))
-                        }))
-                    };
+                let attempt = async {
+                    let (session, events) =
+                        GuardedSession::open(&addresses, chroot, digest, config).await?;
+                    let brokers = session.exists(layout::BROKERS, Watch::No).await;
+                    if let Ok(None) = brokers {
+                        session.close().await;
+                    }
+                    Ok((brokers, (Arc::new(session) as Arc<dyn Session>, events)))
+                };
                 let Ok(outcome) = timeout(ATTEMPT, attempt).await else { continue };
                 match outcome {
-                    Ok(Ok(Some(opened))) => return Ok(opened),
-                    Ok(Ok(None)) => {
+                    Ok((Ok(Some(_)), opened)) => return Ok(opened),
+                    Ok((Ok(None), _)) => {
                         let time_limit = (deadline - Instant::now()).min(ATTEMPT) / 2;
                         let found = timeout(time_limit, find_chroots(&addresses, digest, config));
                         return Err(Error::NoKafka {
@@ -70,12 +66,10 @@ pub(crate) async fn open(config: &ZooKeeperConfig) -> Result<(Arc<dyn Session>, 
                             chroots: found.await.ok().flatten().unwrap_or_default(),
                         });
                     }
-                    Ok(Err(
-                        error @ (Error::ZooKeeperLost { .. } | Error::ZooKeeperCorrupt { .. }),
-                    )) => {
+                    Ok((Err(error @ (ZooKeeperLost { .. } | ZooKeeperCorrupt { .. })), _)) => {
                         cause = (error.to_string(), false);
                     }
-                    Ok(Err(error)) => return Err(error),
+                    Ok((Err(error), _)) => return Err(error),
                     Err(fault) => cause = describe(fault),
                 }
             }

@@ -39,7 +39,7 @@ impl Liveness {
 
     /// Reads the clock, so it is right even just after the whole process was suspended.
     pub(crate) fn is_trusted(&self) -> bool {
-        self.trusted_until().is_some_and(|until| Instant::now() < until)
+        self.last_heartbeat.lock().is_some_and(|sent| Instant::now() < sent + self.trust_span())
     }
 
     #[inline]
@@ -78,11 +78,8 @@ impl Liveness {
             tokio::time::sleep_until(last_heartbeat + self.trust_span()).await;
             while !self.is_trusted() {
                 self.is_doubted.store(true, Relaxed);
-                if self
-                    .last_heartbeat
-                    .lock()
-                    .is_none_or(|last_heartbeat| last_heartbeat.elapsed() >= self.timeout() * 2)
-                {
+                let last_heartbeat = *self.last_heartbeat.lock();
+                if last_heartbeat.is_none_or(|sent| sent.elapsed() >= self.timeout() * 2) {
                     return;
                 }
                 tokio::time::sleep(self.heartbeat_interval()).await;
@@ -93,10 +90,6 @@ impl Liveness {
     pub(crate) fn end(&self) {
         *self.last_heartbeat.lock() = None;
         self.is_doubted.store(true, Relaxed);
-    }
-
-    fn trusted_until(&self) -> Option<Instant> {
-        self.last_heartbeat.lock().map(|last_heartbeat| last_heartbeat + self.trust_span())
     }
 
     fn trust_span(&self) -> Duration {

@@ -51,6 +51,9 @@ pub(crate) trait Session: Send + Sync {
     /// Ends the session, and with it its ephemeral nodes, without waiting for a silent server.
     async fn close(&self);
 
+    /// The [`Stat::owner`] of its ephemeral nodes.
+    fn id(&self) -> i64;
+
     fn liveness(&self) -> &Arc<Liveness>;
 }
 

@@ -13,6 +13,7 @@ use kafka08_client::retry::{RetryPolicy, RetryState};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Received};
 use super::framed::{ConnectionError, Framed};
@@ -23,8 +24,6 @@ use super::{Liveness, SessionEvent};
 const RECONNECT_RETRIES: RetryPolicy = RetryPolicy::new(Duration::from_millis(25));
 
 pub(super) struct Relay {
-    /// The socket to `zookeeper-async`.
-    pub(super) client: Framed,
     /// The first is the one in use.
     pub(super) servers: Vec<SocketAddr>,
     pub(super) digest: Option<String>,
@@ -38,6 +37,8 @@ pub(super) struct Status {
     pub(super) is_connected: watch::Sender<bool>,
     /// The server and the reason behind the last `MarshallingError` that the client was given.
     pub(super) corruption: Mutex<Option<(SocketAddr, String)>>,
+    /// Ends the session's thread, and shows that it has ended.
+    pub(super) stop: CancellationToken,
 }
 
 /// Why the relay stopped using a connection.
@@ -49,14 +50,25 @@ enum Interruption {
 }
 
 impl Relay {
-    /// Returns when the session is over. It never opens another.
-    pub(super) async fn run(mut self, mut connection: Connection) {
+    /// Opens the session on the first server.
+    pub(super) async fn connect(&self) -> Result<Connection, ConnectionError> {
+        let (liveness, digest) = (&self.status.liveness, self.digest.as_deref());
+        let params = SessionParams::new(liveness.timeout());
+        let connection = Connection::open(self.servers[0], &params, 0, digest).await?;
+        liveness.shorten_timeout(connection.granted.timeout);
+        liveness.note_heartbeat(connection.last_heartbeat, false);
+        Ok(connection)
+    }
+
+    /// Returns when the session is over. It never opens another. `client` is the socket to
+    /// `zookeeper-async`.
+    pub(super) async fn run(&mut self, mut client: Framed, mut connection: Connection) {
         let mut retry = RECONNECT_RETRIES.start();
         let liveness = self.status.liveness.clone();
         loop {
             let connected = Instant::now();
             self.status.is_connected.send_replace(true);
-            let interruption = self.forward(&mut connection).await;
+            let interruption = self.forward(&mut client, &mut connection).await;
             self.status.is_connected.send_replace(false);
             let fault = match interruption {
                 Interruption::SessionOver | Interruption::Server(ConnectionError::Expired) => {
@@ -69,20 +81,19 @@ impl Relay {
                 }
             };
             let (params, last_zxid) = (connection.granted.clone(), connection.last_zxid);
-            self.fail_calls(connection, fault);
+            self.fail_calls(&mut client, connection, fault);
             if connected.elapsed() > liveness.heartbeat_interval() {
                 retry.reset();
             }
-            let Some(resumed) = self.reconnect(&params, last_zxid, &mut retry).await else {
-                return;
-            };
+            let resumed = self.reconnect(&mut client, &params, last_zxid, &mut retry).await;
+            let Some(resumed) = resumed else { return };
             connection = resumed;
             liveness.shorten_timeout(connection.granted.timeout);
             self.note_heartbeat(connection.last_heartbeat, true);
         }
     }
 
-    async fn forward(&mut self, connection: &mut Connection) -> Interruption {
+    async fn forward(&self, client: &mut Framed, connection: &mut Connection) -> Interruption {
         let liveness = self.status.liveness.clone();
         // With a heartbeat every sixth of the timeout, a frozen server is left after half of it at
         // the latest, while the session is still trusted.
@@ -93,9 +104,9 @@ impl Relay {
                 biased;
                 () = &mut session_over => return Interruption::SessionOver,
                 () = sleep_until(connection.last_heartbeat + interval) => connection.send_heartbeat(),
-                request = self.client.next() => {
+                request = client.next() => {
                     let Ok(frame) = request else { return Interruption::SessionOver };
-                    self.client.acknowledge_now();
+                    client.acknowledge_now();
                     match RequestHeader::parse(&frame) {
                         Ok((header, _)) if header.closes_the_session() => {
                             return Interruption::Close(header);
@@ -105,7 +116,7 @@ impl Relay {
                     }
                 }
                 received = connection.receive(time_limit) => match received {
-                    Ok(Received::ForClient(frame)) => self.client.send(&frame),
+                    Ok(Received::ForClient(frame)) => client.send(&frame),
                     Ok(Received::Heartbeat(sent)) => self.note_heartbeat(sent, false),
                     Err(fault) => return Interruption::Server(fault),
                 },
@@ -114,7 +125,7 @@ impl Relay {
     }
 
     /// Answers, with an error, the calls that were under way on a connection that has failed.
-    fn fail_calls(&mut self, connection: Connection, fault: ConnectionError) {
+    fn fail_calls(&self, client: &mut Framed, connection: Connection, fault: ConnectionError) {
         let server = connection.server;
         if matches!(fault, ConnectionError::Corrupt(_) | ConnectionError::Silent) {
             tracing::warn!("reconnecting, after leaving ZooKeeper at {server}: {fault}");
@@ -126,17 +137,18 @@ impl Relay {
             }
             _ => wire::CONNECTION_LOSS,
         };
-        connection.abandon().for_each(|call| self.client.send(&call.reply(error)));
+        connection.abandon().for_each(|call| client.send(&call.reply(error)));
     }
 
     /// Tries the servers in turn, beginning with the next. `None` means that the session is over.
     async fn reconnect(
         &mut self,
+        client: &mut Framed,
         params: &SessionParams,
         last_zxid: i64,
         retry: &mut RetryState,
     ) -> Option<Connection> {
-        let Self { client, servers, digest, status, .. } = self;
+        let Self { servers, digest, status, .. } = self;
         let time_limit = status.liveness.timeout() / servers.len().clamp(3, 6) as u32;
         let attempts = async {
             loop {
@@ -169,5 +181,13 @@ impl Relay {
         if let Some(session_event) = self.status.liveness.note_heartbeat(sent, has_reconnected) {
             let _ = self.session_events.send(session_event);
         }
+    }
+}
+
+/// However the session's thread ends, even by a panic, the session is no longer trusted.
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.status.liveness.end();
+        self.status.stop.cancel();
     }
 }

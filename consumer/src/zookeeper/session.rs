@@ -17,10 +17,8 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use zookeeper_async::{Acl, CreateMode, WatchedEvent, ZkError, ZkResult, ZooKeeper};
 
-use super::connection::Connection;
 use super::framed::ConnectionError;
 use super::relay::{Relay, Status};
-use super::wire::SessionParams;
 use super::{
     Conflict, Kind, Liveness, Node, Session, SessionEvent, SessionEvents, Stat, Watch, Written,
     loopback,
@@ -32,12 +30,12 @@ use crate::{Error, NodeAcl, Result, ZooKeeperConfig, layout};
 const MAX_IN_FLIGHT: usize = 32;
 
 pub(super) struct GuardedSession {
+    id: i64,
     calls: mpsc::UnboundedSender<Call>,
     status: Arc<Status>,
     chroot: String,
     call_timeout: Duration,
     group_acl: NodeAcl,
-    stop: CancellationToken,
     _stop_on_drop: DropGuard,
 }
 
@@ -55,33 +53,30 @@ impl GuardedSession {
             liveness: Arc::new(Liveness::new(config.session_timeout)),
             is_connected: watch::Sender::new(false),
             corruption: None.into(),
+            stop: CancellationToken::new(),
         });
         let (calls, queue) = mpsc::unbounded_channel();
         let (event_sender, session_events) = mpsc::unbounded_channel();
         let (report, opened) = oneshot::channel();
-        let stop = CancellationToken::new();
-        let _stop_on_drop = stop.clone().drop_guard();
-        let driver = SessionThread {
+        let _stop_on_drop = status.stop.clone().drop_guard();
+        let relay = Relay {
             status: status.clone(),
             servers: servers.to_vec(),
-            chroot: chroot.to_owned(),
             digest: digest.map(str::to_owned),
             session_events: event_sender,
-            stop: stop.clone(),
         };
-        let running = stop.clone().run_until_cancelled_owned(driver.run(report, queue));
+        let serving = serve(relay, chroot.to_owned(), report, queue);
+        let running = status.stop.clone().run_until_cancelled_owned(serving);
         runtime::spawn("kafka08-zookeeper", || running)?;
-        opened.await.map_err(|_| io::Error::other("the session's thread has died"))??;
+        let id = opened.await.map_err(|_| io::Error::other("the session's thread has died"))??;
 
         let (chroot, call_timeout) = (chroot.to_owned(), config.session_timeout);
         let group_acl = match config.acl {
             NodeAcl::Auto if digest.is_none() => NodeAcl::Open,
             chosen => chosen,
         };
-        Ok((
-            Self { calls, status, chroot, call_timeout, group_acl, stop, _stop_on_drop },
-            session_events,
-        ))
+        let session = Self { id, calls, status, chroot, call_timeout, group_acl, _stop_on_drop };
+        Ok((session, session_events))
     }
 
     /// The ACL of a new node at `path`.
@@ -184,19 +179,16 @@ impl Session for GuardedSession {
             Kind::Persistent => CreateMode::Persistent,
             Kind::Ephemeral => CreateMode::Ephemeral,
         };
-        self.call(
-            path,
-            move |zk, path| async move { zk.create(&path, data, acl, mode).await.map(drop) },
-        )
-        .await
+        let created =
+            self.call(path, move |zk, path| async move { zk.create(&path, data, acl, mode).await });
+        Ok(created.await?.map(drop))
     }
 
     async fn set(&self, path: &str, data: &[u8], version: Option<i32>) -> Result<Written<i32>> {
         let data = data.to_vec();
-        self.call(path, move |zk, path| async move {
-            Ok(zk.set_data(&path, data, version).await?.version)
-        })
-        .await
+        let written =
+            self.call(path, move |zk, path| async move { zk.set_data(&path, data, version).await });
+        Ok(written.await?.map(|stat| stat.version))
     }
 
     async fn delete(&self, path: &str, version: i32) -> Result<Written<()>> {
@@ -207,11 +199,15 @@ impl Session for GuardedSession {
         // The crate returns once it has sent the request, and the thread once that is answered.
         let close = async {
             let _ = self.call("", |zk, _| async move { zk.close().await }).await;
-            self.stop.cancelled().await;
+            self.status.stop.cancelled().await;
         };
         let _ = timeout(shutdown::ZOOKEEPER_CLOSE, close).await;
         self.liveness().end();
-        self.stop.cancel();
+        self.status.stop.cancel();
+    }
+
+    fn id(&self) -> i64 {
+        self.id
     }
 
     fn liveness(&self) -> &Arc<Liveness> {
@@ -229,78 +225,42 @@ fn inherited(mut acl: Vec<Acl>) -> Vec<Acl> {
     acl
 }
 
-/// The session's thread.
-struct SessionThread {
-    status: Arc<Status>,
-    servers: Vec<SocketAddr>,
+/// Runs on the session's thread. `report` gets the session's id once that is open.
+async fn serve(
+    mut relay: Relay,
     chroot: String,
-    digest: Option<String>,
-    session_events: mpsc::UnboundedSender<SessionEvent>,
-    stop: CancellationToken,
-}
-
-impl SessionThread {
-    async fn run(
-        self,
-        report: oneshot::Sender<Result<(), ConnectionError>>,
-        calls: mpsc::UnboundedReceiver<Call>,
-    ) {
-        let (client, relay, connection) = match self.connect().await {
-            Ok(connected) => connected,
-            Err(fault) => return drop(report.send(Err(fault))),
-        };
-        let _ = report.send(Ok(()));
-        tokio::select! {
-            biased;
-            () = relay.run(connection) => {}
-            () = self.dispatch(Arc::new(client), calls) => {}
+    report: oneshot::Sender<Result<i64, ConnectionError>>,
+    mut calls: mpsc::UnboundedReceiver<Call>,
+) {
+    let session_events = relay.session_events.clone();
+    // One watcher for all: the crate keeps per-call watchers for ever once a reconnect has
+    // lost their watches. The chroot is ours too, as the crate mishandles watches on it.
+    let watcher = move |event: WatchedEvent| {
+        if let Some(path) = event.path.as_ref().and_then(|path| path.strip_prefix(&chroot)) {
+            let _ = session_events.send(SessionEvent::Changed(path.to_owned()));
         }
-    }
+    };
+    let opening = async { Ok((relay.connect().await?, loopback::connect(watcher).await?)) };
+    let (connection, (client, socket)) = match opening.await {
+        Ok(opened) => opened,
+        Err(fault) => return drop(report.send(Err(fault))),
+    };
+    let _ = report.send(Ok(connection.granted.id));
 
-    async fn connect(&self) -> Result<(ZooKeeper, Relay, Connection), ConnectionError> {
-        let (session_events, chroot) = (self.session_events.clone(), self.chroot.clone());
-        // One watcher for all: the crate keeps per-call watchers for ever once a reconnect has
-        // lost their watches. The chroot is ours too, as the crate mishandles watches on it.
-        let watcher = move |event: WatchedEvent| {
-            if let Some(path) = event.path.as_ref().and_then(|path| path.strip_prefix(&chroot)) {
-                let _ = session_events.send(SessionEvent::Changed(path.to_owned()));
-            }
-        };
-        let liveness = &self.status.liveness;
-        let params = SessionParams::new(liveness.timeout());
-        let connection =
-            Connection::open(self.servers[0], &params, 0, self.digest.as_deref()).await?;
-        liveness.shorten_timeout(connection.granted.timeout);
-        liveness.note_heartbeat(connection.last_heartbeat, false);
-
-        let (client, socket) = loopback::connect(watcher).await?;
-        let relay = Relay {
-            client: socket,
-            servers: self.servers.clone(),
-            digest: self.digest.clone(),
-            status: self.status.clone(),
-            session_events: self.session_events.clone(),
-        };
-        Ok((client, relay, connection))
-    }
-
-    /// Starts the calls in order, each once there is a connection and room for it.
-    async fn dispatch(&self, client: Arc<ZooKeeper>, mut calls: mpsc::UnboundedReceiver<Call>) {
-        let in_flight = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
-        let mut is_connected = self.status.is_connected.subscribe();
+    let (client, in_flight) = (Arc::new(client), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
+    let mut is_connected = relay.status.is_connected.subscribe();
+    // Starts the calls in order, each once there is a connection and room for it.
+    let dispatch = async move {
         while let Some(call) = calls.recv().await {
             let permit = in_flight.clone().acquire_owned().await;
             let _ = is_connected.wait_for(|&is_connected| is_connected).await;
             tokio::spawn(call(client.clone()).map(move |()| drop(permit)));
         }
-    }
-}
-
-/// However the thread ends, even by a panic, the session is no longer trusted.
-impl Drop for SessionThread {
-    fn drop(&mut self) {
-        self.status.liveness.end();
-        self.stop.cancel();
+    };
+    tokio::select! {
+        biased;
+        () = relay.run(socket, connection) => {}
+        () = dispatch => {}
     }
 }
 

@@ -1,7 +1,6 @@
 //! The direct stream, for programs without an async runtime. Within one, these methods panic.
 
 use derive_more::Deref;
-use either::Either;
 use futures::StreamExt;
 use kafka08_client::Chunk;
 use kafka08_client::blocking::block_on;
@@ -54,10 +53,7 @@ impl<K: Decoded, V: Decoded> DirectBatch<K, V> {
     /// decoder refuses, and end after [`RecordError::Unreadable`].
     pub fn records(&self) -> impl Iterator<Item = Result<Record<K, V>, RecordError>> + use<K, V> {
         let decoder = self.0.decoder.clone();
-        self.chunks().flat_map(move |chunk| match chunk {
-            Ok(chunk) => Either::Left(decode_chunk(decoder.clone(), chunk)),
-            Err(error) => Either::Right(std::iter::once(Err(error.into()))),
-        })
+        self.chunks().flat_map(move |chunk| decode_chunk(decoder.clone(), chunk))
     }
 
     /// Its records undecoded, a chunk at a time. They end after the first error.

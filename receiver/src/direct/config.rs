@@ -48,11 +48,8 @@ settings! {
 impl DirectConfig {
     /// Refuses settings under which reading could not work.
     pub fn validate(&self) -> Result<(), SettingError> {
-        require(
-            self.batch_interval.as_millis() >= 1,
-            "batch.interval.ms",
-            "must be at least 1 ms",
-        )?;
+        let has_interval = self.batch_interval.as_millis() >= 1;
+        require(has_interval, "batch.interval.ms", "must be at least 1 ms")?;
         self.back_pressure.validate()?;
         self.fetch.validate(&self.client)?;
         require(!self.max_rate_per_partition.is_nan(), MAX_RATE_KEY, "must be a number")?;

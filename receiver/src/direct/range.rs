@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use kafka08_client::ParseError;
-use kafka08_client::TopicPartition;
+use kafka08_client::{ParseError, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 /// The offsets of one partition from `from_offset` up to, and not including, `until_offset`.
@@ -17,7 +16,7 @@ use serde::{Deserialize, Serialize};
     Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
 )]
 #[display("{topic}/{partition}:{from_offset}..{until_offset}")]
-#[serde(into = "Fields", try_from = "Fields")]
+#[serde(try_from = "Fields")]
 pub struct OffsetRange {
     /// The topic.
     pub topic: Arc<str>,
@@ -29,7 +28,7 @@ pub struct OffsetRange {
     pub until_offset: i64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename = "OffsetRange")]
 struct Fields {
     topic: String,
@@ -111,12 +110,6 @@ fn split_sparks(text: &str) -> Option<[&str; 4]> {
     let (partition, offsets) = rest.split_once(", range: [")?;
     let (from, until) = offsets.split_once(" -> ")?;
     Some([topic, partition, from, until])
-}
-
-impl From<OffsetRange> for Fields {
-    fn from(OffsetRange { topic, partition, from_offset, until_offset }: OffsetRange) -> Self {
-        Self { topic: topic.to_string(), partition, from_offset, until_offset }
-    }
 }
 
 impl TryFrom<Fields> for OffsetRange {

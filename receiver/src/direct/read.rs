@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::commits::Commits;
 use super::{DirectConfig, OffsetRange};
-use crate::block::decode_chunk;
+use crate::block::{Pair, decode_chunk};
 use crate::decode::Decoded;
 use crate::record::PairDecoder;
 use crate::{Error, Record, RecordError, Result};
@@ -85,7 +85,7 @@ pub struct Chunks {
 pub struct Records<K = String, V = String> {
     chunks: Chunks,
     decoder: Arc<dyn PairDecoder<K, V>>,
-    current: Box<dyn Iterator<Item = Result<Record<K, V>, RecordError>> + Send + Sync>,
+    current: Box<dyn Iterator<Item = Pair<K, V>> + Send + Sync>,
 }
 
 /// Where the latest batch that has been read ends in one partition.
@@ -145,13 +145,6 @@ impl ReadContext {
         add_once(&mut all, skipped);
         all.truncate(MOST_SKIPPED);
     }
-
-    fn note_failure(&self, number: u64, error: &Error) {
-        let mut failure = self.failure.lock();
-        if failure.as_ref().is_none_or(|(failed, _)| number < *failed) {
-            *failure = Some((number, error.clone()));
-        }
-    }
 }
 
 impl Chunks {
@@ -178,7 +171,11 @@ impl Chunks {
             return Poll::Ready(Err(error.clone()));
         }
         self.poll_events(cx).map_err(|error| {
-            self.context.note_failure(self.batch.number, &error);
+            let mut first = self.context.failure.lock();
+            if first.as_ref().is_none_or(|(failed, _)| self.batch.number < *failed) {
+                *first = Some((self.batch.number, error.clone()));
+            }
+            drop(first);
             (self.fetch, self.end_check) = (self.context.fetcher.stream(), None);
             self.failure.insert(error).clone()
         })
@@ -351,23 +348,17 @@ impl<K: Decoded, V: Decoded> Records<K, V> {
         poll_fn(|cx| self.poll_record(cx)).await.transpose()
     }
 
-    fn poll_record(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Record<K, V>, RecordError>>> {
+    fn poll_record(&mut self, cx: &mut Context<'_>) -> Poll<Option<Pair<K, V>>> {
         loop {
             if let Some(record) = self.current.next() {
                 return Poll::Ready(Some(record));
             }
             // The finished chunk is let go before the wait, so that its buffer can be used again.
             self.current = Box::new(std::iter::empty());
-            match ready!(self.chunks.poll_chunk(cx)) {
-                Ok(Some(chunk)) => {
-                    self.current = Box::new(decode_chunk(self.decoder.clone(), chunk))
-                }
-                Ok(None) => return Poll::Ready(None),
-                Err(error) => return Poll::Ready(Some(Err(error.into()))),
-            }
+            let Some(chunk) = ready!(self.chunks.poll_chunk(cx)).transpose() else {
+                return Poll::Ready(None);
+            };
+            self.current = Box::new(decode_chunk(self.decoder.clone(), chunk));
         }
     }
 }

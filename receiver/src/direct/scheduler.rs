@@ -119,14 +119,9 @@ impl Scheduler {
             let count = ranges.iter().map(OffsetRange::count).fold(0, u64::saturating_add);
             back_pressure.begin_batch(count, tick, Instant::now());
         }
-        let number = self.batches_cut;
+        let (number, time_ms) = (self.batches_cut, self.last_time_ms);
         self.batches_cut += 1;
-        Ok(Some(BatchRanges {
-            number,
-            time_ms: self.last_time_ms,
-            ranges,
-            skipped: skipped.into(),
-        }))
+        Ok(Some(BatchRanges { number, time_ms, ranges, skipped: skipped.into() }))
     }
 
     /// Waits until the present interval has had no batch yet, and returns how long ago it began.

@@ -94,12 +94,8 @@ impl<K: Decoded, V: Decoded> DirectStream<K, V> {
     }
 
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<DirectBatch<K, V>>>> {
-        // Batches may be read concurrently, so one can fail at any time, even after the last was cut.
-        let no_failure = || self.context.check_no_failure_up_to(u64::MAX);
-        if let Some(ending) = &self.ending {
-            return Poll::Ready(
-                ending.clone().and_then(|()| self.context.check_complete()).map(|()| None),
-            );
+        if let Some(ending) = self.ending.clone() {
+            return Poll::Ready(ending.and_then(|()| self.context.check_complete()).map(|()| None));
         }
         if !std::mem::replace(&mut self.is_waiting, true) {
             // If the task has died, receiving from it says so.
@@ -108,7 +104,9 @@ impl<K: Decoded, V: Decoded> DirectStream<K, V> {
         let died = || Err(Error::Thread("it panicked, or its runtime was shut down".into()));
         let next = ready!(self.batches.poll_recv(cx)).unwrap_or_else(died);
         self.is_waiting = false;
-        Poll::Ready(match next.and_then(|next| no_failure().map(|()| next)) {
+        // Batches may be read concurrently, so one can fail at any time, even after the last was cut.
+        let no_failure = self.context.check_no_failure_up_to(u64::MAX);
+        Poll::Ready(match next.and_then(|next| no_failure.map(|()| next)) {
             Ok(Some(ranges)) => {
                 Ok(Some(DirectBatch::new(ranges, self.context.clone(), self.decoder.clone())))
             }

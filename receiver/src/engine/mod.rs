@@ -18,13 +18,13 @@ use kafka08_client::{Fingerprint, Gap, TopicPartition};
 use tokio::sync::watch;
 
 use self::schedule::Schedule;
-pub(crate) use self::thread::{EngineHandle, EngineOutput, ReadyBatch, Status, spawn};
+pub(crate) use self::thread::{Command, EngineHandle, EngineOutput, ReadyBatch, Status, spawn};
 use crate::block_loader::BlockLoader;
 use crate::decode::Decoded;
 use crate::log::entry::{Amendment, BlockEntry, Commits, Counts, Entry, Progress};
 use crate::log::state::{HeldBatch, LogState};
 use crate::log::unacknowledged::Unacknowledged;
-use crate::log::{Amender, Journal, Observation, ReadHistory};
+use crate::log::{Amender, Journal, Observation};
 use crate::stored_chunk::StoredChunk;
 use crate::{Block, BlockId, Error, ReceiverConfig, Result};
 
@@ -96,7 +96,7 @@ pub(crate) struct Engine<K, V> {
     /// The batches that count as done once their claims have ended.
     given_up: Vec<(u64, Vec<Arc<dyn Claim>>)>,
     /// What the log holds. A block is in it before its commit is requested.
-    unacknowledged: watch::Sender<Unacknowledged>,
+    pub(crate) unacknowledged: watch::Sender<Unacknowledged>,
     /// Whether the next [`Self::advance`] is to make batches of all blocks.
     is_cut_wanted: bool,
     last_time: u64,
@@ -150,10 +150,6 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         self.journal.state()
     }
 
-    pub(crate) fn watch_unacknowledged(&self) -> watch::Receiver<Unacknowledged> {
-        self.unacknowledged.subscribe()
-    }
-
     pub(crate) fn receive(&mut self, incoming: IncomingChunk) {
         if self.is_receiving {
             self.arrived_bytes += incoming.chunk.weight();
@@ -172,15 +168,9 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
 
     /// Makes `observations` durable.
     pub(crate) fn observe(&mut self, observations: Vec<Observation>) -> Result<()> {
-        let outcome = self
-            .journal
-            .amend(|amender| observations.into_iter().for_each(|each| amender.observe(each)));
+        let outcome = self.journal.observe(observations);
         self.stop_on_error(outcome.clone());
         outcome
-    }
-
-    pub(crate) fn histories(&self) -> Vec<ReadHistory> {
-        self.state().histories.values().cloned().collect()
     }
 
     /// Makes the blocks and batches that are due. If the application has not yet taken its last
@@ -207,15 +197,15 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
     /// The final outcome, if no batch will follow those that are ready. Call it after
     /// [`Self::advance`].
     pub(crate) fn ending(&self) -> Option<Result<()>> {
-        let failure = || self.failure.clone().or_else(|| self.drain_failure());
-        (!self.is_receiving).then(|| failure().map_or(Ok(()), Err))
-    }
-
-    /// The error that ends a drain if anything was skipped or lost, in any run with this log.
-    fn drain_failure(&self) -> Option<Error> {
         let skipped = &self.state().skipped;
-        (self.is_drained && !skipped.is_empty())
-            .then(|| Error::RecordsMissing { skipped: skipped.clone() })
+        (!self.is_receiving).then(|| match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            // A drain fails if anything was skipped or lost, in any run with this log.
+            None if self.is_drained && !skipped.is_empty() => {
+                Err(Error::RecordsMissing { skipped: skipped.clone() })
+            }
+            None => Ok(()),
+        })
     }
 
     fn log_final_observations(&mut self) -> Result<()> {
@@ -354,7 +344,7 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
     }
 
     fn make_batches(&mut self, tick: Option<u64>, application_is_behind: bool) -> Result<()> {
-        let time = tick.unwrap_or(self.schedule.next_tick()).max(self.last_time);
+        let time = tick.unwrap_or(self.schedule.next_tick).max(self.last_time);
         let ReceiverConfig { batch_bytes, batch_bytes_per_topic: per_topic, .. } = self.config;
         let max_bytes = if per_topic { self.config.disk_bytes / 2 } else { batch_bytes };
         // When the log or store is full, fetching resumes only after an acknowledgement, which

@@ -32,12 +32,6 @@ impl<K: Decoded, V: Decoded> Engine<K, V> {
         outcome
     }
 
-    /// Has the batch `sequence` count as done once `claims` have all ended, so that it commits nothing
-    /// under them.
-    pub(crate) fn mark_done_after(&mut self, sequence: u64, claims: Vec<Arc<dyn Claim>>) {
-        self.given_up.push((sequence, claims));
-    }
-
     pub(super) fn finish_given_up(&mut self) {
         let have_ended = |(_, claims): &mut (_, Vec<Arc<dyn Claim>>)| {
             claims.iter().all(|claim| claim.is_ended())

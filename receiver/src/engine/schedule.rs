@@ -10,7 +10,7 @@ const POLL_MS: u64 = 50;
 pub(super) struct Schedule {
     batch_interval: u64,
     block_interval: u64,
-    next_tick: u64,
+    pub(super) next_tick: u64,
     /// Set while a block is being gathered.
     block_due: Option<u64>,
     last_poll: u64,
@@ -30,10 +30,6 @@ impl Schedule {
         // Computed from the present time, so that setting the system's clock back delays nothing.
         self.next_tick = (now + 1).next_multiple_of(self.batch_interval);
         is_due.then(|| self.next_tick - self.batch_interval)
-    }
-
-    pub(super) fn next_tick(&self) -> u64 {
-        self.next_tick
     }
 
     /// Whether the block interval has passed for the next block. The first call starts that

@@ -53,9 +53,6 @@ pub(crate) struct ReadyBatch<K, V> {
 /// A batch, the end of the batches, or the failure that ended them.
 type Next<K, V> = Result<Option<ReadyBatch<K, V>>>;
 
-/// The position and the last record that the log has for a partition.
-type Position = (Progress, Option<Fingerprint>);
-
 #[derive(Debug, Default)]
 pub(crate) struct Status {
     /// See [`Engine::allowance`].
@@ -72,15 +69,20 @@ pub(crate) struct Status {
 
 type Reply<T> = oneshot::Sender<Result<T>>;
 
-enum Command {
+pub(crate) enum Command {
     Receive(IncomingChunk),
     StopReceiving(StopReason),
     Histories(Reply<Vec<ReadHistory>>),
-    Checkpoint(TopicPartition, Reply<Option<Position>>),
+    /// The reply comes after any block that is being written, and so includes it.
+    Checkpoint(TopicPartition, Reply<Option<(Progress, Option<Fingerprint>)>>),
     Observe(Vec<Observation>, Reply<()>),
     MarkDone(u64, Reply<()>),
+    /// Has a batch count as done once these claims have all ended, so that it commits nothing
+    /// under them.
     MarkDoneAfter(u64, Vec<Arc<dyn Claim>>),
+    /// Makes batches of all blocks, without waiting for the tick.
     Cut,
+    /// Takes the records that have come from the partition so far out of the batches still to be taken.
     DiscardBeforeSeek(TopicPartition, Reply<()>),
     Close(Reply<()>),
 }
@@ -147,30 +149,6 @@ impl EngineHandle {
         self.ask(|reply| Command::Observe(observations, reply)).await
     }
 
-    /// The reply comes after any block that is being written, and so includes it.
-    pub(crate) async fn progress(&self, partition: TopicPartition) -> Result<Option<Position>> {
-        self.ask(|reply| Command::Checkpoint(partition, reply)).await
-    }
-
-    pub(crate) async fn mark_done(&self, batch: u64) -> Result<()> {
-        self.ask(|reply| Command::MarkDone(batch, reply)).await
-    }
-
-    /// See [`Engine::mark_done_after`].
-    pub(crate) fn mark_done_after(&self, batch: u64, claims: Vec<Arc<dyn Claim>>) {
-        self.send(Command::MarkDoneAfter(batch, claims));
-    }
-
-    /// Makes batches of all blocks, without waiting for the tick.
-    pub(crate) fn cut(&self) {
-        self.send(Command::Cut);
-    }
-
-    /// Takes the records that have come from `partition` so far out of the batches still to be taken.
-    pub(crate) async fn discard_before_seek(&self, partition: TopicPartition) -> Result<()> {
-        self.ask(|reply| Command::DiscardBeforeSeek(partition, reply)).await
-    }
-
     /// The command is sent at once, whether or not the reply is awaited.
     pub(crate) fn close(&self) -> oneshot::Receiver<Result<()>> {
         let (reply, answer) = oneshot::channel();
@@ -178,13 +156,13 @@ impl EngineHandle {
         answer
     }
 
-    async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T> {
+    pub(crate) async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         self.send(command(reply));
         answer.await.unwrap_or(Err(Error::Stopped))
     }
 
-    fn send(&self, command: Command) {
+    pub(crate) fn send(&self, command: Command) {
         // If the engine is gone, callers find out from its status or from the missing reply.
         let _ = self.0.send(command);
     }
@@ -217,10 +195,13 @@ impl<K: Decoded, V: Decoded> Runner<K, V> {
                 match command {
                     Command::Receive(incoming) => engine.receive(incoming),
                     Command::StopReceiving(reason) => engine.stop_receiving(reason),
-                    Command::Histories(reply) => drop(reply.send(Ok(engine.histories()))),
+                    Command::Histories(reply) => {
+                        let _ =
+                            reply.send(Ok(engine.state().histories.values().cloned().collect()));
+                    }
                     Command::Observe(found, reply) => drop(reply.send(engine.observe(found))),
                     Command::Checkpoint(of, reply) => drop(reply.send(engine.checkpoint(&of))),
-                    Command::MarkDoneAfter(batch, claims) => engine.mark_done_after(batch, claims),
+                    Command::MarkDoneAfter(batch, claims) => engine.given_up.push((batch, claims)),
                     Command::Cut => engine.is_cut_wanted = true,
                     Command::MarkDone(batch, reply) => {
                         let outcome = engine.mark_done(batch);

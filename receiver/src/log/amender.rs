@@ -106,7 +106,17 @@ impl<'a> Amender<'a> {
                     known.received.end = known.received.end.min(resumed).max(known.received.start);
                     (known.last_record, known.unread) = (last_common, resumed..resumed);
                 }
-                self.settle_truncations(&partition, resumed, missing);
+                self.rewrite_skips(&partition, |gap| match gap {
+                    Gap::Divergence(_) => None,
+                    Gap::Loss(loss)
+                        if loss.offsets.end > resumed && !loss.cause.offsets_may_be_reused() =>
+                    {
+                        Some(Gap::Loss(Loss { cause: LossCause::Truncated, ..loss }))
+                    }
+                    Gap::Loss(_) => Some(gap),
+                });
+                let lose = |offsets| Gap::loss(&partition, offsets, LossCause::Truncated);
+                self.amendment.skipped.extend(missing.into_iter().map(lose));
             }
             Observation::Holds(partition, token, held) => {
                 let known = self.history(&partition).and_then(|known| known.resume_token());
@@ -115,11 +125,9 @@ impl<'a> Amender<'a> {
                     let token = token.to_bytes().into();
                     let unread = &mut self.history_under(&partition, &token, held.start).unread;
                     if held.end > unread.end {
-                        unread.start = if unread.is_empty() {
-                            unread.end.max(held.start)
-                        } else {
-                            unread.start
-                        };
+                        if unread.is_empty() {
+                            unread.start = unread.end.max(held.start);
+                        }
                         unread.end = held.end;
                     }
                 }
@@ -151,25 +159,6 @@ impl<'a> Amender<'a> {
                 self.amendment.skipped.push(gap);
             }
         }
-    }
-
-    fn settle_truncations(
-        &mut self,
-        partition: &TopicPartition,
-        resumed: i64,
-        lost: Vec<Range<i64>>,
-    ) {
-        self.rewrite_skips(partition, |gap| match gap {
-            Gap::Divergence(_) => None,
-            Gap::Loss(loss)
-                if loss.offsets.end > resumed && !loss.cause.offsets_may_be_reused() =>
-            {
-                Some(Gap::Loss(Loss { cause: LossCause::Truncated, ..loss }))
-            }
-            Gap::Loss(_) => Some(gap),
-        });
-        let lose = |offsets| Gap::loss(partition, offsets, LossCause::Truncated);
-        self.amendment.skipped.extend(lost.into_iter().map(lose));
     }
 
     pub(crate) fn finish(self) -> Amendment {
@@ -224,11 +213,8 @@ impl<'a> Amender<'a> {
                 gap => Some(gap),
             });
             if !replaced.unread.is_empty() {
-                self.amendment.skipped.push(Gap::loss(
-                    partition,
-                    replaced.unread,
-                    LossCause::TopicDeleted,
-                ));
+                let lost = Gap::loss(partition, replaced.unread, LossCause::TopicDeleted);
+                self.amendment.skipped.push(lost);
             }
         }
         let empty = || ReadHistory::empty(partition, token, next);
@@ -258,12 +244,9 @@ pub async fn find_deletions(admin: &Admin, histories: &[ReadHistory]) -> Result<
             let mut found =
                 vec![Observation::ReadUpTo(partition.clone(), token.clone(), lost.start)];
             if !lost.is_empty() {
-                let lost = Loss {
-                    partition: partition.clone(),
-                    offsets: lost,
-                    cause: LossCause::TopicDeleted,
-                };
-                found.push(Observation::LostUnread(token, lost));
+                let (partition, cause) = (partition.clone(), LossCause::TopicDeleted);
+                found
+                    .push(Observation::LostUnread(token, Loss { partition, offsets: lost, cause }));
             }
             Ok(found)
         });

@@ -123,7 +123,8 @@ impl Entry {
             Self::Block(BlockEntry { sequence, progress, skipped, histories, chunks }) => {
                 sequence.put(&mut head);
                 put_lists(progress, skipped, histories, &mut head);
-                chunks.iter().map(ChunkHeader::of).collect::<Vec<_>>().put(&mut head);
+                (chunks.len() as u32).put(&mut head);
+                chunks.iter().for_each(|chunk| put_header(chunk, &mut head));
                 sets.extend(chunks.iter().map(|chunk| chunk.packed.as_bytes().clone()));
             }
         }
@@ -165,9 +166,7 @@ impl Entry {
                 progress: Field::get(input)?,
                 skipped: Field::get(input)?,
                 histories: if kind == BLOCK { Vec::new() } else { Field::get(input)? },
-                chunks: (Vec::<ChunkHeader>::get(input)?.into_iter())
-                    .map(|head| head.with_set_from(input))
-                    .collect::<Option<_>>()?,
+                chunks: get_chunks(input)?,
             }),
             _ => return None,
         };
@@ -189,40 +188,31 @@ fn put_list(items: &[impl Field], out: &mut Vec<u8>) {
     items.iter().for_each(|item| item.put(out));
 }
 
-/// A chunk's fields without its message set. A block's sets follow all its headers, so that they
-/// can be written without being copied.
-struct ChunkHeader {
-    partition: TopicPartition,
-    offsets: Range<i64>,
-    count: u32,
-    plain_bytes: u32,
-    packed_bytes: u32,
+/// Writes a chunk's fields without its message set. A block's sets follow all its headers, so that
+/// they can be written without being copied.
+fn put_header(chunk: &StoredChunk, out: &mut Vec<u8>) {
+    chunk.partition.put(out);
+    chunk.offsets.put(out);
+    // A message set's size is an `i32` on the wire. The other two are used only for memory budgets.
+    for size in [chunk.count, chunk.plain_bytes, chunk.packed.len() as u64] {
+        u32::try_from(size).unwrap_or(u32::MAX).put(out);
+    }
 }
 
-impl ChunkHeader {
-    fn of(chunk: &StoredChunk) -> Self {
-        // A message set's size is an `i32` on the wire. The other two are used only for memory
-        // budgets.
-        let narrow = |size: u64| u32::try_from(size).unwrap_or(u32::MAX);
-        Self {
-            partition: chunk.partition.clone(),
-            offsets: chunk.offsets.clone(),
-            count: narrow(chunk.count),
-            plain_bytes: narrow(chunk.plain_bytes),
-            packed_bytes: narrow(chunk.packed.len() as u64),
-        }
-    }
-
-    fn with_set_from(self, input: &mut Bytes) -> Option<StoredChunk> {
-        Some(StoredChunk {
-            partition: self.partition,
-            offsets: self.offsets,
-            count: self.count.into(),
-            plain_bytes: self.plain_bytes.into(),
-            packed: take(input, self.packed_bytes)?.into(),
-            unpacked: None,
-        })
-    }
+/// Reads a block's headers, and the sets that follow them.
+fn get_chunks(input: &mut Bytes) -> Option<Vec<StoredChunk>> {
+    let count = u32::get(input)?;
+    let get_header = |_| {
+        let (partition, offsets) = (Field::get(input)?, Field::get(input)?);
+        Some((partition, offsets, [u32::get(input)?, u32::get(input)?, u32::get(input)?]))
+    };
+    let headers = (0..count).map(get_header).collect::<Option<Vec<_>>>()?;
+    let chunks = headers.into_iter().map(|(partition, offsets, [count, plain_bytes, len])| {
+        let (count, plain_bytes, packed) =
+            (count.into(), plain_bytes.into(), take(input, len)?.into());
+        Some(StoredChunk { partition, offsets, count, plain_bytes, packed, unpacked: None })
+    });
+    chunks.collect()
 }
 
 /// A part of an entry, with its form in the log.
@@ -253,7 +243,6 @@ fields! {
     Commits { blocks, progress }
     Counts { blocks, batches }
     Progress { partition, token, claimed, committed, next }
-    ChunkHeader { partition, offsets, count, plain_bytes, packed_bytes }
     Source { created_ms, nonce }
     TopicPartition { topic, partition }
     Range<i64> { start, end }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kafka08_client::Gap;
 use kafka08_wal::{Log, Options, Position, Reader, Trim};
 
-use super::amender::Amender;
+use super::amender::{Amender, Observation};
 use super::entry::{Amendment, Entry};
 use super::replay::Replay;
 use super::state::LogState;
@@ -99,10 +99,10 @@ impl Journal {
         Ok(())
     }
 
-    /// Durably writes the amendment that `amend` works out, if it changes anything.
-    pub(crate) fn amend(&mut self, amend: impl FnOnce(&mut Amender<'_>)) -> Result<()> {
+    /// Durably writes what `observations` change, if anything.
+    pub(crate) fn observe(&mut self, observations: Vec<Observation>) -> Result<()> {
         let mut amender = Amender::new(&self.state);
-        amend(&mut amender);
+        observations.into_iter().for_each(|each| amender.observe(each));
         let mut amendment = amender.finish();
         amendment.histories.retain(|new| self.state.histories.get(&new.partition) != Some(new));
         if amendment == Amendment::default() {

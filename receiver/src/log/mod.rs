@@ -95,7 +95,7 @@ pub fn unacknowledged(
 #[doc(hidden)]
 pub fn amend(dir: &Path, observations: Vec<Observation>) -> Result<()> {
     let (mut journal, _) = Journal::open_when_free(dir, &Options::default())?;
-    journal.amend(|amender| observations.into_iter().for_each(|each| amender.observe(each)))?;
+    journal.observe(observations)?;
     journal.close()
 }
 

@@ -81,8 +81,8 @@ impl Replay {
                 None => *claimed,
             };
             if start < end {
-                self.jumps
-                    .push((self.hole_end, Gap::loss(partition, start..end, LossCause::LogDamaged)));
+                let lost = Gap::loss(partition, start..end, LossCause::LogDamaged);
+                self.jumps.push((self.hole_end, lost));
             }
         }
     }

@@ -65,7 +65,7 @@ impl LogState {
         match entry {
             Entry::Snapshot(snapshot) => {
                 self.source = snapshot.source;
-                self.reach(snapshot.made);
+                self.made.raise_to(snapshot.made);
                 self.acknowledge(snapshot.acknowledged);
                 self.advance(&snapshot.progress);
                 self.remember(&snapshot.histories, &snapshot.progress);
@@ -78,7 +78,7 @@ impl LogState {
             Entry::Cut(cut) => self.add_batch(cut, position),
             Entry::Ack(counts) => self.acknowledge(*counts),
             Entry::Commits(commits) => {
-                self.reach(Counts { blocks: commits.blocks, batches: 0 });
+                self.made.raise_to(Counts { blocks: commits.blocks, batches: 0 });
                 self.advance(&commits.progress);
             }
             Entry::Amendment(Amendment { cleared, skipped, histories }) => {
@@ -173,7 +173,7 @@ impl LogState {
     }
 
     fn add_block(&mut self, block: &BlockEntry, position: Option<Position>) {
-        self.reach(Counts { blocks: block.sequence + 1, batches: 0 });
+        self.made.raise_to(Counts { blocks: block.sequence + 1, batches: 0 });
         self.advance(&block.progress);
         self.remember(&block.histories, &block.progress);
         block.skipped.iter().for_each(|skipped| self.note(skipped));
@@ -210,14 +210,14 @@ impl LogState {
             let cut = Cut { sequence, blocks, ..*cut };
             self.batches.push_back(HeldBatch { cut, blocks: orphans, position });
         }
-        self.reach(Counts { blocks: cut.blocks.end, batches: cut.sequence + 1 });
+        self.made.raise_to(cut.counts());
         let blocks = self.take_waiting(cut.blocks.end);
         self.batches.push_back(HeldBatch { cut: cut.clone(), blocks, position });
     }
 
     fn acknowledge(&mut self, counts: Counts) {
-        self.reach(counts);
-        self.acknowledged = self.acknowledged.max(counts);
+        self.made.raise_to(counts);
+        self.acknowledged.raise_to(counts);
         let count = self.batches.partition_point(|batch| batch.cut.sequence < counts.batches);
         self.held_offsets.remove_before(counts.blocks);
         let in_no_batch = self.take_waiting(counts.blocks);
@@ -232,10 +232,6 @@ impl LogState {
         let blocks: Vec<_> = self.waiting.drain(..count).collect();
         self.waiting_bytes -= blocks.iter().map(|block| block.plain_bytes).sum::<u64>();
         blocks
-    }
-
-    fn reach(&mut self, counts: Counts) {
-        self.made = self.made.max(counts);
     }
 
     /// Stores `histories`. An entry of release 0.1.0 has none, so they are derived from its
@@ -273,7 +269,8 @@ impl Cut {
 }
 
 impl Counts {
-    pub(crate) fn max(self, other: Self) -> Self {
-        Self { blocks: self.blocks.max(other.blocks), batches: self.batches.max(other.batches) }
+    fn raise_to(&mut self, other: Self) {
+        self.blocks = self.blocks.max(other.blocks);
+        self.batches = self.batches.max(other.batches);
     }
 }

@@ -8,7 +8,7 @@ use kafka08_consumer::{Checkpoint, Error, Lease, ResumeToken};
 use tokio::sync::watch;
 
 use super::reporter::LogReporter;
-use crate::engine::{Claim, EngineHandle};
+use crate::engine::{Claim, Command, EngineHandle};
 use crate::log::entry::Progress;
 
 pub(super) struct Committer {
@@ -136,7 +136,7 @@ pub(super) async fn checkpoint(
     reporter: LogReporter,
     partition: TopicPartition,
 ) -> Option<Checkpoint> {
-    let progress = engine.progress(partition.clone()).await;
+    let progress = engine.ask(|reply| Command::Checkpoint(partition.clone(), reply)).await;
     // The claim commits the log's position.
     let reported = reporter.reported().await;
     let reported = reported.map_err(|error| engine.stop_receiving(Some(error.into())));
@@ -150,5 +150,7 @@ pub(super) async fn checkpoint(
         tracing::warn!("{partition}: the log's position is unreadable, so records may repeat");
         return None;
     };
-    Some(Checkpoint::new(token, committed, next).with_last_record(last_record))
+    let mut checkpoint = Checkpoint::new(token, committed, next);
+    checkpoint.last_record = last_record;
+    Some(checkpoint)
 }

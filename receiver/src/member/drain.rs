@@ -7,7 +7,7 @@ use kafka08_consumer::{
     Admin, Consumer, ConsumerConfig, DrainTarget, KnownPartition, Subscription,
 };
 
-use crate::engine::{EngineHandle, StopReason};
+use crate::engine::{Command, EngineHandle, StopReason};
 use crate::log::{Observation, ReadHistory, find_deletions};
 use crate::source::SourceContext;
 use crate::{Error, Result};
@@ -30,23 +30,20 @@ impl Drain {
     /// or among the [`observations`](Self::observations). It does not wait for the log `own_log`,
     /// whose batches come before the end.
     pub(super) async fn run(&self, consumer: &Consumer, own_log: Option<String>) -> Result<()> {
-        let is_retriable =
-            |error: &Error| matches!(error, Error::Consumer(error) if error.is_retriable());
         let retries = self.config.client.retry_policy();
         let find_target = || self.find_target(consumer);
         let (admin, target) =
-            retries.run("learn where the drain ends", is_retriable, find_target).await?;
+            retries.run("learn where the drain ends", Error::is_retriable, find_target).await?;
         let target = self.target.get_or_init(|| target);
         target.ends_committed().await?;
         let passed = target.gaps_of_members().await?;
         self.engine.observe(passed.into_iter().map(Observation::PassedByGroup).collect()).await?;
         // Other members' drains may be waiting for this log as well.
-        self.engine.cut();
+        self.engine.send(Command::Cut);
         target.logs_finished(own_log.as_deref()).await?;
         // A topic that was deleted while the target was being found is not part of it.
-        retries
-            .run("look for deleted topics", is_retriable, || self.log_deleted_topics(&admin))
-            .await
+        let look = || self.log_deleted_topics(&admin);
+        retries.run("look for deleted topics", Error::is_retriable, look).await
     }
 
     /// Whether a drain is under way, and `chunk` has the last record that it needs of a partition.
@@ -65,10 +62,9 @@ impl Drain {
                 Gap::Loss(loss) => Observation::LostUnread(token.clone(), loss),
                 Gap::Divergence(_) => Observation::Gap(gap),
             }));
-            let reached = target.offsets(partition).filter(|_| has_ended);
-            found.extend(
-                reached.map(|held| Observation::ReadUpTo(partition.clone(), token, held.end)),
-            );
+            if let Some(held) = target.offsets(partition).filter(|_| has_ended) {
+                found.push(Observation::ReadUpTo(partition.clone(), token, held.end));
+            }
         }
         found
     }
@@ -100,9 +96,7 @@ impl Drain {
         let mut histories = self.engine.histories().await?;
         // The target's own losses are logged after the last block, and so with exact offsets.
         if let Some(target) = self.target.get() {
-            let lossy =
-                Vec::from_iter(target.partitions().filter(|it| !target.losses(it).is_empty()));
-            histories.retain(|history| !lossy.contains(&&history.partition));
+            histories.retain(|history| target.losses(&history.partition).is_empty());
         }
         self.engine.observe(find_deletions(admin, &histories).await?).await
     }

@@ -9,7 +9,8 @@ use std::convert::Infallible;
 
 use async_trait::async_trait;
 use kafka08_client::shutdown;
-use kafka08_consumer::{Consumer, ConsumerConfig, MessageStream, Subscription};
+use kafka08_consumer::Error::Uncommitted;
+use kafka08_consumer::{Consumer, MessageStream, Subscription};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -17,7 +18,7 @@ use self::committer::checkpoint;
 use self::drain::Drain;
 use self::reporter::LogReporter;
 use self::stream_reader::StreamReader;
-use crate::engine::{EngineHandle, StopReason};
+use crate::engine::{Command, EngineHandle, StopReason};
 use crate::log::Observation;
 use crate::source::{ChunkSource, Positions, Seek, SourceContext, SourceSpec, StartFrom};
 use crate::{Error, Result};
@@ -62,9 +63,12 @@ impl SourceSpec for Subscription {
 #[async_trait(?Send)]
 impl ChunkSource for GroupMember {
     async fn connect(&mut self) -> Result<()> {
-        let SourceContext { engine, controls, .. } = &self.context;
-        let consumer = Consumer::connect(self.consumer_config()).await?;
-        let consumer = self.consumer.insert(consumer);
+        let SourceContext { config, engine, controls, .. } = &self.context;
+        // The memory and disk budgets can be exceeded by one chunk, so small ones need small chunks.
+        let largest = (config.step_bytes() as usize / 2).max(SMALLEST_FETCH);
+        let mut config = config.consumer.clone();
+        config.fetch = config.fetch.with_fetches_of_at_most(largest);
+        let consumer = self.consumer.insert(Consumer::connect(config).await?);
         consumer.run_on(tokio::runtime::Handle::current());
         controls.monitor.get_or_init(|| consumer.monitor());
         if let Some(reporter) = self.reporter.clone() {
@@ -100,10 +104,9 @@ impl ChunkSource for GroupMember {
         // If this fails, the log still has what the next drain needs to find the same.
         let _ = timeout(shutdown::RECEIVER_FIND_DELETIONS, self.drain.look_for_recreation(reason))
             .await;
-        let deletions = self.consumer.iter().flat_map(Consumer::unfinished_at_deletion);
-        reason
-            .observations
-            .extend(deletions.map(|(token, loss)| Observation::LostUnread(token, loss)));
+        for (token, loss) in self.consumer.iter().flat_map(Consumer::unfinished_at_deletion) {
+            reason.observations.push(Observation::LostUnread(token, loss));
+        }
         reason.observations.extend(self.drain.observations(reason.is_drained));
     }
 
@@ -120,32 +123,16 @@ impl ChunkSource for GroupMember {
                 reporter.close().await;
             }
         };
-        tokio::join!(self.leave(consumer), closing_log).0
-    }
-}
-
-impl GroupMember {
-    async fn leave(&self, consumer: Option<Consumer>) -> Result<()> {
-        let Some(consumer) = consumer else { return Ok(()) };
-        match consumer.close().await {
-            Err(kafka08_consumer::Error::Uncommitted { partition })
-                if self.context.config.write_ahead_log =>
-            {
+        let leaving = async { Some(consumer?.close().await) };
+        match tokio::join!(leaving, closing_log).0 {
+            Some(Err(Uncommitted { partition })) if self.context.config.write_ahead_log => {
                 tracing::warn!(
                     "{partition} is not committed yet; the next run resumes from the log"
                 );
                 Ok(())
             }
-            outcome => Ok(outcome?),
+            left => Ok(left.unwrap_or(Ok(()))?),
         }
-    }
-
-    fn consumer_config(&self) -> ConsumerConfig {
-        let mut config = self.context.config.consumer.clone();
-        // The memory and disk budgets can be exceeded by one chunk, so small ones need small chunks.
-        let largest = (self.context.config.step_bytes() as usize / 2).max(SMALLEST_FETCH);
-        config.fetch = config.fetch.with_fetches_of_at_most(largest);
-        config
     }
 }
 
@@ -158,7 +145,9 @@ async fn serve_seeks(
         // No record from the new position may reach the engine before it has set the old ones aside.
         consumer.pause(&partition);
         let outcome = match consumer.seek(&partition, to).await {
-            Ok(()) => engine.discard_before_seek(partition.clone()).await,
+            Ok(()) => {
+                engine.ask(|reply| Command::DiscardBeforeSeek(partition.clone(), reply)).await
+            }
             Err(error) => Err(error.into()),
         };
         consumer.resume(&partition);

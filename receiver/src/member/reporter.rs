@@ -48,10 +48,9 @@ impl LogReporter {
     /// record in the log before then.
     pub(super) async fn reported(&self) -> Result<(), Error> {
         let (wanted, mut reported) = (self.unacknowledged.borrow().version, self.reported.clone());
-        let is_final = |outcome: &Option<_>| {
-            outcome
-                .as_ref()
-                .is_some_and(|outcome| !matches!(outcome, Ok(version) if *version < wanted))
+        let is_final = |outcome: &Option<Result<u64, Error>>| match outcome {
+            Some(Ok(version)) => *version >= wanted,
+            failure => failure.is_some(),
         };
         let outcome = reported.wait_for(is_final).await.ok().and_then(|outcome| outcome.clone());
         let ended = || Err(Error::Thread("the log's node is no longer written".to_owned()));

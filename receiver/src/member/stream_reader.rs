@@ -7,49 +7,40 @@ use std::sync::Arc;
 
 use futures::future::{FutureExt, join_all};
 use futures::stream::{SelectAll, StreamExt};
-use kafka08_client::retry::RetryPolicy;
 use kafka08_client::{Chunk, Divergence, Gap, TopicPartition};
 use kafka08_consumer::{Lease, LeasedChunk, MessageStream};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::committer::Committer;
 use super::drain::Drain;
 use super::reporter::LogReporter;
-use crate::engine::{EngineHandle, IncomingChunk, Status};
+use crate::engine::IncomingChunk;
 use crate::rate::Limiter;
 use crate::source::SourceContext;
 use crate::stored_chunk::StoredChunk;
 use crate::{Error, Result};
 
 pub(super) struct StreamReader {
-    engine: EngineHandle,
-    status: watch::Receiver<Status>,
+    context: SourceContext,
     /// The weight of all that was sent to the engine.
     sent_bytes: u64,
     limiter: Limiter,
     byte_limiter: Limiter,
-    estimated_rate: watch::Receiver<f64>,
     /// The latest lease of each partition, with the task that commits under it.
     committers: HashMap<TopicPartition, (Arc<Committer>, AbortOnDropHandle<()>)>,
-    retries: RetryPolicy,
     /// `None` without a log.
     reporter: Option<LogReporter>,
 }
 
 impl StreamReader {
     pub(super) fn new(context: &SourceContext, reporter: Option<LogReporter>) -> Self {
-        let SourceContext { config, engine, status, controls, .. } = context;
         Self {
-            engine: engine.clone(),
-            status: status.clone(),
+            context: context.clone(),
             sent_bytes: 0,
-            limiter: Limiter::new(config.max_rate, Instant::now()),
-            byte_limiter: Limiter::new(config.max_byte_rate as f64, Instant::now()),
-            estimated_rate: controls.rate.subscribe(),
+            limiter: Limiter::new(context.config.max_rate, Instant::now()),
+            byte_limiter: Limiter::new(context.config.max_byte_rate as f64, Instant::now()),
             committers: HashMap::new(),
-            retries: config.consumer.client.retry_policy(),
             reporter,
         }
     }
@@ -58,17 +49,16 @@ impl StreamReader {
     pub(super) async fn run(&mut self, streams: Vec<MessageStream>, drain: &Drain) -> Result<()> {
         let mut streams: SelectAll<_> = streams.into_iter().collect();
         let mut left_over: Option<(Chunk, Lease)> = None;
-        while self.status.wait_for(|status| self.sent_bytes < status.allowance).await.is_ok() {
+        let mut status = self.context.status.clone();
+        while status.wait_for(|status| self.sent_bytes < status.allowance).await.is_ok() {
             let (fetched_bytes, mut chunk, lease) = match left_over.take() {
                 Some((chunk, lease)) if !lease.is_revoked() => (0, chunk, lease),
-                _ => match streams.next().await.transpose()? {
-                    Some(LeasedChunk { chunk, lease, .. }) => {
-                        (chunk.messages.packed().len(), chunk, lease)
-                    }
-                    None => {
-                        return Err(Error::Thread("the consumer ended without saying why".into()));
-                    }
-                },
+                _ => {
+                    let died = || Error::Thread("the consumer ended without saying why".into());
+                    let LeasedChunk { chunk, lease, .. } =
+                        streams.next().await.ok_or_else(died)??;
+                    (chunk.messages.packed().len(), chunk, lease)
+                }
             };
             let count = self.permit(chunk.messages.len()).await;
             if count < chunk.messages.len() {
@@ -104,7 +94,7 @@ impl StreamReader {
 
     async fn permit(&mut self, wanted: usize) -> usize {
         loop {
-            self.limiter.update(*self.estimated_rate.borrow());
+            self.limiter.update(*self.context.controls.rate.borrow());
             match self.limiter.take(wanted, Instant::now()) {
                 Ok(count) => return count,
                 Err(pause) => sleep(pause).await,
@@ -117,7 +107,7 @@ impl StreamReader {
         let ends_drain = drain.ends_in(&chunk);
         let (claim, chunk) = (self.hold(lease), StoredChunk::new(chunk));
         self.sent_bytes += chunk.weight();
-        self.engine.receive(IncomingChunk { chunk, skipped, claim, ends_drain });
+        self.context.engine.receive(IncomingChunk { chunk, skipped, claim, ends_drain });
     }
 
     fn hold(&mut self, lease: Lease) -> Arc<Committer> {
@@ -128,7 +118,8 @@ impl StreamReader {
             return committer.clone();
         }
         let committer = Arc::new(Committer::new(lease, self.reporter.clone()));
-        let (held, engine, retries) = (committer.clone(), self.engine.clone(), self.retries);
+        let (held, engine) = (committer.clone(), self.context.engine.clone());
+        let retries = self.context.config.consumer.client.retry_policy();
         let task = tokio::spawn(async move {
             match AssertUnwindSafe(held.run(retries)).catch_unwind().await {
                 Ok(Ok(())) => {}

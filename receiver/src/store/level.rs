@@ -13,23 +13,10 @@ pub struct StorageLevel {
     name: &'static str,
 }
 
-/// A name that is no usable [`StorageLevel`].
+/// Why a name is no usable [`StorageLevel`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum UnknownLevel {
-    /// `NONE`.
-    #[error("NONE keeps a block nowhere, so no record could be delivered; use DISK_ONLY")]
-    None,
-    /// `OFF_HEAP`.
-    #[error(
-        "OFF_HEAP is Spark's external store, a way around the JVM's garbage collector; use \
-         MEMORY_ONLY_SER, or a BlockStore of your own"
-    )]
-    OffHeap,
-    /// Any other.
-    #[error("{0:?} is not one of {all}", all = StorageLevel::ALL.map(|level| level.name).join(", "))]
-    Other(String),
-}
+#[error("{0}")]
+pub struct UnknownLevel(String);
 
 macro_rules! levels {
     ($($(#[$doc:meta])* $name:ident, $twice:ident;)*) => {
@@ -86,12 +73,20 @@ impl FromStr for StorageLevel {
     type Err = UnknownLevel;
 
     fn from_str(text: &str) -> Result<Self, UnknownLevel> {
-        match &*text.to_ascii_uppercase() {
-            "NONE" => Err(UnknownLevel::None),
-            "OFF_HEAP" => Err(UnknownLevel::OffHeap),
-            name => (Self::ALL.into_iter().find(|level| level.name == name))
-                .ok_or_else(|| UnknownLevel::Other(text.to_owned())),
-        }
+        let name = text.to_ascii_uppercase();
+        let problem = || match &*name {
+            "NONE" => {
+                "NONE keeps a block nowhere, so no record could be delivered; use DISK_ONLY".into()
+            }
+            "OFF_HEAP" => "OFF_HEAP is Spark's external store, a way around the JVM's garbage \
+                collector; use MEMORY_ONLY_SER, or a BlockStore of your own"
+                .into(),
+            _ => format!("{text:?} is not one of {}", Self::ALL.map(|level| level.name).join(", ")),
+        };
+        Self::ALL
+            .into_iter()
+            .find(|level| level.name == name)
+            .ok_or_else(|| UnknownLevel(problem()))
     }
 }
 

@@ -42,11 +42,9 @@ impl Spill {
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> io::Result<Spilled> {
         self.append(bytes).map_err(|error| {
-            let dir = self.dir.display();
-            io::Error::new(
-                error.kind(),
-                format!("cannot spill to {dir} (spark.local.dir): {error}"),
-            )
+            let problem =
+                format!("cannot spill to {} (spark.local.dir): {error}", self.dir.display());
+            io::Error::new(error.kind(), problem)
         })
     }
 

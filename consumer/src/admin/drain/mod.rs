@@ -88,9 +88,9 @@ impl DrainTarget {
         self.goal(partition).offsets.get_or_insert(held).end
     }
 
-    /// What the cluster has been found to have lost of `partition`.
+    /// What the cluster has been found to have lost of `partition`, which may be any.
     pub fn losses(&self, partition: &TopicPartition) -> Vec<Gap> {
-        self.goal(partition).losses.clone()
+        self.goals.get(partition).map_or_else(Vec::new, |goal| goal.lock().losses.clone())
     }
 
     /// Polls `progress` until `partition` needs no more waiting, and returns false if it ends before.

@@ -121,7 +121,10 @@ impl Jvm {
             }
         }
         let owners = assign(self.strategy, &members, &partitions)?.into_iter();
-        Ok(owners.filter(|(_, by)| by.member == self.id).map(|(p, by)| (p, by.id())).collect())
+        Ok(owners
+            .filter(|(_, by)| by.member == self.id)
+            .map(|(p, by)| (p, by.to_string()))
+            .collect())
     }
 
     async fn claim(

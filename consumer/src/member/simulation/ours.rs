@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use kafka08_client::hook::{Action, Grant};
@@ -23,7 +21,6 @@ use crate::{ConsumerConfig, Error, Lease, OffsetReset, Strategy, Subscription};
 struct SimulatedWorld {
     ensemble: Shared,
     id: String,
-    clock: AtomicU64,
 }
 
 pub(super) fn join(
@@ -43,8 +40,7 @@ pub(super) fn join(
         subscription.stream_topics().iter().map(|topic| lease_table.add_stream(*topic)),
     );
     let first_session = session::open(&ensemble, &id, true);
-    let environment =
-        SimulatedWorld { ensemble: ensemble.clone(), id: id.clone(), clock: 0.into() };
+    let environment = SimulatedWorld { ensemble: ensemble.clone(), id: id.clone() };
     let member = Member {
         id: id.clone(),
         config,
@@ -121,9 +117,5 @@ impl Environment for SimulatedWorld {
 
     fn coordinator(&self) -> Option<Coordinator> {
         None
-    }
-
-    fn unix_millis(&self) -> u128 {
-        self.clock.fetch_add(1, Relaxed).into()
     }
 }

@@ -17,6 +17,7 @@ use crate::zookeeper::{
 pub(super) const ANY_VERSION: i32 = -1;
 
 struct SimulatedSession {
+    id: i64,
     calls: mpsc::UnboundedSender<Call>,
     liveness: Arc<Liveness>,
 }
@@ -58,7 +59,7 @@ pub(super) fn open(
         }
         link.liveness.end();
     });
-    (Arc::new(SimulatedSession { calls, liveness }), session_events)
+    (Arc::new(SimulatedSession { id, calls, liveness }), session_events)
 }
 
 impl Link {
@@ -165,6 +166,10 @@ impl Session for SimulatedSession {
 
     async fn close(&self) {
         let _ = self.call("/", |zk, id, _| zk.close(id)).await;
+    }
+
+    fn id(&self) -> i64 {
+        self.id
     }
 
     fn liveness(&self) -> &Arc<Liveness> {

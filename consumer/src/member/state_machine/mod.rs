@@ -336,12 +336,8 @@ impl Membership {
     fn lose_everything(&mut self) {
         self.actions.extend(self.partitions().into_iter().map(Action::EndLostLease));
         let (readiness, leave_by) = (self.readiness, self.leave_by);
-        *self = Self {
-            readiness,
-            leave_by,
-            actions: std::mem::take(&mut self.actions),
-            ..Self::new(self.grace)
-        };
+        let actions = std::mem::take(&mut self.actions);
+        *self = Self { readiness, leave_by, actions, ..Self::new(self.grace) };
         if leave_by.is_none() {
             self.actions.push_back(Action::OpenSession);
         }

@@ -67,6 +67,7 @@ async fn a_reconnect_keeps_the_session_and_says_that_watches_are_lost() {
     let mut rig = Rig::start(30).await;
     let owner = rig.session.exists("/mine", Watch::Yes).await.unwrap().unwrap().owner;
     assert!(rig.sandbox.sessions().contains(&owner));
+    assert_eq!(rig.session.id(), owner);
     rig.proxy.cut();
     rig.resumed().await;
 
