@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use crate::broker::{Cluster, Interceptor};
-use crate::zookeeper::Server;
+use crate::zookeeper::{Server, Tree};
 
 #[derive(Debug)]
 pub(crate) struct SandboxState {
@@ -41,6 +41,11 @@ impl SharedState {
             // Every change of a leader or a topic shows in ZooKeeper.
             self.wake_fetches();
         }
+    }
+
+    /// As [`with`](Self::with), for a change to the cluster, which writes its znodes.
+    pub(crate) fn with_cluster<T>(&self, act: impl FnOnce(&mut Cluster, &mut Tree) -> T) -> T {
+        self.with(|state| act(&mut state.cluster, &mut state.zookeeper.tree))
     }
 
     /// Wakes the waiting Fetch requests, so that they check their partitions again.

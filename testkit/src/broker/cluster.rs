@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::log::Log;
-use crate::zookeeper::{Change, Event, Mode, Tree, ZnodeError};
+use crate::zookeeper::{Change, Event, Mode, Tree};
 use crate::{Error, Result};
 
 const MAX_TOPIC_NAME: usize = 255;
@@ -87,22 +87,17 @@ impl Cluster {
         }
     }
 
-    /// The id and port of each running broker.
-    pub(crate) fn live_brokers(&self) -> impl Iterator<Item = (i32, u16)> {
-        (0..)
-            .zip(&self.brokers)
-            .filter_map(|(id, broker)| broker.session.map(|_| (id, broker.port)))
+    /// The port of each running broker, by id.
+    pub(crate) fn live_brokers(&self) -> BTreeMap<i32, u16> {
+        let live = (0..).zip(&self.brokers).filter(|(_, broker)| broker.session.is_some());
+        live.map(|(id, broker)| (id, broker.port)).collect()
     }
 
     pub(crate) fn view(&self) -> MetadataView {
         let leaders = self.topics.iter().map(|(topic, partitions)| {
             (topic.clone(), partitions.iter().map(|(id, state)| (*id, state.leader)).collect())
         });
-        MetadataView { brokers: self.live_brokers().collect(), leaders: leaders.collect() }
-    }
-
-    pub(crate) fn is_live(&self, broker: i32) -> bool {
-        self.live_brokers().any(|(id, _)| id == broker)
+        MetadataView { brokers: self.live_brokers(), leaders: leaders.collect() }
     }
 
     pub(crate) fn topic(&self, topic: &str) -> Result<&BTreeMap<i32, Partition>> {
@@ -234,7 +229,7 @@ impl Cluster {
 
     /// The topic's znode with `more` partitions, whose leaders take turns among the brokers.
     fn assign(&self, topic: &str, more: i32) -> Result<Value> {
-        let live: Vec<_> = self.live_brokers().map(|(id, _)| id).collect();
+        let live: Vec<_> = self.live_brokers().into_keys().collect();
         if live.is_empty() {
             return Err(Error::NoBrokers);
         }
@@ -282,11 +277,10 @@ impl Cluster {
     /// Keeps the leader if it is running, or else elects the first running replica, and writes the
     /// state node.
     fn elect_leader(&mut self, tree: &mut Tree, topic: &str, id: i32) {
-        let live: Vec<_> = self.live_brokers().map(|(id, _)| id).collect();
-        let controller_epoch = self.controller_epoch;
+        let (live, controller_epoch) = (self.live_brokers(), self.controller_epoch);
         let Ok(partition) = self.partition(topic, id) else { return };
         let mut isr = partition.replicas.clone();
-        isr.retain(|replica| live.contains(replica) && !partition.elections_barred);
+        isr.retain(|replica| live.contains_key(replica) && !partition.elections_barred);
         partition.leader = partition.leader.filter(|id| isr.contains(id)).or(isr.first().copied());
         let state = json!({
             "version": 1,
@@ -309,8 +303,8 @@ impl Cluster {
     /// controller, this logs the error and continues.
     fn publish(&self, tree: &mut Tree, path: &str, json: Value, owner: Option<i64>) {
         let (path, data) = (self.path(path), Some(json.to_string().into()));
-        let outcome: Result<(), ZnodeError> = match owner {
-            Some(session) => tree.create(&path, data, Mode::ephemeral(session)).map(drop),
+        let outcome = match owner {
+            Some(_) => tree.create(&path, data, Mode { owner, sequential: false }).map(drop),
             None => tree.put(&path, data),
         };
         if let Err(refusal) = outcome {

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use kafka08_protocol::api::{FetchRequest, FetchResponse, Topic};
-use kafka08_protocol::{Limits, Request, Response};
+use kafka08_protocol::{ErrorCode, Limits, Request, Response};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Fault;
 use super::handler::Handler;
-use super::intercept::Interception;
+use super::{Fault, Matcher};
 use crate::net::read_frame;
-use crate::state::SharedState;
+use crate::state::{SandboxState, SharedState};
 
 /// Imitates `SocketServer`: one request at a time, and a closed connection with no reply for any
 /// that cannot be parsed.
@@ -32,14 +31,18 @@ pub(crate) async fn serve(
         let is_probe = probe.is_some();
         let frame = probe.map_or(frame, Into::into);
         let (header, request) = Request::decode(&frame).map_err(io::Error::other)?;
-        let take = || state.with(|state| state.interceptor.take_interception(broker, &request));
+        let take = || state.with(|state| state.interceptor.take_fault(broker, &request));
         let interception = (!is_probe).then(take).flatten();
-        let call = Call { state: &state, broker, interception: interception.as_ref() };
+        let forced = match &interception {
+            Some((matcher, Fault::Error(code))) => Some((*code, matcher)),
+            _ => None,
+        };
+        let response = carry_out(&state, broker, forced, &request);
 
         let mut reply = BytesMut::new();
-        match call.interception.map(|interception| &interception.fault) {
+        match interception.as_ref().map(|(_, fault)| fault) {
             Some(Fault::Cut) => return Ok(()),
-            Some(Fault::LoseReply) => return call.carry_out(&request).await.map(drop),
+            Some(Fault::LoseReply) => return response.await.map(drop),
             Some(Fault::Raw(bytes)) => reply.put_slice(bytes),
             Some(Fault::Body(body)) => {
                 reply.put_i32(i32::try_from(4 + body.len()).map_err(io::Error::other)?);
@@ -50,7 +53,7 @@ pub(crate) async fn serve(
                 if let Some(Fault::Delay(delay)) = fault {
                     sleep(*delay).await;
                 }
-                if let Some(response) = call.carry_out(&request).await? {
+                if let Some(response) = response.await? {
                     response.encode(header.correlation_id, &mut reply).map_err(io::Error::other)?;
                 }
             }
@@ -59,66 +62,51 @@ pub(crate) async fn serve(
     }
 }
 
-/// The context in which one request is handled.
-struct Call<'a> {
-    state: &'a SharedState,
+/// Returns the response, if the request has one. An error closes the connection.
+async fn carry_out(
+    state: &SharedState,
     broker: i32,
-    interception: Option<&'a Interception>,
-}
-
-impl Call<'_> {
-    /// Imitates `KafkaApis`. An error closes the connection.
-    async fn carry_out(&self, request: &Request) -> io::Result<Option<Response>> {
-        use Response::{ConsumerMetadata, Metadata, OffsetCommit, OffsetFetch, Offsets};
-
-        Ok(Some(match request {
-            Request::Produce(body) => {
-                let response = self.handle(|h| h.produce(body));
-                self.state.wake_fetches();
-                if request.expects_response() {
-                    Response::Produce(response)
-                } else if Topic::flatten(&response.topics).all(|(_, item)| item.error.is_ok()) {
-                    return Ok(None);
-                } else {
-                    // With `acks=0`, closing the connection is the only way to report an error to
-                    // the producer.
+    forced: Option<(ErrorCode, &Matcher)>,
+    request: &Request,
+) -> io::Result<Option<Response>> {
+    let start = Instant::now();
+    loop {
+        let woken = state.woken();
+        let response = state.with(|SandboxState { zookeeper, cluster, interceptor }| {
+            let tree = &mut zookeeper.tree;
+            Handler { cluster, tree, interceptor, broker, forced }.answer(request)
+        });
+        match (request, &response) {
+            (_, None) => return Err(io::Error::other("the sandbox serves no controller requests")),
+            (_, Some(Response::Produce(produced))) => {
+                state.wake_fetches();
+                let has_failed = Topic::flatten(&produced.topics).any(|(_, it)| !it.error.is_ok());
+                // With `acks=0`, closing the connection is the only way to report an error to the
+                // producer.
+                if has_failed && !request.expects_response() {
                     return Err(io::Error::other("a produce with acks 0 failed"));
                 }
             }
-            Request::Fetch(body) => Response::Fetch(self.long_poll(body).await),
-            Request::Offsets(body) => Offsets(self.handle(|h| h.offsets(body))),
-            Request::Metadata(body) => Metadata(self.handle(|h| h.metadata(body))),
-            Request::OffsetCommitV0(body) => OffsetCommit(self.handle(|h| h.commit_v0(body))),
-            Request::OffsetCommitV1(body) => OffsetCommit(self.handle(|h| h.commit_v1(body))),
-            Request::OffsetFetchV0(body) => OffsetFetch(self.handle(|h| h.stored_v0(body))),
-            Request::OffsetFetchV1(body) => OffsetFetch(self.handle(|h| h.stored_v1(body))),
-            Request::ConsumerMetadata(body) => {
-                ConsumerMetadata(self.handle(|h| h.consumer_metadata(body)))
+            (Request::Fetch(fetch), Some(Response::Fetch(fetched)))
+                if !is_ready(fetch, fetched) =>
+            {
+                let deadline = start + Duration::from_millis(fetch.max_wait_ms.max(0) as u64);
+                if Instant::now() < deadline {
+                    let _ = timeout_at(deadline, woken).await;
+                    continue;
+                }
             }
-            _ => return Err(io::Error::other("the sandbox serves no controller requests")),
-        }))
-    }
-
-    /// Imitates `DelayedFetch`: the wait ends at `min_bytes`, at any error, or at `max_wait_ms`.
-    async fn long_poll(&self, request: &FetchRequest) -> FetchResponse {
-        let max_wait = Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0));
-        let deadline = Instant::now() + max_wait;
-        loop {
-            let woken = self.state.woken();
-            let response = self.handle(|h| h.fetch(request));
-            let parts = || Topic::flatten(&response.topics).map(|(_, part)| part);
-            let bytes: usize = parts().map(|part| part.messages.len()).sum();
-            let is_ready = bytes >= request.min_bytes.try_into().unwrap_or(0)
-                || parts().any(|part| !part.error.is_ok())
-                || parts().next().is_none();
-            if is_ready || Instant::now() >= deadline {
-                return response;
-            }
-            let _ = timeout_at(deadline, woken).await;
+            _ => {}
         }
+        return Ok(response.filter(|_| request.expects_response()));
     }
+}
 
-    fn handle<T>(&self, act: impl FnOnce(&mut Handler<'_>) -> T) -> T {
-        self.state.with(|state| act(&mut Handler::new(state, self.broker, self.interception)))
-    }
+/// Imitates `DelayedFetch`: the wait ends before `max_wait_ms` at `min_bytes`, or at any error.
+fn is_ready(request: &FetchRequest, response: &FetchResponse) -> bool {
+    let parts = || Topic::flatten(&response.topics).map(|(_, part)| part);
+    let bytes: usize = parts().map(|part| part.messages.len()).sum();
+    bytes >= request.min_bytes.try_into().unwrap_or(0)
+        || parts().any(|part| !part.error.is_ok())
+        || parts().next().is_none()
 }

@@ -109,20 +109,14 @@ impl From<ApiKey> for Matcher {
 #[derive(Debug, Default)]
 pub(crate) struct Interceptor {
     /// Each interception, with the number of requests that it has yet to affect, which is never 0.
-    interceptions: Vec<(Interception, usize)>,
+    interceptions: Vec<(Matcher, Fault, usize)>,
     frozen: Option<(MetadataView, usize)>,
     pub(crate) counts: BTreeMap<(i16, i16), usize>,
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Interception {
-    pub(super) matcher: Matcher,
-    pub(super) fault: Fault,
-}
-
 impl Interceptor {
     pub(crate) fn add(&mut self, matcher: Matcher, times: usize, fault: Fault) {
-        self.interceptions.extend((times > 0).then_some((Interception { matcher, fault }, times)));
+        self.interceptions.extend((times > 0).then_some((matcher, fault, times)));
     }
 
     pub(crate) fn freeze(&mut self, view: MetadataView, replies: usize) {
@@ -131,7 +125,7 @@ impl Interceptor {
 
     pub(crate) fn pending(&self) -> usize {
         let frozen = self.frozen.as_ref().map_or(0, |(_, replies)| *replies);
-        self.interceptions.iter().fold(frozen, |sum, (_, times)| sum.saturating_add(*times))
+        self.interceptions.iter().fold(frozen, |sum, (.., times)| sum.saturating_add(*times))
     }
 
     pub(crate) fn clear(&mut self) {
@@ -148,17 +142,17 @@ impl Interceptor {
         }
     }
 
-    pub(super) fn take_interception(
+    pub(super) fn take_fault(
         &mut self,
         broker: i32,
         request: &Request,
-    ) -> Option<Interception> {
-        let (interception, times) =
-            self.interceptions.iter_mut().find(|(t, _)| t.matcher.matches(broker, request))?;
+    ) -> Option<(Matcher, Fault)> {
+        let (matcher, fault, times) =
+            self.interceptions.iter_mut().find(|(matcher, ..)| matcher.matches(broker, request))?;
         *times -= 1;
-        let interception = interception.clone();
-        self.interceptions.retain(|(_, times)| *times > 0);
-        Some(interception)
+        let taken = (matcher.clone(), fault.clone());
+        self.interceptions.retain(|(.., times)| *times > 0);
+        Some(taken)
     }
 
     /// The view for one Metadata reply, while metadata is frozen.

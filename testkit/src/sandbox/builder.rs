@@ -24,9 +24,10 @@ pub struct SandboxBuilder {
     session_timeouts: RangeInclusive<Duration>,
 }
 
-impl SandboxBuilder {
-    pub(super) fn new() -> Self {
-        Self {
+impl Sandbox {
+    /// Returns a builder, for a sandbox with other settings.
+    pub fn builder() -> SandboxBuilder {
+        SandboxBuilder {
             brokers: 1,
             port: 0,
             zookeeper_port: 0,
@@ -40,7 +41,9 @@ impl SandboxBuilder {
             session_timeouts: Duration::from_millis(100)..=Duration::from_secs(60),
         }
     }
+}
 
+impl SandboxBuilder {
     /// The number of brokers, whose ids count from 0. Default: 1.
     pub fn brokers(self, count: usize) -> Self {
         Self { brokers: count, ..self }

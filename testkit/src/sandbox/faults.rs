@@ -12,7 +12,7 @@ impl Sandbox {
     pub fn stop_broker(&self, broker: i32) -> Result<()> {
         let index = self.index_of(broker)?;
         self.brokers[index].close(&self.background);
-        self.state.with(|state| state.cluster.stop_broker(&mut state.zookeeper.tree, index));
+        self.state.with_cluster(|cluster, tree| cluster.stop_broker(tree, index));
         Ok(())
     }
 
@@ -33,19 +33,17 @@ impl Sandbox {
     /// Makes a running broker the leader of a partition, adding it to the replicas if necessary.
     pub fn move_leader(&self, topic: &str, partition: i32, broker: i32) -> Result<()> {
         self.index_of(broker)?;
-        self.state.with(|state| {
-            if !state.cluster.is_live(broker) {
-                return Err(Error::BrokerStopped { broker });
+        self.state.with_cluster(|cluster, tree| {
+            match cluster.live_brokers().contains_key(&broker) {
+                true => cluster.set_leader(tree, topic, partition, Some(broker)),
+                false => Err(Error::BrokerStopped { broker }),
             }
-            state.cluster.set_leader(&mut state.zookeeper.tree, topic, partition, Some(broker))
         })
     }
 
     /// Leaves a partition without a leader until [`move_leader`](Self::move_leader).
     pub fn remove_leader(&self, topic: &str, partition: i32) -> Result<()> {
-        self.state.with(|state| {
-            state.cluster.set_leader(&mut state.zookeeper.tree, topic, partition, None)
-        })
+        self.state.with_cluster(|cluster, tree| cluster.set_leader(tree, topic, partition, None))
     }
 
     /// Makes the next `replies` Metadata replies list the brokers and leaders as they are now. If
@@ -131,7 +129,7 @@ impl Sandbox {
     /// Closes ZooKeeper's port and connections. The brokers keep serving, and no session times out.
     pub fn stop_zookeeper(&self) {
         self.zookeeper.close(&self.background);
-        self.state.with(|state| state.zookeeper.stop());
+        self.state.with(|state| state.zookeeper.stopped = true);
     }
 
     /// Restarts ZooKeeper on the same port, stopping it first if it is running. It keeps its

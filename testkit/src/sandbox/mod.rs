@@ -35,11 +35,6 @@ impl Sandbox {
         Self::builder().start()
     }
 
-    /// Returns a builder, for a sandbox with other settings.
-    pub fn builder() -> SandboxBuilder {
-        SandboxBuilder::new()
-    }
-
     /// The value for `zookeeper.connect`: `127.0.0.1:PORT`, followed by the chroot if there is one.
     pub fn zookeeper(&self) -> String {
         let address = self.zookeeper.address();

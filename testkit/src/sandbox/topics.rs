@@ -14,21 +14,19 @@ impl Sandbox {
     /// Creates a topic with a replica on every running broker. The brokers lead its partitions in
     /// turn: with all of `n` running, broker `p % n` leads partition `p`.
     pub fn create_topic(&self, name: &str, partitions: i32) -> Result<()> {
-        self.state
-            .with(|state| state.cluster.create_topic(&mut state.zookeeper.tree, name, partitions))
+        self.state.with_cluster(|cluster, tree| cluster.create_topic(tree, name, partitions))
     }
 
     /// Gives a topic `more` partitions.
     pub fn add_partitions(&self, topic: &str, more: i32) -> Result<()> {
-        self.state
-            .with(|state| state.cluster.add_partitions(&mut state.zookeeper.tree, topic, more))
+        self.state.with_cluster(|cluster, tree| cluster.add_partitions(tree, topic, more))
     }
 
     /// Deletes a topic's records and znodes. The offsets that groups stored for it stay.
     pub fn delete_topic(&self, topic: &str) -> Result<()> {
-        self.state.with(|state| {
-            state.cluster.topic(topic)?;
-            state.cluster.delete_topic(&mut state.zookeeper.tree, topic);
+        self.state.with_cluster(|cluster, tree| {
+            cluster.topic(topic)?;
+            cluster.delete_topic(tree, topic);
             Ok(())
         })
     }
@@ -105,9 +103,8 @@ impl Sandbox {
         partition: i32,
         change: impl FnOnce(&mut Log, i64) -> T,
     ) -> Result<T> {
-        let outcome = self.state.with(|state| {
-            let log = &mut state.cluster.partition(topic, partition)?.log;
-            Ok(change(log, state.zookeeper.tree.now_ms))
+        let outcome = self.state.with_cluster(|cluster, tree| {
+            Ok(change(&mut cluster.partition(topic, partition)?.log, tree.now_ms))
         });
         self.state.wake_fetches();
         outcome

@@ -31,7 +31,7 @@ impl Sandbox {
 
     /// The ids of the clients' ZooKeeper sessions, oldest first.
     pub fn sessions(&self) -> Vec<i64> {
-        self.state.with(|state| state.zookeeper.sessions())
+        self.state.with(|state| state.zookeeper.sessions.keys().copied().collect())
     }
 
     fn at_znode<T>(&self, path: &str, act: impl FnOnce(&mut Tree, &str) -> T) -> T {

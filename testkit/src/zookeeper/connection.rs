@@ -4,13 +4,10 @@ use std::io;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::mpsc;
 
-use super::server::ConnectionId;
 use super::wire::MAX_FRAME_BYTES;
 use crate::net::read_frame;
 use crate::state::SharedState;
@@ -27,28 +24,10 @@ pub(crate) async fn serve(mut socket: TcpStream, state: SharedState) -> io::Resu
     else {
         return writer.write_all(&frames.try_recv().unwrap_or_default()).await;
     };
-    converse(&mut reader, &mut writer, &mut frames, &state, connection_id).await
-}
-
-/// Expires silent sessions until it is dropped.
-pub(crate) async fn keep_time(state: SharedState) {
+    // The next request is read only after the outbox is written, so that a client that never reads
+    // cannot make the outbox grow.
     loop {
-        tokio::time::sleep(TICK).await;
-        state.with(|state| state.zookeeper.expire_silent_sessions(Instant::now()));
-    }
-}
-
-/// Reads the next request only after the outbox is written, so that a client that never reads
-/// cannot make the outbox grow.
-async fn converse(
-    reader: &mut ReadHalf<'_>,
-    writer: &mut WriteHalf<'_>,
-    frames: &mut UnboundedReceiver<Bytes>,
-    state: &SharedState,
-    connection_id: ConnectionId,
-) -> io::Result<()> {
-    loop {
-        let mut next_packet = pin!(read_frame(reader, MAX_FRAME_BYTES));
+        let mut next_packet = pin!(read_frame(&mut reader, MAX_FRAME_BYTES));
         let packet = loop {
             tokio::select! {
                 biased;
@@ -60,5 +39,13 @@ async fn converse(
             }
         };
         state.with(|state| state.zookeeper.receive(connection_id, packet, Instant::now()));
+    }
+}
+
+/// Expires silent sessions until it is dropped.
+pub(crate) async fn keep_time(state: SharedState) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        state.with(|state| state.zookeeper.expire_silent_sessions(Instant::now()));
     }
 }

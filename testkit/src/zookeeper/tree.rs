@@ -50,6 +50,9 @@ pub struct Stat {
 /// Why ZooKeeper refuses an operation, with the code it sends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ZnodeError {
+    /// It is never sent: the connection is closed instead.
+    #[error("the packet ends early, or holds a string that is not UTF-8")]
+    Malformed = -5,
     #[error("the operation is not implemented")]
     Unimplemented = -6,
     #[error("the path is not valid")]
@@ -90,12 +93,6 @@ pub(crate) struct Mode {
     pub(crate) sequential: bool,
 }
 
-impl Mode {
-    pub(crate) fn ephemeral(owner: i64) -> Self {
-        Self { owner: Some(owner), sequential: false }
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Tree {
     nodes: BTreeMap<String, Node>,
@@ -103,7 +100,7 @@ pub(crate) struct Tree {
     pub(super) zxid: i64,
     /// The time with which changes are stamped, in milliseconds since 1970.
     pub(crate) now_ms: i64,
-    changes: Vec<Change>,
+    pub(super) changes: Vec<Change>,
 }
 
 #[derive(Debug, Default)]

@@ -12,7 +12,7 @@ impl Handler<'_> {
     /// Imitates `ReplicaManager.readMessageSets`: raw bytes from the first entry at or past the
     /// offset, up to `max_bytes`. So a wrapper comes with its earlier messages, the last entry may
     /// be cut, and one above `max_bytes` is only ever a fragment.
-    pub(in crate::broker) fn fetch(&mut self, request: &FetchRequest) -> FetchResponse {
+    pub(super) fn fetch(&mut self, request: &FetchRequest) -> FetchResponse {
         let topics = each_partition(&request.topics, |topic, item| {
             let (error, (high_watermark, messages)) =
                 code_and_value(self.read(topic, item), (-1, MessageSet::default()));
@@ -24,7 +24,7 @@ impl Handler<'_> {
 
     /// Imitates `KafkaApis.fetchOffsetsBefore`: segment boundaries, descending, and none at all if
     /// no segment is as old as the time.
-    pub(in crate::broker) fn offsets(&mut self, request: &OffsetsRequest) -> OffsetsResponse {
+    pub(super) fn offsets(&mut self, request: &OffsetsRequest) -> OffsetsResponse {
         let topics = each_partition(&request.topics, |topic, query| {
             let (error, offsets) = code_and_value(self.boundaries(topic, query), Vec::new());
             PartitionOffsets { partition: query.partition, error, offsets, ..<_>::default() }

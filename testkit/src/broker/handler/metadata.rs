@@ -11,7 +11,7 @@ impl Handler<'_> {
     /// Imitates `KafkaApis.getTopicMetadata`: no topics means all. An unknown one is created and
     /// answered with error 5, or with 3 if auto-creation is off. An illegal name fails every topic
     /// of the request and empties the list of brokers.
-    pub(in crate::broker) fn metadata(&mut self, request: &MetadataRequest) -> MetadataResponse {
+    pub(super) fn metadata(&mut self, request: &MetadataRequest) -> MetadataResponse {
         let view = self.interceptor.frozen_view().unwrap_or_else(|| self.cluster.view());
         let names = match request.topics.is_empty() {
             true => view.leaders.keys().collect::<Vec<_>>(),

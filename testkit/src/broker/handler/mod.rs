@@ -5,38 +5,41 @@ mod metadata;
 mod offset_store;
 mod produce;
 
-use kafka08_protocol::ErrorCode;
 use kafka08_protocol::api::{Broker, Topic};
+use kafka08_protocol::{ErrorCode, Request, Response};
 
-use super::intercept::Interception;
-use super::{Cluster, Fault, Interceptor, Log, Matcher};
-use crate::state::SandboxState;
+use super::{Cluster, Interceptor, Log, Matcher};
 use crate::zookeeper::Tree;
 
 const OFFSETS_TOPIC: &str = "__consumer_offsets";
 const OFFSETS_TOPIC_PARTITIONS: i32 = 50;
 
 pub(super) struct Handler<'a> {
-    cluster: &'a mut Cluster,
-    tree: &'a mut Tree,
-    interceptor: &'a mut Interceptor,
-    broker: i32,
+    pub(super) cluster: &'a mut Cluster,
+    pub(super) tree: &'a mut Tree,
+    pub(super) interceptor: &'a mut Interceptor,
+    pub(super) broker: i32,
     /// The error that a test has injected, and which partitions it applies to.
-    forced: Option<(ErrorCode, &'a Matcher)>,
+    pub(super) forced: Option<(ErrorCode, &'a Matcher)>,
 }
 
-impl<'a> Handler<'a> {
-    pub(super) fn new(
-        state: &'a mut SandboxState,
-        broker: i32,
-        interception: Option<&'a Interception>,
-    ) -> Self {
-        let forced = interception.and_then(|interception| match interception.fault {
-            Fault::Error(code) => Some((code, &interception.matcher)),
-            _ => None,
-        });
-        let SandboxState { zookeeper, cluster, interceptor } = state;
-        Self { cluster, tree: &mut zookeeper.tree, interceptor, broker, forced }
+impl Handler<'_> {
+    /// Imitates `KafkaApis`. The controller's requests are not served.
+    pub(super) fn answer(&mut self, request: &Request) -> Option<Response> {
+        Some(match request {
+            Request::Produce(body) => Response::Produce(self.produce(body)),
+            Request::Fetch(body) => Response::Fetch(self.fetch(body)),
+            Request::Offsets(body) => Response::Offsets(self.offsets(body)),
+            Request::Metadata(body) => Response::Metadata(self.metadata(body)),
+            Request::OffsetCommitV0(body) => Response::OffsetCommit(self.commit_v0(body)),
+            Request::OffsetCommitV1(body) => Response::OffsetCommit(self.commit_v1(body)),
+            Request::OffsetFetchV0(body) => Response::OffsetFetch(self.stored_v0(body)),
+            Request::OffsetFetchV1(body) => Response::OffsetFetch(self.stored_v1(body)),
+            Request::ConsumerMetadata(body) => {
+                Response::ConsumerMetadata(self.consumer_metadata(body))
+            }
+            _ => return None,
+        })
     }
 
     fn check_forced(&self, topic: &str, partition: i32) -> Result<(), ErrorCode> {

@@ -17,10 +17,7 @@ const NOTHING: (i64, String) = (-1, String::new());
 impl Handler<'_> {
     /// Imitates OffsetCommit v0: any broker writes the znode of a partition that exists, and drops
     /// the metadata.
-    pub(in crate::broker) fn commit_v0(
-        &mut self,
-        request: &OffsetCommitRequestV0,
-    ) -> OffsetCommitResponse {
+    pub(super) fn commit_v0(&mut self, request: &OffsetCommitRequestV0) -> OffsetCommitResponse {
         let topics = each_partition(&request.topics, |topic, item| {
             committed(item.partition, || {
                 self.check_exists(topic, item.partition)?;
@@ -35,10 +32,7 @@ impl Handler<'_> {
 
     /// Imitates OffsetCommit v1: only the coordinator accepts it, for any topic, and whatever the
     /// generation and consumer id are.
-    pub(in crate::broker) fn commit_v1(
-        &mut self,
-        request: &OffsetCommitRequest,
-    ) -> OffsetCommitResponse {
+    pub(super) fn commit_v1(&mut self, request: &OffsetCommitRequest) -> OffsetCommitResponse {
         let topics = each_partition(&request.topics, |topic, item| {
             committed(item.partition, || {
                 self.check_forced(topic, item.partition)?;
@@ -56,10 +50,7 @@ impl Handler<'_> {
     }
 
     /// Imitates OffsetFetch v0: a missing znode gives offset -1 and error 3.
-    pub(in crate::broker) fn stored_v0(
-        &mut self,
-        request: &OffsetFetchRequestV0,
-    ) -> OffsetFetchResponse {
+    pub(super) fn stored_v0(&mut self, request: &OffsetFetchRequestV0) -> OffsetFetchResponse {
         stored(&request.topics, |topic, partition| {
             self.check_exists(topic, partition)?;
             let znode = self.tree.get(&self.offset_path(&request.group, topic, partition));
@@ -70,10 +61,7 @@ impl Handler<'_> {
 
     /// Imitates OffsetFetch v1: only the coordinator answers, with offset -1 and no error if
     /// nothing is stored.
-    pub(in crate::broker) fn stored_v1(
-        &mut self,
-        request: &OffsetFetchRequest,
-    ) -> OffsetFetchResponse {
+    pub(super) fn stored_v1(&mut self, request: &OffsetFetchRequest) -> OffsetFetchResponse {
         stored(&request.topics, |topic, partition| {
             self.check_exists(topic, partition)?;
             if self.coordinator(&request.group) != Ok(self.broker) {
@@ -86,7 +74,7 @@ impl Handler<'_> {
 
     /// Imitates ConsumerMetadata: the first request creates the offsets topic, even with
     /// auto-creation off, and is answered with error 15.
-    pub(in crate::broker) fn consumer_metadata(
+    pub(super) fn consumer_metadata(
         &mut self,
         request: &ConsumerMetadataRequest,
     ) -> ConsumerMetadataResponse {
@@ -96,7 +84,7 @@ impl Handler<'_> {
         };
         self.auto_create(OFFSETS_TOPIC);
         let (error, id) = code_and_value(outcome, -1);
-        let coordinator = match self.cluster.live_brokers().find(|(live, _)| *live == id) {
+        let coordinator = match self.cluster.live_brokers().remove_entry(&id) {
             Some(broker) => self.advertise(broker),
             None => Broker { id: -1, host: String::new(), port: -1, ..<_>::default() },
         };

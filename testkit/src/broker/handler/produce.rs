@@ -8,7 +8,7 @@ use super::{Handler, OFFSETS_TOPIC, code_and_value, each_partition};
 impl Handler<'_> {
     /// Imitates `KafkaApis.appendToLocalLog`: each partition succeeds or fails alone and as a
     /// whole, and no topic is created. Replicas are never behind, so `acks` causes no wait.
-    pub(in crate::broker) fn produce(&mut self, request: &ProduceRequest) -> ProduceResponse {
+    pub(super) fn produce(&mut self, request: &ProduceRequest) -> ProduceResponse {
         let topics = each_partition(&request.topics, |topic, item| {
             let (error, offset) = code_and_value(self.append(topic, item), -1);
             ProducedPartition { partition: item.partition, error, offset, ..<_>::default() }
