@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::read::record_file::RecordFile;
 use crate::read::sorter::{Entry, Merge, Sorter, SorterInput};
 use crate::read::superseded::Superseded;
-use crate::read::walk::Walk;
+use crate::read::walk::record_files;
 use crate::record::LocatedRecord;
 use crate::{Error, Result, run_blocking};
 
@@ -45,7 +45,6 @@ struct Indexing {
     superseded: Arc<Superseded>,
     has_contents: bool,
     stop: CancellationToken,
-    walk: Mutex<Walk>,
     /// How many files have been read, and how many of their records are of other topics.
     counts: Mutex<(u64, u64)>,
 }
@@ -60,15 +59,22 @@ impl Index {
     ) -> Result<Self> {
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.clone().drop_guard();
-        let (walk, counts) = (Mutex::new(Walk::new(paths)), Mutex::default());
-        let indexing = Indexing { partitions, superseded, has_contents, stop, walk, counts };
-        run_blocking(|| Self::read(indexing)).await?
+        let counts = Mutex::default();
+        let indexing = Indexing { partitions, superseded, has_contents, stop, counts };
+        run_blocking(|| Self::read(paths, indexing)).await?
     }
 
-    fn read(indexing: Indexing) -> Result<Self> {
-        let sorter = Sorter::default();
-        let stop = &indexing.stop;
-        let work = || indexing.read_files(sorter.input()).inspect_err(|_| stop.cancel());
+    fn read(paths: Vec<PathBuf>, indexing: Indexing) -> Result<Self> {
+        let (sorter, files) = (Sorter::default(), Mutex::new(record_files(paths)));
+        let read_files = || {
+            let mut input = sorter.input();
+            while !indexing.stop.is_cancelled() {
+                let Some(path) = files.lock().next() else { break };
+                indexing.read_file(RecordFile::open(path?)?, &mut input)?;
+            }
+            input.flush()
+        };
+        let work = || read_files().inspect_err(|_| indexing.stop.cancel());
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         thread::scope(|scope| {
             let spawn = |_| thread::Builder::new().spawn_scoped(scope, work);
@@ -101,14 +107,6 @@ impl Entries {
 }
 
 impl Indexing {
-    fn read_files(&self, mut input: SorterInput<'_>) -> Result<()> {
-        while !self.stop.is_cancelled() {
-            let Some(path) = self.walk.lock().next_file()? else { break };
-            self.read_file(RecordFile::open(path)?, &mut input)?;
-        }
-        input.flush()
-    }
-
     fn read_file(&self, mut records: RecordFile, input: &mut SorterInput<'_>) -> Result<()> {
         let (mut index, mut others) = (0, 0);
         // A truncation replaces a partition's last records, so of the records that one file has in

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use kafka08_client::verify::SourceCursor;
-use kafka08_client::{Cluster, FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
+use kafka08_client::{FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, ResumeToken};
 use kafka08_receiver::log::{self, Observation, ReadHistory, Summary};
 
@@ -149,8 +149,15 @@ impl Reconciler {
             let held = all_held.get(&partition).cloned().unwrap_or(0..0);
             let cursor = SourceCursor::new(cluster, fetch, &partition, held.clone()).tolerant();
             let comparison = compare(cursor, &mut entries, number, allowed).await?;
-            if all_held.contains_key(&partition) {
-                confirm_end(cluster, &partition, held.end, &comparison).await?;
+            // The end may be only the high watermark of a new leader, which lags behind its log.
+            let past_the_end = comparison.superseded.iter().find(|(offset, _)| *offset >= held.end);
+            if let Some(&(offset, hash)) =
+                past_the_end.filter(|_| all_held.contains_key(&partition))
+            {
+                let check = cluster.check_fingerprint(&partition, Fingerprint::new(offset, hash));
+                if let FingerprintCheck::Same = check.await? {
+                    return Err(Error::EndIsMoving(partition));
+                }
             }
             allowed -= comparison.superseded.len();
             compared.push((partition, held, comparison));
@@ -315,21 +322,4 @@ async fn compare(
         }
     }
     Ok(comparison)
-}
-
-/// Fails if `end` was only the high watermark of a new leader, which lags behind its log.
-async fn confirm_end(
-    cluster: &Cluster,
-    partition: &TopicPartition,
-    end: i64,
-    comparison: &Comparison,
-) -> Result<()> {
-    let Some(&(offset, digest)) = comparison.superseded.iter().find(|(offset, _)| *offset >= end)
-    else {
-        return Ok(());
-    };
-    match cluster.check_fingerprint(partition, Fingerprint::new(offset, digest)).await? {
-        FingerprintCheck::Same => Err(Error::EndIsMoving(partition.clone())),
-        _ => Ok(()),
-    }
 }

@@ -12,7 +12,7 @@ use crate::error::Context;
 use crate::{Result, names};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Folder(PathBuf);
+pub(crate) struct Folder(pub(super) PathBuf);
 
 /// A file whose `flush` syncs it, so that a format can wait for the disk while other threads compress.
 struct Draft(File);
@@ -77,11 +77,6 @@ impl Folder {
             }
         }
         Ok(())
-    }
-
-    #[cfg(feature = "parquet")]
-    pub(crate) fn path(&self) -> &Path {
-        &self.0
     }
 }
 

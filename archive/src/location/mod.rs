@@ -145,7 +145,7 @@ impl Location {
     #[cfg(feature = "parquet")]
     pub(crate) fn scratch(&self) -> PathBuf {
         match self {
-            Self::Folder(folder) => folder.path().to_owned(),
+            Self::Folder(folder) => folder.0.clone(),
             #[cfg(feature = "s3")]
             Self::Bucket(_) => tempfile::env::temp_dir(),
         }

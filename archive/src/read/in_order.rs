@@ -20,7 +20,7 @@ use super::overlaps::Overlaps;
 use super::record_file::RecordFile;
 use super::sorter::{Entry, Sorter, count};
 use super::superseded::Superseded;
-use super::walk::{SideFiles, Walk};
+use super::walk::{SideFiles, sorted_record_files};
 use crate::error::Context;
 use crate::record::LocatedRecord;
 use crate::{Error, Result};
@@ -113,7 +113,7 @@ impl InOrder {
     /// Returns the folders of the logs among the paths, and does not look into them.
     pub(crate) fn with_logs(paths: Vec<PathBuf>) -> Result<(Self, Vec<PathBuf>)> {
         let SideFiles { logs, superseded } = SideFiles::find(&paths)?;
-        let (files, superseded) = (Walk::new(paths).into_files()?, Superseded::read(superseded)?);
+        let (files, superseded) = (sorted_record_files(paths)?, Superseded::read(superseded)?);
 
         // Until the steps are planned, each branch of superseded records counts as a partition.
         let mut branches = Branches::new();

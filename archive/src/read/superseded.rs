@@ -3,7 +3,7 @@
 //! The files keep these records, and also those that the cluster has since put at the same offsets.
 //! The lists tell the two apart. `docs/formats.md` describes their format.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use kafka08_client::{Fingerprint, TopicPartition};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::record_file::RecordFile;
-use super::walk::Walk;
+use super::walk::sorted_record_files;
 use crate::error::Context;
 use crate::location::{open_file, read_json, save_file};
 use crate::record::LocatedRecord;
@@ -74,16 +74,13 @@ pub(crate) fn sort_into_branches(
     paths: Vec<PathBuf>,
     superseded: BTreeMap<TopicPartition, (i64, Vec<(i64, u64)>)>,
 ) -> Result<Vec<Branch>> {
-    let mut by_name = HashMap::new();
-    for (partition, (diverged_at, records)) in &superseded {
-        let unsorted = BTreeSet::from_iter(records.iter().copied());
-        let branches = Vec::<BTreeMap<i64, u64>>::new();
-        by_name.insert(
-            (partition.topic.to_string(), partition.partition),
-            (*diverged_at, unsorted, branches),
-        );
+    let mut by_name = BTreeMap::new();
+    for (partition, (diverged_at, records)) in superseded {
+        let name = (partition.topic.to_string(), partition.partition);
+        let branches = Vec::<BTreeMap<i64, Hash>>::new();
+        by_name.insert(name, (diverged_at, BTreeSet::from_iter(records), branches));
     }
-    let files = if superseded.is_empty() { Vec::new() } else { Walk::new(paths).into_files()? };
+    let files = if by_name.is_empty() { Vec::new() } else { sorted_record_files(paths)? };
     for path in files {
         let mut records = RecordFile::open(path)?;
         while records.advance()? {
@@ -93,20 +90,17 @@ pub(crate) fn sort_into_branches(
             let (offset, hash) = (record.offset, record.hash());
             if unsorted.remove(&(offset, hash)) {
                 match branches.last_mut().filter(|latest| !latest.contains_key(&offset)) {
-                    Some(latest) => drop(latest.insert(offset, hash)),
-                    None => branches.push([(offset, hash)].into()),
+                    Some(latest) => drop(latest.insert(offset, Hash(hash))),
+                    None => branches.push([(offset, Hash(hash))].into()),
                 }
             }
         }
     }
     let mut all = Vec::new();
-    for ((topic, partition), (diverged_at, _, branches)) in BTreeMap::from_iter(by_name) {
-        all.extend(branches.into_iter().map(|records| Branch {
-            topic: topic.clone(),
-            partition,
-            diverged_at,
-            records: records.into_iter().map(|(offset, hash)| (offset, Hash(hash))).collect(),
-        }));
+    for ((topic, partition), (diverged_at, _, branches)) in by_name {
+        for records in branches.into_iter().map(Vec::from_iter) {
+            all.push(Branch { topic: topic.clone(), partition, diverged_at, records });
+        }
     }
     Ok(all)
 }

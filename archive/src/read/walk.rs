@@ -2,17 +2,15 @@
 //!
 //! No file that may hold records is passed over: it is read, or it is an error.
 
-use std::fs::{self, DirEntry, ReadDir};
-use std::io;
+use std::fs::{self, DirEntry};
 use std::path::PathBuf;
+use std::{io, iter};
 
 use kafka08_client::settings::refuse_url;
 
 use super::contents::{Contents, is_parquet};
 use crate::error::{Context, invalid};
 use crate::location::open_file;
-#[cfg(feature = "s3")]
-use crate::s3::Listing;
 use crate::{Error, Result, names};
 
 enum Found {
@@ -21,27 +19,20 @@ enum Found {
     Log(PathBuf),
     /// A list of superseded records.
     Superseded(PathBuf),
-    /// An object that was copied from a log's folder.
+    /// The manifest among objects that were copied from a log's folder.
     #[cfg(feature = "s3")]
-    PartOfLog(PathBuf),
+    LogInBucket(PathBuf),
 }
 
+/// What is at one path and below it. Folders and buckets are listed as it is read.
+type Finds = Box<dyn Iterator<Item = Result<Found>> + Send>;
+
 /// What is known of a file from the folders that it is in.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Surroundings {
     /// It is hidden, or a folder between it and the path that was given is.
     is_hidden: bool,
     is_in_log: bool,
-}
-
-/// Goes through the paths without holding a list of their files.
-#[derive(Default)]
-pub(crate) struct Walk {
-    given: std::vec::IntoIter<PathBuf>,
-    /// The folders that are being listed, the innermost last.
-    open: Vec<(PathBuf, ReadDir, Surroundings)>,
-    #[cfg(feature = "s3")]
-    bucket: Option<Listing>,
 }
 
 /// The logs and lists beside the files of records, which have to be read first.
@@ -53,162 +44,129 @@ pub(crate) struct SideFiles {
 
 impl SideFiles {
     pub(crate) fn find(paths: &[PathBuf]) -> Result<Self> {
-        let (mut walk, mut found) = (Walk::new(paths.to_vec()), Self::default());
-        while let Some(next) = walk.next()? {
-            match next {
+        let mut found = Self::default();
+        for next in walk(paths.to_vec()) {
+            match next? {
                 Found::File(_) => {}
                 Found::Log(dir) => found.logs.push(dir),
                 Found::Superseded(path) => found.superseded.push(path),
                 #[cfg(feature = "s3")]
-                Found::PartOfLog(path) if path.ends_with("manifest") => tracing::warn!(
+                Found::LogInBucket(path) => tracing::warn!(
                     "{} is part of a log, which is read only from a local folder; the losses that \
                      it may know of are not reported",
                     path.display()
                 ),
-                #[cfg(feature = "s3")]
-                Found::PartOfLog(_) => {}
             }
         }
         Ok(found)
     }
 }
 
-impl Walk {
-    pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
-        Self { given: paths.into_iter(), ..Self::default() }
-    }
+/// Goes through the files of records without holding a list of them.
+pub(crate) fn record_files(paths: Vec<PathBuf>) -> impl Iterator<Item = Result<PathBuf>> + Send {
+    walk(paths).filter_map(|found| match found {
+        Ok(Found::File(path)) => Some(Ok(path)),
+        other => other.err().map(Err),
+    })
+}
 
-    /// The next file of records.
-    pub(crate) fn next_file(&mut self) -> Result<Option<PathBuf>> {
-        loop {
-            match self.next()? {
-                Some(Found::File(path)) => return Ok(Some(path)),
-                Some(_) => {}
-                None => return Ok(None),
+pub(crate) fn sorted_record_files(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let mut files = record_files(paths).collect::<Result<Vec<_>>>()?;
+    files.sort();
+    Ok(files)
+}
+
+fn walk(paths: Vec<PathBuf>) -> Finds {
+    flatten(paths.into_iter().map(look_at_given))
+}
+
+fn flatten(parts: impl Iterator<Item = Result<Finds>> + Send + 'static) -> Finds {
+    Box::new(parts.flat_map(|part| part.unwrap_or_else(|error| Box::new(iter::once(Err(error))))))
+}
+
+fn only(found: Option<Found>) -> Finds {
+    Box::new(found.into_iter().map(Ok))
+}
+
+/// A file that is named by itself is read whatever it is called.
+fn look_at_given(path: PathBuf) -> Result<Finds> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    match names::is_s3_url(&path) {
+        #[cfg(feature = "s3")]
+        true => {
+            if let Some(objects) = crate::s3::list(&path)? {
+                return Ok(flatten(objects.map(|object| look_at_object(object?).map(only))));
+            }
+            let has_known_name = names::is_record_file(&name) || names::is_superseded_list(&name);
+            if !(has_known_name || name.contains('.') && open_file(&path).is_ok()) {
+                let problem = "there is no object under this prefix";
+                return Err(io::Error::new(io::ErrorKind::NotFound, problem))
+                    .context("list", &path);
+            }
+        }
+        _ => {
+            refuse_url("DIR", &path)?;
+            if path.metadata().context("read", &path)?.is_dir() {
+                return enter(path, false);
             }
         }
     }
+    let found = if names::is_superseded_list(&name) { Found::Superseded } else { Found::File };
+    Ok(only(Some(found(path))))
+}
 
-    /// All the files of records, sorted.
-    pub(crate) fn into_files(mut self) -> Result<Vec<PathBuf>> {
-        let files = std::iter::from_fn(|| self.next_file().transpose());
-        let mut files = files.collect::<Result<Vec<_>>>()?;
-        files.sort();
-        Ok(files)
+#[cfg(feature = "s3")]
+fn look_at_object((url, key, size): (PathBuf, String, u64)) -> Result<Option<Found>> {
+    let name = key.rsplit('/').next().unwrap_or_default();
+    let is_hidden = key.split('/').any(names::is_hidden);
+    if !is_hidden && key.split('/').any(names::is_log_folder) {
+        return Ok(url.ends_with("manifest").then_some(Found::LogInBucket(url)));
     }
+    // Consoles make an empty object for each folder, which cannot be fetched by its name.
+    if size == 0 && !names::is_record_file(name) && !names::is_superseded_list(name) {
+        return Ok(None);
+    }
+    classify(url, name, Surroundings { is_hidden, is_in_log: false })
+}
 
-    fn next(&mut self) -> Result<Option<Found>> {
-        loop {
-            #[cfg(feature = "s3")]
-            if let Some(found) = self.next_object()? {
-                return Ok(Some(found));
-            }
-            let found = if let Some((dir, entries, around)) = self.open.last_mut() {
-                let around = *around;
-                match entries.next().transpose().context("list", dir)? {
-                    Some(entry) => self.look_at(&entry, around)?,
-                    None => self.open.pop().and(None),
-                }
-            } else {
-                let Some(path) = self.given.next() else { return Ok(None) };
-                self.look_at_given(path)?
-            };
-            if found.is_some() {
-                return Ok(found);
-            }
+fn look_at(entry: &DirEntry, around: Surroundings) -> Result<Finds> {
+    let (name, path) = (entry.file_name(), entry.path());
+    let name = name.to_string_lossy();
+    let is_hidden = around.is_hidden || names::is_hidden(&name);
+    let found = entry.file_type().context("read", &path).and_then(|kind| {
+        if kind.is_dir() {
+            enter(path, is_hidden)
+        } else if kind.is_file() || path.is_file() {
+            classify(path, &name, Surroundings { is_hidden, ..around }).map(only)
+        } else if is_hidden {
+            Ok(only(None))
+        } else if path.is_dir() {
+            let problem = "a link to a folder could lead in a circle; name each folder by itself";
+            Err(io::Error::other(problem)).context("follow", &path)
+        } else {
+            Err(invalid(&path, "it is not a regular file; move it out of the folder"))
         }
-    }
-
-    /// A file that is named by itself is read whatever it is called.
-    fn look_at_given(&mut self, path: PathBuf) -> Result<Option<Found>> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        match names::is_s3_url(&path) {
-            #[cfg(feature = "s3")]
-            true => {
-                self.bucket = Listing::open(&path)?;
-                if self.bucket.is_some() {
-                    return Ok(None);
-                }
-                let has_known_name =
-                    names::is_record_file(&name) || names::is_superseded_list(&name);
-                if !(has_known_name || name.contains('.') && open_file(&path).is_ok()) {
-                    let problem = "there is no object under this prefix";
-                    return Err(io::Error::new(io::ErrorKind::NotFound, problem))
-                        .context("list", &path);
-                }
-            }
-            _ => {
-                refuse_url("DIR", &path)?;
-                if path.metadata().context("read", &path)?.is_dir() {
-                    return self.enter(path, false);
-                }
-            }
-        }
-        let found = if names::is_superseded_list(&name) { Found::Superseded } else { Found::File };
-        Ok(Some(found(path)))
-    }
-
-    /// The next object of interest under the prefix that is being listed, if one is.
-    #[cfg(feature = "s3")]
-    fn next_object(&mut self) -> Result<Option<Found>> {
-        while let Some(listing) = &mut self.bucket
-            && let Some((url, key, size)) = listing.next()?
+    });
+    match found {
+        // Temporary files and a running log's segments come and go.
+        Err(Error::Io { cause, .. })
+            if cause.kind() == io::ErrorKind::NotFound && (is_hidden || around.is_in_log) =>
         {
-            let name = key.rsplit('/').next().unwrap_or_default();
-            let is_hidden = key.split('/').any(names::is_hidden);
-            if !is_hidden && key.split('/').any(names::is_log_folder) {
-                return Ok(Some(Found::PartOfLog(url)));
-            }
-            // Consoles make an empty object for each folder, which cannot be fetched by its name.
-            if size == 0 && !names::is_record_file(name) && !names::is_superseded_list(name) {
-                continue;
-            }
-            if let Some(found) = classify(url, name, Surroundings { is_hidden, is_in_log: false })?
-            {
-                return Ok(Some(found));
-            }
+            Ok(only(None))
         }
-        Ok(None)
+        found => found,
     }
+}
 
-    fn look_at(&mut self, entry: &DirEntry, around: Surroundings) -> Result<Option<Found>> {
-        let (name, path) = (entry.file_name(), entry.path());
-        let name = name.to_string_lossy();
-        let is_hidden = around.is_hidden || names::is_hidden(&name);
-        let found = match entry.file_type().context("read", &path) {
-            Ok(kind) if kind.is_dir() => self.enter(path, is_hidden),
-            Ok(kind) if kind.is_file() || path.is_file() => {
-                classify(path, &name, Surroundings { is_hidden, ..around })
-            }
-            Ok(_) if is_hidden => Ok(None),
-            Ok(_) if path.is_dir() => {
-                let problem =
-                    "a link to a folder could lead in a circle; name each folder by itself";
-                Err(io::Error::other(problem)).context("follow", &path)
-            }
-            Ok(_) => Err(invalid(&path, "it is not a regular file; move it out of the folder")),
-            Err(error) => Err(error),
-        };
-        match found {
-            // Temporary files and a running log's segments come and go.
-            Err(Error::Io { cause, .. })
-                if cause.kind() == io::ErrorKind::NotFound && (is_hidden || around.is_in_log) =>
-            {
-                Ok(None)
-            }
-            found => found,
-        }
-    }
-
-    fn enter(&mut self, dir: PathBuf, is_hidden: bool) -> Result<Option<Found>> {
-        let entries = fs::read_dir(&dir).context("list", &dir)?;
-        let is_log = kafka08_wal::is_log(&dir).map_err(io::Error::other).context("list", &dir)?;
-        let has_logs_name =
-            dir.file_name().is_some_and(|name| names::is_log_folder(&name.to_string_lossy()));
-        let around = Surroundings { is_hidden, is_in_log: is_log || has_logs_name };
-        self.open.push((dir.clone(), entries, around));
-        Ok((is_log && !is_hidden).then_some(Found::Log(dir)))
-    }
+fn enter(dir: PathBuf, is_hidden: bool) -> Result<Finds> {
+    let entries = fs::read_dir(&dir).context("list", &dir)?;
+    let is_log = kafka08_wal::is_log(&dir).map_err(io::Error::other).context("list", &dir)?;
+    let has_logs_name =
+        dir.file_name().is_some_and(|name| names::is_log_folder(&name.to_string_lossy()));
+    let around = Surroundings { is_hidden, is_in_log: is_log || has_logs_name };
+    let log = only((is_log && !is_hidden).then(|| Found::Log(dir.clone())));
+    let below = entries.map(move |entry| look_at(&entry.context("list", &dir)?, around));
+    Ok(Box::new(log.chain(flatten(below))))
 }
 
 /// What a regular file or an object in a folder is, or `None` if it holds no records.

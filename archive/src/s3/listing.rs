@@ -2,53 +2,39 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use object_store::path::Path as Key;
 
 use super::client::{Client, RETRIES, retry};
 use super::{FIRST_REQUEST_TIME, READ_TIME, Url};
 use crate::Result;
 use crate::error::Context;
 
-pub(crate) struct Listing {
-    client: Client,
-    url: Url,
-    page: std::vec::IntoIter<(Key, u64)>,
-    next_page: Option<String>,
-}
+/// An object's URL, its name below the prefix, and its size.
+type Object = (PathBuf, String, u64);
 
-impl Listing {
-    /// Lists what is below `path`, or returns `None` if nothing is.
-    pub(crate) fn open(path: &Path) -> Result<Option<Self>> {
-        let url = Url::parse(path)?;
-        let client = Client::of(&url.bucket)?;
-        let mut listing = Self { client, url, page: <_>::default(), next_page: None };
-        listing.read_page(FIRST_REQUEST_TIME)?;
-        Ok((listing.page.len() > 0 || listing.next_page.is_some()).then_some(listing))
-    }
-
-    /// The next object's URL, its name below the prefix, and its size.
-    pub(crate) fn next(&mut self) -> Result<Option<(PathBuf, String, u64)>> {
-        while self.page.len() == 0 && self.next_page.is_some() {
-            self.read_page(READ_TIME)?;
-        }
-        Ok(self.page.next().map(|(key, size)| {
-            let name = key.as_ref().strip_prefix(&self.url.prefix()).unwrap_or_default();
-            (self.url.of_key(key.as_ref()), name.to_owned(), size)
-        }))
-    }
-
-    fn read_page(&mut self, time: Duration) -> Result<()> {
-        let prefix = self.url.prefix();
-        let (path, list) =
-            (self.url.of_key(&prefix), || self.client.list(&prefix, self.next_page.clone()));
-        let (keys, token) =
+/// Lists what is below `path`, or returns `None` if nothing is.
+pub(crate) fn list(path: &Path) -> Result<Option<impl Iterator<Item = Result<Object>> + use<>>> {
+    let url = Url::parse(path)?;
+    let (client, prefix) = (Client::of(&url.bucket)?, url.prefix());
+    let read_page = move |token: Option<String>, time| -> Result<_> {
+        let (path, list) = (url.of_key(&prefix), || client.list(&prefix, token.clone()));
+        let (keys, next) =
             retry(RETRIES.time_limit(time), &path, |_| true, list).context("list", &path)?;
-        if token.is_some() && token == self.next_page {
+        if next.is_some() && next == token {
             return Err(io::Error::other("the server repeats a page")).context("list", &path);
         }
-        (self.page, self.next_page) = (keys.into_iter(), token);
-        Ok(())
-    }
+        let objects = keys.into_iter().map(|(key, size)| {
+            let name = key.as_ref().strip_prefix(&prefix).unwrap_or_default();
+            (url.of_key(key.as_ref()), name.to_owned(), size)
+        });
+        Ok((Vec::from_iter(objects).into_iter(), next))
+    };
+    let (mut page, mut next) = read_page(None, FIRST_REQUEST_TIME)?;
+    let is_any = page.len() > 0 || next.is_some();
+    let mut next_object = move || -> Result<_> {
+        while page.len() == 0 && next.is_some() {
+            (page, next) = read_page(next.take(), READ_TIME)?;
+        }
+        Ok(page.next())
+    };
+    Ok(is_any.then(|| std::iter::from_fn(move || next_object().transpose())))
 }

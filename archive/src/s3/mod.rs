@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub(crate) use bucket::Bucket;
 use kafka08_client::settings::SettingError;
-pub(crate) use listing::Listing;
+pub(crate) use listing::list;
 use object_store::path::Path as Key;
 
 use self::client::{Client, RETRIES};
