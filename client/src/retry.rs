@@ -126,10 +126,7 @@ impl RetryPolicy {
             };
             state.log_failure(work, &error);
             match state.deadline() {
-                Some(deadline) if timeout_at(deadline, state.pause()).await.is_err() => {
-                    return Err(error);
-                }
-                Some(_) => {}
+                Some(deadline) => timeout_at(deadline, state.pause()).await.map_err(|_| error)?,
                 None => state.pause().await,
             }
         }

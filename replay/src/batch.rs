@@ -35,39 +35,29 @@ impl Batch {
         limits: Limits,
         mut visit: impl FnMut(Result<Message<'_>, MessageError>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut numbering, runs) = (self.numbering, self.messages.unpack(limits));
-        let runs = match numbering {
-            Numbering::Stored { from } => runs.within(from..i64::MAX),
-            Numbering::Produced { .. } => runs,
+        let (runs, mut next) = match self.numbering {
+            Numbering::Stored { from } => {
+                (self.messages.unpack(limits).within(from..i64::MAX), None)
+            }
+            Numbering::Produced { first } => (self.messages.unpack(limits), first),
         };
         for run in runs {
             match run {
                 Ok(run) => run.iter().try_for_each(|mut message| {
-                    message.offset = numbering.next(message.offset);
+                    if let Numbering::Produced { .. } = self.numbering {
+                        message.offset = next.unwrap_or(-1);
+                        next = next.and_then(|offset| offset.checked_add(1));
+                    }
                     visit(Ok(message))
                 })?,
                 Err(error) => {
-                    if let Numbering::Produced { first } = &mut numbering {
-                        // The unreadable entry may have held any number of messages, so later
-                        // offsets are unknown.
-                        *first = None;
-                    }
+                    // The unreadable entry may have held any number of messages, so later offsets
+                    // are unknown.
+                    next = None;
                     visit(Err(error))?;
                 }
             }
         }
         Ok(())
-    }
-}
-
-impl Numbering {
-    fn next(&mut self, carried: i64) -> i64 {
-        match self {
-            Self::Stored { .. } => carried,
-            Self::Produced { first } => {
-                let following = first.and_then(|offset| offset.checked_add(1));
-                std::mem::replace(first, following).unwrap_or(-1)
-            }
-        }
     }
 }

@@ -82,7 +82,10 @@ impl Connections {
         let side = usize::from(segment.from > segment.to);
         let ends = [segment.from.min(segment.to), segment.from.max(segment.to)];
         let limits = self.options.limits;
-        let fresh = || Connection::new(Conversation::new(ends, limits));
+        let fresh = || {
+            let conversation = Conversation::new(ends, limits);
+            Connection { tcp: Tcp::default(), conversation, last_packet: 0, is_reset: false }
+        };
         let connection = match self.table.get_mut(&ends) {
             Some(connection) => connection,
             None if segment.syn || segment.has_data() => {
@@ -179,10 +182,6 @@ impl Connections {
 }
 
 impl Connection {
-    fn new(conversation: Conversation) -> Self {
-        Self { tcp: Tcp::default(), conversation, last_packet: 0, is_reset: false }
-    }
-
     fn buffered_bytes(&self) -> usize {
         self.tcp.buffered_bytes() + self.conversation.buffered_bytes()
     }

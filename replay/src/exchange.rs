@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use kafka08_protocol::api::{ReplicaOutcome, Topic};
-use kafka08_protocol::{ErrorCode, MessageSet, Request, RequestHeader, Response};
+use kafka08_protocol::{ErrorCode, Request, RequestHeader, Response};
 
 use crate::Batch;
 use crate::batch::Numbering;
@@ -68,10 +68,12 @@ impl Exchange {
         let asked: HashMap<_, _> = Topic::flatten(&request.topics)
             .map(|(topic, item)| ((topic, item.partition), item.offset))
             .collect();
-        batches(&response.topics, |topic, item| {
+        let sent = Topic::flatten(&response.topics).filter(|(_, item)| !item.messages.is_empty());
+        Vec::from_iter(sent.map(|(topic, item)| {
             let from = asked.get(&(topic, item.partition)).copied().unwrap_or(0);
-            (item.partition, item.messages.clone(), Numbering::Stored { from })
-        })
+            let (messages, numbering) = (item.messages.clone(), Numbering::Stored { from });
+            Batch { topic: topic.into(), partition: item.partition, messages, numbering }
+        }))
     }
 
     /// The messages of a Produce request, at the offsets that the reply gave them, or else at -1.
@@ -85,10 +87,12 @@ impl Exchange {
             .filter(|(_, item)| item.error.is_ok() && item.offset >= 0)
             .map(|(topic, item)| ((topic, item.partition), item.offset))
             .collect();
-        batches(&request.topics, |topic, item| {
+        let sent = Topic::flatten(&request.topics).filter(|(_, item)| !item.messages.is_empty());
+        Vec::from_iter(sent.map(|(topic, item)| {
             let first = given.get(&(topic, item.partition)).copied();
-            (item.partition, item.messages.clone(), Numbering::Produced { first })
-        })
+            let (messages, numbering) = (item.messages.clone(), Numbering::Produced { first });
+            Batch { topic: topic.into(), partition: item.partition, messages, numbering }
+        }))
     }
 
     /// The topics that the exchange concerns, each with a partition where one is named.
@@ -165,21 +169,4 @@ impl Exchange {
         out.clear();
         response.encode((&frame[..]).get_i32(), &mut out).is_ok() && out[4..] == frame[..]
     }
-}
-
-/// The batch of each partition that has any bytes.
-fn batches<P>(
-    topics: &[Topic<P>],
-    parts_of: impl Fn(&str, &P) -> (i32, MessageSet, Numbering),
-) -> Vec<Batch> {
-    let batches = Topic::flatten(topics).map(|(topic, item)| {
-        let (partition, messages, numbering) = parts_of(topic, item);
-        (!messages.is_empty()).then(|| Batch {
-            topic: topic.into(),
-            partition,
-            messages,
-            numbering,
-        })
-    });
-    batches.flatten().collect()
 }

@@ -47,27 +47,6 @@ impl Replay {
     pub fn summary(&self) -> &Summary {
         &self.connections.output.summary
     }
-
-    /// Processes one packet, or moves to the next file. Returns false at the end of the last file.
-    fn advance(&mut self) -> Result<bool, Error> {
-        let Some(reader) = &mut self.current else {
-            self.current = self.inputs.pop_front().map(|open| open()).transpose()?;
-            return Ok(self.current.is_some());
-        };
-        let outcome = match reader.next_packet() {
-            Ok(Some(packet)) => {
-                self.connections.push(&packet);
-                return Ok(true);
-            }
-            Ok(None) => Ok(true),
-            Err(error) => Err(error),
-        };
-        let summary = &mut self.connections.output.summary;
-        summary.cut_files.extend(reader.is_cut.then(|| reader.name.clone()));
-        summary.skip(Skip::UnknownBlock, reader.unknown_blocks);
-        self.current = None;
-        outcome
-    }
 }
 
 impl Iterator for Replay {
@@ -75,13 +54,26 @@ impl Iterator for Replay {
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.connections.output.queue.is_empty() {
-            match self.advance() {
-                Ok(true) => {}
-                Ok(false) => {
-                    self.connections.finish();
-                    break;
+            let Some(reader) = &mut self.current else {
+                match self.inputs.pop_front().map(|open| open()) {
+                    Some(Ok(reader)) => self.current = Some(reader),
+                    Some(Err(error)) => return Some(Err(error)),
+                    None => {
+                        self.connections.finish();
+                        break;
+                    }
                 }
-                Err(error) => return Some(Err(error)),
+                continue;
+            };
+            match reader.next_packet() {
+                Ok(Some(packet)) => self.connections.push(&packet),
+                end => {
+                    let output = &mut self.connections.output;
+                    output.queue.extend(end.err().map(Err));
+                    output.summary.cut_files.extend(reader.is_cut.then(|| reader.name.clone()));
+                    output.summary.skip(Skip::UnknownBlock, reader.unknown_blocks);
+                    self.current = None;
+                }
             }
         }
         self.connections.output.queue.pop_front()

@@ -63,13 +63,13 @@ pub trait Settings: Default {
         Self::report_unknown(properties)?;
         let mut properties = properties.clone();
         Self::adjust_properties(&mut properties);
-        for property in properties.entries() {
+        for property in &properties.0 {
             let key = property.key.as_str();
             let mut outcome = Ok(());
-            self.visit(&mut |field| {
-                if field.keys.contains(&key) {
-                    outcome = field.fill(key, property.value.trim());
-                }
+            self.visit(&mut |field| match field.value {
+                _ if !field.keys.contains(&key) => {}
+                Some(value) => outcome = value.read(property.value.trim()),
+                None => tracing::warn!("the setting {key} has no effect:{}", field.doc),
             });
             outcome.map_err(|problem| property.error(problem))?;
         }
@@ -82,7 +82,12 @@ pub trait Settings: Default {
         let mut unknown = properties.clone();
         unknown.retain(|key| !known.contains(&key));
         Self::check_unknown(&unknown, properties)?;
-        unknown.iter().for_each(|(key, _)| warn_unknown(key, &known));
+        for (key, _) in unknown.iter() {
+            match similar_names(key, known.iter().copied()).first() {
+                Some(nearest) => tracing::warn!("unknown setting {key:?}; did you mean {nearest}?"),
+                None => tracing::warn!("unknown setting {:?}", abridged(key)),
+            }
+        }
         Ok(())
     }
 
@@ -151,7 +156,7 @@ pub struct ParseError(String);
 impl ParseError {
     /// Says that `text` is not what is `expected`.
     pub fn new(text: &str, expected: impl std::fmt::Display) -> Self {
-        Self(format!("{:?} is not {expected}", abridged(text).to_string()))
+        Self(format!("{:?} is not {expected}", abridged(text)))
     }
 }
 
@@ -164,25 +169,6 @@ pub struct Field<'a> {
     pub doc: &'static str,
     /// The field that holds it, or `None` for a property that is accepted and has no effect.
     pub value: Option<&'a mut dyn Value>,
-}
-
-impl Field<'_> {
-    fn fill(self, key: &str, text: &str) -> Result<(), String> {
-        match self.value {
-            Some(value) => value.read(text),
-            None => {
-                tracing::warn!("the setting {key} has no effect:{}", self.doc);
-                Ok(())
-            }
-        }
-    }
-}
-
-fn warn_unknown(key: &str, known: &[&str]) {
-    match similar_names(key, known.iter().copied()).first() {
-        Some(nearest) => tracing::warn!("unknown setting {key:?}; did you mean {nearest}?"),
-        None => tracing::warn!("unknown setting {:?}", abridged(key)),
-    }
 }
 
 /// Two configurations filled from one set of properties.

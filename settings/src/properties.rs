@@ -6,7 +6,7 @@ use super::{SettingError, Value, abridged};
 
 /// Property names and values, in order; a later one overrides an earlier one.
 #[derive(Clone, Default)]
-pub struct Properties(Vec<Property>);
+pub struct Properties(pub(crate) Vec<Property>);
 
 #[derive(Clone)]
 pub(crate) struct Property {
@@ -146,10 +146,6 @@ impl Properties {
         let mut flag = None;
         let read = flag.read(self.get(key).unwrap_or_default());
         read.map(|()| flag).map_err(|problem| self.error(key, problem))
-    }
-
-    pub(crate) fn entries(&self) -> &[Property] {
-        &self.0
     }
 }
 

@@ -44,33 +44,34 @@ impl Settings for SecurityKeyGiven {
     }
 }
 
-pub(super) fn require_protocol(config: &SecurityConfig) -> Result<(), SettingError> {
-    if config.protocol.is_some() {
-        return Ok(());
+impl SecurityConfig {
+    /// Refuses settings of TLS or SASL while no protocol is stated. Every connection checks this.
+    pub fn validate(&self) -> Result<(), SettingError> {
+        if self.protocol.is_some() {
+            return Ok(());
+        }
+        let (defaults, mut error) = (Self::describe(), self.key_given.0.clone());
+        let mut defaults = defaults.into_iter().map(|setting| setting.default);
+        self.clone().visit(&mut |Field { keys, value, .. }| {
+            if Some(value.map(|value| value.show())) != defaults.next() {
+                error.get_or_insert_with(|| SettingError::new(keys[0], NEEDS_PROTOCOL));
+            }
+        });
+        error.map_or(Ok(()), Err)
     }
-    let (defaults, mut error) = (SecurityConfig::describe(), config.key_given.0.clone());
-    let mut defaults = defaults.into_iter().map(|setting| setting.default);
-    config.clone().visit(&mut |Field { keys, value, .. }| {
-        if Some(value.map(|value| value.show())) != defaults.next() {
-            error.get_or_insert_with(|| SettingError::new(keys[0], NEEDS_PROTOCOL));
-        }
-    });
-    error.map_or(Ok(()), Err)
-}
 
-/// The name before a bootstrap address, as in `SSL://HOST:PORT`, does not choose the protocol.
-pub(super) fn check_listener_names(
-    config: &SecurityConfig,
-    brokers: &str,
-) -> Result<(), SettingError> {
-    let mut names = brokers.split(',').filter_map(|item| Some(item.split_once("://")?.0.trim()));
-    let is_secure =
-        |name: &&str| SECURE_LISTENER_WORDS.iter().any(|word| name.to_lowercase().contains(word));
-    match names.find(is_secure).filter(|_| config.protocol.is_none()) {
-        Some(name) => {
-            Err(SettingError::new("bootstrap.servers", format!("{name:?}: {NEEDS_PROTOCOL}")))
+    /// As [`validate`](Self::validate), and also refuses an address such as `SSL://HOST:PORT` among
+    /// `brokers` while no protocol is stated. The name before an address does not choose the protocol.
+    pub(crate) fn validate_for(&self, brokers: &str) -> Result<(), SettingError> {
+        self.validate()?;
+        for (name, _) in brokers.split(',').filter_map(|item| item.split_once("://")) {
+            let is_secure = SECURE_LISTENER_WORDS.iter().any(|it| name.to_lowercase().contains(it));
+            if is_secure && self.protocol.is_none() {
+                let problem = format!("{:?}: {NEEDS_PROTOCOL}", name.trim());
+                return Err(SettingError::new("bootstrap.servers", problem));
+            }
         }
-        None => Ok(()),
+        Ok(())
     }
 }
 

@@ -7,7 +7,8 @@ use kafka08_protocol::ErrorCode;
 use kafka08_protocol::later_api::SaslHandshakeRequest;
 use tokio::time::timeout;
 
-use super::SaslMechanism;
+use super::SecurityProtocol::{SaslPlaintext, SaslSsl};
+use super::{SaslMechanism, SecurityConfig, jaas, reveal};
 use crate::Error;
 use crate::connection::Connection;
 use crate::settings::{SettingError, Value, abridged};
@@ -19,19 +20,34 @@ pub(crate) struct Login {
     password: String,
 }
 
-impl Login {
-    pub(super) fn new(
-        mechanism: SaslMechanism,
-        user: String,
-        password: String,
-    ) -> Result<Self, SettingError> {
-        if mechanism != SaslMechanism::Plain && cfg!(not(feature = "scram")) {
+impl SecurityConfig {
+    pub(crate) fn login(&self) -> Result<Option<Login>, SettingError> {
+        self.validate()?;
+        let uses_sasl = matches!(self.protocol_in_force(), SaslPlaintext | SaslSsl);
+        let refuse = |key, problem: &str| Err(SettingError::new(key, problem));
+        let (user, password) = match (&self.username, &self.password, &self.jaas_config) {
+            (None, None, _) if !uses_sasl => return Ok(None),
+            (None, _, Some(entry)) if uses_sasl => {
+                let key = "sasl.jaas.config";
+                jaas::credentials(&reveal(key, entry)?).map_err(|it| SettingError::new(key, it))?
+            }
+            (None, ..) => return refuse("sasl.username", "must be set for SASL"),
+            (_, None, _) => return refuse("sasl.password", "must be set for SASL"),
+            _ if !uses_sasl => {
+                let problem = "with a user, must be sasl_plaintext or sasl_ssl";
+                return refuse("security.protocol", problem);
+            }
+            (Some(user), Some(password), _) => (user.clone(), reveal("sasl.password", password)?),
+        };
+        if self.mechanism != SaslMechanism::Plain && cfg!(not(feature = "scram")) {
             let problem = "SCRAM is not built in; build with the cargo feature `scram`";
-            return Err(SettingError::new("sasl.mechanism", problem));
+            return refuse("sasl.mechanism", problem);
         }
-        Ok(Self { mechanism, user, password })
+        Ok(Some(Login { mechanism: self.mechanism, user, password }))
     }
+}
 
+impl Login {
     /// Returns false if the broker hangs up on the password, which is its only way to refuse one.
     ///
     /// Kafka 0.9 never answers the handshake, so that has a timeout which expires before the caller's.

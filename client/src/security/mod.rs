@@ -10,7 +10,6 @@ pub(crate) mod tls;
 mod tls_config;
 
 use self::intent::SecurityKeyGiven;
-use self::login::Login;
 pub use self::tls_config::TlsConfig;
 use crate::settings::{Secret, SettingError};
 use crate::{named_values, settings};
@@ -92,50 +91,11 @@ impl SecurityConfig {
         self.protocol.unwrap_or_default()
     }
 
-    /// Refuses settings of TLS or SASL while no protocol is stated. Every connection checks this.
-    pub fn validate(&self) -> Result<(), SettingError> {
-        intent::require_protocol(self)
-    }
-
-    /// As [`validate`](Self::validate), and also refuses an address such as `SSL://HOST:PORT` among
-    /// `brokers` while no protocol is stated.
-    #[doc(hidden)]
-    pub fn validate_for(&self, brokers: &str) -> Result<(), SettingError> {
-        self.validate()?;
-        intent::check_listener_names(self, brokers)
-    }
-
     pub(crate) fn needs_encryption(&self) -> bool {
         matches!(self.protocol, Some(SecurityProtocol::Ssl | SecurityProtocol::SaslSsl))
     }
+}
 
-    pub(crate) fn login(&self) -> Result<Option<Login>, SettingError> {
-        use SecurityProtocol::{SaslPlaintext, SaslSsl};
-        self.validate()?;
-        let uses_sasl = matches!(self.protocol_in_force(), SaslPlaintext | SaslSsl);
-        let (key, problem) = match (&self.username, &self.password, &self.jaas_config) {
-            (None, None, _) if !uses_sasl => return Ok(None),
-            (None, _, Some(entry)) if uses_sasl => {
-                let entry = entry.reveal().map_err(|error| error.to_string());
-                match entry.and_then(|entry| jaas::credentials(&entry)) {
-                    Ok((user, password)) => {
-                        return Login::new(self.mechanism, user, password).map(Some);
-                    }
-                    Err(problem) => ("sasl.jaas.config", problem),
-                }
-            }
-            (None, ..) => ("sasl.username", "must be set for SASL".to_owned()),
-            (_, None, _) => ("sasl.password", "must be set for SASL".to_owned()),
-            _ if !uses_sasl => {
-                ("security.protocol", "with a user, must be sasl_plaintext or sasl_ssl".to_owned())
-            }
-            (Some(user), Some(password), _) => match password.reveal() {
-                Ok(password) => {
-                    return Login::new(self.mechanism, user.clone(), password).map(Some);
-                }
-                Err(error) => ("sasl.password", error.to_string()),
-            },
-        };
-        Err(SettingError::new(key, problem))
-    }
+fn reveal(setting: &str, secret: &Secret) -> Result<String, SettingError> {
+    secret.reveal().map_err(|error| SettingError::new(setting, error.to_string()))
 }

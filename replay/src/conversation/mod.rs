@@ -141,18 +141,13 @@ impl Conversation {
 
     fn read_frames(&mut self, side: Side, output: &mut ReplayOutput) {
         let step = if self.may_be_client(side) { Self::next_request } else { Self::next_reply };
-        let time = self.last_times[side];
-        while !self.framers[side].is_waiting() && step(self, side, time, output).is_some() {}
+        while !self.framers[side].is_waiting() && step(self, side, output).is_some() {}
     }
 
     /// Deals with what is at the front of the client's stream. `None` if that takes more bytes.
-    fn next_request(
-        &mut self,
-        side: Side,
-        time: Duration,
-        output: &mut ReplayOutput,
-    ) -> Option<()> {
+    fn next_request(&mut self, side: Side, output: &mut ReplayOutput) -> Option<()> {
         let (framer, max_len) = (&mut self.framers[side], self.limits.max_frame_bytes);
+        let time = self.last_times[side];
         if framer.is_aligned() {
             let head = RequestHead::parse(framer.bytes())?;
             let is_request = head.is_plausible() && (self.is_kafka || head.names_a_client()?);
@@ -198,15 +193,15 @@ impl Conversation {
         self.is_kafka = true;
         match outcome {
             Ok(exchange) => self.pending.push(PendingRequest { correlation_id, exchange }, output),
-            Err(cause) => self.report(side, time, cause, output),
+            Err(cause) => self.report(side, cause, output),
         }
         Some(())
     }
 
     /// Deals with what is at the front of the broker's stream. `None` if that takes more bytes.
-    fn next_reply(&mut self, side: Side, time: Duration, output: &mut ReplayOutput) -> Option<()> {
+    fn next_reply(&mut self, side: Side, output: &mut ReplayOutput) -> Option<()> {
         let (framer, pending) = (&mut self.framers[side], &self.pending);
-        let max_len = self.limits.max_frame_bytes;
+        let (time, max_len) = (self.last_times[side], self.limits.max_frame_bytes);
         if !self.is_kafka || (pending.is_empty() && !framer.is_aligned()) {
             framer.discard(framer.bytes().len());
             return None;
@@ -231,7 +226,7 @@ impl Conversation {
                 framer.discard(SIZE_BYTES);
                 // With no reply due, these bytes are something else, such as a SASL token.
                 if !pending.is_empty() {
-                    self.report(side, time, cause, output);
+                    self.report(side, cause, output);
                 }
                 return Some(());
             }
@@ -252,7 +247,7 @@ impl Conversation {
             }
             Some((index, Some(api))) => {
                 if let Some((frame, decoded)) = framer.take(total, |f| Response::decode(api, f)) {
-                    let decoded = decoded.map_err(|cause| self.report(side, time, cause, output));
+                    let decoded = decoded.map_err(|cause| self.report(side, cause, output));
                     let response = decoded.ok().map(|(_, response)| response);
                     self.pending.answer(index, Some(Reply { time, response, frame }), output);
                 }
@@ -308,9 +303,9 @@ impl Conversation {
         framer.release_kept(buffered, &mut output.kept_bytes);
     }
 
-    fn report(&self, side: Side, time: Duration, cause: DecodeError, output: &mut ReplayOutput) {
+    fn report(&self, side: Side, cause: DecodeError, output: &mut ReplayOutput) {
         output.summary.skip(Skip::Unreadable, 1);
-        let (from, to) = (self.ends[side], self.ends[1 - side]);
+        let (time, from, to) = (self.last_times[side], self.ends[side], self.ends[1 - side]);
         output.queue.push_back(Err(Error::Frame { time, from, to, cause: cause.into() }));
     }
 }

@@ -57,20 +57,18 @@ pub(crate) async fn encrypt(
     // The certificate names the broker, wherever the address map leads.
     let name = ServerName::try_from(dial.advertised.host.clone())
         .map_err(|_| denied("its host is not a name that a certificate can have".to_owned()))?;
-    let cause = match TlsConnector::from(config.to_rustls()?).connect(name, stream).await {
-        Ok(stream) => return Ok(Box::new(stream)),
-        Err(cause) => cause,
-    };
-    Err(refusal(&cause).map_or_else(
-        || {
-            let problem = format!(
-                "the TLS handshake failed ({cause}); if that port has no TLS, change \
-                 security.protocol"
-            );
-            io_error(dial, io::Error::other(problem))
-        },
-        denied,
-    ))
+    let stream = TlsConnector::from(config.to_rustls()?).connect(name, stream).await;
+    let stream = stream.map_err(|cause| match refusal(&cause) {
+        Some(reason) => denied(reason),
+        None => {
+            let advice = "if that port has no TLS, change security.protocol";
+            io_error(
+                dial,
+                io::Error::other(format!("the TLS handshake failed ({cause}); {advice}")),
+            )
+        }
+    })?;
+    Ok(Box::new(stream))
 }
 
 /// Explains `error` if one side has refused the other, which another attempt would not change.

@@ -10,6 +10,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
 use super::TlsConfig;
+use crate::security::reveal;
 use crate::settings::{Secret, SettingError, abridged, read_at_most};
 
 /// Several times the size of a bundle of all public certificate authorities.
@@ -93,10 +94,6 @@ fn demand_pem(setting: &str, store_type: &str) -> Result<(), SettingError> {
     }
     let problem = format!("only PEM is read, not {:?}; {CONVERSION}", abridged(store_type));
     Err(SettingError::new(setting, problem))
-}
-
-fn reveal(setting: &str, secret: &Secret) -> Result<String, SettingError> {
-    secret.reveal().map_err(|error| SettingError::new(setting, error.to_string()))
 }
 
 impl Pem {
