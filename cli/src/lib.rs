@@ -20,6 +20,7 @@ mod logging;
 mod mapped_addresses;
 mod output;
 mod printable;
+mod problems;
 mod progress;
 mod prometheus;
 mod remedy;
@@ -27,7 +28,6 @@ mod signals;
 mod source;
 mod stored_records;
 mod table;
-mod tolerant_reader;
 mod unread;
 
 use std::process::ExitCode;

@@ -20,16 +20,16 @@ pub(crate) fn stop_on_signal() -> io::Result<CancellationToken> {
     let (stop, finished) = (CancellationToken::new(), CancellationToken::new());
     LISTENERS.lock().push(finished.clone().drop_guard());
     let (token, (started, has_started)) = (stop.clone(), mpsc::channel());
-    let listen = move || -> io::Result<()> {
+    let watch = move || -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
-            let signals = Signals::listen()?;
+            let next_signal = listen()?;
             let _ = started.send(());
-            finished.run_until_cancelled(enforce_deadline(signals, stop)).await;
+            finished.run_until_cancelled(enforce_deadline(next_signal, stop)).await;
             Ok(())
         })
     };
-    let listener = thread::Builder::new().name("kafka08-signals".to_owned()).spawn(listen)?;
+    let listener = thread::Builder::new().name("kafka08-signals".to_owned()).spawn(watch)?;
     if has_started.recv().is_err() {
         listener.join().map_err(|_| io::Error::other("cannot listen for signals"))??;
     }
@@ -42,10 +42,10 @@ pub(crate) fn stop_listening() {
     LISTENERS.lock().clear();
 }
 
-async fn enforce_deadline(mut signals: Signals, stop: CancellationToken) {
-    signals.next().await;
+async fn enforce_deadline(mut next_signal: impl AsyncFnMut(), stop: CancellationToken) {
+    next_signal().await;
     stop.cancel();
-    let _ = tokio::time::timeout(shutdown::PROGRAM_EXIT, signals.next()).await;
+    let _ = tokio::time::timeout(shutdown::PROGRAM_EXIT, next_signal()).await;
     // On another thread, because the write blocks if nobody reads standard error.
     let (reported, has_reported) = mpsc::channel();
     let _ = thread::Builder::new().spawn(move || {
@@ -68,35 +68,23 @@ pub(crate) async fn with_grace_period<F: Future>(
     }
 }
 
+/// Starts listening, and returns a function that waits for the next signal.
 #[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
+fn listen() -> io::Result<impl AsyncFnMut()> {
+    use tokio::signal::unix::{SignalKind, signal};
 
-#[cfg(unix)]
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move || {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-    }
+    })
 }
 
 #[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
-    }
+fn listen() -> io::Result<impl AsyncFnMut()> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move || _ = interrupt.recv().await)
 }

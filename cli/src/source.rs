@@ -35,6 +35,13 @@ impl Source {
         Ok(S::from_properties(&self.properties_for::<S>())?)
     }
 
+    /// Sets a property unless it was given, for a command whose default is not the library's.
+    pub(crate) fn set_default(&mut self, key: &str, value: &str) {
+        if self.properties.get(key).is_none() {
+            self.properties.set(key, value);
+        }
+    }
+
     /// A client for the brokers that `-b` names, or else for those registered in ZooKeeper.
     pub(crate) async fn cluster(&self, config: ClientConfig) -> Outcome<Cluster> {
         let config = config.hook(self.hook.clone());

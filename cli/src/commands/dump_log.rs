@@ -11,7 +11,7 @@ use crate::failure::Outcome;
 use crate::flags::{FormatFlags, LimitFlags};
 use crate::input::is_stdin;
 use crate::output::Output;
-use crate::tolerant_reader::{TolerantReader, warn_if_truncated};
+use crate::problems::{Problems, warn_if_truncated};
 
 /// Print the records on a broker's disk, without contacting a broker
 ///
@@ -44,9 +44,9 @@ impl DumpLog {
         salvage.limits = self.limits.options()?.limits;
         (salvage.topics, salvage.partitions) = (self.topics, self.partitions);
         let mut output = Output::new(self.format.format());
-        let (mut reader, mut read) = (TolerantReader::new(salvage.limits), Vec::new());
+        let (mut problems, mut read) = (Problems::default(), Vec::new());
         for path in &self.paths {
-            let visit = |finding: Salvaged<'_>| show(finding, &mut output, &mut reader);
+            let visit = |finding: Salvaged<'_>| show(finding, &mut output, &mut problems);
             if is_stdin(path) {
                 salvage.read_from("standard input", ("stdin", 0), io::stdin(), visit)?;
                 read.push(("stdin".to_owned(), 0));
@@ -56,16 +56,16 @@ impl DumpLog {
         }
         output.flush()?;
         for topic in salvage.topics.iter().filter(|topic| read.iter().all(|it| it.0 != **topic)) {
-            reader.report(format_args!("no segment of topic {topic:?} was found"));
+            problems.report(format_args!("no segment of topic {topic:?} was found"));
         }
         for number in salvage.partitions.iter().filter(|n| read.iter().all(|it| it.1 != **n)) {
-            reader.report(format_args!("no segment of partition {number} was found"));
+            problems.report(format_args!("no segment of partition {number} was found"));
         }
-        reader.finish()
+        problems.finish()
     }
 }
 
-fn show(finding: Salvaged<'_>, output: &mut Output, reader: &mut TolerantReader) -> Outcome {
+fn show(finding: Salvaged<'_>, output: &mut Output, problems: &mut Problems) -> Outcome {
     if let Salvaged::Records { topic, partition, messages } = finding {
         let partition = TopicPartition::new(topic.clone(), partition);
         return messages.iter().try_for_each(|it| output.record(&Record::new(&partition, it)));
@@ -73,8 +73,8 @@ fn show(finding: Salvaged<'_>, output: &mut Output, reader: &mut TolerantReader)
     // On a terminal, a notice then stands between the records that it lies between.
     output.flush()?;
     match finding {
-        Salvaged::Lost(loss) => reader.report(loss),
-        Salvaged::Failed(error) => reader.report(error),
+        Salvaged::Lost(loss) => problems.report(loss),
+        Salvaged::Failed(error) => problems.report(error),
         Salvaged::Cut { file, bytes } => warn_if_truncated(file, bytes as usize),
         Salvaged::Preallocated { file, bytes } => {
             tracing::info!("{file} ends in {bytes} zero bytes, as a preallocated segment does");
@@ -85,7 +85,7 @@ fn show(finding: Salvaged<'_>, output: &mut Output, reader: &mut TolerantReader)
         Salvaged::Unknown { path } => {
             tracing::warn!("leaving out {}: no broker uses such a name there", path.display());
         }
-        other => reader.report(format_args!("{other:?}")),
+        other => problems.report(format_args!("{other:?}")),
     }
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! `metadata`: shows the cluster's brokers, topics and offsets.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use clap::Args;
 use futures::future::try_join_all;
@@ -39,12 +38,13 @@ pub(crate) struct Metadata {
     cluster: ClusterFlags,
 }
 
-struct Report<'a> {
-    brokers: &'a [Broker],
-    topics: Vec<&'a TopicMetadata>,
-    held: BTreeMap<TopicPartition, Range<i64>>,
-    /// What ZooKeeper has for the topics that are not healthy, if it could be asked.
-    recorded: BTreeMap<TopicPartition, PartitionReplicas>,
+/// All that is known of one partition.
+struct Row<'a> {
+    metadata: &'a PartitionMetadata,
+    /// All its replicas, if they are known.
+    assigned: Option<&'a [i32]>,
+    first: Option<i64>,
+    next: Option<i64>,
 }
 
 impl Metadata {
@@ -79,8 +79,20 @@ impl Metadata {
             tracing::warn!("the replicas that are down are unknown: {failure}");
             BTreeMap::new()
         });
-        let report = Report { brokers: metadata.brokers(), topics, held, recorded };
-        output::print(if self.json { format!("{}\n", report.json()) } else { report.tables() })?;
+        let rows = Vec::from_iter(topics.iter().map(|topic| {
+            let rows = topic.partitions.iter().map(|metadata| {
+                let partition = TopicPartition::new(&*topic.name, metadata.partition);
+                let named = (!may_lack_replicas(metadata)).then_some(&*metadata.replicas);
+                let assigned = recorded.get(&partition).map(|it| &*it.replicas).or(named);
+                let (first, next) = held.get(&partition).map(|it| (it.start, it.end)).unzip();
+                Row { metadata, assigned, first, next }
+            });
+            (&*topic.name, rows.collect())
+        }));
+        output::print(match self.json {
+            true => format!("{}\n", json(metadata.brokers(), &rows)),
+            false => tables(metadata.brokers(), &rows),
+        })?;
         outcome
     }
 }
@@ -129,87 +141,57 @@ fn with_leader(metadata: &client::Metadata, topics: &[&TopicMetadata]) -> Vec<To
     all.filter(|partition| metadata.leader(partition).is_ok()).collect()
 }
 
-impl Report<'_> {
-    fn tables(&self) -> String {
-        let mut brokers = Table::new(["BROKER", "ADDRESS"]);
-        for broker in self.brokers {
-            brokers.push([&broker.id, &or_dash(client::Address::of(broker))]);
-        }
-        let mut partitions = Table::new([
-            "TOPIC",
-            "PARTITION",
-            "LEADER",
-            "REPLICAS",
-            "IN-SYNC",
-            "FIRST",
-            "NEXT",
-            "PROBLEM",
-        ]);
-        for topic in &self.topics {
-            for each in &topic.partitions {
-                let (first, next) = self.offsets(topic, each);
-                let replicas = match self.assigned(topic, each) {
-                    Some(assigned) => id_list(assigned),
-                    None if each.replicas.is_empty() => "?".to_owned(),
-                    None => format!("{},?", id_list(&each.replicas)),
-                };
-                partitions.push([
-                    &topic.name,
-                    &each.partition,
-                    &or_dash(leader(each)),
-                    &replicas,
-                    &id_list(&each.isr),
-                    &or_dash(first),
-                    &or_dash(next),
-                    &problem(each).unwrap_or_default(),
-                ]);
-            }
-        }
-        format!("{brokers}\n{}", partitions.without_empty_columns())
+fn tables(brokers: &[Broker], topics: &[(&str, Vec<Row<'_>>)]) -> String {
+    let mut addresses = Table::new(["BROKER", "ADDRESS"]);
+    for broker in brokers {
+        addresses.push([&broker.id, &or_dash(client::Address::of(broker))]);
     }
-
-    fn json(&self) -> Value {
-        let broker = |each: &Broker| json!({"id": each.id, "host": each.host, "port": each.port});
-        let topic = |topic: &&TopicMetadata| {
-            let partitions = topic.partitions.iter().map(|each| {
-                let (first, next) = self.offsets(topic, each);
-                let mut shown = json!({
-                    "partition": each.partition,
-                    "leader": leader(each),
-                    "replicas": each.replicas,
-                    "in_sync": each.isr,
-                    "first": first,
-                    "next": next,
-                });
-                if let Some(problem) = problem(each) {
-                    shown["problem"] = problem.into();
-                    shown["assigned"] = self.assigned(topic, each).into();
-                }
-                shown
-            });
-            json!({"topic": topic.name, "partitions": partitions.collect::<Value>()})
-        };
-        json!({
-            "brokers": self.brokers.iter().map(broker).collect::<Value>(),
-            "topics": self.topics.iter().map(topic).collect::<Value>(),
-        })
-    }
-
-    fn assigned<'a>(
-        &'a self,
-        topic: &TopicMetadata,
-        of: &'a PartitionMetadata,
-    ) -> Option<&'a [i32]> {
-        match self.recorded.get(&TopicPartition::new(&*topic.name, of.partition)) {
-            Some(recorded) => Some(&recorded.replicas),
-            None => (!may_lack_replicas(of)).then_some(&of.replicas),
+    let headings =
+        ["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "FIRST", "NEXT", "PROBLEM"];
+    let mut partitions = Table::new(headings);
+    for (topic, rows) in topics {
+        for &Row { metadata, assigned, first, next } in rows {
+            let replicas = match assigned {
+                Some(assigned) => id_list(assigned),
+                None if metadata.replicas.is_empty() => "?".to_owned(),
+                None => format!("{},?", id_list(&metadata.replicas)),
+            };
+            partitions.push([
+                topic,
+                &metadata.partition,
+                &or_dash(leader(metadata)),
+                &replicas,
+                &id_list(&metadata.isr),
+                &or_dash(first),
+                &or_dash(next),
+                &problem(metadata).unwrap_or_default(),
+            ]);
         }
     }
+    format!("{addresses}\n{}", partitions.without_empty_columns())
+}
 
-    fn offsets(&self, topic: &TopicMetadata, of: &PartitionMetadata) -> (Option<i64>, Option<i64>) {
-        let held = self.held.get(&TopicPartition::new(&*topic.name, of.partition));
-        held.map(|held| (held.start, held.end)).unzip()
-    }
+fn json(brokers: &[Broker], topics: &[(&str, Vec<Row<'_>>)]) -> Value {
+    let partition = |&Row { metadata, assigned, first, next }: &Row<'_>| {
+        let mut shown = json!({
+            "partition": metadata.partition,
+            "leader": leader(metadata),
+            "replicas": metadata.replicas,
+            "in_sync": metadata.isr,
+            "first": first,
+            "next": next,
+        });
+        if let Some(problem) = problem(metadata) {
+            shown["problem"] = problem.into();
+            shown["assigned"] = assigned.into();
+        }
+        shown
+    };
+    let brokers = brokers.iter().map(|it| json!({"id": it.id, "host": it.host, "port": it.port}));
+    let topics = topics.iter().map(|(topic, rows)| {
+        json!({"topic": topic, "partitions": Value::from_iter(rows.iter().map(partition))})
+    });
+    json!({"brokers": Value::from_iter(brokers), "topics": Value::from_iter(topics)})
 }
 
 fn leader(partition: &PartitionMetadata) -> Option<i32> {

@@ -61,7 +61,11 @@ impl Reconcile {
             tracing::info!("the files and the cluster have not diverged; nothing was changed");
             return Ok(());
         }
-        let (table, missing) = (table(&plan), describe_missing(&plan));
+        let mut table = Table::new(["PARTITION", "DIVERGED", "SUPERSEDED", "NEW OFFSET"]);
+        for (partition, it) in &plan.partitions {
+            table.push([partition, &it.diverged_at, &it.superseded, &or_dash(it.new_offset)]);
+        }
+        let missing = describe_missing(&plan);
         if !missing.is_empty() && config.fetch.on_gap != Some(OnGap::Skip) {
             return Err(Failure::new(format!(
                 "nothing was changed, because these records are in none of the files given, and \
@@ -85,16 +89,6 @@ impl Reconcile {
         tracing::info!("run `kafka08 receive` again to get the cluster's new records");
         output::print(table)
     }
-}
-
-fn table(plan: &Reconciliation) -> Table<4> {
-    let mut table = Table::new(["PARTITION", "DIVERGED", "SUPERSEDED", "NEW OFFSET"]);
-    for (partition, DivergedPartition { diverged_at, superseded, new_offset, .. }) in
-        &plan.partitions
-    {
-        table.push([partition, diverged_at, superseded, &or_dash(*new_offset)]);
-    }
-    table
 }
 
 /// A line for each of a partition's first few ranges, each line with a newline before it.

@@ -11,8 +11,8 @@ use super::replay;
 use crate::failure::{Failure, Outcome};
 use crate::flags::LimitFlags;
 use crate::output;
+use crate::problems::warn_if_truncated;
 use crate::signals::stop_on_signal;
-use crate::tolerant_reader::warn_if_truncated;
 
 /// Run brokers and a ZooKeeper in memory, on loopback, until interrupted
 ///

@@ -21,7 +21,7 @@ pub(crate) struct FormatFlags {
     /// Print by a template, which overrides -K and -D: %t topic, %p partition, %o offset, %k key,
     /// %s value, %K and %S their lengths (-1 for null), %R the value's length in 4 bytes; \n \r \t \xNN
     #[arg(short = 'f', value_name = "FORMAT", allow_hyphen_values = true)]
-    #[arg(value_parser = |text: &str| Token::parse_all(text).map(Template))]
+    #[arg(value_parser = Token::parse_all)]
     template: Option<Template>,
     /// Print each record as a line of JSON, which `produce -J` reads back without loss
     #[arg(short = 'J', conflicts_with_all = ["key_delimiter", "delimiter", "template"])]
@@ -32,8 +32,8 @@ pub(crate) struct FormatFlags {
 #[derive(Clone, Debug)]
 pub(crate) struct Delimiter(pub(crate) Vec<u8>);
 
-#[derive(Clone, Debug)]
-struct Template(Vec<Token>);
+/// An alias, because clap takes a plain `Vec` for a flag that may be repeated.
+type Template = Vec<Token>;
 
 impl FormatFlags {
     /// The format that the flags select, or `None` if no format flag was given.
@@ -49,7 +49,7 @@ impl FormatFlags {
         }
         let text = |Delimiter(bytes): &Delimiter| Token::text(bytes.clone());
         let tokens = match &self.template {
-            Some(Template(tokens)) => tokens.clone(),
+            Some(tokens) => tokens.clone(),
             None => {
                 let key = self.key_delimiter.iter().flat_map(|after| [Token::Key, text(after)]);
                 let end = self.delimiter.as_ref().map_or(Token::Byte(b'\n'), text);

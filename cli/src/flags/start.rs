@@ -35,15 +35,25 @@ impl Position {
         cluster: &Cluster,
         partitions: &[TopicPartition],
     ) -> Outcome<BTreeMap<TopicPartition, Start>> {
-        let time = match self {
-            Self::Offset(start) => {
-                return Ok(partitions.iter().map(|p| (p.clone(), start)).collect());
+        Ok(match self {
+            Self::Offset(start) => partitions.iter().map(|it| (it.clone(), start)).collect(),
+            Self::Time(time) => {
+                let around = cluster.offsets_around(partitions, time).await?;
+                tell_of_segments(&around, "starts early", "before");
+                around.into_iter().map(|(of, range)| (of, Start::At(range.start))).collect()
             }
-            Self::Time(time) => time,
-        };
-        let around = cluster.offsets_around(partitions, time).await?;
-        tell_of_segments(&around, "starts early", "before");
-        Ok(around.into_iter().map(|(of, range)| (of, Start::At(range.start))).collect())
+        })
+    }
+
+    /// The offset that this is at in each of `partitions`.
+    pub(crate) async fn offsets(
+        self,
+        cluster: &Cluster,
+        partitions: &[TopicPartition],
+    ) -> Outcome<BTreeMap<TopicPartition, i64>> {
+        let starts = self.starts(cluster, partitions).await?;
+        let held = cluster.held_offsets(partitions).await?;
+        Ok(held.iter().map(|(each, held)| (each.clone(), starts[each].resolve(held))).collect())
     }
 }
 

@@ -3,12 +3,11 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::OptionFuture;
 use futures::stream::{SelectAll, select_all};
-use kafka08::consumer::{Consumer, ConsumerConfig, MessageStream};
+use kafka08::consumer::{Consumer, MessageStream};
 use kafka08_client::shutdown;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -23,9 +22,6 @@ use crate::signals::with_grace_period;
 use crate::source::Source;
 use crate::unread::Channel;
 
-/// Kafka's default of one minute would repeat a great deal of output after a `kill -9`.
-const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-
 /// Why a member has stopped printing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum End {
@@ -37,7 +33,7 @@ enum End {
 impl Consume {
     pub(super) async fn read_as_member(
         &self,
-        source: &Source,
+        mut source: Source,
         stop: &CancellationToken,
     ) -> Outcome {
         if self.key.is_some() {
@@ -55,8 +51,10 @@ impl Consume {
         }
         let subscription = self.subscription.subscription()?;
         let meter = Arc::new(Meter::new(Channel::of_stdout()?));
-        let connecting = Consumer::connect(member_config(source)?);
-        let Some(consumer) = stop.run_until_cancelled(connecting).await else {
+        // Kafka's default of one minute would repeat a great deal of output after a `kill -9`.
+        source.set_default("auto.commit.interval.ms", "1s");
+        let config = source.consumer_config()?;
+        let Some(consumer) = stop.run_until_cancelled(Consumer::connect(config)).await else {
             return self.interrupted();
         };
         let mut consumer = consumer?;
@@ -151,12 +149,4 @@ impl Consume {
             }
         }
     }
-}
-
-fn member_config(source: &Source) -> Outcome<ConsumerConfig> {
-    let mut config = source.consumer_config()?;
-    if source.properties.get("auto.commit.interval.ms").is_none() {
-        config.commit_interval = COMMIT_INTERVAL;
-    }
-    Ok(config)
 }

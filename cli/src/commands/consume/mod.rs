@@ -69,7 +69,7 @@ impl Consume {
         self.metrics.serve().await?;
         let stop = stop_on_signal()?;
         match source.group {
-            Some(_) => self.read_as_member(&source, &stop).await,
+            Some(_) => self.read_as_member(source, &stop).await,
             None => self.read_standalone(&source, &stop).await,
         }
     }

@@ -21,7 +21,7 @@ use self::snapshot::{list_groups, unknown_group};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, Position, StoreFlag, parse_position};
 use crate::output;
-use crate::source::with_admin;
+use crate::source::{chosen_partitions, with_admin};
 
 /// Inspect consumer groups and set their offsets, without joining them
 #[derive(Debug, Args)]
@@ -98,7 +98,8 @@ impl Group {
             Action::Describe(describe) => describe.run(config).await,
             Action::Reset { group, topics, partitions, to, flags } => {
                 with_admin(config, async |admin| {
-                    let offsets = set_offsets::offsets_at(admin, &topics, &partitions, to).await?;
+                    let chosen = chosen_partitions(admin.cluster(), &topics, &partitions).await?;
+                    let offsets = to.offsets(admin.cluster(), &chosen).await?;
                     set_offsets::apply(admin, &OffsetFile([(group, offsets)].into()), &flags).await
                 })
                 .await

@@ -1,17 +1,13 @@
-//! `group reset` and `group import`: works out the new offsets and commits them.
+//! `group reset` and `group import`: checks the new offsets and commits them.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use clap::Args;
-use kafka08::client::TopicPartition;
 use kafka08::consumer::{Admin, Error, OffsetFile, OffsetPlan};
 use kafka08_client::settings::read_at_most;
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::Position;
 use crate::output;
-use crate::source::chosen_partitions;
 use crate::table::{Table, or_dash};
 
 /// Enough for about 300,000 lines.
@@ -26,21 +22,6 @@ pub(super) struct ChangeFlags {
     /// uses
     #[arg(long)]
     configured_store_only: bool,
-}
-
-/// Resolves `position` to an offset in each selected partition. Empty `numbers` selects all
-/// partitions.
-pub(super) async fn offsets_at(
-    admin: &Admin,
-    topics: &[String],
-    numbers: &[i32],
-    position: Position,
-) -> Outcome<BTreeMap<TopicPartition, i64>> {
-    let partitions = chosen_partitions(admin.cluster(), topics, numbers).await?;
-    let starts = position.starts(admin.cluster(), &partitions).await?;
-    let held = admin.cluster().held_offsets(&partitions).await?;
-    let resolved = held.iter().map(|(each, held)| (each.clone(), starts[each].resolve(held)));
-    Ok(resolved.collect())
 }
 
 pub(super) fn read(file: &Path) -> Outcome<OffsetFile> {

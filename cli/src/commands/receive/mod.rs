@@ -12,7 +12,7 @@ use kafka08::receiver::{KafkaInputStream, ReceiverConfig};
 
 use self::files::FileFlags;
 use self::leftovers::{Left, Losses};
-use self::writer::{Ending, Output};
+use self::writer::Output;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, FormatFlags, MetricsFlags, SubscriptionFlags};
 use crate::progress::Progress;
@@ -85,10 +85,8 @@ impl Receive {
         let finishes_open_file = self.files.stay_open();
         let mut output = Output { files, losses, written: Written::default(), finishes_open_file };
         let outcome = match output.write_from(&mut receiver, &stop).await {
-            Ok(Ending::Drained) => Ok(()),
-            Ok(Ending::Interrupted) => self.interrupted(),
-            Ok(Ending::OutOfTime) => Err(Left::out_of_time()),
-            Err(failure) => Err(failure),
+            Ok(()) if stop.is_cancelled() => self.interrupted(),
+            outcome => outcome,
         };
         drop(progress);
         let Output { mut losses, written, .. } = output;

@@ -9,7 +9,7 @@ use kafka08_client::shutdown;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::leftovers::Losses;
+use super::leftovers::{Left, Losses};
 use crate::failure::{Failure, Outcome};
 
 /// The files, with a record of what was written and of what was skipped.
@@ -23,24 +23,11 @@ pub(super) struct Output {
 }
 
 /// Why writing ended early.
+#[derive(derive_more::From)]
 pub(super) enum WriteError {
+    #[from]
     Receiver(Error),
     Output(Failure),
-}
-
-pub(super) enum Ending {
-    /// The group has reached its ends.
-    Drained,
-    /// A signal came, and every record whose offset is committed is in a file.
-    Interrupted,
-    /// A signal came, and the log may hold committed records that no file has.
-    OutOfTime,
-}
-
-impl From<Error> for WriteError {
-    fn from(error: Error) -> Self {
-        Self::Receiver(error)
-    }
 }
 
 impl Sink for Output {
@@ -57,32 +44,30 @@ impl Sink for Output {
 }
 
 impl Output {
-    /// Writes the receiver's batches until they end, or until shortly after `stop` is cancelled.
+    /// Writes the receiver's batches until they end, or until shortly after `stop` is cancelled. It
+    /// fails if the log may then hold committed records that no file has.
     pub(super) async fn write_from(
         &mut self,
         receiver: &mut Receiver,
         stop: &CancellationToken,
-    ) -> Outcome<Ending> {
-        let (time, late) = match receiver.kind() {
-            ReceiverKind::ReliableKafkaReceiver => (shutdown::PROGRAM_EMPTY_LOG, Ending::OutOfTime),
-            _ => (shutdown::PROGRAM_FINISH_OUTPUT, Ending::Interrupted),
-        };
+    ) -> Outcome {
+        let has_log = receiver.kind() == ReceiverKind::ReliableKafkaReceiver;
+        let time =
+            if has_log { shutdown::PROGRAM_EMPTY_LOG } else { shutdown::PROGRAM_FINISH_OUTPUT };
         let outcome = tokio::select! {
             outcome = self.write_all(receiver, stop) => Some(outcome),
             () = async { stop.cancelled().await; sleep(time).await } => None,
         };
         match outcome {
             // The caller names the missing records, together with those of earlier runs.
-            Some(Ok(()) | Err(WriteError::Receiver(Error::RecordsMissing { .. }))) => {
-                Ok(if stop.is_cancelled() { Ending::Interrupted } else { Ending::Drained })
-            }
+            Some(Ok(()) | Err(WriteError::Receiver(Error::RecordsMissing { .. }))) => Ok(()),
             Some(Err(WriteError::Receiver(error))) => Err(error.into()),
             Some(Err(WriteError::Output(failure))) => Err(failure),
             None => {
                 // If all is written, it is only the group that is slow to leave.
                 let has_ended = receiver.monitor().status().stall == Some(Stall::Stopped);
                 let is_empty = has_ended && receiver.unacknowledged_records() == 0;
-                Ok(if is_empty { Ending::Interrupted } else { late })
+                if has_log && !is_empty { Err(Left::out_of_time()) } else { Ok(()) }
             }
         }
     }

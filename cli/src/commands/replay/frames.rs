@@ -7,7 +7,7 @@ use kafka08::replay::Exchange;
 use serde::Serialize;
 
 #[derive(Serialize)]
-pub(super) struct Line<'a> {
+struct Line<'a> {
     time: f64,
     client: SocketAddr,
     broker: SocketAddr,
@@ -21,23 +21,21 @@ pub(super) struct Line<'a> {
     response: Option<&'a Response>,
 }
 
-impl<'a> Line<'a> {
-    pub(super) fn new(exchange: &'a Exchange) -> Self {
-        let Exchange { time, client, broker, header, request, .. } = exchange;
-        let name = |code: ErrorCode| code.name().map_or_else(|| code.to_string(), str::to_owned);
-        Self {
-            // Dividing whole microseconds gives the number with the fewest digits.
-            time: time.as_micros() as f64 / 1e6,
-            client: *client,
-            broker: *broker,
-            client_id: header.client_id.as_deref(),
-            api: format!("{:?}", request.api_key()),
-            version: request.version(),
-            correlation_id: header.correlation_id,
-            latency_ms: exchange.latency().map(|latency| latency.as_micros() as f64 / 1e3),
-            errors: exchange.errors().into_iter().map(name).collect(),
-            request,
-            response: exchange.response(),
-        }
+pub(super) fn line(exchange: &Exchange) -> impl Serialize {
+    let Exchange { time, client, broker, header, request, .. } = exchange;
+    let name = |code: ErrorCode| code.name().map_or_else(|| code.to_string(), str::to_owned);
+    Line {
+        // Dividing whole microseconds gives the number with the fewest digits.
+        time: time.as_micros() as f64 / 1e6,
+        client: *client,
+        broker: *broker,
+        client_id: header.client_id.as_deref(),
+        api: format!("{:?}", request.api_key()),
+        version: request.version(),
+        correlation_id: header.correlation_id,
+        latency_ms: exchange.latency().map(|latency| latency.as_micros() as f64 / 1e3),
+        errors: exchange.errors().into_iter().map(name).collect(),
+        request,
+        response: exchange.response(),
     }
 }

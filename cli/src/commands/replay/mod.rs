@@ -9,7 +9,9 @@ use std::io;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-use kafka08::replay::{self, Batch, Exchange};
+use kafka08::client::{Record, TopicPartition};
+use kafka08::protocol::Limits;
+use kafka08::replay::{self, Exchange};
 
 pub(crate) use self::report::report_skipped;
 use self::report::{ExchangeName, MatchCounts};
@@ -17,7 +19,7 @@ use crate::failure::{Failure, Outcome};
 use crate::flags::{FormatFlags, LimitFlags};
 use crate::input::is_stdin;
 use crate::output::{Output, widen_pipe};
-use crate::tolerant_reader::TolerantReader;
+use crate::problems::Problems;
 
 /// Decode a packet capture; by default, print the records of its Fetch replies
 ///
@@ -70,7 +72,7 @@ impl Replay {
             extract::check(&self.files, target)?;
         }
         let is_live = self.files.iter().any(|file| is_stdin(file) || !file.is_file());
-        let mut reader = TolerantReader::new(options.limits);
+        let (limits, mut problems) = (options.limits, Problems::default());
         widen_pipe();
         let mut output = Output::new(self.format.format());
         let (mut counts, mut connections) = (MatchCounts::default(), HashSet::new());
@@ -83,11 +85,12 @@ impl Replay {
                     if self.write.is_some() {
                         connections.insert((exchange.client, exchange.broker));
                     } else {
-                        self.show(&exchange, &mut output, &mut reader)?;
+                        counts.records +=
+                            self.show(&exchange, limits, &mut output, &mut problems)?;
                     }
                 }
                 Ok(_) => {}
-                Err(error) => reader.report(error),
+                Err(error) => problems.report(error),
             }
             if is_live {
                 output.flush()?;
@@ -95,33 +98,35 @@ impl Replay {
         }
         output.flush()?;
 
-        counts.report(replay.summary(), self.write.is_none().then_some(reader.records));
+        counts.report(replay.summary(), self.write.is_none());
         if replay.summary().exchanges == 0 {
-            reader.finish()?;
+            problems.finish()?;
             return Err(Failure::new("no Kafka 0.8 request could be decoded"));
         }
         if let Some(target) = &self.write {
             extract::write(&self.files, replay.summary().packets, &connections, target)?;
         }
-        reader.finish()?;
+        problems.finish()?;
         if self.check {
             tracing::info!("all {} frames encode back to the same bytes", counts.frames);
         }
         Ok(())
     }
 
+    /// Returns how many intact records it has read. The corrupt ones are reported.
     fn show(
         &self,
         exchange: &Exchange,
+        limits: Limits,
         output: &mut Output,
-        reader: &mut TolerantReader,
-    ) -> Outcome {
+        problems: &mut Problems,
+    ) -> Outcome<u64> {
         let name = ExchangeName(exchange);
         if self.frames {
-            output.json_line(&frames::Line::new(exchange))?;
+            output.json_line(&frames::line(exchange))?;
         }
         if self.check && !exchange.encodes_back() {
-            reader.report(format_args!("{name} does not encode back to the same bytes"));
+            problems.report(format_args!("{name} does not encode back to the same bytes"));
         }
         let prints_records = !self.frames && !self.check;
         let batches = match (prints_records, self.produced) {
@@ -129,11 +134,20 @@ impl Replay {
             (true, false) => exchange.fetched(),
             (false, _) => [exchange.produced(), exchange.fetched()].concat(),
         };
-        let is_wanted = |batch: &&Batch| self.wants(&batch.topic, Some(batch.partition));
-        batches.iter().filter(is_wanted).try_for_each(|batch| match prints_records {
-            true => reader.read(batch, &name, |record| output.record(record)),
-            false => reader.read(batch, &name, |_| Ok(())),
-        })
+        let mut records = 0;
+        for batch in batches.iter().filter(|it| self.wants(&it.topic, Some(it.partition))) {
+            let partition = TopicPartition::new(batch.topic.clone(), batch.partition);
+            batch.read(limits, |message| -> Outcome {
+                records += u64::from(message.is_ok());
+                match message {
+                    Ok(it) if prints_records => output.record(&Record::new(&partition, it))?,
+                    Ok(_) => {}
+                    Err(error) => problems.report(format_args!("{name}: {partition}: {error}")),
+                }
+                Ok(())
+            })?;
+        }
+        Ok(records)
     }
 
     fn matches(&self, exchange: &Exchange) -> bool {

@@ -1,7 +1,6 @@
 //! The summary that `replay` prints on standard error.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use kafka08::protocol::ErrorCode;
 use kafka08::replay::{Exchange, Skip, Summary};
@@ -12,10 +11,16 @@ use tracing::{info, warn};
 pub(super) struct MatchCounts {
     exchanges: u64,
     pub(super) frames: u64,
+    pub(super) records: u64,
     errors: BTreeMap<i16, u64>,
 }
 
 /// Names an exchange so that it can be found in the capture.
+#[derive(derive_more::Display)]
+#[display(
+    "the {:?} from {} to {} at {:.6}",
+    _0.request.api_key(), _0.client, _0.broker, _0.time.as_secs_f64()
+)]
 pub(super) struct ExchangeName<'a>(pub(super) &'a Exchange);
 
 impl MatchCounts {
@@ -27,9 +32,10 @@ impl MatchCounts {
         }
     }
 
-    pub(super) fn report(&self, summary: &Summary, records: Option<u64>) {
+    pub(super) fn report(&self, summary: &Summary, has_read_records: bool) {
         let Summary { packets, connections, exchanges, unanswered, .. } = summary;
-        let records = records.map_or(String::new(), |count| format!(", records: {count}"));
+        let records =
+            if has_read_records { format!(", records: {}", self.records) } else { "".into() };
         info!(
             "packets: {packets}, Kafka connections: {connections}, exchanges: {exchanges}{records}"
         );
@@ -50,16 +56,12 @@ impl MatchCounts {
 /// not Kafka traffic.
 pub(crate) fn report_skipped(summary: &Summary) {
     for (cause, count) in &summary.skipped {
-        let remedy = match cause {
-            Skip::TooManyConnections => "; raise -X limit.connections",
-            Skip::TooMuchBuffered => "; raise -X limit.buffered.bytes",
-            _ => "",
-        };
+        let skipped = format!("skipped {cause}: {count}");
         match cause {
-            Skip::NotTcp | Skip::OtherPort | Skip::OtherProtocol => {
-                info!("skipped {cause}: {count}")
-            }
-            _ => warn!("skipped {cause}: {count}{remedy}"),
+            Skip::NotTcp | Skip::OtherPort | Skip::OtherProtocol => info!("{skipped}"),
+            Skip::TooManyConnections => warn!("{skipped}; raise -X limit.connections"),
+            Skip::TooMuchBuffered => warn!("{skipped}; raise -X limit.buffered.bytes"),
+            _ => warn!("{skipped}"),
         }
     }
     if let Some(len) = summary.snapshot_len {
@@ -67,13 +69,5 @@ pub(crate) fn report_skipped(summary: &Summary) {
     }
     for file in &summary.cut_files {
         warn!("{file} is cut short: it ends inside a packet");
-    }
-}
-
-impl fmt::Display for ExchangeName<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Exchange { time, client, broker, request, .. } = self.0;
-        let (api, time) = (request.api_key(), time.as_secs_f64());
-        write!(f, "the {api:?} from {client} to {broker} at {time:.6}")
     }
 }

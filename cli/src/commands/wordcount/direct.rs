@@ -8,7 +8,7 @@ use kafka08::receiver::{DirectBatch, DirectConfig, DirectStream, create_direct_s
 use kafka08::testkit::Sandbox;
 
 use super::window::{Counts, Window};
-use super::{BATCH_INTERVAL, SANDBOX_TOPIC, Wordcount, print};
+use super::{SANDBOX_TOPIC, Wordcount, print};
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::signals::stop_on_signal;
@@ -23,9 +23,6 @@ impl Wordcount {
             _ => return Err(Failure::usage("--direct takes two arguments: BROKERS TOPICS")),
         };
         let mut config = source.settings::<DirectConfig>()?.brokers(brokers.clone());
-        if source.properties.get("batch.interval.ms").is_none() {
-            config.batch_interval = BATCH_INTERVAL;
-        }
         // As in Spark, it starts at the end.
         if sandbox.is_none() && source.properties.get("auto.offset.reset").is_none() {
             config.offset_reset = OffsetReset::Largest;

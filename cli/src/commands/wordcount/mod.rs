@@ -24,7 +24,6 @@ use crate::output;
 use crate::signals::stop_on_signal;
 use crate::source::Source;
 
-const BATCH_INTERVAL: Duration = Duration::from_secs(2);
 const WINDOW: Duration = Duration::from_secs(600);
 const SANDBOX_TOPIC: &str = "lines";
 /// The largest message that is fetched by default.
@@ -83,6 +82,7 @@ impl Wordcount {
             None => None,
         };
         let mut source = self.cluster.resolve(hook)?;
+        source.set_default("batch.interval.ms", "2s");
         if self.direct {
             return self.run_direct(&source, sandbox.as_ref()).await;
         }
@@ -110,9 +110,6 @@ impl Wordcount {
 
     fn config(&self, source: &Source) -> Outcome<ReceiverConfig> {
         let mut config = source.receiver_config()?;
-        if source.properties.get("batch.interval.ms").is_none() {
-            config.batch_interval = BATCH_INTERVAL;
-        }
         if let Some(dir) = &self.wal {
             config = config.write_ahead_log(true).log_directory(Some(dir.clone()));
         }
