@@ -131,7 +131,9 @@ fn with_sasl_ssl_no_password_leaves_unencrypted() {
     run(async || {
         let security = ann().protocol(Some(SecurityProtocol::SaslSsl));
         let plain = Listener { expects_tls: true, ..Listener::default() };
-        let config = impatient().security(security.clone()).hook(plain.clone());
+        // The error is the last attempt's, so each needs time to fail even on a busy machine.
+        let config = quick().connect_timeout(std::time::Duration::from_secs(3));
+        let config = config.security(security.clone()).hook(plain.clone());
         let error = connect(&Cluster::sandbox(1), config).metadata().await.unwrap_err();
         assert!(error.to_string().contains("the TLS handshake failed"), "{error}");
         let received = plain.tokens.lock().clone();
