@@ -41,12 +41,12 @@ pub use kafka08_testkit as testkit;
 pub mod client {
     pub use kafka08_client::{
         Acks, Address, AddressError, AddressMap, Chunk, ClientConfig, Cluster, Delivered, Delivery,
-        Divergence, Error, FailedRecord, FetchConfig, Fingerprint, FingerprintCheck, Gap, Hook,
-        IsolationLevel, Loss, LossCause, Metadata, Monitor, NewRecord, OnGap, Operation,
-        ParseError, PartitionReader, PartitionStatus, Partitioner, Producer, ProducerConfig,
-        ProducerType, Properties, Record, Remedy, Resource, RetryPolicy, SaslMechanism, Secret,
-        SecurityConfig, SecurityProtocol, Settings, Stall, Start, Status, TlsConfig,
-        TopicPartition, blocking, hook,
+        Divergence, Error, FailedRecord, FetchConfig, Fingerprint, FingerprintCheck, Gap, Header,
+        Headers, Hook, IsolationLevel, Loss, LossCause, Metadata, Monitor, NewRecord, OnGap,
+        Operation, OwnedHeaders, ParseError, PartitionReader, PartitionStatus, Partitioner,
+        Producer, ProducerConfig, ProducerType, Properties, Record, Remedy, Resource, RetryPolicy,
+        SaslMechanism, Secret, SecurityConfig, SecurityProtocol, Settings, Stall, Start, Status,
+        Timestamp, TimestampKind, TlsConfig, TopicPartition, blocking, hook,
     };
 
     /// Reading a set of partitions that changes while it is read.
@@ -72,10 +72,10 @@ pub mod protocol {
     #[cfg(feature = "serde")]
     pub use kafka08_protocol::Lossless;
     pub use kafka08_protocol::{
-        ApiKey, Call, Codec, Cursor, DecodeError, DecodeErrorKind, DecompressError, EncodeError,
-        ErrorCode, Extent, Iter, Limits, Message, MessageError, MessageErrorKind, MessageSet,
-        MessageSetBuilder, Messages, RawEntry, Request, RequestHeader, Response, UnknownCodec,
-        Unpacker, api, frame_len, split_frame,
+        ApiKey, BatchHeader, Call, Codec, Cursor, DecodeError, DecodeErrorKind, DecompressError,
+        EncodeError, ErrorCode, Extent, Iter, Limits, Message, MessageError, MessageErrorKind,
+        MessageSet, MessageSetBuilder, Messages, ProducerSequence, RawEntry, Request,
+        RequestHeader, Response, UnknownCodec, Unpacker, api, frame_len, split_frame,
     };
 }
 

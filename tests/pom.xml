@@ -41,6 +41,21 @@
         </dependency>
       </dependencies>
     </profile>
+    <!-- LocalTieredStorage is only in the jar of Kafka's tests. -->
+    <profile>
+      <id>tiered-storage</id>
+      <activation>
+        <property><name>kafka.version</name><value>3.9.2</value></property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-storage</artifactId>
+          <version>${kafka.version}</version>
+          <classifier>test</classifier>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 
   <build>

@@ -41,7 +41,7 @@ fn every_default_reads_back() {
                 "bytes",
                 "DISK_ONLY",
                 "sync",
-                "read_committed",
+                "read_uncommitted",
             ]);
             let has_changed =
                 others.any(|text| value.read(text).is_ok() && format!("{value:?}") != default);

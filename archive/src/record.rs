@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use kafka08_client::Fingerprint;
+use kafka08_client::verify::Extras;
+use kafka08_client::{Fingerprint, OwnedHeaders, Timestamp, TimestampKind};
+#[cfg(feature = "parquet")]
+use kafka08_protocol::Message;
 
 /// The highest offset that is accepted, so that the offset after it does not overflow.
 pub(crate) const LAST_OFFSET: i64 = i64::MAX - 1;
@@ -14,6 +17,8 @@ pub(crate) struct LocatedRecord<'a> {
     pub(crate) offset: i64,
     pub(crate) key: Option<Cow<'a, [u8]>>,
     pub(crate) value: Option<Cow<'a, [u8]>>,
+    pub(crate) timestamp: Option<Timestamp>,
+    pub(crate) headers: OwnedHeaders,
 }
 
 impl LocatedRecord<'_> {
@@ -21,4 +26,42 @@ impl LocatedRecord<'_> {
     pub(crate) fn hash(&self) -> u64 {
         Fingerprint::of_parts(self.offset, self.key.as_deref(), self.value.as_deref()).hash()
     }
+
+    pub(crate) fn extras(&self) -> Extras {
+        Extras::of(self.timestamp, self.headers.view())
+    }
+
+    #[cfg(feature = "parquet")]
+    pub(crate) fn message(&self) -> Message<'_> {
+        let mut message = Message::new(self.offset, self.key.as_deref(), self.value.as_deref());
+        (message.timestamp, message.headers) = (self.timestamp, self.headers.view());
+        message
+    }
+}
+
+/// The time that a file gives with `millis` and kcat's name for its `kind`.
+pub(crate) fn timestamp(
+    millis: Option<i64>,
+    kind: Option<&[u8]>,
+) -> Result<Option<Timestamp>, &'static str> {
+    let kind = match kind {
+        None | Some(b"create") => TimestampKind::CreateTime,
+        Some(b"logappend") => TimestampKind::LogAppendTime,
+        Some(b"unknown") => return Ok(None),
+        Some(_) => return Err(r#"the type of a timestamp must be "create" or "logappend""#),
+    };
+    Ok(millis.and_then(|millis| Timestamp::new(millis, kind)))
+}
+
+/// The headers whose names and values alternate in `fields`.
+pub(crate) fn headers<T: AsRef<[u8]>>(
+    fields: impl IntoIterator<Item = Option<T>>,
+) -> Result<OwnedHeaders, &'static str> {
+    let (mut fields, mut headers) = (fields.into_iter(), OwnedHeaders::new());
+    while let Some(name) = fields.next() {
+        let (name, value) =
+            name.zip(fields.next()).ok_or("each header needs a name, and then a value or null")?;
+        headers.push(name, value.as_ref().map(T::as_ref));
+    }
+    Ok(headers)
 }

@@ -1,6 +1,6 @@
 //! Output formats for records: JSON lines, or a template as given with `-f`.
 
-use kafka08::client::Record;
+use kafka08::client::{Headers, Record};
 use kafka08_archive::json_lines;
 
 /// How to print a record.
@@ -27,6 +27,8 @@ pub(crate) enum Token {
     Value,
     ValueLength,
     BinaryValueLength,
+    Timestamp,
+    Headers,
 }
 
 impl Format {
@@ -49,6 +51,8 @@ impl Format {
                 Token::Value => out.extend_from_slice(record.value.unwrap_or(null)),
                 Token::ValueLength => append_number(length(record.value).into(), out),
                 Token::BinaryValueLength => out.extend(length(record.value).to_be_bytes()),
+                Token::Timestamp => append_number(record.timestamp.map_or(-1, |it| it.millis), out),
+                Token::Headers => append_headers(record.headers, out),
             }
         }
     }
@@ -76,8 +80,10 @@ impl Token {
                 Some('s') => Self::Value,
                 Some('S') => Self::ValueLength,
                 Some('R') => Self::BinaryValueLength,
+                Some('T') => Self::Timestamp,
+                Some('h') => Self::Headers,
                 Some('%') => Self::Byte(b'%'),
-                _ => return Err("% must be followed by one of t p o k K s S R %".to_owned()),
+                _ => return Err("% must be followed by one of t p o k K s S R T h %".to_owned()),
             };
             tokens.extend([Self::text(unescape(text)?), token]);
             template = rest.as_str();
@@ -111,6 +117,16 @@ pub(crate) fn unescape(mut text: &str) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
+/// As kcat prints them: `a=1,b=NULL`.
+fn append_headers(headers: Headers<'_>, out: &mut Vec<u8>) {
+    for (index, header) in headers.iter().enumerate() {
+        let comma: &[u8] = if index == 0 { b"" } else { b"," };
+        for part in [comma, header.name, b"=", header.value.unwrap_or(b"NULL")] {
+            out.extend_from_slice(part);
+        }
+    }
+}
+
 fn append_number(number: i64, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
@@ -128,7 +144,7 @@ mod tests {
 
     #[test]
     fn an_unknown_token_or_escape_is_refused() {
-        for template in ["%", "%T", "%é", r"\", r"\q", r"\x1", r"\x+1", r"\xé"] {
+        for template in ["%", "%x", "%é", r"\", r"\q", r"\x1", r"\x+1", r"\xé"] {
             assert!(Token::parse_all(template).is_err(), "{template}");
         }
     }

@@ -25,9 +25,9 @@ fn flag_or_command(remedy: Remedy) -> Option<String> {
         Remedy::UseAsZooKeeper => "--zookeeper".into(),
         Remedy::UseAsBroker => "-b".into(),
         Remedy::MapAddress => "--map-address".into(),
-        Remedy::UseCurrentClient => "`kafka08 mirror` copies an old cluster into it, and \
-                                     `kafka08 load` the files of `receive`"
-            .into(),
+        Remedy::AcceptRepeats => "--on-repeat keep".into(),
+        Remedy::DropTimestamps => "--timestamps now".into(),
+        Remedy::DropHeaders => "--drop-headers".into(),
         Remedy::SkipGap => "--on-gap skip".into(),
         Remedy::SkipRejected => "--on-reject skip".into(),
         Remedy::AcceptRemoved => "--without-removed".into(),

@@ -19,8 +19,8 @@ impl StoredRecords {
         spawn_blocking(move || {
             let (mut group, mut bytes) = (Vec::new(), 0);
             for stored in archive {
-                let fields = stored.iter().flat_map(|it| it.key.iter().chain(&it.value));
-                bytes += size_of_val(&stored) + fields.map(Vec::len).sum::<usize>();
+                bytes += size_of_val(&stored)
+                    + stored.as_ref().map_or(0, |it| it.message().payload_len());
                 group.push(stored);
                 if bytes >= GROUP_BYTES {
                     sender.blocking_send(Some(std::mem::take(&mut group)))?;

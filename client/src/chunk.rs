@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use kafka08_protocol::{Message, Messages};
+use kafka08_protocol::{Headers, Message, Messages, Timestamp};
 
 use crate::{Fingerprint, Gap, TopicPartition};
 
@@ -31,6 +31,10 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is null, which differs from empty.
     pub value: Option<&'a [u8]>,
+    /// `None` for a record of Kafka 0.8 or 0.9, and if its producer gave no time.
+    pub timestamp: Option<Timestamp>,
+    /// A record has them from Kafka 0.11.
+    pub headers: Headers<'a>,
 }
 
 impl Chunk {
@@ -72,8 +76,17 @@ impl<'a> Record<'a> {
     /// `message`, as a record of `partition`.
     #[inline]
     pub fn new(partition: &'a TopicPartition, message: Message<'a>) -> Self {
-        let Message { offset, key, value, .. } = message;
-        Self { topic: &partition.topic, partition: partition.partition, offset, key, value }
+        let Message { offset, key, value, timestamp, headers, .. } = message;
+        let (topic, partition) = (&*partition.topic, partition.partition);
+        Self { topic, partition, offset, key, value, timestamp, headers }
+    }
+
+    /// The record without its topic and partition.
+    #[inline]
+    pub fn message(&self) -> Message<'a> {
+        let mut message = Message::new(self.offset, self.key, self.value);
+        (message.timestamp, message.headers) = (self.timestamp, self.headers);
+        message
     }
 
     /// A record with these contents, for testing code that takes records.
@@ -83,6 +96,6 @@ impl<'a> Record<'a> {
         key: Option<&'a [u8]>,
         value: Option<&'a [u8]>,
     ) -> Self {
-        Self { topic: &partition.topic, partition: partition.partition, offset, key, value }
+        Self::new(partition, Message::new(offset, key, value))
     }
 }

@@ -66,6 +66,14 @@ pub enum Error {
         /// The first release that has it.
         needs: &'static str,
     },
+    /// A record has headers, and its broker is older than 0.11.
+    #[error("broker {broker} is older than Kafka 0.11 and cannot store headers; leave them out")]
+    #[non_exhaustive]
+    NoHeaders { broker: Address },
+    /// A record has a timestamp, and its broker is older than 0.10.
+    #[error("broker {broker} is older than Kafka 0.10 and cannot store timestamps; leave them out")]
+    #[non_exhaustive]
+    NoTimestamps { broker: Address },
     /// A broker serves none of the versions of a request that this client can send.
     #[error("broker {broker} serves no version of {request} that this client sends")]
     #[non_exhaustive]
@@ -74,11 +82,8 @@ pub enum Error {
         /// Kafka's name for the request.
         request: &'static str,
     },
-    /// A broker no longer serves the requests of Kafka 0.8.
-    #[error(
-        "broker {broker} is too new: from Kafka 4.0, brokers refuse the version 0 requests that \
-         this client sends; use a current client"
-    )]
+    /// A request of Kafka 0.8 was to be sent as it is, and the broker no longer serves its version.
+    #[error("broker {broker} is too new: from Kafka 4.0, brokers refuse this request of Kafka 0.8")]
     BrokerTooNew { broker: Address },
     /// The hook refused a connection, the broker refused a login, or one side of TLS refused the
     /// other's certificate. This is never retried.
@@ -196,22 +201,22 @@ pub enum Error {
         size: usize,
         limit: usize,
     },
-    /// A record batch is larger than the fetch may grow, so a later broker converts none of it.
+    /// A read up to an end has waited for `open.transaction.wait.ms` at an open transaction.
     #[error(
-        "{partition}: the batch at offset {offset} is above fetch.message.limit.bytes ({limit}) or \
-         limit.frame.bytes, so the broker converts none of it to the format of Kafka 0.8; raise that \
-         limit"
+        "{partition}: the transaction that starts at offset {offset} is still open, so the records from \
+         there on cannot be read; let its producer end it, or wait until the broker aborts it after its \
+         transaction.timeout.ms, and try again"
     )]
-    Unconverted {
+    #[non_exhaustive]
+    OpenTransaction {
         partition: TopicPartition,
-        /// The offset that was to be read next.
+        /// The offset of the transaction's first record in this partition.
         offset: i64,
-        limit: usize,
     },
-    /// A later broker converts a single batch into a reply that is too large to read.
+    /// A single batch makes a reply that is too large to read.
     #[error(
-        "{partition}: converted to the format of Kafka 0.8, the batch at offset {offset} takes {size} \
-         bytes, which is above limit.frame.bytes ({limit}); raise that setting"
+        "{partition}: the reply with the batch at offset {offset} takes {size} bytes, which is above \
+         limit.frame.bytes ({limit}); raise that setting"
     )]
     #[non_exhaustive]
     ReplyTooLarge {
@@ -315,8 +320,9 @@ impl Error {
             Self::Connection { cause, .. } => {
                 cause.get_ref()?.is::<NeverAnswered>().then_some(Remedy::UseAsZooKeeper)
             }
-            Self::BrokerTooNew { .. } => Some(Remedy::UseCurrentClient),
             Self::OffsetOutOfRange { .. } => Some(Remedy::SkipGap),
+            Self::NoHeaders { .. } => Some(Remedy::DropHeaders),
+            Self::NoTimestamps { .. } => Some(Remedy::DropTimestamps),
             Self::EarlierRecord(record) => record.cause.remedy(),
             _ => None,
         }
@@ -334,6 +340,12 @@ impl Error {
     /// Whether the broker closed the connection in place of a reply.
     pub(crate) fn is_hang_up(&self) -> bool {
         matches!(self, Self::Connection { cause, .. } if cause.kind() == io::ErrorKind::UnexpectedEof)
+    }
+
+    /// An [`Error::OpenTransaction`].
+    #[doc(hidden)]
+    pub fn open_transaction(partition: &TopicPartition, offset: i64) -> Self {
+        Self::OpenTransaction { partition: partition.clone(), offset }
     }
 
     pub(crate) fn partition(partition: &TopicPartition, code: ErrorCode) -> Self {

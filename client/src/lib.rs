@@ -37,13 +37,14 @@ pub use address::{Address, AddressError, AddressMap};
 pub use chunk::{Chunk, Record};
 pub use cluster::{Cluster, FingerprintCheck};
 #[doc(hidden)]
-pub use cluster::{Committed, GroupMember, Preview, TopicRequest};
+pub use cluster::{Committed, CoordinatedGroup, CoordinatedMember, Preview, TopicRequest};
 pub use config::ClientConfig;
 pub use error::Error;
 #[doc(inline)]
 pub use fetch::{FetchConfig, IsolationLevel, OnGap};
 pub use fingerprint::Fingerprint;
 pub use hook::Hook;
+pub use kafka08_protocol::{Header, Headers, OwnedHeaders, Timestamp, TimestampKind};
 pub use kafka08_settings::{ParseError, named_values, settings};
 pub use loss::{Divergence, Gap, Loss, LossCause};
 pub use metadata::Metadata;

@@ -13,12 +13,16 @@ pub enum Remedy {
     UseAsBroker,
     /// Reroute the broker's advertised address with `address.map`.
     MapAddress,
-    /// Use another client, or write to this cluster with a mirror or a load.
-    UseCurrentClient,
     /// Go on without the missing records, with `on.gap=skip`.
     SkipGap,
     /// Go on without the records that the target rejects.
     SkipRejected,
+    /// Go on behind records that the target has twice.
+    AcceptRepeats,
+    /// Give the records the present time in place of their own.
+    DropTimestamps,
+    /// Write the records without their headers.
+    DropHeaders,
     /// Accept that the target has removed some of the loaded records.
     AcceptRemoved,
     /// Set the group's offsets.

@@ -65,6 +65,9 @@ pub enum Stall {
     /// The partition is assigned to this member, which has yet to claim it.
     #[display("waiting for its former owner to let go")]
     Claiming,
+    /// The records from this offset on cannot be read until the transaction that starts there ends.
+    #[display("waiting for the transaction that is open from offset {_0}")]
+    OpenTransaction(i64),
     /// The partition is being handed over.
     #[display("being handed over")]
     Releasing,
@@ -121,6 +124,7 @@ impl Stall {
             Self::Retrying(_) => "retrying",
             Self::Failed(_) => "failed",
             Self::SlowBroker => "slow_broker",
+            Self::OpenTransaction(_) => "open_transaction",
             Self::NotRead => "not_read",
             Self::Paused => "paused",
             Self::Unauthorized => "unauthorized",

@@ -14,6 +14,9 @@ use crate::{Error, Result};
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Brokers create the second from 0.11, the release from which JVM members leave it out too.
 const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, "__transaction_state"];
+/// JVM members do not know these to be internal. So that all members agree on who reads them, the
+/// pattern that is registered leaves them out itself.
+const LATER_INTERNAL_TOPICS: [&str; 2] = ["__remote_log_metadata", "__kafka08_mirror"];
 
 const LOOKAHEAD: &str = "(?!";
 
@@ -29,6 +32,8 @@ pub struct TopicFilter {
     /// What the lookahead at the start of the pattern rules out.
     ruled_out: Option<Regex>,
     pub(crate) includes: bool,
+    /// Whether it comes from a member's registration.
+    pub(crate) is_registered: bool,
 }
 
 impl TopicFilter {
@@ -56,12 +61,31 @@ impl TopicFilter {
         Self::include(&format!("{LOOKAHEAD}(?:{})$)(?:{})", exclude.pattern, include.pattern))
     }
 
-    /// Whether `topic` passes. With `exclude_internal`, `__consumer_offsets` and
-    /// `__transaction_state` never do.
+    /// Whether `topic` passes. With `exclude_internal`, these never do: `__consumer_offsets`,
+    /// `__transaction_state`, `__remote_log_metadata` and a mirror's `__kafka08_mirror`.
     pub fn allows(&self, topic: &str, exclude_internal: bool) -> bool {
         let is_ruled_out = self.ruled_out.as_ref().is_some_and(|regex| regex.is_match(topic));
+        // No pattern that peers read adds names to a blacklist that starts with a lookahead.
+        let is_final = self.is_registered || (!self.includes && self.ruled_out.is_some());
+        let is_internal = INTERNAL_TOPICS.contains(&topic)
+            || (!is_final && LATER_INTERNAL_TOPICS.contains(&topic));
         (self.regex.is_match(topic) && !is_ruled_out) == self.includes
-            && !(exclude_internal && INTERNAL_TOPICS.contains(&topic))
+            && !(exclude_internal && is_internal)
+    }
+
+    /// The pattern for which peers find the same topics as [`allows`](Self::allows) does.
+    pub(crate) fn pattern_for_peers(&self, exclude_internal: bool) -> String {
+        let is_left_out =
+            |topic: &&str| self.allows(topic, false) && !self.allows(topic, exclude_internal);
+        let names = Vec::from_iter(LATER_INTERNAL_TOPICS.into_iter().filter(is_left_out)).join("|");
+        let pattern = &self.pattern;
+        match (&self.ruled_out, self.includes) {
+            _ if names.is_empty() => pattern.clone(),
+            (None, true) => format!("{LOOKAHEAD}(?:{names})$)(?:{pattern})"),
+            (None, false) => format!("{names}|{pattern}"),
+            (Some(_), true) => pattern.replacen(LOOKAHEAD, &format!("{LOOKAHEAD}(?:{names})$|"), 1),
+            (Some(_), false) => pattern.clone(),
+        }
     }
 
     fn new(given: &str, includes: bool) -> Result<Self> {
@@ -91,7 +115,7 @@ impl TopicFilter {
             ruled_out = Some(compile(format!("^{lookahead}"))?);
         }
         let regex = compile(format!("^(?:{rest})$"))?;
-        Ok(Self { pattern, regex, ruled_out, includes })
+        Ok(Self { pattern, regex, ruled_out, includes, is_registered: false })
     }
 }
 

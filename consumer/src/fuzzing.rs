@@ -28,7 +28,7 @@ pub fn zookeeper_data(data: &[u8]) {
 fn check_subscription(subscription: &Subscription) {
     let existing = ["a", "orders", "__consumer_offsets"].map(String::from);
     let topics = subscription.resolve(&existing, true);
-    let again = Subscription::from_registration("/", &subscription.to_registration(0));
+    let again = Subscription::from_registration("/", &subscription.to_registration(0, true));
     assert_eq!(again.map(|again| again.resolve(&existing, true)).ok().as_ref(), Some(&topics));
 
     let partitions: BTreeMap<_, _> =

@@ -36,9 +36,9 @@ mod subscription;
 mod zookeeper;
 
 pub use admin::{
-    Admin, DrainProgress, DrainTarget, FoundOffsets, GroupDescription, GroupMember, GroupPartition,
-    GroupProblem, KnownPartition, NewTopic, OffsetFile, OffsetFileError, OffsetOrigin, OffsetPlan,
-    PartitionReplicas, Rewind, TopicDescription,
+    Admin, BrokerGeneration, DrainProgress, DrainTarget, FoundOffsets, GroupDescription,
+    GroupMember, GroupPartition, GroupProblem, KnownPartition, NewTopic, OffsetFile,
+    OffsetFileError, OffsetOrigin, OffsetPlan, PartitionReplicas, Rewind, TopicDescription,
 };
 pub use assignment::Strategy;
 pub use config::{ConsumerConfig, NodeAcl, OffsetReset, OffsetStorage, ZooKeeperConfig};

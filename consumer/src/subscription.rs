@@ -109,11 +109,11 @@ impl Subscription {
             }
             self.topic_names().try_for_each(check_name).map_err(Error::Invalid)?;
         }
-        check_counts(&self.parts().1).map_err(Error::Invalid)
+        check_counts(&self.parts(false).1).map_err(Error::Invalid)
     }
 
-    pub(crate) fn to_registration(&self, timestamp_ms: u128) -> Vec<u8> {
-        let (pattern, subscription) = self.parts();
+    pub(crate) fn to_registration(&self, timestamp_ms: u128, exclude_internal: bool) -> Vec<u8> {
+        let (pattern, subscription) = self.parts(exclude_internal);
         let (pattern, timestamp) = (pattern.to_owned(), timestamp_ms.to_string());
         serde_json::to_vec(&Registration { version: 1, subscription, pattern, timestamp })
             .expect("strings and numbers always serialize")
@@ -130,19 +130,22 @@ impl Subscription {
         match Vec::from_iter(subscription).as_slice() {
             [] => Ok(Self::Topics(Vec::new())),
             [(regex, count)] => match new_filter(regex) {
-                Ok(filter) => Ok(Self::Filter(filter, *count)),
+                Ok(mut filter) => {
+                    filter.is_registered = true;
+                    Ok(Self::Filter(filter, *count))
+                }
                 Err(error) => Err(Error::bad_node(path, error)),
             },
             _ => Err(Error::bad_node(path, "it has more than one topic filter")),
         }
     }
 
-    fn parts(&self) -> (&'static str, BTreeMap<String, usize>) {
+    fn parts(&self, exclude_internal: bool) -> (&'static str, BTreeMap<String, usize>) {
         match self {
             Self::Topics(topics) => ("static", topics.iter().cloned().collect()),
             Self::Filter(filter, count) => {
                 let kind = if filter.includes { WHITE_LIST } else { BLACK_LIST };
-                (kind, BTreeMap::from([(filter.pattern.clone(), *count)]))
+                (kind, BTreeMap::from([(filter.pattern_for_peers(exclude_internal), *count)]))
             }
         }
     }
@@ -163,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_registration_has_the_bytes_that_the_jvm_writes() {
-        let ours = Subscription::topics([("grouped", 2)]).to_registration(1798191311791);
+        let ours = Subscription::topics([("grouped", 2)]).to_registration(1798191311791, true);
         let jvm = r#"{"version":1,"subscription":{"grouped":2},"pattern":"static","timestamp":"1798191311791"}"#;
         assert_eq!(str::from_utf8(&ours).unwrap(), jvm);
     }
@@ -174,6 +177,29 @@ mod tests {
         let existing = ["a1", "b", "c"].map(String::from);
         let topics = Subscription::from_registration("/p", node).unwrap().resolve(&existing, true);
         assert_eq!(topics, BTreeMap::from([("c".to_owned(), 3)]));
+    }
+
+    #[test]
+    fn peers_find_the_same_topics_as_a_member_that_leaves_out_kafkas_own() {
+        let existing = ["__mine", "__remote_log_metadata", "__remote_log_metadata2", "a", "b"]
+            .map(String::from);
+        let filters = [
+            TopicFilter::include(".*"),
+            TopicFilter::include("(?i)_.*|A"),
+            TopicFilter::exclude("b"),
+            TopicFilter::include_except(".*", "b"),
+        ];
+        for filter in filters {
+            let own = Subscription::Filter(filter.unwrap(), 1);
+            let registered = |is_excluded| {
+                Subscription::from_registration("", &own.to_registration(0, is_excluded)).unwrap()
+            };
+            let topics = own.resolve(&existing, true);
+            assert_eq!(registered(true).resolve(&existing, true), topics);
+            assert_eq!([0, 1, 2].map(|it| topics.contains_key(&existing[it])), [true, false, true]);
+            // A JVM member does read it.
+            assert!(registered(false).resolve(&existing, true).contains_key(&existing[1]));
+        }
     }
 
     #[test]

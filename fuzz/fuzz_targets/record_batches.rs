@@ -1,48 +1,59 @@
-//! A log of record batches whose CRCs are made valid. Offsets rise and stay within their batch,
-//! and the records read the same after they are written again.
+//! A log of record batches whose CRCs are made valid. Offsets rise, the records read the same after
+//! they are written again or split, and taking out aborted ones adds or changes none.
 
 #![no_main]
 
-use bytes::Bytes;
 use kafka08_fuzz::limits;
-use kafka08_protocol::{
-    BatchRecord, Codec, Header, RecordBatchBuilder, StoredBatch, batch_headers, read_batches,
-};
+use kafka08_protocol::api::AbortedTransaction;
+use kafka08_protocol::{Codec, MessageSet, Messages, RecordBatchBuilder, read_batches};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    check_headers(data);
-    let mut next = 0;
-    for batch in read_batches(&mended(data.to_vec()), limits()).map_while(Result::ok) {
-        assert!(next <= batch.offsets.start && !batch.offsets.is_empty());
-        next = batch.offsets.start;
-        for record in batch.records() {
-            assert!((next..batch.offsets.end).contains(&record.offset));
+    let log = mended(data.to_vec());
+    let (runs, mut next) = (read(&log), 0);
+    for run in &runs {
+        assert_eq!(run.iter().count(), run.len());
+        assert_eq!(run.iter().last(), run.last());
+        for record in run {
+            assert!(record.offset >= next && run.offsets().contains(&record.offset));
             next = record.offset + 1;
         }
-        next = batch.offsets.end;
-        check_rebuilding(&batch);
+        let (first, rest) = run.clone().split_at(run.len() / 2);
+        assert!(first.iter().chain(&rest).eq(run));
+        assert!(run.transaction_offsets().all(|it| run.iter().all(|record| !it.contains(&record.offset))));
     }
+    for batch in read_batches(&log, limits()).map_while(Result::ok) {
+        check_rebuilding(&batch.messages);
+    }
+
+    let producers = log.entries().filter_map(|entry| entry.batch()?.producer).take(2);
+    let aborted = producers.map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: 0 });
+    let committed = read(&log.without_aborted(&Vec::from_iter(aborted)));
+    let mut all = runs.iter().flatten();
+    let was_read = committed.iter().flatten().take_while(|record| record.offset < next);
+    assert!(was_read.into_iter().all(|record| all.any(|it| it == record)));
+    log.entries().for_each(|entry| _ = entry.marker());
 });
 
-fn check_rebuilding(batch: &StoredBatch) {
-    let mut builder = RecordBatchBuilder::new();
-    for (key, value, headers) in batch.records().map(contents) {
-        builder.push(key, value, &headers).unwrap();
-    }
-    if !builder.is_empty() {
-        let rebuilt = builder.finish(Codec::None, 0, batch.producer).unwrap();
-        let again = read_batches(rebuilt.as_bytes(), limits()).next().unwrap().unwrap();
-        assert!(again.records().map(contents).eq(batch.records().map(contents)));
-        assert_eq!(again.producer, batch.producer);
-    }
+fn read(log: &MessageSet) -> Vec<Messages> {
+    log.unpack(limits()).within(0..i64::MAX).map_while(Result::ok).collect()
 }
 
-fn contents(record: BatchRecord<'_>) -> (Option<&[u8]>, Option<&[u8]>, Vec<Header<'_>>) {
-    (record.key, record.value, record.headers().collect())
+fn check_rebuilding(messages: &Messages) {
+    let mut builder = RecordBatchBuilder::new();
+    messages.iter().for_each(|record| builder.push(&record).unwrap());
+    if !builder.is_empty() {
+        let rebuilt = builder.finish(Codec::None, None).unwrap();
+        let again = read_batches(&rebuilt.to_set(), limits()).next().unwrap().unwrap().messages;
+        assert_eq!(again.len(), messages.len());
+        for (copy, it) in again.iter().zip(messages) {
+            assert_eq!((copy.key, copy.value, copy.headers), (it.key, it.value, it.headers));
+            assert_eq!(copy.timestamp.map(|it| it.millis), it.timestamp.map(|it| it.millis));
+        }
+    }
 }
 
 /// Gives each whole batch a right CRC.
-fn mended(mut log: Vec<u8>) -> Bytes {
+fn mended(mut log: Vec<u8>) -> MessageSet {
     let mut rest = &mut log[..];
     while let Some(size) = rest.get(8..).and_then(|size| size.first_chunk().copied())
         && let Some(batch) = rest.split_off_mut(..12 + u32::from_be_bytes(size) as usize)
@@ -51,15 +62,4 @@ fn mended(mut log: Vec<u8>) -> Bytes {
         head[17..].copy_from_slice(&crc32c::crc32c(covered).to_be_bytes());
     }
     log.into()
-}
-
-fn check_headers(log: &[u8]) {
-    let mut position = 0;
-    for header in batch_headers(log) {
-        assert!(position < log.len() && header.len > 12);
-        let offset_count = header.offsets.end - header.offsets.start;
-        assert!(header.offsets.start >= 0 && offset_count >= i64::from(header.record_count).max(1));
-        assert!(!header.is_control || offset_count == 1);
-        position += header.len;
-    }
 }

@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 
 use kafka08_fuzz::{limits, parts};
-use kafka08_protocol::{Codec, MessageSetBuilder};
+use kafka08_protocol::{Codec, Message, MessageSetBuilder, RecordBatchBuilder};
 use kafka08_replay::{Salvage, Salvaged};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -18,6 +18,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
                 continue;
             }
             1 => Codec::Snappy,
+            2 => {
+                let mut batch = RecordBatchBuilder::new();
+                batch.push_stored(&Message::new((tag / 4).into(), None, Some(part))).unwrap();
+                segment.extend(batch.finish(Codec::None, None).unwrap().as_bytes());
+                continue;
+            }
             _ => Codec::None,
         };
         let mut builder = MessageSetBuilder::new();
@@ -26,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
 
     let (mut salvage, mut position, mut next) = (Salvage::default(), 0, 0);
-    salvage.limits = limits();
+    (salvage.limits, salvage.read_uncommitted) = (limits(), true);
     let Ok(()) = salvage.read_from("input", ("t", 0), &segment[..], |finding| {
         position += match finding {
             Salvaged::Records { messages, .. } => {

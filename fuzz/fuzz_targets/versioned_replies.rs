@@ -11,6 +11,9 @@ use kafka08_protocol::{Call, DecodeError, FetchParser, FetchPart};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [request, version, frame @ ..] = data else { return };
+    let member = GroupMember { metadata: frame.to_vec(), assignment: frame.to_vec(), ..<_>::default() };
+    let lengths = [member.subscription().map(|it| it.len()), member.partitions().map(|it| it.len())];
+    assert!(lengths.into_iter().flatten().all(|len| len <= frame.len()));
     let check = match request {
         0 => check::<ProduceRequest>,
         1 => check::<FetchRequest>,
@@ -28,6 +31,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         13 => check::<IncrementalAlterConfigsRequest>,
         14 => check::<ApiVersionsRequest>,
         15 => check::<SaslHandshakeRequest>,
+        16 => check::<ListGroupsRequest>,
         _ => return,
     };
     check(*version, &Bytes::copy_from_slice(frame));

@@ -7,7 +7,6 @@ use std::time::Duration;
 use kafka08_client::verify::SourceCursor;
 use kafka08_client::{FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, NodeStat};
-use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::history::StoredHistory;
@@ -19,8 +18,6 @@ use crate::target_records::{TargetChunk, read_chunk};
 use crate::topics::{SourceSettings, is_compacted};
 use crate::{CopyError, History, SourceDefaults};
 
-/// Brokers register with this version from 0.10.0.
-const REGISTRATION_OF_0_10: i64 = 3;
 /// For this long, the partitions of a topic share one look at its settings.
 const MAX_SETTINGS_AGE: Duration = Duration::from_secs(2);
 
@@ -140,23 +137,6 @@ impl RealClusters {
         }
         partitions.sort();
         Ok(partitions)
-    }
-
-    /// Whether a broker of the source is Kafka 0.10 or later. It reads that from ZooKeeper, since
-    /// asking an older broker for its versions makes it log an error.
-    pub(crate) async fn is_source_from_0_10(&self) -> Result<bool, CopyError> {
-        #[derive(Deserialize)]
-        struct Registration {
-            version: i64,
-        }
-        for broker in self.source.cluster().metadata().await?.brokers() {
-            let node = self.source.read_node(&["brokers", "ids", &broker.id.to_string()]).await?;
-            let found = node.and_then(|(json, _)| serde_json::from_slice(&json).ok());
-            if found.is_some_and(|Registration { version }| version >= REGISTRATION_OF_0_10) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

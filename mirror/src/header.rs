@@ -1,15 +1,29 @@
 //! The header that ties a copy to the record that it was made from.
 
-use kafka08_protocol::BatchRecord;
+use kafka08_protocol::{Headers, Message, OwnedHeaders};
 
-/// The header in which each copy carries its offset in the source, in decimal digits.
+/// The header in which each copy carries its offset in the source, in decimal digits. It is the
+/// copy's last header, so a record that is a copy already keeps its own one before that.
 pub(crate) const OFFSET_HEADER: &str = "kafka08.offset";
 
-/// The offset in the source of the record that `record` is a copy of. It is `None` if the header
-/// is missing, or holds anything but an offset.
+/// The offset in the source of the record that `copy` is a copy of, and that record's headers. It is
+/// `None` if the header is missing, or holds anything but an offset.
 #[inline]
-pub(crate) fn source_offset(record: &BatchRecord<'_>) -> Option<i64> {
-    parse_offset(record.header(OFFSET_HEADER)?)
+pub(crate) fn original_of<'a>(copy: &Message<'a>) -> Option<(i64, Headers<'a>)> {
+    let (last, others) = copy.headers.split_last()?;
+    let digits = last.value.filter(|_| last.name == OFFSET_HEADER.as_bytes())?;
+    Some((parse_offset(digits)?, others))
+}
+
+pub(crate) fn source_offset(copy: &Message<'_>) -> Option<i64> {
+    original_of(copy).map(|(offset, _)| offset)
+}
+
+/// Puts the headers for a copy of `record` into `headers`.
+#[inline]
+pub(crate) fn headers_of_copy(record: &Message<'_>, headers: &mut OwnedHeaders) {
+    headers.assign(record.headers);
+    headers.push(OFFSET_HEADER, Some(itoa::Buffer::new().format(record.offset).as_bytes()));
 }
 
 #[inline]

@@ -11,7 +11,7 @@ use crate::clusters::{Clusters, RealClusters};
 use crate::target::{Target, TopicId};
 use crate::{CopyError, Refusal};
 
-/// Version 1 had neither `topic_id` nor `loads_checked_to`.
+/// Version 1 lacked the fields that have defaults.
 const VERSION: u32 = 2;
 /// Keeps the node far below ZooKeeper's limit of 1 MiB.
 pub(crate) const MAX_SKIPS: usize = 5000;
@@ -43,6 +43,18 @@ pub struct History {
     /// The loads that began below this offset of the target have been compared with the source.
     #[serde(default)]
     pub(crate) loads_checked_to: i64,
+    /// The source's offset at which a mirror that keeps times and headers first went on.
+    #[serde(default)]
+    pub(crate) whole_from: Option<i64>,
+    /// Below this offset of the source, a mirror may have replaced the records' times.
+    #[serde(default)]
+    pub(crate) stamped_below: i64,
+    /// Whether the mirror has passed the markers of transactions, which leave gaps between copies.
+    #[serde(default)]
+    pub(crate) has_transactions: bool,
+    /// From the first to the last of the target's offsets at which a copy was written again.
+    #[serde(default)]
+    pub repeated: Option<Range<i64>>,
 }
 
 /// An offset of the source, and the target's end when the copy had reached it. It moves only when
@@ -100,6 +112,10 @@ impl History {
             skipped: Vec::new(),
             anchor: Anchor { source: first_offset, target: 0 },
             loads_checked_to: 0,
+            whole_from: None,
+            stamped_below: 0,
+            has_transactions: false,
+            repeated: None,
         }
     }
 
@@ -107,6 +123,26 @@ impl History {
     pub(crate) fn note_position(&mut self, next: i64, end: i64) {
         if self.next_at(end) != Some(next) {
             self.anchor = Anchor { source: next, target: end };
+        }
+    }
+
+    /// Notes whether the records from `next` on are to keep their times.
+    pub(crate) fn note_times(&mut self, next: i64, keeps_times: bool) {
+        self.whole_from.get_or_insert(next);
+        if !keeps_times {
+            self.stamped_below = i64::MAX;
+        } else if self.stamped_below == i64::MAX {
+            self.stamped_below = next;
+        }
+    }
+
+    /// The source's offset below which any gap between copies is a skip, or belongs to transactions.
+    /// It is 0 unless the partition has those, and the target still reaches as far as it did.
+    pub(crate) fn gaps_known_to(&self, target_end: i64) -> i64 {
+        if self.has_transactions && self.anchor.target <= target_end {
+            self.anchor.source
+        } else {
+            0
         }
     }
 
@@ -282,7 +318,9 @@ mod tests {
         history.note_position(300, 119);
         assert_eq!(History::from_json(first.as_bytes()), Ok(history.clone()));
         history.topic_id = Some(TopicId(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef));
-        history.loads_checked_to = 1;
+        (history.loads_checked_to, history.has_transactions) = (1, true);
+        (history.whole_from, history.stamped_below, history.repeated) =
+            (Some(200), 210, Some(7..9));
         assert_eq!(History::from_json(json.as_bytes()), Ok(history.clone()));
         assert_eq!(history.to_json(), json.as_bytes());
     }

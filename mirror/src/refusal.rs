@@ -24,11 +24,36 @@ pub enum Refusal {
         /// The target's offset of the record that shows it.
         offset: i64,
     },
-    /// The target appended a batch behind records that the writer had not seen.
+    /// A batch that was delayed has been appended behind a copy of its records.
     #[error(
-        "the target put a batch at offset {found} and not at {expected}, so another producer has \
-         written to this partition, or the batch was written twice; no more can be copied into it, so \
-         keep the source, and verify the target to see what it lacks"
+        "a delayed batch was written twice: among the target's offsets {} to {} are records that it had \
+         already, and nothing is missing; accept repeated records to go on behind them",
+        .offsets.start, .offsets.end - 1
+    )]
+    #[non_exhaustive]
+    Repeated {
+        /// The target's offsets.
+        offsets: Range<i64>,
+    },
+    /// The target's topic would replace or refuse a record's time.
+    #[error(
+        "the record at offset {offset} has the timestamp {millis}, which the topic on the target does \
+         not keep because of its {setting}; change that setting, or give the records the present time"
+    )]
+    #[non_exhaustive]
+    TimeNotKept { offset: i64, millis: i64, setting: &'static str },
+    /// Offsets were to be kept, and the source has transactions.
+    #[error(
+        "offsets cannot be kept: the source has a transaction's marker or an aborted record at offset \
+         {offset}, which is not copied; go on without keeping offsets"
+    )]
+    #[non_exhaustive]
+    Transactional { offset: i64 },
+    /// The target lost records while a batch was on its way, and appended that batch in their place.
+    #[error(
+        "the target put a batch at offset {found} and not at {expected}, so it has lost records before \
+         it; no more can be copied into this partition, so keep the source, and verify the target to see \
+         what it lacks"
     )]
     #[non_exhaustive]
     Misplaced {
@@ -227,8 +252,8 @@ pub enum Refusal {
     /// A load would leave a gap behind the target's last record.
     #[error(
         "the target and the files both lack offsets {} to {}, which cannot be added after later \
-         records; load their files too, or mirror them first; if compaction removed them or they are \
-         lost, then, to go on, set on.gap=skip",
+         records; load their files too, or mirror them first; if compaction removed them, they belong \
+         to transactions or they are lost, then, to go on, set on.gap=skip",
         .offsets.start, .offsets.end - 1
     )]
     #[non_exhaustive]
@@ -269,6 +294,8 @@ impl Refusal {
 
     pub(crate) fn remedy(&self) -> Option<Remedy> {
         match self {
+            Self::Repeated { .. } => Some(Remedy::AcceptRepeats),
+            Self::TimeNotKept { .. } => Some(Remedy::DropTimestamps),
             Self::Unaccounted { .. } => Some(Remedy::ResetGroup),
             Self::TooLarge { .. } | Self::NullKey { .. } => Some(Remedy::SkipRejected),
             Self::Deleted { .. }

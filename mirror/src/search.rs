@@ -93,7 +93,12 @@ mod tests {
             for offset in 0..end {
                 source_offset += random.i64(1..=gaps);
                 let copy = (offset < copies).then(|| Fingerprint::new(source_offset, 0));
-                log.extend((random.f32() < kept).then_some(TargetRecord { offset, copy, key: 0 }));
+                log.extend((random.f32() < kept).then_some(TargetRecord {
+                    offset,
+                    copy,
+                    key: 0,
+                    ..<_>::default()
+                }));
             }
             for wanted in (0..source_offset + 3).step_by(3) {
                 let at = log.partition_point(|it| it.copy.is_some_and(|it| it.offset() < wanted));
@@ -106,8 +111,12 @@ mod tests {
 
     #[test]
     fn a_partition_without_gaps_takes_three_reads() {
-        let copy =
-            |offset| TargetRecord { offset, copy: Some(Fingerprint::new(offset + 70, 0)), key: 0 };
+        let copy = |offset| TargetRecord {
+            offset,
+            copy: Some(Fingerprint::new(offset + 70, 0)),
+            key: 0,
+            ..<_>::default()
+        };
         let log = Vec::from_iter((0..100_000).map(copy));
         let neighbours = Neighbours { before: Some(copy(1233)), after: Some(copy(1234)) };
         assert_eq!(search(&log, 100_000, 1304, 10), (neighbours, 3));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kafka08_client::verify::{Next, SourceCursor};
+use kafka08_client::verify::{Extras, Next, SourceCursor};
 use kafka08_client::{Error, Fingerprint};
 
 use crate::History;
@@ -28,6 +28,11 @@ pub(crate) trait SourceRecords {
     async fn is_equal(&mut self, copy: Fingerprint) -> Result<Option<bool>, Error> {
         let found = self.first_from(copy.offset()).await?;
         Ok(found.filter(|record| record.offset() == copy.offset()).map(|record| record == copy))
+    }
+
+    /// The time and the headers of the record that was found last.
+    fn extras(&self) -> Extras {
+        Extras::default()
     }
 
     /// The partition's first offset. It rises if retention overtakes the reading.
@@ -57,6 +62,10 @@ impl<S: SourceRecords> SourceRecords for Unskipped<'_, S> {
         }
     }
 
+    fn extras(&self) -> Extras {
+        self.0.extras()
+    }
+
     fn first_held(&self) -> i64 {
         self.0.first_held()
     }
@@ -73,6 +82,10 @@ impl SourceRecords for SourceCursor {
                 Next::End => return Ok(None),
             }
         }
+    }
+
+    fn extras(&self) -> Extras {
+        Self::extras(self)
     }
 
     fn first_held(&self) -> i64 {

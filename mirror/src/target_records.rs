@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use kafka08_client::verify::Extras;
 use kafka08_client::{Fingerprint, TopicPartition};
-use kafka08_protocol::BatchRecord;
+use kafka08_protocol::{Message, ProducerSequence};
 
-use crate::header::source_offset;
+use crate::header::original_of;
 use crate::target::{Target, TargetError};
 
 /// The size of each fetch when many records are read.
@@ -14,7 +15,7 @@ pub(crate) const FETCH_BYTES: usize = 1 << 20;
 pub(crate) const SEARCH_BYTES: usize = 64 << 10;
 
 /// A record of the target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TargetRecord {
     pub(crate) offset: i64,
     /// The source's offset from its header, with the hash of its own key and value. It is `None`
@@ -22,6 +23,10 @@ pub(crate) struct TargetRecord {
     pub(crate) copy: Option<Fingerprint>,
     /// The hash of its key.
     pub(crate) key: u64,
+    /// Its time, and its headers without the one that a copy adds.
+    pub(crate) extras: Extras,
+    /// Who wrote it, with its own sequence number.
+    pub(crate) producer: Option<ProducerSequence>,
 }
 
 /// Some offsets of a target partition, and all the records that they hold.
@@ -43,14 +48,20 @@ pub(crate) async fn read_chunk(
     let mut inflated = 0;
     for batch in target.fetch(partition, offsets.start, max_bytes).await? {
         let batch = batch?;
-        let wanted = batch.records().filter(|record| (end..offsets.end).contains(&record.offset));
-        for record @ BatchRecord { offset, key, value, .. } in wanted {
-            let copy = source_offset(&record).map(|it| Fingerprint::of_parts(it, key, value));
-            records.push(TargetRecord { offset, copy, key: Fingerprint::key_hash(key) });
+        let wanted = batch.messages.iter().filter(|it| (end..offsets.end).contains(&it.offset));
+        for record @ Message { offset, key, value, timestamp, .. } in wanted {
+            let (source_offset, headers) = original_of(&record).unzip();
+            records.push(TargetRecord {
+                offset,
+                copy: source_offset.map(|it| Fingerprint::of_parts(it, key, value)),
+                key: Fingerprint::key_hash(key),
+                extras: Extras::of(timestamp, headers.unwrap_or_default()),
+                producer: batch.header.sequence_at(offset),
+            });
         }
-        end = batch.offsets.end.clamp(end, offsets.end);
+        end = batch.header.offsets.end.clamp(end, offsets.end);
         // Tiny records compress so well that one fetch can hold millions.
-        inflated += batch.buffer().len();
+        inflated += batch.messages.buffer().len();
         if end == offsets.end || (end > offsets.start && inflated > max_bytes.saturating_mul(8)) {
             break;
         }

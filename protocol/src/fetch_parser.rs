@@ -29,6 +29,7 @@ pub struct FetchParser {
     partitions_left: usize,
     /// What has been fed of the current partition, up to its messages.
     header: BytesMut,
+    throttle_time_ms: i32,
 }
 
 /// One partition of a Fetch response, with the name of its topic.
@@ -58,11 +59,17 @@ impl FetchParser {
             next: Piece::Start,
             position: INT_BYTES,
             header: BytesMut::new(),
+            throttle_time_ms: 0,
             frame_len,
             topic: Arc::default(),
             topics_left: 0,
             partitions_left: 0,
         }
+    }
+
+    /// For how long a quota delays the client, once the first bytes have been fed.
+    pub fn throttle_time_ms(&self) -> i32 {
+        self.throttle_time_ms
     }
 
     /// How many bytes to feed next, which is never more than the frame has left; or `None` at
@@ -89,6 +96,8 @@ impl FetchParser {
         let (len, mut part) = (bytes.len(), None);
         self.next = match self.next {
             Piece::Start => {
+                let first = bytes.first_chunk().filter(|_| self.version.number > 0);
+                self.throttle_time_ms = first.map_or(0, |it| i32::from_be_bytes(*it));
                 self.topics_left = self.count::<Topic<FetchedPartition>>(&bytes)?;
                 self.following()
             }

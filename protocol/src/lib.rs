@@ -2,7 +2,7 @@
 //!
 //! This crate does no I/O. It covers API keys 0 to 10 in both directions, and message sets with
 //! their three codecs. For a client, it also has later versions and requests up to Kafka 4, and the
-//! record batch. Nothing in it panics on bad input, and [`Limits`] bounds what input can make it
+//! later message formats. Nothing in it panics on bad input, and [`Limits`] bounds what input can make it
 //! allocate.
 //!
 //! ```

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kafka08_client::TopicPartition;
+use kafka08_client::{OwnedHeaders, Timestamp, TopicPartition};
 use kafka08_protocol::Message;
 
 use crate::decode::{DecodeError, Decoder};
@@ -22,6 +22,10 @@ pub struct Record<K = String, V = String> {
     pub key: Option<K>,
     /// `None` for a null value.
     pub value: Option<V>,
+    /// `None` for a record of Kafka 0.8 or 0.9, and if its producer gave no time.
+    pub timestamp: Option<Timestamp>,
+    /// A record has them from Kafka 0.11.
+    pub headers: OwnedHeaders,
 }
 
 /// A record that a decoder refused.
@@ -54,7 +58,7 @@ impl<K, V> Record<K, V> {
     /// A record with these contents, for testing code that takes records.
     pub fn new(partition: &TopicPartition, offset: i64, key: Option<K>, value: Option<V>) -> Self {
         let TopicPartition { topic, partition } = partition.clone();
-        Self { topic, partition, offset, key, value }
+        Self { topic, partition, offset, key, value, timestamp: None, headers: OwnedHeaders::new() }
     }
 }
 
@@ -73,19 +77,27 @@ impl<K: Decoder, V: Decoder> PairDecoder<K::Output, V::Output> for (K, V) {
         &self,
         partition: &TopicPartition,
         buffer: &Bytes,
-        Message { offset, key, value, .. }: Message<'_>,
+        Message { offset, key, value, timestamp, headers, .. }: Message<'_>,
     ) -> Result<Record<K::Output, V::Output>, Arc<BadRecord>> {
         let TopicPartition { topic, partition } = partition.clone();
         let own = |field: Option<&[u8]>| field.map(|bytes| buffer.slice_ref(bytes));
         let refuse = |field, cause| {
             let topic = topic.clone();
-            let raw = Record { topic, partition, offset, key: own(key), value: own(value) };
+            let raw = Record {
+                topic,
+                partition,
+                offset,
+                key: own(key),
+                value: own(value),
+                timestamp,
+                headers: headers.into(),
+            };
             Arc::new(BadRecord { raw, field, cause })
         };
         let key = own(key).map(|key| self.0.decode(key)).transpose();
         let key = key.map_err(|cause| refuse(Field::Key, cause))?;
         let value = own(value).map(|value| self.1.decode(value)).transpose();
         let value = value.map_err(|cause| refuse(Field::Value, cause))?;
-        Ok(Record { topic, partition, offset, key, value })
+        Ok(Record { topic, partition, offset, key, value, timestamp, headers: headers.into() })
     }
 }

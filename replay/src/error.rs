@@ -44,6 +44,15 @@ pub enum Error {
          the name of a segment or a partition, and move it away"
     )]
     UnknownName { path: String },
+    /// A segment is of Kafka 0.11 or later, so a broker of 0.8 could not serve it.
+    #[error("{file} has record batches, which Kafka 0.8 lacks; salvage its records instead")]
+    RecordBatches { file: String },
+    /// What was read has no marker for a transaction, so its records were left out.
+    #[error(
+        "{topic}/{partition}: the records of the transaction at offset {offset} are left out, since its \
+         end was not found; give the partition's whole folder, or read uncommitted records too"
+    )]
+    OpenTransaction { topic: String, partition: i32, offset: i64 },
     /// A folder is neither a partition's nor a broker's log folder.
     #[error("{folder} holds no segment, and no partition's folder such as clicks-3")]
     NoSegments { folder: String },

@@ -71,7 +71,7 @@ impl Logs {
 
     /// Adds the whole entries of a broker's `.log` file, whose partition is named as for
     /// [`Salvage`](crate::Salvage). It fails at an impossible size, but not at the zeros that end a
-    /// preallocated file.
+    /// preallocated file. It refuses the record batches of Kafka 0.11 and later.
     ///
     /// Returns the number of bytes after the last whole entry. A broker that is still writing, or
     /// that crashed, leaves such bytes.
@@ -92,9 +92,13 @@ impl Logs {
                 format!("an entry of {needed} bytes is above the limit max_frame_bytes ({limit})");
             return Err(Error::Damaged { file, position, problem });
         }
+        let messages = MessageSet::from(entries);
+        if messages.entries().any(|entry| entry.is_batch()) {
+            return Err(Error::RecordBatches { file });
+        }
         let (topic, partition) = partition_of(path);
         let numbering = Numbering::Stored { from: 0 };
-        self.add(&Batch { topic: topic.into(), partition, messages: entries.into(), numbering });
+        self.add(&Batch { topic: topic.into(), partition, messages, numbering });
         Ok(if extent.is_damaged { 0 } else { rest.len() })
     }
 

@@ -1,20 +1,18 @@
-//! Reading what real brokers after Kafka 0.8 convert for this client.
+//! Reading the compacted and transactional topics of a real Kafka 3.9.
 
 use std::process::Command;
 
 use kafka08::client::{
-    ClientConfig, Error, FetchConfig, Fingerprint, FingerprintCheck, ProducerConfig, Properties,
-    Settings, TopicPartition,
+    Error, FetchConfig, Fingerprint, FingerprintCheck, IsolationLevel, TopicPartition,
 };
-use kafka08::protocol::Codec;
 
 use super::fingerprints::{other, resume};
 use super::support::*;
-use crate::harness::{Cluster, Process, Servers, Version, jvm, run, wait_until};
+use crate::harness::{Cluster, Process, Version, jvm, newer, run, wait_until};
 use crate::program::support::{ended, on_brokers, on_zookeeper};
 
-/// The readable topics of `Seed39.java`, and how many records each holds once it is compacted.
-const TOPICS: [(&str, usize); 8] = [
+/// The topics of `Seed39.java`, and how many records each holds once it is compacted.
+const TOPICS: [(&str, usize); 11] = [
     ("cgzip", 6),
     ("cnone", 6),
     ("cend", 6),
@@ -22,18 +20,17 @@ const TOPICS: [(&str, usize); 8] = [
     ("txn", 2),
     ("txnseg", 4),
     ("txnmany", 15),
-    ("aborted", 3),
+    ("aborted", 2),
+    ("noconv", 1),
+    ("zstd", 1),
+    ("zstdbatch", 1),
 ];
 
 #[test]
 #[ignore = "needs real servers"]
 fn compacted_and_transactional_topics_of_3_9_are_read_as_kcat_reads_them() {
     run(async || {
-        let builder = Servers::builder()
-            .set("transaction.state.log.num.partitions", "1")
-            .set("transaction.state.log.replication.factor", "1")
-            .set("transaction.state.log.min.isr", "1");
-        let servers = Version::new("3.9.2").scope(builder.start()).await;
+        let servers = Version::new("3.9.2").scope(newer::builder().start()).await;
         let cluster = servers.cluster();
         jvm::seed_3_9(cluster).await;
 
@@ -46,26 +43,14 @@ fn compacted_and_transactional_topics_of_3_9_are_read_as_kcat_reads_them() {
             check_fingerprints(cluster, &partition).await;
             check_drains(cluster, topic, &expected).await;
         }
-        for (topic, cause) in
-            [("noconv", "message.downconversion.enable"), ("zstd", "zstd,"), ("zstdbatch", "zstd,")]
-        {
-            ended(on_brokers(cluster, &format!("consume -e -t {topic}"))).await.assert(1, cause);
-        }
-        for reader in ["", "-G committed"] {
-            let consume =
-                format!("consume {reader} -e -t aborted -X isolation.level=read_committed");
-            let refused = ended(on_zookeeper(cluster, &consume)).await;
-            refused.assert(2, "read_committed cannot be honoured");
-            assert!(refused.stdout.is_empty());
-        }
     });
 }
 
-/// The offset and the value of each record, aborted ones included.
+/// The offset and the value of each committed record.
 async fn read_with_kcat(cluster: &Cluster, topic: &str) -> Vec<(i64, String)> {
     let mut kcat = Command::new("kcat");
     kcat.args(["-b", cluster.brokers(), "-C", "-e", "-q", "-t", topic, "-f", "%o %s\n"]);
-    kcat.args(["-X", "isolation.level=read_uncommitted", "-X", "fetch.wait.max.ms=10"]);
+    kcat.args(["-X", "isolation.level=read_committed", "-X", "fetch.wait.max.ms=10"]);
     let text = String::from_utf8(Process::stdout_of(&mut kcat, b"").await).unwrap();
     let records = text.lines().map(|line| line.split_once(' ').unwrap());
     records.map(|(offset, value)| (offset.parse().unwrap(), value.to_owned())).collect()
@@ -90,7 +75,9 @@ async fn check_reading(cluster: &Cluster, partition: &TopicPartition, expected: 
 
 async fn check_fingerprints(cluster: &Cluster, partition: &TopicPartition) {
     let (client, end) = (connect(cluster, quick()), held(cluster, partition).await.end);
-    let (chunks, _) = drain(reader(cluster, FetchConfig::default(), partition, 0..end)).await;
+    // A fingerprint may be of an aborted record.
+    let uncommitted = FetchConfig::default().isolation_level(IsolationLevel::ReadUncommitted);
+    let (chunks, _) = drain(reader(cluster, uncommitted, partition, 0..end)).await;
     let records = chunks.iter().flat_map(|chunk| chunk.records());
     let known = Vec::from_iter(records.map(|record| Fingerprint::of(&record)));
     for offset in (end - 8).max(0)..end {
@@ -134,30 +121,4 @@ async fn check_drains(cluster: &Cluster, topic: &str, expected: &[(i64, String)]
     for flags in ["", "--no-contents"] {
         ended(on_brokers(cluster, &format!("verify -t {topic} {flags} {out}"))).await.bytes();
     }
-}
-
-/// The limits are a sixteenth of the defaults, and so is the topic of one that exceeds those.
-#[test]
-#[ignore = "needs real servers"]
-fn a_fetch_that_0_10_converts_into_too_large_a_reply_shrinks() {
-    run(async || {
-        let servers = Version::new("0.10.2.2").scope(Servers::builder().start()).await;
-        let cluster = servers.cluster();
-        let limits = [("limit.decompressed.bytes", "4194304"), ("limit.frame.bytes", "6553600")];
-        let client = ClientConfig::from_properties(&Properties::from(limits)).unwrap();
-        let written = Vec::from_iter((0..10_000).map(|number| format!("{number:01000}")));
-        // The broker gives a whole reply the codec of its first message.
-        for plain_count in [0, 1] {
-            let partition = new_partition(cluster).await;
-            write(cluster, &partition, &written[..plain_count]).await;
-            let gzip = ProducerConfig::default().codec(Codec::Gzip).batch_bytes(500_000);
-            write_with(cluster, gzip, &partition, &written[plain_count..]).await;
-            for skip_corrupt in [false, true] {
-                let config = FetchConfig::default().skip_corrupt(skip_corrupt);
-                let reader =
-                    reader_on(connect(cluster, client.clone()), config, &partition, 0..10_000);
-                assert!(read_all(reader).await == written);
-            }
-        }
-    });
 }

@@ -7,6 +7,7 @@
 
 pub mod jvm;
 pub mod kafka4;
+pub mod newer;
 pub mod s3;
 pub mod spark;
 pub mod synthetic;

@@ -91,9 +91,14 @@ impl Process {
 
     /// As [`Self::signal`], for a process that may end by itself at any moment.
     pub fn signal_if_running(&mut self, signal: Signal) {
-        if self.status().is_some() {
-            return;
+        if self.status().is_none() {
+            self.send_signal(signal);
         }
+    }
+
+    /// The process must not have been reaped, since its id may then be another's.
+    pub(crate) fn send_signal(&self, signal: Signal) {
+        assert!(self.watchdog.is_some(), "{} has ended", self.name);
         let kill = format!("kill -s {} {}", format!("{signal:?}").to_uppercase(), self.child.id());
         let status = Command::new("bash").args(["-c", &kill]).status();
         assert!(status.is_ok_and(|status| status.success()), "`{kill}` failed");

@@ -9,7 +9,7 @@ use kafka08_testkit::Proxy;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::java::{FULL_SPEED, QUICK_START};
+use super::java::{FULL_SPEED, QUICK_START, java};
 use super::metadata::metadata;
 use super::server::{PortTaken, START_ATTEMPTS, Server, addresses, free_address};
 use super::watchdog::Scratch;
@@ -250,6 +250,16 @@ impl Servers {
         .await;
         self.brokers[id].spawn();
         self.broker_serves(id).await.expect("the broker's old port should be free");
+    }
+
+    /// Stops a broker cleanly, and starts another release on its port and logs.
+    pub async fn upgrade_broker(&mut self, id: usize, version: &Version) {
+        let broker = &mut self.brokers[id];
+        broker.signal(Signal::Term);
+        broker.process.take().expect("a running broker").finish().await;
+        broker.command = java(version, QUICK_START, &broker.folder, "kafka.Kafka");
+        broker.command.arg(Server::SETTINGS);
+        self.restart_broker(id).await;
     }
 
     /// SIGSTOP: its sockets stay open and accept connections, and nothing is answered.

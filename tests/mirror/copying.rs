@@ -7,7 +7,7 @@ use kafka08::consumer::{ConsumerConfig, Subscription};
 use kafka08::mirror::target::Target;
 use kafka08::mirror::{Mirror, MirrorConfig};
 use kafka08::protocol::{Codec, ErrorCode, MessageSetBuilder};
-use kafka08_protocol::{ProducerSequence, RecordBatchBuilder};
+use kafka08_protocol::{Message, ProducerSequence, RecordBatchBuilder, Timestamp};
 
 use super::support::*;
 use crate::harness::{CODECS, Cluster, Kafka4, Process, Signal, run, wait_until};
@@ -192,11 +192,12 @@ fn the_broker_appends_only_the_next_sequence_number_and_gives_a_repeat_a_time() 
         let leader = target.leader(&partition).await.unwrap();
         let append = async |base_sequence, count| {
             let mut records = RecordBatchBuilder::new();
-            (0..count).for_each(|_| records.push(None, None, &[]).unwrap());
+            let mut record = Message::new(0, None, None);
+            record.timestamp = Some(Timestamp::now());
+            (0..count).for_each(|_| records.push(&record).unwrap());
             let producer =
                 ProducerSequence { producer_id: 0x6b61666b613038, epoch: 0, base_sequence };
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
-            let batch = records.finish(Codec::None, now, Some(producer)).unwrap();
+            let batch = records.finish(Codec::None, Some(producer)).unwrap();
             let reply =
                 target.produce(&leader, &[(partition.clone(), batch)], || true).await.remove(0);
             reply.map(|it| (it.base_offset, it.log_append_time.is_some())).map_err(|it| it.code())

@@ -263,7 +263,13 @@ fn a_load_fails_if_its_first_records_are_deleted_before_it_ends() {
         let mut loader = Loader::start(target, LoadConfig::default(), &partitions).await.unwrap();
         // Each is large enough to be written at once.
         for offset in 0..3 {
-            loader.push(&partitions[0], offset, None, Some(&vec![7; 300_000])).await.unwrap();
+            loader
+                .push(
+                    &partitions[0],
+                    kafka08::protocol::Message::new(offset, None, Some(&vec![7; 300_000])),
+                )
+                .await
+                .unwrap();
         }
         scene.wait_for_end(0, 3).await;
         scene.java().delete_records(&scene.topic, 0, 2).await;

@@ -1,18 +1,14 @@
 //! A source whose partitions have transaction markers, which are offsets with no record.
 
 use super::support::*;
-use crate::harness::{Cluster, Kafka4, Servers, Version, jvm, run};
+use crate::harness::{Cluster, Kafka4, Version, jvm, newer, run};
 use crate::program::support::ended;
 
 #[test]
 #[ignore = "needs real servers"]
 fn a_marker_at_the_targets_last_offset_does_not_pass_for_another_clusters_record() {
     run(async || {
-        let builder = Servers::builder()
-            .set("transaction.state.log.num.partitions", "1")
-            .set("transaction.state.log.replication.factor", "1")
-            .set("transaction.state.log.min.isr", "1");
-        let newer = Version::new("3.9.2").scope(builder.start());
+        let newer = Version::new("3.9.2").scope(newer::builder().start());
         let (first, newer, target) = tokio::join!(Cluster::real(), newer, Kafka4::shared());
         jvm::seed_3_9(newer.cluster()).await;
 

@@ -10,6 +10,8 @@ mod load;
 mod markers;
 mod migrate;
 mod moved_groups;
+mod newer_sources;
+mod old_times;
 mod origins;
 mod refusals;
 mod settings;

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 use std::process::Command;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka08::client::{self, ClientConfig, NewRecord, Producer, ProducerConfig, TopicPartition};
 use kafka08::mirror::target::Target;
 use kafka08::protocol::Codec;
 use kafka08::testkit::Proxy;
-use kafka08_protocol::{Header, ProducerSequence, RecordBatchBuilder};
+use kafka08_protocol::{Message, OwnedHeaders, ProducerSequence, RecordBatchBuilder, Timestamp};
 
 use crate::harness::kafka4::{Clients, Stored};
 use crate::harness::{Cluster, Kafka4, Process, Signal, run, wait_until};
@@ -94,18 +93,31 @@ impl<'a> Scene<'a> {
     /// Appends copies to partition 0 of the target as a mirror would, and records nothing else. Each
     /// has its offset in the source, and the text of its key and value.
     pub(super) async fn append_copies(&self, copies: impl IntoIterator<Item = (i64, String)>) {
+        self.append_sent_for(None, copies).await;
+    }
+
+    /// The same for a batch that was sent for an `earlier_end`, and reaches a broker that has forgotten
+    /// its producer. The id of the next generation stands in for that.
+    pub(super) async fn append_sent_for(
+        &self,
+        earlier_end: Option<i32>,
+        copies: impl IntoIterator<Item = (i64, String)>,
+    ) {
         let target = Target::new(self.target.brokers(), Default::default()).unwrap();
         let (partition, mut records) =
             (TopicPartition::new(&*self.topic, 0), RecordBatchBuilder::new());
         for (offset, text) in copies {
             let (digits, text) = (offset.to_string(), Some(text.as_bytes()));
-            let header = Header { name: b"kafka08.offset", value: Some(digits.as_bytes()) };
-            records.push(text, text, &[header]).unwrap();
+            let (mut copy, mut headers) = (Message::new(0, text, text), OwnedHeaders::new());
+            headers.push("kafka08.offset", Some(digits.as_bytes()));
+            (copy.timestamp, copy.headers) = (Some(Timestamp::now()), headers.view());
+            records.push(&copy).unwrap();
         }
-        let base_sequence = target.end_offset(&partition).await.unwrap() as i32;
-        let producer = ProducerSequence { producer_id: 0x6b61666b613038, epoch: 0, base_sequence };
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
-        let batch = records.finish(Codec::None, now, Some(producer)).unwrap();
+        let base_sequence =
+            earlier_end.unwrap_or(target.end_offset(&partition).await.unwrap() as i32);
+        let producer_id = 0x6b61666b613038 + i64::from(earlier_end.is_some());
+        let producer = ProducerSequence { producer_id, epoch: 0, base_sequence };
+        let batch = records.finish(Codec::None, Some(producer)).unwrap();
         let leader = target.leader(&partition).await.unwrap();
         target.produce(&leader, &[(partition, batch)], || true).await.remove(0).unwrap();
     }

@@ -44,7 +44,7 @@ fn a_wrong_call_exits_with_2_and_asks_no_broker() {
             ("consume -t a -G g -o end", "group reset"),
             ("topic create a", "give --zookeeper"),
             ("produce", "--topic"),
-            ("produce -t a -z zstd", "use none, gzip, snappy or lz4"),
+            ("produce -t a -z brotli", "use none, gzip, snappy, lz4 or zstd"),
             ("metadata -X retries", "expected KEY=VALUE"),
             ("metadata -F no-such-file", "cannot read no-such-file"),
             ("metadata --map-address nonsense", "HOST:PORT=HOST:PORT"),

@@ -87,7 +87,7 @@ fn a_file_that_may_hold_records_and_cannot_be_read_is_named_before_anything_is_s
             (".old/b.json", format!("[{second}]").into(), "b.json"),
             (".b.jsonl.bz2", b"BZh91AY&SY\0".to_vec(), ".b.jsonl.bz2"),
             ("_metadata", b"no Parquet\n".to_vec(), "_metadata"),
-            ("b.jsonl", with(r#""headers":["a","b"]"#).into(), r#""headers""#),
+            ("b.jsonl", with(r#""meta":["a","b"]"#).into(), r#""meta""#),
             ("b.jsonl", with(r#""Key":"k""#).into(), r#""Key""#),
             ("b.jsonl", with(r#""value":{"a":1}"#).into(), r#""value""#),
         ];

@@ -1,11 +1,10 @@
 //! The ways of other releases, imitated so that the default tests see them.
 
-use kafka08::client::{Error, FetchConfig, Producer, ProducerConfig};
+use kafka08::client::{Error, Producer, ProducerConfig};
 use kafka08::protocol::{ApiKey, Codec, ErrorCode};
 use kafka08::testkit::Fault;
 
 use super::join;
-use super::probe::{Imitation, Relay};
 use crate::client::support::*;
 use crate::harness::{Cluster, run};
 
@@ -38,17 +37,5 @@ fn one_hang_up_does_not_make_a_broker_too_old_for_offsets_in_kafka() {
             let is_too_old = outcome.is_err_and(|error| error.to_string().contains("0.8.2"));
             assert_eq!(is_too_old, !joins);
         }
-    });
-}
-
-#[test]
-fn a_broker_with_no_version_0_is_an_error_that_says_so() {
-    run(async || {
-        let cluster = Cluster::sandbox(1);
-        let partition = new_partition(&cluster).await;
-        let relay = Relay::start(&cluster, Imitation::Later { oldest_fetch: 4 }).await;
-        let client = relay.client(&cluster);
-        let (_, error) = drain(reader_on(client, FetchConfig::default(), &partition, 0..1)).await;
-        assert!(matches!(error, Some(Error::BrokerTooNew { .. })), "{error:?}");
     });
 }

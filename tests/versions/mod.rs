@@ -2,7 +2,6 @@
 //! `KAFKA08_KAFKA_VERSION` names. Where that lacks a feature, the test expects the error.
 
 mod chroots;
-mod conversions;
 mod groups;
 mod imitations;
 mod logins;

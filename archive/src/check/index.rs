@@ -117,7 +117,7 @@ impl Indexing {
             if self.superseded.branch_of(&record).is_some() {
                 continue;
             }
-            let hash = record.hash();
+            let (hash, extras) = (record.hash(), record.extras());
             let LocatedRecord { topic, partition, offset, .. } = record;
             let compare = |known: &TopicPartition| {
                 (&*known.topic, known.partition).cmp(&(&*topic, partition))
@@ -138,10 +138,10 @@ impl Indexing {
                 }
             }
             if self.has_contents {
-                input.push(Entry::new(index as u32, offset, hash))?;
+                input.push(Entry::new(index as u32, offset, hash).with(extras))?;
                 continue;
             }
-            let sample = Entry::sample(index as u32, offset, hash);
+            let sample = Entry::sample(index as u32, offset, hash).with(extras);
             let previous = match latest.replace(sample) {
                 Some(other) if other.partition != sample.partition => {
                     samples.insert(other.partition, other);

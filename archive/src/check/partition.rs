@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kafka08_client::verify::{Check, Finding, FindingKind, Next, SourceCursor, Tally};
+use kafka08_client::verify::{Check, Extras, Finding, FindingKind, Next, SourceCursor, Tally};
 use kafka08_client::{Error, TopicPartition};
 
 use crate::read::sorter::count;
@@ -15,6 +15,9 @@ pub(super) struct PartitionCheck<F> {
     /// All below this offset is accounted for.
     next: i64,
     tally: Tally,
+    /// Whether the files have had a time or a header above `tally.whole_from`. They may lack those only
+    /// at the start, which release 0.1.0 may have written.
+    has_extras: bool,
     findings: Findings<F>,
 }
 
@@ -37,7 +40,15 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
     ) -> Self {
         let (tally, held) = (Tally::new(required.clone()), cursor.held());
         let findings = Findings { partition, open: Vec::new(), emit };
-        Self { cursor, held, end: required.end, next: required.start, tally, findings }
+        Self {
+            cursor,
+            held,
+            end: required.end,
+            next: required.start,
+            tally,
+            has_extras: false,
+            findings,
+        }
     }
 
     /// Takes in offsets that the files have. Their starts must not go back from call to call.
@@ -67,18 +78,30 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
 
     /// Checks the contents of an offset, which must not be below one that was covered or compared
     /// before.
-    pub(super) async fn compare(&mut self, offset: i64, in_file: u64) -> Result<(), Error> {
+    pub(super) async fn compare(
+        &mut self,
+        offset: i64,
+        hash: u64,
+        extras: Extras,
+    ) -> Result<(), Error> {
         if offset >= self.held.end {
             return Ok(());
         }
-        match self.cursor.record_at(offset).await? {
-            Some(record) if record.hash() == in_file => {}
-            Some(_) => {
-                let offsets = offset..offset + 1;
-                self.tally.different += self.findings.note(FindingKind::Different, offsets);
+        self.has_extras |= !extras.is_empty() && self.tally.whole_from <= Some(offset);
+        let Some(record) = self.cursor.record_at(offset).await? else {
+            self.tally.uncompared += 1;
+            return Ok(());
+        };
+        let kind = match self.cursor.extras().difference(extras) {
+            _ if record.hash() != hash => FindingKind::Different,
+            None => return Ok(()),
+            Some(_) if extras.is_empty() && !self.has_extras => {
+                self.tally.whole_from = Some(offset + 1);
+                return Ok(());
             }
-            None => self.tally.uncompared += 1,
-        }
+            Some(kind) => kind,
+        };
+        self.tally.different += self.findings.note(kind, offset..offset + 1);
         Ok(())
     }
 
@@ -101,7 +124,9 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
                 Next::End => (end..end, FindingKind::Missing),
             };
             let compacted = self.next..absent.start.clamp(self.next, end);
-            self.tally.compacted += count(&compacted);
+            let transactional = self.cursor.transactional(&compacted);
+            self.tally.transactional += transactional;
+            self.tally.compacted += count(&compacted) - transactional;
             self.findings.bridge(&compacted);
             self.next = compacted.end;
             self.miss_until(absent.end.min(end), kind);

@@ -22,7 +22,7 @@ const ALL_DELETED: Range<i64> = i64::MAX..i64::MAX;
 /// Proves that the files of one or more receivers hold every record of some topics.
 ///
 /// Its memory does not grow with the number of files or records. It sorts an index in the system's
-/// folder for temporary files. That takes 9 bytes a record if contents are compared, and otherwise
+/// folder for temporary files. That takes 9 bytes a record if contents are compared, or 17 with times, and otherwise
 /// next to nothing, but up to 25 bytes a record for a compacted topic.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is checked until it is run"]
@@ -58,7 +58,7 @@ impl Verifier {
         Self { deleted_topics: Some(filter), ..self }
     }
 
-    /// Whether to fetch every record, and compare its key and value by a hash of 64 bits, which is the
+    /// Whether to fetch every record, and compare its key, value, time and headers by their hashes, which is the
     /// default. With `false` the check is quicker, and proves only that no offset is missing.
     pub fn contents(self, contents: bool) -> Self {
         Self { contents, ..self }
@@ -226,9 +226,9 @@ impl Verifier {
                 check.cover(start.min(limit)..end.min(limit)).await?;
             }
             if entry.is_sample() {
-                check.compare(start, entry.tag).await?;
+                check.compare(start, entry.tag, entry.extras).await?;
             } else if self.contents && start < limit {
-                check.compare(start, entry.tag).await?;
+                check.compare(start, entry.tag, entry.extras).await?;
                 checked.add(Fingerprint::new(start, entry.tag));
             }
             next = entries.next_of(number).await?;

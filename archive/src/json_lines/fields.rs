@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::{self, IntoDeserializer, MapAccess, Unexpected, Visitor};
+use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -18,6 +18,10 @@ pub(super) struct Fields<'a> {
     /// A null one differs from a missing one.
     pub(super) payload: Option<Option<Text<'a>>>,
     pub(super) payload_base64: Option<Text<'a>>,
+    pub(super) ts: Option<Integer<i64>>,
+    pub(super) tstype: Option<Text<'a>>,
+    pub(super) headers: Option<HeaderFields<'a>>,
+    pub(super) headers_base64: Option<HeaderFields<'a>>,
     /// The name of the first other field that holds anything.
     pub(super) unread: Option<Cow<'a, str>>,
 }
@@ -36,7 +40,7 @@ impl<'de> Visitor<'de> for Fields<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let mut seen = 0_u8;
+        let mut seen = 0_u16;
         while let Some(Text(name)) = map.next_key()? {
             macro_rules! read {
                 ($bit:literal, $field:ident = $value:expr) => {{
@@ -55,6 +59,10 @@ impl<'de> Visitor<'de> for Fields<'de> {
                 "key_base64" => read!(4, key_base64 = map.next_value()?),
                 "payload" => read!(5, payload = Some(map.next_value()?)),
                 "payload_base64" => read!(6, payload_base64 = map.next_value()?),
+                "ts" => read!(7, ts = map.next_value()?),
+                "tstype" => read!(8, tstype = map.next_value()?),
+                "headers" => read!(9, headers = map.next_value()?),
+                "headers_base64" => read!(10, headers_base64 = map.next_value()?),
                 other => {
                     if !is_empty(map.next_value()?) && !is_annotation(other) {
                         self.unread.get_or_insert(name);
@@ -69,7 +77,7 @@ impl<'de> Visitor<'de> for Fields<'de> {
 /// Whether kcat or a query engine adds a field or a column of this name to say when and where the
 /// record was read.
 pub(crate) fn is_annotation(name: &str) -> bool {
-    ["ts", "tstype", "broker", "date", "filename", "__index_level_0__"].contains(&name)
+    ["broker", "date", "filename", "__index_level_0__"].contains(&name)
 }
 
 /// Whether a value is null, `""`, `[]` or `{}`.
@@ -84,6 +92,46 @@ fn is_empty(value: &RawValue) -> bool {
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub(super) struct Text<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
+
+/// The names and values of headers, in turn. Some releases of kcat write them as an object.
+#[derive(Default)]
+pub(super) struct HeaderFields<'a>(pub(super) Vec<Option<Text<'a>>>);
+
+impl<'de> Deserialize<'de> for HeaderFields<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for HeaderFields<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"headers such as ["name","value"]"#)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(field) = items.next_element()? {
+            self.0.push(field);
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = map.next_entry()? {
+            self.0.extend([Some(name), value]);
+        }
+        Ok(self)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        if text.is_empty() {
+            Ok(self)
+        } else {
+            Err(E::invalid_type(Unexpected::Other("string"), &self))
+        }
+    }
+}
 
 /// Serde's own integers copy a string that stands in their place into the error, however long.
 pub(super) struct Integer<T>(pub(super) T);

@@ -5,6 +5,7 @@
 //! ```
 //!
 //! A key or value that is not UTF-8 appears as `key_base64` or `payload_base64` in its place.
+//! A record that has a time or headers also has `tstype` and `ts`, or `headers`, as kcat writes them.
 
 mod fields;
 
@@ -13,12 +14,13 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::bufread::MultiGzDecoder;
-use kafka08_client::Record;
 use kafka08_client::settings::abridged;
+use kafka08_client::{Headers, OwnedHeaders, Record, Timestamp};
 
 #[cfg(feature = "parquet")]
 pub(crate) use self::fields::is_annotation;
-use self::fields::{Fields, Integer, Text};
+use self::fields::{Fields, HeaderFields, Integer, Text};
+use crate::record;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// No text starts with this control character.
@@ -42,6 +44,10 @@ pub struct Line<'a> {
     pub key: Option<Cow<'a, [u8]>>,
     /// Null differs from empty.
     pub value: Option<Cow<'a, [u8]>>,
+    /// Its time.
+    pub timestamp: Option<Timestamp>,
+    /// Its headers.
+    pub headers: OwnedHeaders,
 }
 
 /// Appends `record` and a newline to `out`.
@@ -53,6 +59,14 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
     out.extend_from_slice(number.format(record.partition).as_bytes());
     out.extend_from_slice(br#","offset":"#);
     out.extend_from_slice(number.format(record.offset).as_bytes());
+    if let Some(Timestamp { millis, kind }) = record.timestamp {
+        for part in [r#","tstype":""#, kind.name(), r#"","ts":"#, number.format(millis)] {
+            out.extend_from_slice(part.as_bytes());
+        }
+    }
+    if !record.headers.is_empty() {
+        write_headers(record.headers, out);
+    }
     out.extend_from_slice(br#","key"#);
     finish_field(record.key, out);
     out.extend_from_slice(br#","payload"#);
@@ -61,7 +75,7 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
 }
 
 /// Reads one line, as [`write()`] or `kcat -J` wrote it. A byte-order mark and a line ending are
-/// ignored, and so are kcat's `ts`, `tstype` and `broker`. Any other field is an error unless it is
+/// ignored, and so is kcat's `broker`. Any other field is an error unless it is
 /// null or empty, since it may hold a part of the record. The error says what is wrong with the line.
 pub fn read(line: &[u8]) -> Result<Line<'_>, String> {
     let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end();
@@ -81,7 +95,10 @@ pub fn read(line: &[u8]) -> Result<Line<'_>, String> {
     if fields.topic.as_ref().is_some_and(|Text(topic)| topic.len() > MAX_TOPIC_BYTES) {
         return Err(format!(r#"the "topic" is longer than {MAX_TOPIC_BYTES} bytes"#));
     }
+    let kind = fields.tstype.as_ref().map(|Text(kind)| kind.as_bytes());
     Ok(Line {
+        timestamp: record::timestamp(fields.ts.map(|Integer(millis)| millis), kind)?,
+        headers: read_headers(fields.headers, fields.headers_base64)?,
         topic: fields.topic.map(|Text(topic)| topic),
         partition: fields.partition.map(|Integer(partition)| partition),
         offset: fields.offset.map(|Integer(offset)| offset),
@@ -129,6 +146,38 @@ fn either<'a>(
         },
         (Some(_), Some(_)) => Err(format!(r#"give "{name}" or "{name}_base64", not both"#)),
     }
+}
+
+fn read_headers(
+    text: Option<HeaderFields<'_>>,
+    base64: Option<HeaderFields<'_>>,
+) -> Result<OwnedHeaders, String> {
+    let (text, base64) = (text.unwrap_or_default().0, base64.unwrap_or_default().0);
+    if base64.is_empty() {
+        return Ok(record::headers(
+            text.iter().map(|it| it.as_ref().map(|Text(it)| it.as_bytes())),
+        )?);
+    } else if !text.is_empty() {
+        return Err(r#"give "headers" or "headers_base64", not both"#.into());
+    }
+    let decoded = base64.into_iter().map(|field| either("headers", None, field));
+    Ok(record::headers(decoded.collect::<Result<Vec<_>, _>>()?)?)
+}
+
+/// Names and values alternate in one array. If any is not UTF-8, all are in base64.
+fn write_headers(headers: Headers<'_>, out: &mut Vec<u8>) {
+    let fields = headers.iter().flat_map(|header| [Some(header.name), header.value]);
+    let is_text = fields.clone().flatten().all(|field| str::from_utf8(field).is_ok());
+    out.extend_from_slice(if is_text { br#","headers":"# } else { br#","headers_base64":"# });
+    for (index, field) in fields.enumerate() {
+        out.push(if index == 0 { b'[' } else { b',' });
+        match field {
+            None => out.extend_from_slice(b"null"),
+            Some(text) if is_text => write_string(&String::from_utf8_lossy(text), out),
+            Some(bytes) => write_string(&BASE64_STANDARD.encode(bytes), out),
+        }
+    }
+    out.push(b']');
 }
 
 /// Ends the name of a field as its contents require, and writes those.

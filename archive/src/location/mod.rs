@@ -55,7 +55,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(
     let malformed =
         |error: serde_json::Error| io::Error::other(format!("{:.300}", error.to_string()));
     match serde_json::from_slice::<Versioned>(text).map_err(malformed)?.version {
-        found if found == version => serde_json::from_slice(text).map_err(malformed),
+        found if (1..=version).contains(&found) => serde_json::from_slice(text).map_err(malformed),
         later => Err(io::Error::other(format!("it has version {later}; use a newer kafka08"))),
     }
 }

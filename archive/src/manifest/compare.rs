@@ -29,7 +29,7 @@ impl Manifest {
         mut on_finding: impl FnMut(Finding),
     ) -> Result<Report<Error>> {
         let mut comparisons = BTreeMap::from_iter(self.partitions.iter().map(|expected| {
-            let found = Hashing::new(expected.ranges.iter().map(Checksum::offsets));
+            let found = Hashing::new(self.version, expected.ranges.iter().map(Checksum::offsets));
             let tally = Tally::new(expected.first..expected.next);
             (expected.name(), Comparison { expected, found, next: expected.first, tally })
         }));

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use kafka08_client::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::{Checksum, Contents};
@@ -15,6 +16,10 @@ pub(super) struct Hashing {
     pub(super) current: Sum,
     pub(super) superseded: Sum,
     pub(super) ranges: Vec<RangeSum>,
+    /// The manifest's version.
+    version: u32,
+    /// Whether a time or a header has been added.
+    pub(super) has_extras: bool,
 }
 
 #[derive(Default)]
@@ -31,22 +36,30 @@ pub(super) struct RangeSum {
 
 impl Hashing {
     /// `ranges` must follow one another.
-    pub(super) fn new(ranges: impl Iterator<Item = Range<i64>>) -> Self {
+    pub(super) fn new(version: u32, ranges: impl Iterator<Item = Range<i64>>) -> Self {
         let empty = |Range { start: first, end: next }| RangeSum {
             checksum: Checksum { first, next, records: 0, crc32: 0 },
             files: Vec::new(),
         };
-        Self { ranges: ranges.map(empty).collect(), ..Self::default() }
+        Self { ranges: ranges.map(empty).collect(), version, ..Self::default() }
     }
 
     /// Adds `record` if it is superseded or lies in one of the ranges, and says whether it did.
     /// `bytes` is a buffer to work in.
     pub(super) fn add(&mut self, record: &StoredRecord, bytes: &mut Vec<u8>) -> bool {
         bytes.clear();
-        bytes.extend_from_slice(&record.offset.to_be_bytes());
-        for field in [record.key.as_deref(), record.value.as_deref()] {
-            bytes.extend_from_slice(&field.map_or(-1, |field| field.len() as i32).to_be_bytes());
-            bytes.extend_from_slice(field.unwrap_or_default());
+        let has_extras =
+            self.version > 1 && (record.timestamp.is_some() || !record.headers.view().is_empty());
+        self.has_extras |= has_extras;
+        bytes.extend_from_slice(
+            &(record.offset | if has_extras { i64::MIN } else { 0 }).to_be_bytes(),
+        );
+        put_fields([record.key.as_deref(), record.value.as_deref()], bytes);
+        if has_extras {
+            let (time, headers) = (record.timestamp, record.headers.view().iter());
+            bytes.extend_from_slice(&time.map_or(Timestamp::NONE, |it| it.millis).to_be_bytes());
+            bytes.extend_from_slice(&(headers.clone().count() as i32).to_be_bytes());
+            headers.for_each(|header| put_fields([Some(header.name), header.value], bytes));
         }
         if record.is_superseded {
             self.superseded.add(bytes);
@@ -64,6 +77,13 @@ impl Hashing {
             files.push(record.file);
         }
         true
+    }
+}
+
+fn put_fields(fields: [Option<&[u8]>; 2], bytes: &mut Vec<u8>) {
+    for field in fields {
+        bytes.extend_from_slice(&field.map_or(-1, |field| field.len() as i32).to_be_bytes());
+        bytes.extend_from_slice(field.unwrap_or_default());
     }
 }
 

@@ -18,12 +18,14 @@ use crate::error::Context;
 use crate::location::{open_file, read_json, save_file};
 use crate::read::contents::MAX_MANIFEST_BYTES as MAX_BYTES;
 
-const VERSION: u32 = 1;
+/// Version 1 covers no times or headers. It is still written if the records have none.
+const VERSION: u32 = 2;
 
 /// For each partition of an archive: its offsets, its number of records, its known losses, and a
 /// SHA-256 over its records. It says nothing of files, so they may be moved, merged or converted.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Manifest {
+    version: u32,
     /// Sorted by topic and partition.
     partitions: Vec<Partition>,
 }
@@ -85,7 +87,7 @@ impl Manifest {
     /// blocks.
     pub fn write(&self, path: &Path) -> Result<()> {
         save_file(path, |mut out| {
-            write!(out, "{{\"version\":{VERSION},\"partitions\":[")?;
+            write!(out, "{{\"version\":{},\"partitions\":[", self.version)?;
             for (index, partition) in self.partitions.iter().enumerate() {
                 out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
                 serde_json::to_writer(&mut out, partition)?;

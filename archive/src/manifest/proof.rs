@@ -8,7 +8,7 @@ use kafka08_client::verify::{Finding, FindingKind, Report};
 use kafka08_client::{Fingerprint, TopicPartition};
 
 use super::hashing::Hashing;
-use super::{Manifest, Partition, StoredCause, StoredLoss};
+use super::{Manifest, Partition, StoredCause, StoredLoss, VERSION};
 use crate::check::Checked;
 use crate::{Error, InOrder, Result, Verifier, run_blocking};
 
@@ -72,7 +72,7 @@ impl Proof {
         }
         let mut read = BTreeMap::from_iter(checked.iter().map(|(partition, checked)| {
             let again = Checked::new(checked.offsets.clone());
-            (partition.clone(), (Hashing::new(divide(&checked.offsets)), again))
+            (partition.clone(), (Hashing::new(VERSION, divide(&checked.offsets)), again))
         }));
         let mut bytes = Vec::new();
         for record in InOrder::with_logs(paths)?.0 {
@@ -85,6 +85,8 @@ impl Proof {
                 again.add(Fingerprint::of_parts(record.offset, key, value));
             }
         }
+        let version =
+            if read.values().any(|(hashing, _)| hashing.has_extras) { VERSION } else { 1 };
         let partitions = read.into_iter().map(|(name, (hashing, again))| {
             if again != checked[&name] {
                 return Err(Error::Changed(name));
@@ -100,7 +102,7 @@ impl Proof {
                 ranges: hashing.ranges.into_iter().map(|range| range.checksum).collect(),
             })
         });
-        Ok(Some(Manifest { partitions: partitions.collect::<Result<_>>()? }))
+        Ok(Some(Manifest { version, partitions: partitions.collect::<Result<_>>()? }))
     }
 }
 

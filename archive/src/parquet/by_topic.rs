@@ -13,7 +13,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Buf;
-use kafka08_client::{Chunk, Record};
+use kafka08_client::{Chunk, Headers, Record, Timestamp, TimestampKind};
+use kafka08_protocol::Message;
 
 use crate::error::Context;
 use crate::{Result, Written};
@@ -25,14 +26,16 @@ const ROW_GROUP_BYTES: usize = if cfg!(test) { 1 << 10 } else { 8 << 20 };
 const WAITING_BYTES: usize = ROW_GROUP_BYTES;
 /// The length that stands for a null key or value.
 const NULL: u32 = u32::MAX;
+const KINDS: [TimestampKind; 2] = [TimestampKind::CreateTime, TimestampKind::LogAppendTime];
 
-/// A partition, an offset, a key and a value.
-type Row<'a> = (i32, i64, Option<&'a [u8]>, Option<&'a [u8]>);
+/// A record and the number of its partition.
+type Row<'a> = (i32, Message<'a>);
 
 /// Rows of one topic.
 #[derive(Default)]
 pub(super) struct RowGroup {
-    /// Each row is a partition, an offset, and a key and a value behind their lengths.
+    /// Each row is a partition, an offset, a key and a value behind their lengths, and a byte. Unless
+    /// that is 0 it gives the kind of a time, and that time and the headers follow.
     copied: Vec<u8>,
     /// The rows after those. Chunks are held only while the batch has shown no other topic, since
     /// each keeps its whole block in memory.
@@ -169,11 +172,21 @@ impl RowGroup {
         }
         let mut rest = &self.copied[..];
         let copied = std::iter::from_fn(move || {
-            (!rest.is_empty())
-                .then(|| (rest.get_i32_ne(), rest.get_i64_ne(), field(&mut rest), field(&mut rest)))
+            let (partition, offset) = (rest.try_get_i32_ne().ok()?, rest.get_i64_ne());
+            let mut message = Message::new(offset, field(&mut rest), field(&mut rest));
+            if let Some(kind) = rest.get_u8().checked_sub(1) {
+                message.timestamp = Timestamp::new(rest.get_i64_ne(), KINDS[usize::from(kind)]);
+                message.headers = Headers::from_bytes(field(&mut rest)?)?;
+            }
+            Some((partition, message))
         });
-        let row = |Record { partition, offset, key, value, .. }| (partition, offset, key, value);
-        copied.chain(self.held.iter().flat_map(Chunk::records).map(row))
+        copied
+            .chain(self.held.iter().flat_map(Chunk::records).map(|it| (it.partition, it.message())))
+    }
+
+    /// Whether any row has a time or a header.
+    pub(super) fn has_extras(&self) -> bool {
+        self.rows().any(|(_, it)| it.timestamp.is_some() || !it.headers.is_empty())
     }
 
     fn bytes(&self) -> usize {
@@ -189,12 +202,20 @@ impl RowGroup {
 }
 
 fn append(record: &Record<'_>, rows: &mut Vec<u8>) {
-    rows.extend_from_slice(&record.partition.to_ne_bytes());
-    rows.extend_from_slice(&record.offset.to_ne_bytes());
-    for field in [record.key, record.value] {
+    let put_field = |field: Option<&[u8]>, rows: &mut Vec<u8>| {
         rows.extend_from_slice(&field.map_or(NULL, |bytes| bytes.len() as u32).to_ne_bytes());
         rows.extend_from_slice(field.unwrap_or_default());
+    };
+    rows.extend_from_slice(&record.partition.to_ne_bytes());
+    rows.extend_from_slice(&record.offset.to_ne_bytes());
+    put_field(record.key, rows);
+    put_field(record.value, rows);
+    if record.timestamp.is_none() && record.headers.is_empty() {
+        return rows.push(0);
     }
+    rows.push(1 + u8::from(record.timestamp.is_some_and(|it| it.kind == KINDS[1])));
+    rows.extend_from_slice(&record.timestamp.map_or(Timestamp::NONE, |it| it.millis).to_ne_bytes());
+    put_field(Some(record.headers.as_bytes()), rows);
 }
 
 #[cfg(test)]
@@ -231,11 +252,11 @@ mod tests {
                 let mut found = Vec::new();
                 while let Some(group) = topics.next_row_group(&topic).unwrap() {
                     assert!(group.bytes() < ROW_GROUP_BYTES + 226, "seed {seed}");
-                    let as_copied = group.rows().map(|(.., value)| 20 + value.unwrap().len());
-                    assert!(as_copied.sum::<usize>() < ROW_GROUP_BYTES + 220, "seed {seed}");
-                    assert!(topics.waiting_bytes < WAITING_BYTES + 220, "seed {seed}");
+                    let as_copied = group.rows().map(|(_, it)| 21 + it.value.unwrap().len());
+                    assert!(as_copied.sum::<usize>() < ROW_GROUP_BYTES + 221, "seed {seed}");
+                    assert!(topics.waiting_bytes < WAITING_BYTES + 221, "seed {seed}");
                     found.extend(
-                        group.rows().map(|(_, at, _, value)| (at, value.unwrap().to_vec())),
+                        group.rows().map(|(_, it)| (it.offset, it.value.unwrap().to_vec())),
                     );
                 }
                 assert_eq!(expected.remove(&topic), Some(found), "seed {seed}");

@@ -18,34 +18,34 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::binary_column::{BinaryColumn, PAGE_BYTES};
 use super::by_topic::RowGroup;
-use super::{CREATOR, TOPIC_KEY, VERSION, VERSION_KEY};
+use super::{CREATOR, TOPIC_KEY, VERSION_KEY, VERSIONS, extras};
 use crate::Result;
 use crate::compress::pool::OrderedJobs;
 use crate::error::Context;
 
-const SCHEMA: &str = "message record {
+const COLUMNS: &str = "
     required int32 partition;
     required int64 offset;
     optional binary key;
-    optional binary payload;
-}";
+    optional binary payload;";
 /// The most row groups that are compressed at a time, each of which is in memory twice.
 const MAX_JOBS: usize = 3;
 /// How many rows go to the writers of numbers in one call.
 const STEP_ROWS: usize = 1024;
 
 /// The bytes of one column of a row group, and what the file's footer has to say of them.
-type ColumnChunk = (Bytes, ColumnCloseResult);
+pub(super) type ColumnChunk = (Bytes, ColumnCloseResult);
 
 /// Writes `row_groups` to `out`, which errors call `path`.
 pub(super) fn write_file(
     topic: &str,
+    has_extras: bool,
     compression: Compression,
     row_groups: impl Iterator<Item = Result<RowGroup>>,
     out: impl Write + Send,
     path: &Path,
 ) -> Result<()> {
-    let mut file = start_file(topic, compression, out).context("write", path)?;
+    let mut file = start_file(topic, has_extras, compression, out).context("write", path)?;
     let mut jobs = OrderedJobs::new().context("write", path)?;
     for rows in row_groups {
         let (rows, properties) = (rows?, file.properties().clone());
@@ -66,10 +66,11 @@ pub(super) fn write_file(
 
 fn start_file<W: Write + Send>(
     topic: &str,
+    has_extras: bool,
     compression: Compression,
     out: W,
 ) -> io::Result<SerializedFileWriter<BufWriter<W>>> {
-    let metadata = [(VERSION_KEY, VERSION), (TOPIC_KEY, topic)]
+    let metadata = [(VERSION_KEY, VERSIONS[usize::from(has_extras)]), (TOPIC_KEY, topic)]
         .map(|(key, value)| KeyValue::new(key.to_owned(), value.to_owned()));
     let properties = WriterProperties::builder()
         .set_compression(compression)
@@ -80,10 +81,13 @@ fn start_file<W: Write + Send>(
         .set_statistics_enabled(EnabledStatistics::None)
         .set_column_statistics_enabled("partition".into(), EnabledStatistics::Chunk)
         .set_column_statistics_enabled("offset".into(), EnabledStatistics::Chunk)
+        .set_column_statistics_enabled("timestamp".into(), EnabledStatistics::Chunk)
         .set_key_value_metadata(Some(metadata.into()))
         .set_created_by(format!("{CREATOR}{}", env!("CARGO_PKG_VERSION")))
         .build();
-    let (out, schema) = (BufWriter::with_capacity(PAGE_BYTES, out), parse_message_type(SCHEMA)?);
+    let extras = if has_extras { extras::COLUMNS } else { "" };
+    let schema = parse_message_type(&format!("message record {{{COLUMNS}{extras}}}"))?;
+    let out = BufWriter::with_capacity(PAGE_BYTES, out);
     Ok(SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties))?)
 }
 
@@ -112,25 +116,29 @@ fn encode(
     let (mut partition, mut offset) = (Vec::new(), Vec::new());
     let mut rows = group.rows().peekable();
     while rows.peek().is_some() {
-        for (number, at, key, value) in rows.by_ref().take(STEP_ROWS) {
+        for (number, record) in rows.by_ref().take(STEP_ROWS) {
             partition.push(number);
-            offset.push(at);
-            keys.push(key)?;
-            payloads.push(value)?;
+            offset.push(record.offset);
+            keys.push(record.key)?;
+            payloads.push(record.value)?;
         }
         partitions.write_batch(partition.drain(..).as_slice(), None, None)?;
         offsets.write_batch(offset.drain(..).as_slice(), None, None)?;
     }
     let (partitions, offsets) = (partitions.close()?, offsets.close()?);
-    Ok(vec![
+    let mut chunks = vec![
         (first.into_inner()?.into(), partitions),
         (second.into_inner()?.into(), offsets),
         keys.finish(columns[2].clone())?,
         payloads.finish(columns[3].clone())?,
-    ])
+    ];
+    if let added @ [_, ..] = &columns[4..] {
+        chunks.extend(extras::encode(group, added, properties)?);
+    }
+    Ok(chunks)
 }
 
-fn column_writer<'a, T: DataType>(
+pub(super) fn column_writer<'a, T: DataType>(
     column: &ColumnDescPtr,
     properties: &WriterPropertiesPtr,
     output: &'a mut TrackedWrite<Vec<u8>>,

@@ -2,7 +2,9 @@
 
 mod binary_column;
 mod by_topic;
+mod column;
 mod encode;
+mod extras;
 mod pages;
 mod read;
 mod write;
@@ -14,6 +16,7 @@ pub(crate) use write::{has_any_file, write_batch};
 /// The keys of a file's metadata.
 const TOPIC_KEY: &str = "kafka08.topic";
 const VERSION_KEY: &str = "kafka08.version";
-const VERSION: &str = "1";
+/// The layouts. The second adds columns for times and headers, and is written if a record has any.
+const VERSIONS: [&str; 2] = ["1", "2"];
 /// How the footer's `created_by` begins in the files that this crate writes.
 const CREATOR: &str = "kafka08 version ";

@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
@@ -20,6 +21,9 @@ pub(super) const MAX_PAGE_BYTES: usize = 256 << 20;
 /// Enough for some 20,000 row groups. Decoding can reserve a hundred times as much.
 pub(super) const MAX_FOOTER_BYTES: usize = 8 << 20;
 
+/// A few bytes of a page can stand for any number of items, and each item of a row takes 36 bytes.
+const MAX_LIST_ITEMS: usize = 8 << 20;
+
 /// A file that refuses a read which is too large before it allocates.
 pub(super) struct BoundedFile {
     pub(super) file: File,
@@ -30,6 +34,8 @@ pub(super) struct BoundedFile {
 pub(super) struct Pages {
     stored: SerializedPageReader<BoundedFile>,
     compression: Compression,
+    /// For a list, counts the items of the pages that are read. The reader resets it at each row.
+    items_read: Option<Arc<AtomicUsize>>,
 }
 
 pub(super) fn problem<T>(message: impl Into<String>) -> Result<T> {
@@ -63,14 +69,18 @@ impl ChunkReader for BoundedFile {
 }
 
 impl Pages {
-    pub(super) fn new(file: Arc<BoundedFile>, column: &ColumnChunkMetaData) -> Result<Self> {
+    pub(super) fn new(
+        file: Arc<BoundedFile>,
+        column: &ColumnChunkMetaData,
+        items_read: Option<Arc<AtomicUsize>>,
+    ) -> Result<Self> {
         let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
         if start < 0 || column.compressed_size() < 0 {
             return problem("a column has a negative position or size");
         }
         let as_stored = column.clone().into_builder().set_compression(Compression::UNCOMPRESSED);
         let stored = SerializedPageReader::new(file, &as_stored.build()?, 0, None)?;
-        Ok(Self { stored, compression: column.compression() })
+        Ok(Self { stored, compression: column.compression(), items_read })
     }
 
     /// Inflates all of `page` but its first `plain` bytes.
@@ -106,6 +116,12 @@ impl Pages {
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let Some(mut page) = self.stored.get_next_page()? else { return Ok(None) };
+        let items = page.num_values() as usize;
+        if let Some(read) = &self.items_read
+            && read.fetch_add(items, Ordering::Relaxed) + items > MAX_LIST_ITEMS
+        {
+            return problem(format!("a page or a row has more than {MAX_LIST_ITEMS} headers"));
+        }
         match &mut page {
             Page::DataPage { buf, .. } => self.inflate(buf, 0)?,
             Page::DataPageV2 { is_compressed: false, .. } => {}

@@ -8,21 +8,31 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kafka08_client::settings::abridged;
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
-use parquet::data_type::{ByteArray, DataType};
+use parquet::basic::Type;
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
-use super::pages::{BoundedFile, MAX_FOOTER_BYTES, MAX_PAGE_BYTES, Pages, problem};
-use super::{CREATOR, TOPIC_KEY, VERSION, VERSION_KEY};
+use super::column::{Cell, Column};
+use super::pages::{BoundedFile, MAX_FOOTER_BYTES, MAX_PAGE_BYTES, problem};
+use super::{CREATOR, TOPIC_KEY, VERSION_KEY, VERSIONS};
 use crate::error::invalid;
 use crate::json_lines::is_annotation;
-use crate::record::{LAST_OFFSET, LocatedRecord};
+use crate::record::{self, LAST_OFFSET, LocatedRecord};
 use crate::{Error, Result, names};
 
-/// The columns that are read, each with whether a file must have it.
-const COLUMNS: [(&str, bool); 5] =
-    [("topic", false), ("partition", true), ("offset", true), ("key", false), ("payload", true)];
+/// The flat columns that are read: the names that each may have, and whether a file must have it.
+const COLUMNS: [(&[&str], bool); 7] = [
+    (&["topic"], false),
+    (&["partition"], true),
+    (&["offset"], true),
+    (&["key"], false),
+    (&["payload"], true),
+    (&["timestamp", "ts"], false),
+    (&["timestamp_type", "tstype"], false),
+];
+/// The position in a file of each of [`COLUMNS`], and then of the headers' names and values. If
+/// those alternate in one list, as in a line of JSON, that list has the place of the names.
+type Positions = [Option<usize>; COLUMNS.len() + 2];
 
 pub(crate) struct ParquetRows {
     path: PathBuf,
@@ -30,28 +40,11 @@ pub(crate) struct ParquetRows {
     footer: ParquetMetaData,
     /// The topic of all rows, for a file that has no column of topics.
     topic: Option<String>,
-    /// For each of [`COLUMNS`], its position in the file.
-    positions: [Option<usize>; 5],
-    columns: [Option<Column>; 5],
+    positions: Positions,
+    columns: [Option<Column>; COLUMNS.len() + 2],
     next_row_group: usize,
     rows_left: i64,
     pub(crate) number: u64,
-}
-
-/// One column of a row group. It is read a row at a time, so that only one page is in memory.
-struct Column {
-    reader: ColumnReader,
-    levels: Vec<i16>,
-    // The present row's value is in one of these, unless it is null.
-    int32: Vec<i32>,
-    int64: Vec<i64>,
-    bytes: Vec<ByteArray>,
-}
-
-enum Cell<'a> {
-    Null,
-    Integer(i64),
-    Bytes(&'a [u8]),
 }
 
 impl ParquetRows {
@@ -89,8 +82,9 @@ impl ParquetRows {
     }
 
     pub(crate) fn record(&self) -> Result<LocatedRecord<'_>> {
-        let [topic, partition, offset, key, payload] =
-            self.columns.each_ref().map(|column| column.as_ref().map(Column::cell));
+        let [flat @ .., names, values] = &self.columns;
+        let [topic, partition, offset, key, payload, time, kind] =
+            flat.each_ref().map(|column| column.as_ref().map(Column::cell));
         let topic = match topic {
             None => self.topic.as_deref(),
             Some(Cell::Bytes(name)) => str::from_utf8(name).ok(),
@@ -99,7 +93,31 @@ impl ParquetRows {
         let field = |cell| match cell {
             None | Some(Cell::Null) => Ok(None),
             Some(Cell::Bytes(bytes)) => Ok(Some(Cow::Borrowed(bytes))),
-            Some(Cell::Integer(_)) => Err(self.error("a key or a payload must be binary or text")),
+            Some(Cell::Integer(_)) => {
+                Err(self.error("a key, a payload or the type of a time must be binary or text"))
+            }
+        };
+        let millis = match (time, &flat[5]) {
+            (Some(Cell::Integer(time)), Some(column)) => {
+                Some(time.div_euclid(column.units_per_milli()))
+            }
+            (Some(Cell::Bytes(_)), _) => {
+                return Err(self.error("a time must be a timestamp, or a number of milliseconds"));
+            }
+            _ => None,
+        };
+        let timestamp = record::timestamp(millis, field(kind)?.as_deref());
+        let headers = match (names, values) {
+            (Some(names), Some(values)) => {
+                let values = values.items().map(Some).chain([None]);
+                record::headers(
+                    names
+                        .items()
+                        .zip(values)
+                        .flat_map(|(name, value)| [name].into_iter().chain(value)),
+                )
+            }
+            _ => record::headers(names.iter().flat_map(Column::items)),
         };
         match (topic, partition, offset) {
             (
@@ -112,6 +130,8 @@ impl ParquetRows {
                 offset,
                 key: field(key)?,
                 value: field(payload)?,
+                timestamp: timestamp.map_err(|problem| self.error(problem))?,
+                headers: headers.map_err(|problem| self.error(problem))?,
             }),
             _ => Err(self.error("it needs a topic, and a partition and an offset from 0")),
         }
@@ -137,8 +157,7 @@ impl ParquetRows {
                 else {
                     continue;
                 };
-                let pages = Box::new(Pages::new(self.file.clone(), chunk)?);
-                *column = Some(Column::new(get_column_reader(chunk.column_descr_ptr(), pages)));
+                *column = Some(Column::open(self.file.clone(), chunk)?);
             }
             (self.next_row_group, self.rows_left) = (self.next_row_group + 1, row_group.num_rows());
         }
@@ -152,43 +171,10 @@ impl ParquetRows {
     }
 }
 
-impl Column {
-    fn new(reader: ColumnReader) -> Self {
-        Self { reader, levels: Vec::new(), int32: Vec::new(), int64: Vec::new(), bytes: Vec::new() }
-    }
-
-    fn advance(&mut self) -> ParquetResult<bool> {
-        fn read<T: DataType>(
-            reader: &mut ColumnReaderImpl<T>,
-            levels: &mut Vec<i16>,
-            values: &mut Vec<T::T>,
-        ) -> ParquetResult<bool> {
-            levels.clear();
-            values.clear();
-            Ok(reader.read_records(1, Some(levels), None, values)?.0 == 1)
-        }
-        let Self { reader, levels, int32, int64, bytes } = self;
-        match reader {
-            ColumnReader::Int32ColumnReader(reader) => read(reader, levels, int32),
-            ColumnReader::Int64ColumnReader(reader) => read(reader, levels, int64),
-            ColumnReader::ByteArrayColumnReader(reader) => read(reader, levels, bytes),
-            _ => problem("partition and offset must be integers, and the rest binary or text"),
-        }
-    }
-
-    fn cell(&self) -> Cell<'_> {
-        match (&*self.int32, &*self.int64, &*self.bytes) {
-            ([number], ..) => Cell::Integer((*number).into()),
-            (_, [number], _) => Cell::Integer(*number),
-            (.., [bytes]) => Cell::Bytes(bytes.data()),
-            _ => Cell::Null,
-        }
-    }
-}
-
-/// Checks the footer, and returns the position of each of [`COLUMNS`].
-fn find_columns(footer: &ParquetMetaData) -> Result<[Option<usize>; 5], String> {
-    if let Some(later) = metadata(footer, VERSION_KEY).filter(|&version| version != VERSION) {
+/// Checks the footer, and finds the columns.
+fn find_columns(footer: &ParquetMetaData) -> Result<Positions, String> {
+    if let Some(later) = metadata(footer, VERSION_KEY).filter(|version| !VERSIONS.contains(version))
+    {
         return Err(format!("its layout has version {later:.20}; use a newer kafka08"));
     }
     let mut counts = footer.row_groups().iter().map(|row_group| row_group.num_rows());
@@ -204,16 +190,27 @@ fn find_columns(footer: &ParquetMetaData) -> Result<[Option<usize>; 5], String> 
     if position("key_base64").or(position("payload_base64")).is_some() {
         return Err("it has a column in base64; decode that into \"key\" or \"payload\"".into());
     }
-    for (name, is_required) in COLUMNS {
-        match position(name).map(|position| schema.column(position)) {
-            None if is_required => return Err(format!("it has no column {name:?}")),
+    let mut positions = Positions::default();
+    for ((names, is_required), found) in COLUMNS.into_iter().zip(&mut positions) {
+        *found = names.iter().find_map(|name| position(name));
+        match found.map(|position| schema.column(position)) {
+            None if is_required => return Err(format!("it has no column {:?}", names[0])),
             Some(column) if column.path().parts().len() > 1 || column.max_rep_level() > 0 => {
-                return Err(format!("its column {name:?} is nested"));
+                return Err(format!("its column {:?} is nested", names[0]));
             }
             _ => {}
         }
     }
-    let positions = COLUMNS.map(|(name, _)| position(name));
+    // Headers of any other form are columns that are not read.
+    let headers = schema.columns().iter().enumerate().filter(|(_, it)| {
+        it.path().parts()[0].eq_ignore_ascii_case("headers")
+            && (it.max_rep_level(), it.physical_type()) == (1, Type::BYTE_ARRAY)
+    });
+    let mut headers = Vec::from_iter(headers);
+    headers.sort_by_key(|(_, it)| it.name().eq_ignore_ascii_case("value"));
+    for (found, (position, _)) in positions[COLUMNS.len()..].iter_mut().zip(headers) {
+        *found = Some(position);
+    }
     for (position, column) in schema.columns().iter().enumerate() {
         let name = &column.path().parts()[0];
         if !positions.contains(&Some(position))

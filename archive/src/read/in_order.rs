@@ -13,7 +13,8 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{OwnedHeaders, Timestamp, TopicPartition};
+use kafka08_protocol::Message;
 use kafka08_receiver::log;
 
 use super::overlaps::Overlaps;
@@ -46,6 +47,7 @@ pub struct InOrder {
     /// The file that is being read, and how many steps it had left when it was opened.
     reading: Option<(OpenFile, usize)>,
     repeats: u64,
+    has_times_and_headers: (bool, bool),
     superseded: Superseded,
 }
 
@@ -61,6 +63,10 @@ pub struct StoredRecord {
     pub key: Option<Vec<u8>>,
     /// Null differs from empty.
     pub value: Option<Vec<u8>>,
+    /// `None` if the record had none, or release 0.1.0 wrote the file.
+    pub timestamp: Option<Timestamp>,
+    /// Its headers.
+    pub headers: OwnedHeaders,
     /// Its file, as an index into [`InOrder::files`].
     pub file: usize,
     /// Its line, or in a Parquet file its row, from 1.
@@ -96,6 +102,15 @@ struct OpenFile {
     seen: HashMap<u32, (i64, u32)>,
 }
 
+impl StoredRecord {
+    /// The record without its topic and partition.
+    pub fn message(&self) -> Message<'_> {
+        let mut message = Message::new(self.offset, self.key.as_deref(), self.value.as_deref());
+        (message.timestamp, message.headers) = (self.timestamp, self.headers.view());
+        message
+    }
+}
+
 impl InOrder {
     /// Reads all the files once, so a line that is no record is an error before any is given.
     /// So are two different records at one offset, unless one is listed as superseded, and
@@ -118,10 +133,12 @@ impl InOrder {
         // Until the steps are planned, each branch of superseded records counts as a partition.
         let mut branches = Branches::new();
         let (sorter, mut partitions) = (Sorter::default(), Partitions::new());
-        let mut input = sorter.input();
+        let (mut input, mut has_times, mut has_headers) = (sorter.input(), false, false);
         for file in 0..files.len() {
             let mut reading = OpenFile::open(&files, file)?;
             while let Some((mut entry, record)) = reading.next(&mut partitions)? {
+                has_times |= record.timestamp.is_some();
+                has_headers |= !record.headers.view().is_empty();
                 let branch = (entry.partition, superseded.branch_of(&record));
                 entry.partition = branches.number(|known| *known == branch, || branch);
                 input.join(entry)?;
@@ -138,6 +155,7 @@ impl InOrder {
             steps_left,
             reading: None,
             repeats: 0,
+            has_times_and_headers: (has_times, has_headers),
             superseded: <_>::default(),
         };
         let mut overlaps = Overlaps::default();
@@ -163,6 +181,11 @@ impl InOrder {
     /// The partitions of which they have records.
     pub fn partitions(&self) -> &[TopicPartition] {
         &self.partitions.all
+    }
+
+    /// Whether any record has a time, and whether any has headers.
+    pub fn has_times_and_headers(&self) -> (bool, bool) {
+        self.has_times_and_headers
     }
 
     /// How many lines are left out, because another has the same topic, partition and offset.
@@ -245,7 +268,7 @@ impl InOrder {
                 continue;
             };
             let is_superseded = self.superseded.branch_of(&record).is_some();
-            let LocatedRecord { offset, key, value, .. } = record;
+            let LocatedRecord { offset, key, value, timestamp, headers, .. } = record;
             let Some(steps) = self.steps.get_mut(entry.partition as usize) else { continue };
             let is_due = |step: &&ReadStep| step.run == entry.tag && step.offsets.contains(&offset);
             let Some(step) = steps.front().filter(is_due) else { continue };
@@ -261,6 +284,8 @@ impl InOrder {
                 offset,
                 key,
                 value,
+                timestamp,
+                headers,
                 file,
                 line,
                 is_superseded,

@@ -69,7 +69,9 @@ impl Lines {
                 offset: Some(offset @ 0..=LAST_OFFSET),
                 key,
                 value,
-            } => Ok(LocatedRecord { topic, partition, offset, key, value }),
+                timestamp,
+                headers,
+            } => Ok(LocatedRecord { topic, partition, offset, key, value, timestamp, headers }),
             _ => Err(self.error(
                 r#"it needs a "topic", and a "partition" and an "offset" from 0, as -J writes them"#,
             )),

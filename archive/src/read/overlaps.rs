@@ -59,18 +59,19 @@ impl Overlaps {
                     && let Some(range) = ranges.get(ranges.partition_point(|r| r.end <= offset))
                     && range.contains(&offset)
                 {
-                    input.push(Entry::new(number, offset, record.hash()))?;
+                    input.push(Entry::new(number, offset, record.hash()).with(record.extras()))?;
                 }
             }
         }
         input.flush()?;
 
-        let mut previous = None;
+        let mut previous = None::<Entry>;
         for entry in sorter.finish()? {
-            let Entry { partition, offset, tag, .. } = entry?;
-            if let Some((position, other)) = previous.replace(((partition, offset), tag))
-                && position == (partition, offset)
-                && other != tag
+            let entry @ Entry { partition, offset, tag, extras, .. } = entry?;
+            // A line of release 0.1.0 has no time or headers, and so is sorted first.
+            if let Some(other) = previous.replace(entry)
+                && (other.partition, other.offset) == (partition, offset)
+                && (other.tag != tag || !other.extras.is_empty() && other.extras != extras)
             {
                 let partition = partitions[partition as usize].0.clone();
                 return Err(Error::Conflict { partition, offset });

@@ -7,12 +7,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::ops::Range;
 
+use kafka08_client::verify::Extras;
 use parking_lot::Mutex;
 
 use crate::Result;
 use crate::error::Context;
 
-/// How many entries are sorted in memory, where they take 3 MiB.
+/// How many entries are sorted in memory, where they take 4 MiB.
 const RUN_ENTRIES: usize = if cfg!(test) { 16 } else { 1 << 17 };
 /// How many runs of one size are merged into one of the next.
 const FAN_IN: usize = if cfg!(test) { 4 } else { 32 };
@@ -21,6 +22,8 @@ const BUFFER_BYTES: usize = 16 << 10;
 /// Starts an entry that is for the one offset after the entry before it, and so has only its tag.
 const FOLLOWS: u8 = 0;
 const WHOLE: u8 = 1;
+/// Added to either if the entry has [`Extras`].
+const WITH_EXTRAS: u8 = 2;
 
 /// Consecutive offsets of one partition that are in the files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +33,8 @@ pub(crate) struct Entry {
     pub(crate) offset: i64,
     /// The caller's own data about them, such as a hash.
     pub(crate) tag: u64,
+    /// For an entry that stands for one record's contents.
+    pub(crate) extras: Extras,
     len: u32,
 }
 
@@ -52,12 +57,16 @@ pub(crate) struct Merge {
 
 impl Entry {
     pub(crate) fn new(partition: u32, offset: i64, tag: u64) -> Self {
-        Self { partition, offset, tag, len: 1 }
+        Self { partition, offset, tag, extras: Extras::default(), len: 1 }
     }
 
     /// An entry that covers no offset, and only carries a tag for one that another entry covers.
     pub(crate) fn sample(partition: u32, offset: i64, tag: u64) -> Self {
-        Self { partition, offset, tag, len: 0 }
+        Self { len: 0, ..Self::new(partition, offset, tag) }
+    }
+
+    pub(crate) fn with(self, extras: Extras) -> Self {
+        Self { extras, ..self }
     }
 
     pub(crate) fn is_sample(&self) -> bool {
@@ -73,9 +82,15 @@ impl Entry {
     }
 
     fn write(&self, previous: &Self, out: &mut impl Write) -> io::Result<()> {
-        let follows = *self == previous.successor(self.tag);
-        out.write_all(&[if follows { FOLLOWS } else { WHOLE }])?;
+        let follows = *self == previous.successor(self.tag).with(self.extras);
+        let extras = if self.extras.is_empty() { 0 } else { WITH_EXTRAS };
+        out.write_all(&[extras | if follows { FOLLOWS } else { WHOLE }])?;
         out.write_all(&self.tag.to_le_bytes())?;
+        if extras != 0 {
+            out.write_all(
+                [self.extras.time, self.extras.headers].map(u32::to_le_bytes).as_flattened(),
+            )?;
+        }
         if !follows {
             out.write_all(&self.partition.to_le_bytes())?;
             out.write_all(&self.offset.to_le_bytes())?;
@@ -89,10 +104,15 @@ impl Entry {
             return Ok(None);
         }
         let ([form], tag) = (array(input)?, u64::from_le_bytes(array(input)?));
-        Ok(Some(match form {
-            FOLLOWS => previous.successor(tag),
+        let mut extras = Extras::default();
+        if form & WITH_EXTRAS != 0 {
+            [extras.time, extras.headers] = [array(input)?, array(input)?].map(u32::from_le_bytes);
+        }
+        Ok(Some(match form & !WITH_EXTRAS {
+            FOLLOWS => previous.successor(tag).with(extras),
             _ => Self {
                 tag,
+                extras,
                 partition: u32::from_le_bytes(array(input)?),
                 offset: i64::from_le_bytes(array(input)?),
                 len: u32::from_le_bytes(array(input)?),

@@ -172,7 +172,7 @@ impl FileSink {
         #[cfg(feature = "parquet")]
         if let Some(codec) = codec {
             let compression = codec.at_level(self.format.gzip_level);
-            return parquet::write_batch(location, compression, &stem, batch.time(), chunks());
+            return parquet::write_batch(location, compression, &stem, batch.time(), chunks);
         }
         let name = names::file(&stem, self.format.compression);
         let written = location.publish(&names::draft(&stem), &name, |mut file, path| {

@@ -32,6 +32,9 @@ pub(crate) struct DumpLog {
     /// Read only this partition; may be repeated
     #[arg(short, long = "partition", value_name = "N")]
     partitions: Vec<i32>,
+    /// Print the records of aborted and open transactions too
+    #[arg(long)]
+    read_uncommitted: bool,
     #[command(flatten)]
     format: FormatFlags,
     #[command(flatten)]
@@ -43,6 +46,7 @@ impl DumpLog {
         let mut salvage = Salvage::default();
         salvage.limits = self.limits.options()?.limits;
         (salvage.topics, salvage.partitions) = (self.topics, self.partitions);
+        salvage.read_uncommitted = self.read_uncommitted;
         let mut output = Output::new(self.format.format());
         let (mut problems, mut read) = (Problems::default(), Vec::new());
         for path in &self.paths {

@@ -79,6 +79,8 @@ impl Load {
         (config.codec, config.replication_factor) = (codec, self.copy.replication_factor);
         config.topic_config = self.copy.topic_config();
         config.skip_rejected = self.copy.skips_rejected();
+        config.replace_timestamps = !self.copy.keeps_timestamps();
+        config.accept_repeats = self.copy.accepts_repeats();
         config.accept_removed = self.without_removed;
         (config.accept_gaps, config.is_same_source) = (self.on_gap == "skip", self.same_source);
         config.partitions = self.partitions.map(|count| count as usize);
@@ -92,8 +94,7 @@ impl Load {
                     superseded += 1;
                     continue;
                 }
-                let (key, value) = (stored.key.as_deref(), stored.value.as_deref());
-                loader.push(&stored.partition, stored.offset, key, value).await?;
+                loader.push(&stored.partition, stored.message()).await?;
             }
         }
         Ok((loader.finish().await, superseded))

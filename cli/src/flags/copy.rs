@@ -12,7 +12,7 @@ use crate::failure::{Failure, Outcome};
 
 #[derive(Debug, Args)]
 pub(crate) struct CopyFlags {
-    /// Compress with none, gzip, snappy or lz4 [default: the compression.type of the target's
+    /// Compress with none, gzip, snappy, lz4 or zstd [default: the compression.type of the target's
     /// properties, or else each batch's codec on the source]
     #[arg(short = 'z', value_name = "CODEC")]
     codec: Option<Codec>,
@@ -20,6 +20,13 @@ pub(crate) struct CopyFlags {
     /// compacted topic
     #[arg(long, value_parser = ["stop", "skip"], default_value = "stop")]
     on_reject: String,
+    /// Whose times the copies get: the source's, or the present. A record that has none always gets the
+    /// present
+    #[arg(long, value_parser = ["source", "now"], default_value = "source")]
+    timestamps: String,
+    /// What to do if the target has some records twice: stop, or keep them and go on
+    #[arg(long, value_parser = ["stop", "keep"], default_value = "stop")]
+    on_repeat: String,
     /// The replicas of each topic that is created [default: the target's default, or the source's
     /// number if that is more]
     #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
@@ -35,6 +42,14 @@ impl CopyFlags {
         self.on_reject == "skip"
     }
 
+    pub(crate) fn keeps_timestamps(&self) -> bool {
+        self.timestamps == "source"
+    }
+
+    pub(crate) fn accepts_repeats(&self) -> bool {
+        self.on_repeat == "keep"
+    }
+
     pub(crate) fn topic_config(&self) -> BTreeMap<String, String> {
         self.topic_config.iter().cloned().collect()
     }
@@ -44,8 +59,7 @@ impl CopyFlags {
         let (None, Some(name)) = (self.codec, compression_type) else { return Ok(self.codec) };
         name.to_lowercase().parse().map(Some).map_err(|error| {
             Failure::usage(format!(
-                "the target's compression.type: {error}, or override it with -z. To have the \
-                 brokers compress, add --topic-config compression.type=zstd"
+                "the target's compression.type: {error}, or override it with -z"
             ))
         })
     }

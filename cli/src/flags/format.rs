@@ -19,7 +19,8 @@ pub(crate) struct FormatFlags {
     #[arg(short = 'Z')]
     show_null: bool,
     /// Print by a template, which overrides -K and -D: %t topic, %p partition, %o offset, %k key,
-    /// %s value, %K and %S their lengths (-1 for null), %R the value's length in 4 bytes; \n \r \t \xNN
+    /// %s value, %K and %S their lengths (-1 for null), %R the value's length in 4 bytes,
+    /// %T timestamp (-1 for none), %h headers; \n \r \t \xNN
     #[arg(short = 'f', value_name = "FORMAT", allow_hyphen_values = true)]
     #[arg(value_parser = Token::parse_all)]
     template: Option<Template>,

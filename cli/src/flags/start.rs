@@ -71,10 +71,12 @@ pub(crate) async fn ends_at(
 fn tell_of_segments(around: &BTreeMap<TopicPartition, Range<i64>>, effect: &str, side: &str) {
     let doubtful =
         around.values().map(|range| range.end - range.start).fold(0, i64::saturating_add);
-    tracing::info!(
-        "Kafka 0.8 knows times only by segment, so this {effect}: up to {doubtful} records are from \
-         {side} that time"
-    );
+    if doubtful > 0 {
+        tracing::info!(
+            "Kafka 0.8 knows times only by segment, so this {effect}: up to {doubtful} records are \
+             from {side} that time"
+        );
+    }
 }
 
 /// Reads `beginning`, `end`, `N`, `-N`, `s@MILLISECONDS` or an RFC 3339 time.

@@ -11,7 +11,7 @@ use kafka08_protocol::{Call, Request};
 use tokio::time::{sleep, timeout};
 
 use super::Cluster;
-use crate::connection::{Connection, ConnectionKind, Pool, Pooled, io_error};
+use crate::connection::{Connection, ConnectionKind, Pool, Pooled, Versions, io_error};
 use crate::hook::Dial;
 use crate::{Address, Error};
 
@@ -76,6 +76,11 @@ impl Cluster {
         self.pool(broker).throttles.remaining(C::KEY)
     }
 
+    /// Waits until no quota of `broker` forbids requests of this kind.
+    pub(crate) async fn wait_for_quota<C: Call>(&self, broker: &Address) {
+        self.pool(broker).throttles.wait(C::KEY).await;
+    }
+
     /// Sends `request` in the newest version, or else in the given version of Kafka 0.8.
     pub(super) async fn call_on<C: Call>(
         &self,
@@ -100,7 +105,7 @@ impl Cluster {
         broker: &Address,
     ) -> Result<Pooled, Error> {
         loop {
-            self.pool(broker).throttles.wait(C::KEY).await;
+            self.wait_for_quota::<C>(broker).await;
             let connection = self.connection(kind, broker).await?;
             if self.quota_delay::<C>(broker).is_none() {
                 return Ok(connection);
@@ -120,6 +125,11 @@ impl Cluster {
         }
         connection.set_timeout(self.config().socket_timeout);
         Ok(connection)
+    }
+
+    /// What one of the brokers serves, if any has been asked.
+    pub(crate) fn known_versions(&self) -> Option<Arc<Versions>> {
+        self.0.pools.lock().values().find_map(|pool| pool.known_versions())
     }
 
     /// A new connection, for the caller alone.
@@ -168,7 +178,7 @@ impl Cluster {
     ) -> Result<C::Reply, Error> {
         let (after, kind_for) = (self.config().connect_timeout, &kind_for);
         let ask = |broker: Address| async move {
-            self.pool(&broker).throttles.wait(C::KEY).await;
+            self.wait_for_quota::<C>(&broker).await;
             let reply =
                 timeout(after, self.call_on(kind_for(&broker), &broker, version, request)).await;
             reply.unwrap_or(Err(Error::Timeout { broker, after }))

@@ -11,7 +11,10 @@ use crate::connection::ConnectionKind;
 use crate::fetch::Fetcher;
 use crate::reader::collect_by_partition;
 use crate::resource::by_partition;
-use crate::{Error, FetchConfig, Fingerprint, OnGap, PartitionReader, TopicPartition};
+use crate::{
+    Address, Error, FetchConfig, Fingerprint, IsolationLevel, OnGap, PartitionReader,
+    TopicPartition,
+};
 
 /// What to ask of each partition at first. The fetch grows for a larger message.
 const CHECK_BYTES: usize = 16 << 10;
@@ -101,23 +104,49 @@ impl Cluster {
         offsets: &[(TopicPartition, i64)],
     ) -> Result<(), Error> {
         for (leader, led) in self.cached_metadata().await?.by_leader(offsets, |(of, _)| of)? {
-            let topics = TopicPartition::request(
-                led.iter().map(|(of, offset)| (of, offset)),
-                |partition, offset| FetchPartition::new(partition, offset.saturating_add(1), 1),
-            );
-            let request = FetchRequest { replica_id: CLIENT_REPLICA_ID, topics, ..<_>::default() };
-            let reply = self.call_on(ConnectionKind::Calls, &leader, Some(0), &request).await?;
-            let answers = by_partition(reply.topics, |answer| answer.partition);
-            for (partition, _) in led {
-                let code = match answers.get(partition).map(|answer| answer.error) {
-                    Some(ErrorCode::OFFSET_OUT_OF_RANGE) => continue,
-                    Some(ErrorCode::NONE) => ErrorCode::OFFSET_NOT_AVAILABLE,
-                    code => code.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
-                };
-                return Err(Error::of_read(partition, code));
-            }
+            self.confirm_at_leader(&leader, &led).await?;
         }
         Ok(())
+    }
+
+    async fn confirm_at_leader(
+        &self,
+        leader: &Address,
+        led: &[&(TopicPartition, i64)],
+    ) -> Result<(), Error> {
+        let topics = TopicPartition::request(
+            led.iter().map(|(of, offset)| (of, offset)),
+            |partition, offset| FetchPartition::new(partition, offset.saturating_add(1), 1),
+        );
+        let request = FetchRequest { replica_id: CLIENT_REPLICA_ID, topics, ..<_>::default() };
+        let reply = self.call_on(ConnectionKind::Calls, leader, None, &request).await?;
+        let answers = by_partition(reply.topics, |answer| answer.partition);
+        for (partition, _) in led {
+            let code = match answers.get(partition).map(|answer| answer.error) {
+                Some(ErrorCode::OFFSET_OUT_OF_RANGE) => continue,
+                Some(ErrorCode::NONE) => ErrorCode::OFFSET_NOT_AVAILABLE,
+                code => code.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            };
+            return Err(Error::of_read(partition, code));
+        }
+        Ok(())
+    }
+
+    /// Whether the leader's log has a record at `offset`, even one that its followers have yet to get.
+    #[doc(hidden)]
+    pub async fn log_reaches(
+        &self,
+        partition: &TopicPartition,
+        offset: i64,
+    ) -> Result<bool, Error> {
+        let asked = [(partition.clone(), offset)];
+        self.with_leader(partition, async |leader| {
+            match self.confirm_at_leader(&leader, &[&asked[0]]).await {
+                Err(error) if error.code() == Some(ErrorCode::OFFSET_NOT_AVAILABLE) => Ok(true),
+                outcome => outcome.map(|()| false),
+            }
+        })
+        .await
     }
 
     /// Reads and compares the records. A partition that is truncated meanwhile is left out.
@@ -126,6 +155,8 @@ impl Cluster {
         let config = FetchConfig::default()
             .partition_bytes(CHECK_BYTES)
             .max_wait(FetchConfig::default().max_wait.min(client.socket_timeout / 2))
+            // The record may have been read with read_uncommitted.
+            .isolation_level(IsolationLevel::ReadUncommitted)
             .on_gap(Some(OnGap::Skip));
         let fetcher = Fetcher::with_retry_limit(self.clone(), config, client.connect_timeout)?;
         let ranges = fingerprints.iter().map(|(partition, fingerprint)| {
@@ -145,6 +176,9 @@ impl Cluster {
                 Some(found) if found == fingerprints[&chunk.partition] => FingerprintCheck::Same,
                 Some(_) => FingerprintCheck::Different,
                 None if chunk.gap.is_some_and(|gap| !gap.is_loss()) => continue,
+                None if chunk.messages.transaction_offsets().next().is_some() => {
+                    FingerprintCheck::Different
+                }
                 None => FingerprintCheck::Removed,
             };
             checks.insert(chunk.partition, check);

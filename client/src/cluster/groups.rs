@@ -2,15 +2,20 @@
 //!
 //! The methods that are named `try_` make no retry, and do not ask the hook.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kafka08_protocol::ErrorCode;
+use futures::future::try_join_all;
 use kafka08_protocol::api::{
     CommitPartition, ConsumerMetadataRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
-use kafka08_protocol::later_api::{ConsumerGroupDescribeRequest, DescribeGroupsRequest};
+use kafka08_protocol::later_api::{
+    ConsumerGroupDescribeRequest, ConsumerGroupMember, DescribeGroupsRequest, GroupMember,
+    ListGroupsRequest,
+};
+use kafka08_protocol::{Call, ErrorCode};
 
 use super::Cluster;
+use crate::connection::ConnectionKind;
 use crate::hook::Action;
 use crate::resource::by_partition;
 use crate::{Address, Error, Operation, Resource, TopicPartition};
@@ -24,21 +29,51 @@ pub struct Committed {
     pub metadata: String,
 }
 
+/// A group, as its coordinator knows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CoordinatedGroup {
+    /// Whether members have joined it through the brokers, now or earlier.
+    pub is_coordinated: bool,
+    /// Its present members.
+    pub members: Vec<CoordinatedMember>,
+}
+
 /// A member of a group that the brokers coordinate.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct GroupMember {
+pub struct CoordinatedMember {
     /// The id that the coordinator gave it.
     pub id: String,
-    /// The address that it connected from.
-    pub host: String,
+    /// The topics that it subscribes to, as far as they can be told.
+    pub topics: Vec<String>,
+    /// The partitions that it has been assigned, as far as they can be told.
+    pub partitions: Vec<TopicPartition>,
 }
 
 #[doc(hidden)]
 impl Cluster {
-    /// The members of a group, under the classic rebalance protocol or that of Kafka 4.
-    pub async fn group_members(&self, group: &str) -> Result<Vec<GroupMember>, Error> {
+    /// The groups that the running brokers coordinate, and that this user may see. All brokers must be
+    /// of Kafka 0.9 or later.
+    pub async fn list_groups(&self) -> Result<BTreeSet<String>, Error> {
+        self.check_access(&Action::ListGroups).await?;
+        let ask = |broker: Address| async move {
+            let reply = self.call_group(&broker, &ListGroupsRequest {}).await?;
+            Resource::Cluster.check(Operation::Describe, reply.error, None)?;
+            Ok::<_, Error>(reply.groups.into_iter().map(|group| group.name))
+        };
+        self.retrying(|| async {
+            let metadata = self.for_checked_action().metadata().await?;
+            let brokers = Vec::from_iter(metadata.brokers().iter().filter_map(Address::of));
+            Ok(try_join_all(brokers.into_iter().map(ask)).await?.into_iter().flatten().collect())
+        })
+        .await
+    }
+
+    /// A group under the classic rebalance protocol or that of Kafka 4. Its coordinator must be of
+    /// Kafka 0.9 or later.
+    pub async fn coordinated_group(&self, group: &str) -> Result<CoordinatedGroup, Error> {
         self.check_access(&Action::DescribeGroup { group: group.to_owned() }).await?;
         let resource = &Resource::Group(group.to_owned());
+        let having = |members| CoordinatedGroup { is_coordinated: true, members };
         self.with_coordinator(group, |coordinator| async move {
             let (groups, include_operations) = (vec![group.to_owned()], false);
             let request =
@@ -52,24 +87,37 @@ impl Cluster {
                 | Some((ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION, _)) => {}
                 // It has members, and this user may not see a topic of theirs.
                 Some((ErrorCode::TOPIC_AUTHORIZATION_FAILED, _)) => {
-                    return Ok(vec![<_>::default()]);
+                    return Ok(having(vec![<_>::default()]));
                 }
                 Some((code, members)) => {
                     resource.check(Operation::Describe, code, None)?;
-                    let members = members.into_iter();
-                    return Ok(members
-                        .map(|it| GroupMember { id: it.member_id, host: it.client_host })
-                        .collect());
+                    return Ok(having(members.into_iter().map(member_of_kafka_4).collect()));
                 }
             }
             let request = DescribeGroupsRequest { groups, include_operations };
-            let described = self.call_newest(&coordinator, &request).await?.groups.pop();
+            let described = self.call_group(&coordinator, &request).await?.groups.pop();
             let described = described.ok_or_else(|| resource.left_out())?;
             resource.check(Operation::Describe, described.error, None)?;
-            let members = described.members.into_iter();
-            Ok(members.map(|it| GroupMember { id: it.member_id, host: it.client_host }).collect())
+            let are_consumers = described.protocol_type == "consumer";
+            Ok(CoordinatedGroup {
+                is_coordinated: !described.protocol_type.is_empty(),
+                members: described
+                    .members
+                    .into_iter()
+                    .map(|it| classic_member(it, are_consumers))
+                    .collect(),
+            })
         })
         .await
+    }
+
+    /// Kafka 0.9 serves the first version of these requests, though it cannot say so.
+    async fn call_group<C: Call>(&self, broker: &Address, request: &C) -> Result<C::Reply, Error> {
+        let mut connection = self.connection_for::<C>(ConnectionKind::Calls, broker).await?;
+        match connection.versions.predates_0_10() {
+            true => connection.call_in(0, request).await,
+            false => connection.call(request).await,
+        }
     }
 
     /// What a group has committed for any of `partitions`.
@@ -174,6 +222,25 @@ impl Cluster {
     ) -> Result<T, Error> {
         self.retrying(|| async { request(self.try_coordinator(group).await?).await }).await
     }
+}
+
+/// A member that is no consumer, such as a worker of Kafka Connect, has no topics or partitions.
+fn classic_member(member: GroupMember, is_consumer: bool) -> CoordinatedMember {
+    let topics = member.subscription().ok().filter(|_| is_consumer).unwrap_or_default();
+    let assigned = member.partitions().ok().filter(|_| is_consumer).unwrap_or_default();
+    let partitions = assigned.into_iter().flat_map(|it| partitions_of(it.name, it.partitions));
+    CoordinatedMember { id: member.member_id, topics, partitions: partitions.collect() }
+}
+
+fn member_of_kafka_4(member: ConsumerGroupMember) -> CoordinatedMember {
+    let assigned = member.assignment.topics.into_iter();
+    let partitions = assigned.flat_map(|it| partitions_of(it.name, it.partitions)).collect();
+    CoordinatedMember { id: member.member_id, topics: member.topics, partitions }
+}
+
+fn partitions_of(topic: String, numbers: Vec<i32>) -> impl Iterator<Item = TopicPartition> {
+    let topic = std::sync::Arc::<str>::from(topic);
+    numbers.into_iter().map(move |number| TopicPartition::new(topic.clone(), number))
 }
 
 /// Brokers put the errors of a whole group in the place of each partition's.

@@ -26,7 +26,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::access::Lookups;
 pub use self::fingerprints::FingerprintCheck;
-pub use self::groups::{Committed, GroupMember};
+pub use self::groups::{Committed, CoordinatedGroup, CoordinatedMember};
 pub(crate) use self::leaders::TopicLeaders;
 pub use self::topics::{Preview, TopicRequest};
 use crate::connection::Pool;

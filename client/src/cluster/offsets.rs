@@ -9,7 +9,7 @@ use kafka08_protocol::ErrorCode;
 use kafka08_protocol::api::{CLIENT_REPLICA_ID, OffsetsQuery, OffsetsRequest};
 
 use super::{Cluster, MetadataOutcome};
-use crate::connection::ConnectionKind;
+use crate::connection::{Connection, ConnectionKind};
 use crate::resource::by_partition;
 use crate::{Address, Error, TopicPartition};
 
@@ -21,14 +21,33 @@ const UNKNOWN_ERROR_RETRIES: usize = 2;
 pub(super) struct Query {
     time: i64,
     max_offsets: i32,
+    kind: QueryKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum QueryKind {
+    /// In the newest version, in which the start includes tiered storage and times are those of records.
+    Newest,
+    /// The same, with the end at the first open transaction. Before 0.11 the answer is empty.
+    Committed,
+    /// The time of the record that is found, in place of its offset. Before 0.10.1 the answer is empty.
+    RecordTime,
+    /// In version 0, which goes by the local segment files.
+    Segments,
 }
 
 impl Query {
-    /// The end, and then the first offset of every segment, descending.
-    pub(super) const BOUNDARIES: Self = Self { time: OffsetsQuery::LATEST, max_offsets: i32::MAX };
+    /// The end, and then the start. Version 0 has the first offset of every segment between them.
+    pub(super) const BOUNDARIES: Self =
+        Self { max_offsets: i32::MAX, ..Self::at(OffsetsQuery::LATEST) };
 
     pub(super) const fn at(time: i64) -> Self {
-        Self { time, max_offsets: 1 }
+        Self { time, max_offsets: 1, kind: QueryKind::Newest }
+    }
+
+    /// The same query about segment files, which brokers before Kafka 4 answer.
+    pub(super) const fn of_segments(self) -> Self {
+        Self { kind: QueryKind::Segments, ..self }
     }
 }
 
@@ -66,6 +85,30 @@ impl Cluster {
             let fresh = async { self.ask_metadata().await.map(Arc::new) };
             let answers = self.ask_leaders(partitions, START_THEN_END, fresh).await.into_iter();
             answers.map(|(each, answer)| Ok((each.clone(), held(each, answer)?))).collect()
+        })
+        .await
+    }
+
+    /// Up to where `read_committed` can read each partition: to its first open transaction, or else
+    /// to its high watermark. It is `None` at a broker that has no transactions. It makes no retry.
+    #[doc(hidden)]
+    pub async fn try_stable_ends<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    ) -> BTreeMap<&'a TopicPartition, Result<Option<i64>, Error>> {
+        let query = [Query { kind: QueryKind::Committed, ..Query::at(OffsetsQuery::LATEST) }];
+        let answers = self.ask_leaders(partitions, &query, self.cached_metadata()).await;
+        answers.into_iter().map(|(of, answer)| (of, answer.map(|mut it| it.pop()))).collect()
+    }
+
+    /// The earliest time among the first records of `partitions` that have one. It is retried as
+    /// `held_offsets` is.
+    #[doc(hidden)]
+    pub async fn first_time(&self, partitions: &[TopicPartition]) -> Result<Option<i64>, Error> {
+        let query = [Query { kind: QueryKind::RecordTime, ..Query::at(0) }];
+        self.retrying(|| async {
+            let answers = self.ask_leaders(partitions, &query, self.cached_metadata()).await;
+            Ok(answers.into_values().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().min())
         })
         .await
     }
@@ -225,30 +268,54 @@ impl Cluster {
         kind: ConnectionKind,
         leader: &Address,
         partitions: &[&TopicPartition],
-        Query { time, max_offsets }: Query,
+        query: Query,
     ) -> Result<Vec<Answer>, Error> {
-        let topics =
-            TopicPartition::request(partitions.iter().map(|&it| (it, ())), |partition, ()| {
-                OffsetsQuery { partition, time, max_offsets, current_leader_epoch: None }
-            });
-        let request =
-            OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics, read_committed: false };
-        let version = (!self.0.is_target).then_some(0);
-        let reply = self.call_on(kind, leader, version, &request).await?;
-        let answers = by_partition(reply.topics, |answer| answer.partition);
-        let offsets_of = |&partition: &&TopicPartition| {
-            let answer = answers.get(partition).ok_or_else(|| Error::unanswered(partition))?;
-            let offsets = Vec::from_iter(answer.offsets.iter().copied().chain(answer.offset));
-            // Only a time can have no offset.
-            let is_sound = offsets.iter().all(|&it| it >= 0) && (time >= 0 || !offsets.is_empty());
-            match answer.error {
-                ErrorCode::NONE if is_sound => Ok(offsets),
-                ErrorCode::NONE => Err(Error::unanswered(partition)),
-                code => Err(Error::of_read(partition, code)),
-            }
+        let mut connection = self.connection_for::<OffsetsRequest>(kind, leader).await?;
+        let version = match query.kind {
+            QueryKind::Segments => 0,
+            _ => connection.version_of::<OffsetsRequest>()?,
         };
-        Ok(partitions.iter().map(offsets_of).collect())
+        if matches!((query.kind, version), (QueryKind::Committed, ..2) | (QueryKind::RecordTime, 0))
+        {
+            return Ok(vec![Ok(Vec::new()); partitions.len()]);
+        } else if version == 0 || query.max_offsets == 1 {
+            return call_offsets_in(version, &mut connection, partitions, query).await;
+        }
+        let starts =
+            call_offsets_in(version, &mut connection, partitions, START_THEN_END[0]).await?;
+        let ends = call_offsets_in(version, &mut connection, partitions, START_THEN_END[1]).await?;
+        Ok(ends.into_iter().zip(starts).map(|(end, start)| Ok([end?, start?].concat())).collect())
     }
+}
+
+async fn call_offsets_in(
+    version: i16,
+    connection: &mut Connection,
+    partitions: &[&TopicPartition],
+    Query { time, max_offsets, kind }: Query,
+) -> Result<Vec<Answer>, Error> {
+    let topics = TopicPartition::request(partitions.iter().map(|&it| (it, ())), |partition, ()| {
+        OffsetsQuery { partition, time, max_offsets, current_leader_epoch: None }
+    });
+    let read_committed = kind == QueryKind::Committed;
+    let request = OffsetsRequest { replica_id: CLIENT_REPLICA_ID, topics, read_committed };
+    let reply = connection.call_in(version, &request).await?;
+    let answers = by_partition(reply.topics, |answer| answer.partition);
+    let offsets_of = |&partition: &&TopicPartition| {
+        let answer = answers.get(partition).ok_or_else(|| Error::unanswered(partition))?;
+        let found = if kind == QueryKind::RecordTime { answer.timestamp } else { answer.offset };
+        let offsets = Vec::from_iter(answer.offsets.iter().copied().chain(found));
+        // Only a time can have no offset.
+        let is_sound = offsets.iter().all(|&it| it >= 0) && (time >= 0 || !offsets.is_empty());
+        match answer.error {
+            ErrorCode::NONE if is_sound => Ok(offsets),
+            ErrorCode::NONE => Err(Error::unanswered(partition)),
+            // The topic's message format has no times.
+            ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT if time >= 0 => Ok(Vec::new()),
+            code => Err(Error::of_read(partition, code)),
+        }
+    };
+    Ok(partitions.iter().map(offsets_of).collect())
 }
 
 /// From the first to the last of a partition's ascending offsets.

@@ -4,18 +4,13 @@
 //! not know. So these probes watch its behaviour. Each has a connection of its own, changes nothing,
 //! and is made only when the answer matters.
 
-use kafka08_protocol::api::{
-    CLIENT_REPLICA_ID, ConsumerMetadataRequest, FetchPartition, FetchRequest, MetadataRequest,
-    OffsetFetchRequest, Topic,
-};
-use kafka08_protocol::{BatchHeader, ErrorCode, batch_headers};
+use kafka08_protocol::ErrorCode;
+use kafka08_protocol::api::{ConsumerMetadataRequest, MetadataRequest, OffsetFetchRequest, Topic};
 
 use super::Cluster;
 use crate::connection::{Connection, ConnectionKind};
 use crate::{Address, Error, Metadata, TopicPartition};
 
-/// Enough for a few hundred transaction markers. The broker always sends the first batch whole.
-const STORED_BATCHES_BYTES: i32 = 16 << 10;
 const PROBE_GROUP: &str = "kafka08-version-probe";
 
 impl Cluster {
@@ -71,27 +66,6 @@ impl Cluster {
                 Error::BrokerTooOld { broker, feature: "offsets.storage=kafka", needs: "0.8.2" }
             }
             None => error,
-        }
-    }
-
-    /// The first few record batches that `broker` stores from `offset`, markers among them.
-    pub(crate) async fn stored_batches(
-        &self,
-        broker: &Address,
-        of: &TopicPartition,
-        offset: i64,
-    ) -> Result<Vec<BatchHeader>, Error> {
-        let max_bytes = STORED_BATCHES_BYTES;
-        let topics =
-            Topic::group([(&*of.topic, FetchPartition::new(of.partition, offset, max_bytes))]);
-        let request =
-            FetchRequest { replica_id: CLIENT_REPLICA_ID, max_bytes, topics, ..<_>::default() };
-        let reply = self.call_on(ConnectionKind::Calls, broker, Some(4), &request).await?;
-        match of.answer_in(&reply.topics, |answer| answer.partition)? {
-            answer if answer.error.is_ok() => {
-                Ok(batch_headers(answer.messages.as_bytes()).collect())
-            }
-            answer => Err(Error::of_read(of, answer.error)),
         }
     }
 

@@ -1,26 +1,30 @@
-//! Finding offsets by time. A Kafka 0.8 record has no timestamp, so all that a broker knows is when
-//! each segment file was last written.
+//! Finding offsets by time. From 0.10.1 a broker searches the records' timestamps. For records that
+//! have none, all that it knows is when each segment file was last written.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::future::try_join_all;
+use kafka08_protocol::api::OffsetsRequest;
 
 use super::Cluster;
 use super::offsets::{Query, not_leader};
+use crate::connection::ConnectionKind;
 use crate::{Address, Error, TopicPartition};
 
 /// Older JVMs round a file's modification time down to a whole second.
 const FILE_TIME_RESOLUTION_MS: i64 = 1000;
 
 impl Cluster {
-    /// For each partition, the offsets among which `time` falls. Records below that range were
-    /// written before `time`, and those above it after `time`, by the leader's clock. The range
-    /// consists of whole segments. Retriable errors are retried for `connect.timeout.ms`.
+    /// For each partition, the offsets among which `time` falls. Retriable errors are retried for
+    /// `connect.timeout.ms`.
     ///
-    /// If no segment is older than `time`, the range is the whole partition: the leader may have
-    /// copied its files from another replica, which makes all of them look new.
+    /// Where records have timestamps, the range is empty, and lies at the first record whose time is
+    /// not earlier. Otherwise it consists of whole segments: records below it were written before
+    /// `time`, and those above it after `time`, by the leader's clock. If no segment is older than
+    /// `time`, it has all such records: the leader may have copied its files from another replica,
+    /// which makes all of them look new.
     ///
     /// Cancelling it closes the connections that it was using.
     pub async fn offsets_around(
@@ -52,17 +56,45 @@ impl Cluster {
             let answers = answers.unwrap_or_else(|| Err(not_leader(led[0])))?;
             answers.into_iter().collect::<Result<Vec<_>, _>>()
         };
-        // The boundaries first: a record that is written meanwhile then lies above all of them.
-        let boundaries = ask(Query::BOUNDARIES).await?;
-        let certainly = ask(Query::at((millis - FILE_TIME_RESOLUTION_MS).max(0))).await?;
-        let possibly = ask(Query::at(millis)).await?;
-        let range = |(index, &partition): (usize, &&TopicPartition)| {
-            let older = [&certainly, &possibly].map(|answers| answers[index].first().copied());
-            let range =
-                around(&boundaries[index], older).ok_or_else(|| Error::unanswered(partition))?;
-            Ok((partition.clone(), range))
+        let connection = self.connection(ConnectionKind::Calls, leader);
+        let connection = self.while_leader(leader, &[led[0].clone()], connection).await;
+        let versions = connection.unwrap_or_else(|| Err(not_leader(led[0])))?.versions.clone();
+        let by_segment = async || {
+            // The boundaries first: a record that is written meanwhile then lies above all of them.
+            let boundaries = ask(Query::BOUNDARIES.of_segments()).await?;
+            let certainly = (millis - FILE_TIME_RESOLUTION_MS).max(0);
+            let certainly = ask(Query::at(certainly).of_segments()).await?;
+            let possibly = ask(Query::at(millis).of_segments()).await?;
+            let range = |(index, &partition): (usize, &&TopicPartition)| {
+                let older = [&certainly, &possibly].map(|answers| answers[index].first().copied());
+                let range = around(&boundaries[index], older);
+                Ok((range.ok_or_else(|| Error::unanswered(partition))?, older[0].is_some()))
+            };
+            led.iter().enumerate().map(range).collect::<Result<Vec<_>, Error>>()
         };
-        led.iter().enumerate().map(range).collect()
+        let partitions = led.iter().map(|&partition| partition.clone());
+        if !versions.serves::<OffsetsRequest>(1) {
+            return Ok(partitions.zip(by_segment().await?.into_iter().map(|it| it.0)).collect());
+        }
+        let held = ask(Query::BOUNDARIES).await?;
+        let (first_timed, found) = (ask(Query::at(0)).await?, ask(Query::at(millis)).await?);
+        let mut ranges = Vec::from_iter(held.iter().zip(first_timed).zip(found).map(
+            |((held, first_timed), found)| {
+                let found = found.first().map_or(held[0], |&found| found.min(held[0]));
+                // Any records below the first that has a time may have been written at any time.
+                let is_exact = first_timed.first().is_some_and(|&first| first < found);
+                (if is_exact { found } else { held[1].min(found) })..found
+            },
+        ));
+        if versions.serves::<OffsetsRequest>(0) && ranges.iter().any(|range| !range.is_empty()) {
+            for (range, (segments, has_older)) in ranges.iter_mut().zip(by_segment().await?) {
+                // Without an older segment, the first local one may not be the first.
+                let start = if has_older { segments.start } else { range.start };
+                let start = start.clamp(range.start, range.end);
+                *range = start..segments.end.clamp(start, range.end);
+            }
+        }
+        Ok(partitions.zip(ranges).collect())
     }
 }
 

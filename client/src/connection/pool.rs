@@ -90,6 +90,11 @@ impl Pool {
         Ok(connection)
     }
 
+    /// The broker's versions, while a connection knows them.
+    pub(crate) fn known_versions(&self) -> Option<Arc<Versions>> {
+        self.versions.try_lock().ok()?.upgrade()
+    }
+
     /// Whether a request of this kind would not have to wait.
     pub(crate) fn is_free(&self, kind: ConnectionKind) -> bool {
         self.kinds[kind as usize].free.available_permits() > 0

@@ -36,9 +36,12 @@ settings! {
         "on.gap" on_gap: Option<OnGap> = None,
         /// Whether to report a corrupt message and read on, rather than stop with an error.
         "skip.corrupt.messages" skip_corrupt: bool = false,
-        /// read_uncommitted or read_committed. The second is an error at a broker from 0.11, which
-        /// sends this client the records of aborted transactions. Older ones have no transactions.
-        "isolation.level" isolation_level: IsolationLevel = IsolationLevel::ReadUncommitted,
+        /// read_committed leaves out the records of aborted transactions, and waits for open ones to
+        /// end. read_uncommitted reads them all. Brokers have transactions from 0.11.
+        "isolation.level" isolation_level: IsolationLevel = IsolationLevel::ReadCommitted,
+        /// How long a drain, or any read up to an end, waits for a transaction that is open below
+        /// that end. It then fails, and names the transaction.
+        "open.transaction.wait.ms" open_transaction_wait: Duration = Duration::from_secs(30),
     }
     adjusted_by { adjust }
     unknown_checked_by { check_unknown }
@@ -99,7 +102,7 @@ impl OnGap {
 pub enum IsolationLevel {
     /// They may.
     ReadUncommitted,
-    /// They may not, so a broker that has transactions is refused.
+    /// They may not.
     ReadCommitted,
 }
 

@@ -6,26 +6,26 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafka08_protocol::api::FetchedPartition;
-use kafka08_protocol::{BatchHeader, DecodeErrorKind, ErrorCode, Extent, Limits, MessageSet};
+use kafka08_protocol::{ErrorCode, Extent, Limits, MessageSet};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::budget::{Budget, Reservation, StreamMemory};
-use super::conversion::{
-    EmptyReply, cut_entry_bytes, explain_empty_reply, from_offset, without_repeat,
-};
 use super::fetched::{Fetched, ReplyMemory};
 use super::plain_run::PlainRun;
-use super::size::FetchSize;
-use super::{FetchConfig, OnGap, Tracker};
+use super::{FetchConfig, IsolationLevel, OnGap, Tracker};
 use crate::retry::RetryState;
-use crate::{Error, Gap, RetryPolicy, TopicPartition};
+use crate::{Error, Gap, RetryPolicy, Stall, TopicPartition};
 
 /// While no request covers a partition, its leader could change and change back unnoticed, and
 /// truncate it. After this long, its last record is fetched again and compared.
 const LONGEST_UNWATCHED: Duration = Duration::from_secs(1);
 /// The least that is worth asking for.
 const SMALLEST_FETCH: usize = 1 << 10;
+/// An entry's offset and size. Asking for this much beyond a large entry shows the size of the next.
+const ENTRY_PREFIX_BYTES: usize = 12;
+/// How long a transaction may be open before waiting for it counts as a stall.
+const USUAL_TRANSACTION_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Cursor {
     pub(super) partition: TopicPartition,
@@ -45,20 +45,33 @@ pub(super) struct Cursor {
     /// The offset of the last record that was passed on.
     pub(super) last_record: Option<i64>,
     step: Step,
-    /// The high watermark in the last reply.
+    /// How far the last reply let it read: the high watermark, or the first open transaction.
     known_end: i64,
     /// How many bytes of the last reply each of its offsets took.
     bytes_per_offset: usize,
     /// Held while a worker has this cursor. The number of its clones is that worker's load.
     pub(super) worker_share: Option<Arc<()>>,
     pub(super) retry: RetryState,
-    pub(super) size: FetchSize,
-    /// The stored batch that the fetch has grown for, if the broker sent none of it.
-    awaited_batch: Option<BatchHeader>,
+    /// The size of the next entry, or 0 if that is not known.
+    next_entry_bytes: usize,
+    pub(super) priority: Priority,
+    /// The first offset of the open transaction that it waits for, and since when.
+    open_transaction: Option<(i64, Instant)>,
     memory: Arc<StreamMemory>,
     /// Counts the replies that the application has yet to take.
     queued: Arc<Budget>,
     unpack: mpsc::UnboundedSender<Fetched>,
+}
+
+/// Where a cursor stands in the next request. From 0.10.1, a broker exceeds a partition's fetch size
+/// only for the first partition that has records, and sends nothing of such an entry to the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Priority {
+    /// In a request of its own, since the last reply that it shared was too large to read.
+    Alone,
+    /// At the front, since it got none of the records that its leader has.
+    First,
+    Usual,
 }
 
 /// What a cursor asks for next.
@@ -79,13 +92,6 @@ pub(super) struct PartitionRequest {
     pub(super) max_bytes: usize,
     bytes: Reservation,
     queue_slot: Reservation,
-}
-
-/// What a cursor made of its part of a reply.
-pub(super) enum Accepted {
-    Done,
-    /// No record came. Give [`Cursor::accept_batches`] what the broker stores at that offset.
-    NeedsBatches(PartitionRequest),
 }
 
 /// Why a cursor cannot be in a request now.
@@ -121,8 +127,9 @@ impl Cursor {
             bytes_per_offset: 0,
             worker_share: None,
             retry,
-            size: FetchSize::default(),
-            awaited_batch: None,
+            next_entry_bytes: 0,
+            priority: Priority::Usual,
+            open_transaction: None,
             memory,
             queued,
             unpack,
@@ -156,12 +163,12 @@ impl Cursor {
         if self.step == Step::Read && now > self.watched_until + LONGEST_UNWATCHED {
             self.require_check();
         }
-        self.reserve(config, now)
+        self.reserve(config)
             .inspect(|_| self.tracker.note_asking(config.max_wait))
             .inspect_err(|_| self.tracker.note_not_asking())
     }
 
-    fn reserve(&self, config: &FetchConfig, now: Instant) -> Result<PartitionRequest, Blocked> {
+    fn reserve(&self, config: &FetchConfig) -> Result<PartitionRequest, Blocked> {
         // Check the queue before reserving memory. Releasing a reservation would wake this same
         // worker, which would then spin.
         if self.queued.is_used_up() {
@@ -172,7 +179,8 @@ impl Cursor {
         // busy partitions get the rest.
         let sharers = if self.is_behind { 1 } else { self.memory.partition_count.load(Relaxed) };
         let share = (self.memory.fetched.capacity() / 4 / sharers).max(SMALLEST_FETCH);
-        let max_bytes = self.size.choose(share.min(config.fetch_bytes(self.backlog_bytes())), now);
+        let max_bytes = share.min(config.fetch_bytes(self.backlog_bytes()));
+        let max_bytes = max_bytes.max(self.next_entry_bytes + ENTRY_PREFIX_BYTES);
         let offset = if let Step::Check(offset) = self.step { offset } else { self.offsets.start };
         let bytes = self.memory.fetched.try_reserve(max_bytes).ok_or(Blocked::NoMemory)?;
         let queue_slot = self.queued.try_reserve(1).ok_or(Blocked::QueueFull)?;
@@ -186,102 +194,78 @@ impl Cursor {
     }
 
     /// Passes the reply to `requested` on, and moves past it. An error is for `route` to deal with.
+    ///
+    /// `may_be_left_out` says whether the broker may have sent nothing because of other partitions.
     pub(super) fn accept(
         &mut self,
         requested: PartitionRequest,
         reply: &FetchedPartition,
-        converts_batches: bool,
+        may_be_left_out: bool,
         config: &FetchConfig,
         limits: Limits,
-    ) -> Result<Accepted, Error> {
-        self.is_new = false;
+    ) -> Result<(), Error> {
+        (self.is_new, self.priority) = (false, Priority::Usual);
         if !reply.error.is_ok() {
             return Err(Error::of_read(&self.partition, reply.error));
         }
+        let is_committed_only = config.isolation_level == IsolationLevel::ReadCommitted;
+        let stable_end = reply.last_stable_offset.filter(|_| is_committed_only);
+        let (offset, end) = (requested.offset, stable_end.unwrap_or(reply.high_watermark));
+        self.wait_for_transaction(end..reply.high_watermark, config)?;
         if self.step == Step::FindEnd {
             return Err(Error::partition(&self.partition, ErrorCode::OFFSET_NOT_AVAILABLE));
         }
-        let (offset, end) = (requested.offset, reply.high_watermark);
-        let (mut set, was_reading) = (reply.messages.clone(), self.step == Step::Read);
-        let mut plain_run =
+        let set = reply.messages.without_aborted(reply.aborted.as_deref().unwrap_or_default());
+        let was_reading = self.step == Step::Read;
+        let plain_run =
             was_reading.then(|| PlainRun::check(&set, self.offsets.clone(), limits)).flatten();
-        let mut extent = plain_run.as_ref().map_or_else(|| set.extent(), |run| run.extent_of(&set));
-        // From an older broker this is corruption, which unpacking reports.
-        if converts_batches
-            && (!extent.is_rising
-                || set.entries().next().is_some_and(|first| first.offset < offset))
-        {
-            set = without_repeat(from_offset(&set, offset));
-            (extent, plain_run) = (set.extent(), None);
-        }
+        let extent = plain_run.as_ref().map_or_else(|| set.extent(), |run| run.extent_of(&set));
 
-        let (needs, limit) = (cut_entry_bytes(&set, &extent), config.message_limit_bytes);
+        let (needs, limit) = (extent.fragment_needs.unwrap_or(0), config.message_limit_bytes);
+        let size = set.entries().next().map_or(needs, |first| first.bytes.len());
         let start = self.offsets.start;
-        if has_entries(&extent) {
-            self.send_set_to_unpack(requested, set, extent, plain_run);
-        } else if needs > limit.max(requested.max_bytes) {
+        if size > limit.max(requested.max_bytes) && !extent.is_damaged {
             let partition = self.partition.clone();
-            return Err(Error::MessageTooLarge { partition, offset, size: needs, limit });
+            return Err(Error::MessageTooLarge { partition, offset, size, limit });
+        } else if has_entries(&extent) {
+            self.send_set_to_unpack(requested, set, extent, plain_run);
+        } else if offset < end && may_be_left_out {
+            self.priority = Priority::First;
         } else if offset < end.min(self.known_end) && needs <= requested.max_bytes {
             // The reply is empty although an earlier reply already showed records at this offset.
             // That cannot be a race with a producer, and simply fetching again would spin.
-            return match converts_batches {
-                true => Ok(Accepted::NeedsBatches(requested)),
-                false => {
-                    Err(Error::Withheld { partition: self.partition.clone(), offsets: offset..end })
-                }
-            };
+            return Err(Error::Withheld {
+                partition: self.partition.clone(),
+                offsets: offset..end,
+            });
         } else if offset >= end && !was_reading {
             self.step = Step::FindEnd;
         }
-        self.size.next_entry_bytes = if needs > limit { 0 } else { needs };
+        self.next_entry_bytes = if needs > limit { 0 } else { needs };
         (self.known_end, self.is_behind) = (end, self.offsets.start < end);
         if was_reading || self.offsets.start > start {
-            self.note_progress();
+            self.retry.clear_failures();
+            let is_stalled = |(_, since): &(_, Instant)| since.elapsed() >= USUAL_TRANSACTION_TIME;
+            let stall =
+                self.open_transaction.filter(is_stalled).map(|_| Stall::OpenTransaction(end));
+            self.tracker.note_answer(self.offsets.start, reply.high_watermark, stall);
         }
-        Ok(Accepted::Done)
+        Ok(())
     }
 
-    /// Moves past offsets that hold no record, or grows the fetch for the batch that did not fit.
-    pub(super) fn accept_batches(
+    /// Notes whether the next offset is among those that an open transaction makes `unstable`. A read
+    /// up to an end waits for that only so long.
+    fn wait_for_transaction(
         &mut self,
-        requested: PartitionRequest,
-        stored: Result<Vec<BatchHeader>, Error>,
+        unstable: Range<i64>,
         config: &FetchConfig,
     ) -> Result<(), Error> {
-        let (partition, offset) = (self.partition.clone(), requested.offset);
-        let limit = config.message_limit_bytes;
-        let stored = match stored {
-            Err(Error::Reply { cause, .. })
-                if matches!(cause.kind, DecodeErrorKind::FrameTooLarge { .. }) =>
-            {
-                return Err(Error::Unconverted { partition, offset, limit });
-            }
-            stored => stored?,
-        };
-        let batch_that_fitted =
-            self.awaited_batch.take().filter(|batch| batch.len <= requested.max_bytes);
-        match explain_empty_reply(offset, stored, batch_that_fitted.as_ref()) {
-            EmptyReply::NeedsLargerFetch(batch) if batch.len > limit.max(requested.max_bytes) => {
-                return Err(Error::Unconverted { partition, offset, limit });
-            }
-            EmptyReply::NeedsLargerFetch(batch) => {
-                self.size.next_entry_bytes = batch.len;
-                self.awaited_batch = Some(batch);
-            }
-            EmptyReply::NoRecordsBefore(_) if self.is_checking() => {
-                // Compaction has removed the record that was to be checked.
-                (self.last_record, self.step) = (None, Step::Read);
-            }
-            EmptyReply::NoRecordsBefore(next) => {
-                self.offsets.start = next.min(self.offsets.end);
-                let (offsets, queue_slot) = (offset..self.offsets.start, requested.queue_slot);
-                self.send_to_unpack(Fetched::NoRecords { offsets, queue_slot });
-                self.is_behind = self.offsets.start < self.known_end;
-                self.note_progress();
-            }
-            EmptyReply::Unexplained => {
-                return Err(Error::Withheld { partition, offsets: offset..self.known_end });
+        let (offset, is_waiting) = (unstable.start, unstable.contains(&self.offsets.start));
+        self.open_transaction.take_if(|(first, _)| *first != offset || !is_waiting);
+        if is_waiting {
+            let (_, since) = *self.open_transaction.get_or_insert((offset, Instant::now()));
+            if self.offsets.end != i64::MAX && since.elapsed() >= config.open_transaction_wait {
+                return Err(Error::open_transaction(&self.partition, offset));
             }
         }
         Ok(())
@@ -294,9 +278,6 @@ impl Cursor {
         mut extent: Extent,
         plain_run: Option<PlainRun>,
     ) {
-        let is_one_entry = set.entries().next().is_some_and(|first| first.bytes.len() == set.len());
-        let could_shrink = is_one_entry && !self.size.is_smallest(requested.max_bytes);
-        let shrink_from = could_shrink.then(|| requested.max_bytes.min(set.len()));
         requested.bytes.resize(set.len());
         let reply_memory =
             ReplyMemory { _bytes: requested.bytes, _queue_slot: requested.queue_slot };
@@ -309,7 +290,8 @@ impl Cursor {
         }
         if has_entries(&extent) {
             self.retry.reset_backoff();
-            (self.last_record, self.last_turn) = (extent.last_offset, self.watched_until);
+            self.last_record = extent.last_record.or(self.last_record);
+            self.last_turn = self.watched_until;
             self.offsets.start = match extent.last_offset {
                 Some(last) if last >= wanted.start && !extent.is_damaged => last.saturating_add(1),
                 // There is no telling where to go on. Unpacking finds the damage and reports it.
@@ -320,19 +302,7 @@ impl Cursor {
             self.tracker.bytes.increment(extent.len as u64);
         }
         let plain_run = plain_run.map(Box::new);
-        self.send_to_unpack(Fetched::Set {
-            read_back,
-            set,
-            plain_run,
-            wanted,
-            shrink_from,
-            reply_memory,
-        });
-    }
-
-    fn note_progress(&mut self) {
-        self.retry.clear_failures();
-        self.tracker.note_answer(self.offsets.start, self.known_end);
+        self.send_to_unpack(Fetched::Set { read_back, set, plain_run, wanted, reply_memory });
     }
 
     /// Waits for a slot in the partition's queue. A gap occupies one, as a reply does.
@@ -384,6 +354,12 @@ impl Cursor {
         // If nobody listens, `is_finished` says so.
         let _ = self.unpack.send(fetched);
     }
+}
+
+/// `set` from its first entry that reaches `offset`.
+fn from_offset(set: &MessageSet, offset: i64) -> MessageSet {
+    let earlier = set.entries().take_while(|entry| entry.offset < offset);
+    set.as_bytes().slice(earlier.map(|entry| entry.bytes.len()).sum::<usize>()..).into()
 }
 
 /// Whether there is anything to unpack: whole entries, or damage to report.

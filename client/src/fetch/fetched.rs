@@ -17,15 +17,7 @@ pub(super) enum Fetched {
         /// The start of `set`, if the cursor has checked it already.
         plain_run: Option<Box<PlainRun>>,
         wanted: Range<i64>,
-        /// Set if the reply is a single entry, which a 0.10 broker may have merged from several. If
-        /// that entry inflates beyond the limit, the fetch is repeated with less than this size.
-        shrink_from: Option<usize>,
         reply_memory: ReplyMemory,
-    },
-    /// Offsets of transaction markers, or of records that compaction removed.
-    NoRecords {
-        offsets: Range<i64>,
-        queue_slot: Reservation,
     },
     Gap {
         gap: Gap,

@@ -34,7 +34,6 @@
 mod budget;
 mod buffer_pool;
 mod config;
-mod conversion;
 mod cursor;
 mod fetched;
 mod find_leader;
@@ -42,7 +41,6 @@ mod gauges;
 mod plain_run;
 mod plan;
 mod shared;
-mod size;
 mod stream;
 mod tracker;
 mod unpack;

@@ -15,9 +15,12 @@ pub(super) struct PlainRun {
 }
 
 impl PlainRun {
-    /// `None` if the first entry is compressed, damaged or not `wanted`. It never inflates anything.
+    /// `None` if the first entry is compressed, damaged, not `wanted`, or a batch, whose header has
+    /// its offsets. It never inflates anything.
     pub(super) fn check(set: &MessageSet, wanted: Range<i64>, limits: Limits) -> Option<Self> {
-        set.entries().next().filter(|first| first.codec() == Some(Codec::None))?;
+        set.entries()
+            .next()
+            .filter(|first| !first.is_batch() && first.codec() == Some(Codec::None))?;
         let mut rest = set.unpack(limits).within(wanted);
         let messages = rest.next()?.ok().filter(|messages| !messages.is_empty())?;
         Some(Self { messages, rest })
@@ -26,12 +29,12 @@ impl PlainRun {
     /// The extent of the `set` that was checked, found without reading these entries again.
     pub(super) fn extent_of(&self, set: &MessageSet) -> Extent {
         // An entry beyond the wanted offsets is among the run's packed entries, but not its messages.
+        let last = self.messages.last().map(|last| last.offset);
         let checked_len = self.messages.buffer().len();
-        let rest = MessageSet::from(set.as_bytes().slice(checked_len..));
-        let (mut extent, last) = (rest.extent(), self.messages.last().map(|last| last.offset));
+        let mut extent = MessageSet::from(set.as_bytes().slice(checked_len..)).extent();
         extent.len += checked_len;
-        extent.is_rising &= rest.entries().next().is_none_or(|next| last < Some(next.offset));
         extent.last_offset = extent.last_offset.or(last);
+        extent.last_record = extent.last_record.or(last);
         extent
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest, Topic};
 use tokio::time::Instant;
 
-use super::FetchConfig;
-use super::cursor::{Blocked, Cursor, PartitionRequest};
+use super::cursor::{Blocked, Cursor, PartitionRequest, Priority};
+use super::{FetchConfig, IsolationLevel};
 use crate::TopicPartition;
 
 pub(super) struct Plan {
@@ -24,7 +24,7 @@ pub(super) fn plan(
     max_frame_bytes: usize,
     now: Instant,
 ) -> Plan {
-    cursors.sort_by_key(|cursor| cursor.last_turn);
+    cursors.sort_by_key(|cursor| (cursor.priority, cursor.last_turn));
     let mut partition_requests = HashMap::new();
     let mut wanted = Vec::new();
     let mut reply_bytes = 0;
@@ -34,7 +34,7 @@ pub(super) fn plan(
         if partition_requests.contains_key(&cursor.partition) {
             continue;
         }
-        let least_bytes = if cursor.size.needs_own_request(now) { max_frame_bytes } else { 0 };
+        let least_bytes = if cursor.priority == Priority::Alone { max_frame_bytes } else { 0 };
         let likely_bytes = |requested: &PartitionRequest| requested.max_bytes.max(least_bytes);
         match cursor.prepare_request(config, now) {
             // The other half of the frame is left for names and headers.
@@ -68,6 +68,8 @@ pub(super) fn plan(
         replica_id: CLIENT_REPLICA_ID,
         max_wait_ms: saturate(max_wait.as_millis()),
         min_bytes: saturate(config.min_bytes),
+        max_bytes: saturate(reply_bytes.min(max_frame_bytes / 2).max(1)),
+        read_committed: config.isolation_level == IsolationLevel::ReadCommitted,
         topics: Topic::group(wanted),
         ..FetchRequest::default()
     };
@@ -125,10 +127,11 @@ mod tests {
     }
 
     #[test]
-    fn a_partition_whose_fetch_cannot_shrink_gets_a_request_of_its_own() {
+    fn a_partition_that_was_left_out_goes_first_and_one_with_too_large_a_reply_goes_alone() {
         let mut cursors = cursors(3, 24 * MIB, true);
-        cursors[1].size.shrink(1, Instant::now());
-        assert_eq!(asked(&plan_after(&mut cursors, 1)), [0, 2]);
+        cursors[2].priority = Priority::First;
+        assert_eq!(asked(&plan_after(&mut cursors, 1)), [2, 0, 1]);
+        cursors[2].priority = Priority::Alone;
         assert_eq!(asked(&plan_after(&mut cursors, 1)), [1]);
     }
 

@@ -90,7 +90,7 @@ impl PartitionStream {
                 offsets: offsets.clone(),
             });
         }
-        let fetched = unpack.start_cursor(offsets, None);
+        let fetched = unpack.start_cursor(offsets);
         let task = AbortOnDropHandle::new(shared.runtime.spawn(unpack.run(fetched)));
         self.fetches.insert(partition, RunningFetch { id, _stop: stop.drop_guard(), _task: task });
     }

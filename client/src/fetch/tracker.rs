@@ -74,11 +74,14 @@ impl Tracker {
         self.progress.lock().answer_due = None;
     }
 
-    pub(super) fn note_answer(&self, fetched: i64, end: i64) {
+    pub(super) fn note_answer(&self, fetched: i64, end: i64, stall: Option<Stall>) {
         let mut progress = self.progress.lock();
         (progress.fetched, progress.end) = (Some(fetched), Some(end));
         progress.answer_due = None;
-        progress.fault.take_if(|fault| matches!(fault, Stall::Retrying(_)));
+        progress
+            .fault
+            .take_if(|fault| matches!(fault, Stall::Retrying(_) | Stall::OpenTransaction(_)));
+        progress.fault = progress.fault.take().or(stall);
     }
 
     pub(super) fn note_end(&self, end: i64) {

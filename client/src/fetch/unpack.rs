@@ -4,12 +4,9 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kafka08_protocol::{
-    DecompressError, Limits, MessageError, MessageErrorKind, MessageSet, Messages, Unpacker,
-};
+use kafka08_protocol::{Limits, MessageError, MessageSet, Messages, Unpacker};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::budget::{Budget, Reservation, StreamMemory};
@@ -81,29 +78,19 @@ pub(super) struct Unpack {
 enum Next {
     Continue,
     /// Discard the cursor and all that it has fetched ahead, and fetch these offsets with a new one.
-    Refetch {
-        offsets: Range<i64>,
-        shrink_from: Option<usize>,
-    },
+    Refetch(Range<i64>),
 }
 
 type Run = Option<Result<Messages, MessageError>>;
 
 impl Unpack {
     /// Sends a new cursor to the partition's leader. It lives as long as the returned receiver.
-    pub(super) fn start_cursor(
-        &self,
-        offsets: Range<i64>,
-        shrink_from: Option<usize>,
-    ) -> mpsc::UnboundedReceiver<Fetched> {
+    pub(super) fn start_cursor(&self, offsets: Range<i64>) -> mpsc::UnboundedReceiver<Fetched> {
         let (sender, fetched) = mpsc::unbounded_channel();
         let (tracker, policy) = (self.tracker.clone(), self.shared.retry_policy);
         let (memory, queued) = (self.memory.clone(), self.queued.clone());
         let mut cursor = Cursor::new(tracker, offsets, memory, queued, sender, policy);
         cursor.last_record = self.last.map(|last| last.offset());
-        if let Some(max_bytes) = shrink_from {
-            cursor.size.shrink(max_bytes, Instant::now());
-        }
         self.shared.route(cursor, None);
         fetched
     }
@@ -112,25 +99,17 @@ impl Unpack {
         // A stream that is dropped frees its memory, and would otherwise be fetched for ever.
         while let Some(item) = fetched.recv().await.filter(|_| !self.queue.is_closed()) {
             let outcome = match item {
-                Fetched::Set { read_back, set, plain_run, wanted, shrink_from, reply_memory } => {
+                Fetched::Set { read_back, set, plain_run, wanted, reply_memory } => {
                     if let Err(error) = self.wait_for_permission().await {
                         return self.fail(error);
                     }
                     let reply_memory = Arc::new(reply_memory);
-                    match self.compare(read_back, &wanted, shrink_from, &reply_memory).await {
+                    match self.compare(read_back, &wanted, &reply_memory).await {
                         Ok(Next::Continue) => {
-                            self.unpack(set, plain_run, wanted, shrink_from, reply_memory).await
+                            self.unpack(set, plain_run, wanted, reply_memory).await
                         }
                         outcome => outcome,
                     }
-                }
-                Fetched::NoRecords { offsets, queue_slot } => {
-                    let chunk = Chunk::new(self.tracker.partition.clone(), Messages::none(offsets));
-                    self.deliver(
-                        FetchEvent::Chunk(chunk),
-                        Some(ChunkMemory { _reply: None, _own: Some(queue_slot) }),
-                    );
-                    Ok(Next::Continue)
                 }
                 Fetched::Gap { gap, queue_slot } => {
                     self.last = None;
@@ -150,9 +129,7 @@ impl Unpack {
             };
             match outcome {
                 Ok(Next::Continue) => {}
-                Ok(Next::Refetch { offsets, shrink_from }) => {
-                    fetched = self.start_cursor(offsets, shrink_from)
-                }
+                Ok(Next::Refetch(offsets)) => fetched = self.start_cursor(offsets),
                 Err(error) => return self.fail(error),
             }
         }
@@ -177,15 +154,15 @@ impl Unpack {
         &mut self,
         read_back: Option<(i64, MessageSet)>,
         unread: &Range<i64>,
-        shrink_from: Option<usize>,
         reply_memory: &Arc<ReplyMemory>,
     ) -> Result<Next, Error> {
         let (Some(last), Some((offset, set))) = (self.last, read_back) else {
             return Ok(Next::Continue);
         };
         if last.offset() != offset {
-            // The cursor's last record was corrupt, and was skipped.
-            return Ok(Next::Refetch { offsets: unread.clone(), shrink_from: None });
+            // The cursor's last record was corrupt and skipped, or compaction has removed it from
+            // its batch.
+            return Ok(Next::Refetch(unread.clone()));
         }
         let unpacker = set.unpack(self.limits()).within(offset..offset.saturating_add(1));
         let (run, _) = {
@@ -195,17 +172,16 @@ impl Unpack {
         let partition = self.tracker.partition.clone();
         let found = match run.transpose() {
             Ok(run) => run.and_then(|run| run.last().map(Fingerprint::of_message)),
-            Err(cause) if shrink_from.is_some() && inflates_too_far(&cause) => {
-                return Ok(Next::Refetch { offsets: unread.clone(), shrink_from });
-            }
             Err(cause) if self.shared.config.skip_corrupt => {
                 tracing::warn!("{partition}: cannot check whether it was truncated: {cause}");
                 None
             }
             Err(cause) => return Err(Error::Corrupt { partition, cause }),
         };
-        // If there is no record at the offset, compaction has removed it.
-        if found.is_some_and(|found| found != last) {
+        // If there is no record at the offset, and no marker, compaction has removed it.
+        let is_marker =
+            set.entries().next().is_some_and(|it| it.offset == offset && it.marker().is_some());
+        if is_marker || found.is_some_and(|found| found != last) {
             if self.shared.config.on_gap.unwrap_or_default() == OnGap::Stop {
                 return Err(Error::Diverged { partition, offset });
             }
@@ -225,7 +201,6 @@ impl Unpack {
         set: MessageSet,
         plain_run: Option<Box<PlainRun>>,
         wanted: Range<i64>,
-        shrink_from: Option<usize>,
         reply_memory: Arc<ReplyMemory>,
     ) -> Result<Next, Error> {
         let chunk_memory =
@@ -250,9 +225,6 @@ impl Unpack {
                     inflated.resize(messages.inflated_len());
                     expected = messages.offsets().end;
                     self.deliver_messages(messages, chunk_memory(inflated));
-                }
-                Some(Err(cause)) if shrink_from.is_some() && inflates_too_far(&cause) => {
-                    return Ok(Next::Refetch { offsets: expected..wanted.end, shrink_from });
                 }
                 Some(Err(cause))
                     if self.shared.config.skip_corrupt && cause.kind.is_skippable() =>
@@ -319,10 +291,6 @@ impl Drop for Unpack {
             self.fail(Error::TaskEnded { work: format!("fetches {}", self.tracker.partition) });
         }
     }
-}
-
-fn inflates_too_far(error: &MessageError) -> bool {
-    matches!(error.kind, MessageErrorKind::Decompress(_, DecompressError::TooLarge(_)))
 }
 
 async fn next_run(mut unpacker: Unpacker, is_small: bool) -> (Run, Unpacker) {

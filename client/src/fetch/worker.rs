@@ -9,17 +9,19 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::OptionFuture;
-use kafka08_protocol::api::{FetchRequest, FetchedPartition};
+use kafka08_protocol::api::FetchRequest;
 use kafka08_protocol::{DecodeErrorKind, FetchParser};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
-use super::cursor::{Accepted, Cursor, PartitionRequest};
+use super::cursor::{Cursor, PartitionRequest, Priority};
 use super::plan::{Plan, plan};
-use crate::connection::{Connection, Versions};
-use crate::settings::SettingError;
-use crate::{Address, Error, IsolationLevel, TopicPartition};
+use crate::connection::Connection;
+use crate::{Address, Error, TopicPartition};
+
+/// The version of Fetch, from Kafka 0.10.1, in which the reply as a whole has a limit.
+const WITH_REPLY_LIMIT: i16 = 3;
 
 /// For how long a worker keeps a cursor.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,12 +41,15 @@ struct Worker<'a> {
     cursors: Vec<Cursor>,
     /// What went wrong in this exchange, by the index of the cursor.
     failures: HashMap<usize, Error>,
+    /// The largest reply to ask for. A quota refuses one that is more than it allows in about ten
+    /// seconds, however long the client waits.
+    quota_bytes: i32,
 }
 
 /// Whether a connection can carry another request.
 enum Exchanged {
     Whole,
-    /// The reply was too large to read, and the cursors will ask for less.
+    /// The reply was too large to read, and the cursors will ask one by one.
     Abandoned,
 }
 
@@ -75,6 +80,7 @@ pub(super) async fn run(
             is_long_polling: &is_long_polling,
             cursors: vec![first],
             failures: HashMap::new(),
+            quota_bytes: i32::MAX,
         };
         if let Err(error) = worker.serve(&mut idle, &mut arrivals).await {
             // Fail the cursors that arrived meanwhile too. Otherwise each would wait for the same
@@ -114,6 +120,7 @@ impl Worker<'_> {
                 *idle = shared.keeps_connections.then_some(connection);
                 return Ok(());
             }
+            shared.cluster.wait_for_quota::<FetchRequest>(self.broker).await;
             let memory_freed = shared.memory_freed.notified();
             let plan = plan(&mut self.cursors, &shared.config, max_frame_bytes, Instant::now());
             if plan.partition_requests.is_empty() {
@@ -149,27 +156,8 @@ impl Worker<'_> {
     async fn connect(&mut self) -> Result<Connection, Error> {
         let (cluster, broker, started) = (&self.shared.cluster, self.broker, Instant::now());
         let partitions = Vec::from_iter(self.cursors.iter().map(|cursor| cursor.partition.clone()));
-        let open = async {
-            let connection = cluster.own_connection(broker).await?;
-            connection.check_serves_0_8()?;
-            self.check_isolation_level(&connection.versions).map(|()| connection)
-        };
-        let opened = cluster.while_leader(broker, &partitions, open);
+        let opened = cluster.while_leader(broker, &partitions, cluster.own_connection(broker));
         opened.await.unwrap_or_else(|| Err(timed_out(broker, started)))
-    }
-
-    fn check_isolation_level(&self, versions: &Versions) -> Result<(), Error> {
-        if self.shared.config.isolation_level == IsolationLevel::ReadUncommitted
-            || !versions.serves::<FetchRequest>(4)
-        {
-            return Ok(());
-        }
-        let problem = format!(
-            "read_committed cannot be honoured: broker {} is Kafka 0.11 or later, and would send \
-             the records of aborted transactions too. If the topic has none, set read_uncommitted",
-            self.broker
-        );
-        Err(SettingError::new("isolation.level", problem).into())
     }
 
     /// Makes one exchange, unless the broker is replaced as a leader while its reply is overdue.
@@ -220,19 +208,19 @@ impl Worker<'_> {
     /// Sends one request, and gives each cursor its part of the reply as soon as that has arrived.
     async fn exchange(
         &mut self,
-        Plan { mut partition_requests, request }: Plan,
+        Plan { mut partition_requests, mut request }: Plan,
         connection: &mut Connection,
     ) -> Result<Exchanged, Error> {
-        let shared = self.shared;
-        connection.send(0, &request).await?;
+        let (shared, version) = (self.shared, connection.version_of::<FetchRequest>()?);
+        request.max_bytes = request.max_bytes.min(self.quota_bytes);
+        connection.send(version, &request).await?;
         let mut parser = match connection.begin_reply().await {
-            Ok(len) => FetchParser::new(0, len),
-            Err(error) if connection.versions.predates_0_10() => return Err(error),
-            Err(error) => {
-                return self.ask_for_less(partition_requests.into_values().collect(), error);
-            }
+            Ok(len) => FetchParser::new(version, len),
+            Err(error) if version < WITH_REPLY_LIMIT => return Err(error),
+            Err(error) => return self.ask_alone(partition_requests.into_values().collect(), error),
         };
-        let converts_batches = connection.versions.serves::<FetchRequest>(4);
+        let (config, limits) = (&shared.config, shared.cluster.config().limits);
+        let (asked, mut has_records) = (partition_requests.len(), false);
         while let Some(len) = parser.wants().map_err(|cause| connection.bad_reply(cause))? {
             let mut buffer = shared.buffers.take(len);
             connection.read_into(&mut buffer, len).await?;
@@ -240,56 +228,41 @@ impl Worker<'_> {
             if let Some((topic, reply)) = part.map_err(|cause| connection.bad_reply(cause))?
                 && let Some((index, requested)) =
                     partition_requests.remove(&TopicPartition::new(topic, reply.partition))
-                && let Err(failure) =
-                    self.accept_reply(index, requested, reply, converts_batches).await
             {
-                self.failures.insert(index, failure);
+                let may_be_left_out = has_records && version >= WITH_REPLY_LIMIT;
+                has_records |= !reply.messages.is_empty();
+                let accepted =
+                    self.cursors[index].accept(requested, &reply, may_be_left_out, config, limits);
+                self.failures.extend(accepted.err().map(|failure| (index, failure)));
             }
         }
         shared.cluster.note_leader_answered();
+        connection.note_throttle::<FetchRequest>(parser.throttle_time_ms());
+        if parser.throttle_time_ms() > 0 && partition_requests.len() == asked {
+            self.quota_bytes = (request.max_bytes / 2).max(1);
+            return Ok(Exchanged::Whole);
+        }
+        self.quota_bytes = self.quota_bytes.saturating_add(self.quota_bytes / 4 + 1);
         for (unanswered, (index, _)) in partition_requests {
             self.failures.insert(index, Error::unanswered(&unanswered));
         }
         Ok(Exchanged::Whole)
     }
 
-    /// Gives a cursor its part of a reply, and finds out what it needs to understand that.
-    async fn accept_reply(
-        &mut self,
-        index: usize,
-        requested: PartitionRequest,
-        reply: FetchedPartition,
-        converts_batches: bool,
-    ) -> Result<(), Error> {
-        let (Shared { cluster, config, .. }, cursor) = (&**self.shared, &mut self.cursors[index]);
-        match cursor.accept(requested, &reply, converts_batches, config, cluster.config().limits)? {
-            Accepted::Done => Ok(()),
-            Accepted::NeedsBatches(requested) => {
-                let stored =
-                    cluster.stored_batches(self.broker, &cursor.partition, requested.offset);
-                let stored = stored.await;
-                cursor.accept_batches(requested, stored, config)
-            }
-        }
-    }
-
-    /// Shrinks the fetches if `error` says that converting them made their reply too large.
-    fn ask_for_less(
+    /// Finds out whose batch made the reply too large to read, if `error` says that it was.
+    fn ask_alone(
         &mut self,
         partition_requests: Vec<(usize, PartitionRequest)>,
         error: Error,
     ) -> Result<Exchanged, Error> {
         let Error::Reply { cause, .. } = &error else { return Err(error) };
         let DecodeErrorKind::FrameTooLarge { size, limit } = cause.kind else { return Err(error) };
-        let is_alone = partition_requests.len() == 1;
-        for (index, PartitionRequest { offset, max_bytes, .. }) in partition_requests {
-            let cursor = &mut self.cursors[index];
-            if is_alone && cursor.size.is_smallest(max_bytes) {
-                let partition = cursor.partition.clone();
-                self.failures
-                    .insert(index, Error::ReplyTooLarge { partition, offset, size, limit });
-            }
-            cursor.size.shrink(max_bytes, Instant::now());
+        if let [(index, PartitionRequest { offset, .. })] = partition_requests[..] {
+            let partition = self.cursors[index].partition.clone();
+            self.failures.insert(index, Error::ReplyTooLarge { partition, offset, size, limit });
+        }
+        for (index, _) in partition_requests {
+            self.cursors[index].priority = Priority::Alone;
         }
         Ok(Exchanged::Abandoned)
     }

@@ -3,17 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use kafka08_protocol::MessageSetBuilder;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::delivery::{BatchOutcome, Delivery, WriteResult};
+use super::records::{Format, Records};
 use super::{NewRecord, ProducerConfig, Shared};
 use crate::{Error, TopicPartition};
 
 pub(super) struct Batch {
-    pub(super) records: MessageSetBuilder,
-    pub(super) count: usize,
+    pub(super) records: Records,
     pub(super) opened: Instant,
     pub(super) outcome: Arc<BatchOutcome>,
     pub(super) memory: OwnedSemaphorePermit,
@@ -44,10 +43,13 @@ impl Batches {
         if let Some(error) = &self.abandoned {
             return Err(error.clone());
         }
-        let (config, len) =
-            (&shared.config, MessageSetBuilder::entry_len(record.key, record.value));
+        // A record that the broker cannot take gets a batch of its own, so that it fails alone.
+        let (config, format) =
+            (&shared.config, Format::needed_by(record).max(*shared.format.lock()));
         let fits = |batch: &&mut Batch| {
-            !batch.is_full(config) && batch.records.len() + len <= config.batch_bytes
+            batch.records.format == format
+                && !batch.is_full(config)
+                && batch.records.len() + record.size() <= config.batch_bytes
         };
         if let Some(batch) = self.waiting.back_mut().filter(fits) {
             let delivery = batch.push(record)?;
@@ -56,8 +58,8 @@ impl Batches {
             return Ok((delivery, batch.is_full(config)));
         }
         let outcome = BatchOutcome::new(partition.clone(), self.pushed, shared.failures.clone());
-        let (records, opened) = (MessageSetBuilder::new(), shared.runtime.now());
-        let mut batch = Batch { records, count: 0, opened, outcome, memory };
+        let (records, opened) = (Records::new(format), shared.runtime.now());
+        let mut batch = Batch { records, opened, outcome, memory };
         let delivery = batch.push(record)?;
         self.waiting.push_back(batch);
         self.pushed += 1;
@@ -74,7 +76,7 @@ impl Batches {
         let is_closed = self.waiting.len() > 1 || oldest.is_full(config);
         let due = oldest.opened + config.linger;
         if due <= now || is_closed || self.flush_before >= Some(oldest.opened) {
-            self.last_sent = Some((oldest.outcome.clone(), oldest.count));
+            self.last_sent = Some((oldest.outcome.clone(), oldest.records.count()));
             return self.waiting.pop_front().ok_or(None);
         }
         Err(Some(due))
@@ -82,7 +84,7 @@ impl Batches {
 
     /// Fails every batch that is not settled, and all later records, with `error`.
     pub(super) fn abandon(&mut self, error: Error) {
-        let waiting = self.waiting.drain(..).map(|batch| (batch.outcome, batch.count));
+        let waiting = self.waiting.drain(..).map(|batch| (batch.outcome, batch.records.count()));
         for (outcome, count) in self.last_sent.take().into_iter().chain(waiting) {
             outcome.settle(vec![WriteResult::failed(0..count, error.clone(), Vec::new())]);
         }
@@ -101,13 +103,12 @@ impl Batches {
 impl Batch {
     fn is_full(&self, config: &ProducerConfig) -> bool {
         self.records.len() >= config.batch_bytes
-            || config.batch_records.is_some_and(|most| self.count >= most)
+            || config.batch_records.is_some_and(|most| self.records.count() >= most)
     }
 
     fn push(&mut self, record: &NewRecord<'_>) -> Result<Delivery, Error> {
-        let index = self.count;
-        self.records.push(index as i64, record.key, record.value)?;
-        self.count += 1;
+        let index = self.records.count();
+        self.records.push(record)?;
         Ok(self.outcome.delivery(index))
     }
 }

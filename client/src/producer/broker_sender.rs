@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kafka08_protocol::api::{ProducePartition, ProduceRequest, Topic};
-use kafka08_protocol::{Codec, ErrorCode, MessageSet};
+use kafka08_protocol::{Codec, ErrorCode};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
+use super::records::{Encoded, Format};
 use super::{Acks, Shared};
 use crate::connection::ConnectionKind;
 use crate::{Address, Error, TopicPartition};
@@ -26,8 +27,7 @@ type FirstOffset = Result<Option<i64>, Error>;
 /// One partition's batch.
 pub(super) struct EncodedBatch {
     pub(super) partition: TopicPartition,
-    pub(super) set: MessageSet,
-    pub(super) count: usize,
+    pub(super) records: Encoded,
     pub(super) is_replicated: bool,
 }
 
@@ -107,12 +107,12 @@ impl Shared {
         mut queue: mpsc::UnboundedReceiver<QueuedBatch>,
     ) {
         while let Some(first) = queue.recv().await {
-            let mut bytes = first.batch.set.len();
+            let mut bytes = first.batch.records.set.len();
             let mut batches = vec![first];
             while bytes < REQUEST_BYTES
                 && let Ok(queued) = queue.try_recv()
             {
-                bytes += queued.batch.set.len();
+                bytes += queued.batch.records.set.len();
                 batches.push(queued);
             }
             let mut outcomes = self.produce(&broker, &batches).await;
@@ -139,43 +139,58 @@ impl Shared {
             let feature = "compression.codec=lz4";
             return Err(Error::BrokerTooOld { broker: broker.clone(), feature, needs: "0.8.2" });
         }
-        let request = ProduceRequest {
-            transactional_id: None,
-            acks: self.config.acks as i16,
-            timeout_ms: self.config.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
-            topics: Topic::group(encoded().map(|EncodedBatch { partition, set, .. }| {
-                let messages = set.clone();
-                (&*partition.topic, ProducePartition { partition: partition.partition, messages })
-            })),
-        };
-        if self.config.acks == Acks::None {
-            let send = async {
-                let mut connection = self.cluster.connection_without_reply(broker).await?;
-                connection.check_serves_0_8()?;
-                connection.send_only(0, &request).await
+        let mut outcomes = HashMap::new();
+        let exchange = async {
+            let mut connection = match self.config.acks {
+                Acks::None => self.cluster.connection_without_reply(broker).await?,
+                _ => {
+                    self.cluster
+                        .connection_for::<ProduceRequest>(ConnectionKind::Calls, broker)
+                        .await?
+                }
             };
-            self.while_leader(broker, &partitions, send).await?;
-            self.unconfirmed_sends.sent.fetch_add(1, SeqCst);
-            return Ok(encoded().map(|batch| (batch.partition.clone(), Ok(None))).collect());
-        }
-        let call = async {
-            let mut connection = self.cluster.connection(ConnectionKind::Calls, broker).await?;
-            connection.check_serves_0_8()?;
+            let (format, version) = Format::of_broker(&connection.versions);
+            self.note_format(format);
+            let mut sets = Vec::new();
+            for EncodedBatch { partition, records, .. } in encoded() {
+                let set = records.for_broker(broker, &connection.versions, self.config.codec);
+                let (topic, number) = (&*partition.topic, partition.partition);
+                let add =
+                    |messages| sets.push((topic, ProducePartition { partition: number, messages }));
+                let outcome = set.map(add).map(|()| None);
+                if outcome.is_err() || self.config.acks == Acks::None {
+                    outcomes.insert(partition.clone(), outcome);
+                }
+            }
+            let request = ProduceRequest {
+                transactional_id: None,
+                acks: self.config.acks as i16,
+                timeout_ms: self.config.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
+                topics: Topic::group(sets),
+            };
+            if request.topics.is_empty() {
+                return Ok(None);
+            } else if self.config.acks == Acks::None {
+                connection.send_only(version, &request).await?;
+                self.unconfirmed_sends.sent.fetch_add(1, SeqCst);
+                return Ok(None);
+            }
             connection.set_timeout(self.attempt_timeout());
-            connection.call_in(0, &request).await
+            connection.call_in(version, &request).await.map(Some)
         };
-        let reply = self.while_leader(broker, &partitions, call).await?;
+        let Some(reply) = self.while_leader(broker, &partitions, exchange).await? else {
+            return Ok(outcomes);
+        };
         self.cluster.note_leader_answered();
         let answers = || Topic::flatten(&reply.topics);
-        let outcomes = answers().map(|(topic, answer)| {
+        outcomes.extend(answers().map(|(topic, answer)| {
             let partition = TopicPartition::new(topic, answer.partition);
             let outcome = match answer.error {
                 ErrorCode::NONE => Ok(Some(answer.offset)),
                 code => Err(Error::partition(&partition, code)),
             };
             (partition, outcome)
-        });
-        let mut outcomes = outcomes.collect();
+        }));
         // A broker waits for replicas unless it knows that every partition in the request has only
         // one.
         let has_waited = self.config.acks == Acks::All
@@ -230,7 +245,7 @@ impl Shared {
             }
             *offset = match is_old {
                 Some(Ok(false)) => *offset,
-                Some(Ok(true)) => offset.map(|end| end.saturating_sub(batch.count as i64)),
+                Some(Ok(true)) => offset.map(|end| end.saturating_sub(batch.records.count as i64)),
                 // The records are written all the same, and must not be sent again.
                 _ => None,
             };

@@ -18,7 +18,7 @@ settings! {
         "delivery.timeout.ms" delivery_timeout: Duration = Duration::from_secs(30),
         /// How often a record is retried within that time. Unset, there is no limit.
         "message.send.max.retries" | "retries" max_retries: Option<usize> = None,
-        /// none, gzip, snappy, or from Kafka 0.8.2, lz4.
+        /// none, gzip, snappy, lz4 (from Kafka 0.8.2) or zstd (from 2.1).
         "compression.codec" | "compression.type" codec: Codec = Codec::None,
         /// The size, before compression, at which a partition's batch is full.
         "batch.size" batch_bytes: usize = 256 << 10,

@@ -11,6 +11,7 @@ mod failures;
 mod partition_sender;
 mod partitioner;
 mod queues;
+mod records;
 mod runtime;
 mod topic;
 
@@ -21,12 +22,14 @@ use std::sync::Arc;
 pub use config::{Acks, ProducerConfig, ProducerType};
 pub use delivery::{Delivered, Delivery};
 pub use failures::FailedRecord;
+use kafka08_protocol::{Codec, Headers, MessageSetBuilder};
 use parking_lot::Mutex;
 pub use partitioner::{Partitioner, java_string_hash};
 
 use self::broker_sender::{BrokerSender, UnconfirmedSends};
 use self::failures::{Failures, NextFailure};
 use self::queues::{FinishOnDrop, Queues};
+use self::records::Format;
 use self::runtime::ProducerRuntime;
 use crate::settings::SettingError;
 use crate::{Address, Cluster, Error, Settings};
@@ -68,6 +71,11 @@ pub struct NewRecord<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` is null, which differs from empty.
     pub value: Option<&'a [u8]>,
+    /// Milliseconds since the epoch, which needs Kafka 0.10. If unset, a broker that has timestamps
+    /// gets the time at which the record was queued.
+    pub timestamp: Option<i64>,
+    /// They need Kafka 0.11.
+    pub headers: Headers<'a>,
 }
 
 struct Shared {
@@ -76,13 +84,22 @@ struct Shared {
     broker_senders: Mutex<HashMap<Address, BrokerSender>>,
     unconfirmed_sends: UnconfirmedSends,
     failures: Arc<Failures>,
+    /// The format of the broker that was sent to last, in which new batches are built.
+    format: Mutex<Format>,
     runtime: ProducerRuntime,
 }
 
 impl<'a> NewRecord<'a> {
     /// A record for `topic`, with a null key and a null value.
     pub fn to(topic: &'a str) -> Self {
-        Self { topic, partition: None, key: None, value: None }
+        Self {
+            topic,
+            partition: None,
+            key: None,
+            value: None,
+            timestamp: None,
+            headers: Headers::default(),
+        }
     }
 
     /// Sets the partition.
@@ -101,6 +118,23 @@ impl<'a> NewRecord<'a> {
     #[must_use]
     pub fn value(self, value: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self { value: Some(value.as_ref()), ..self }
+    }
+
+    /// Sets the time, in milliseconds since the epoch.
+    #[must_use]
+    pub fn timestamp(self, millis: i64) -> Self {
+        Self { timestamp: Some(millis), ..self }
+    }
+
+    /// Sets the headers: another record's, or `&OwnedHeaders`.
+    #[must_use]
+    pub fn headers(self, headers: impl Into<Headers<'a>>) -> Self {
+        Self { headers: headers.into(), ..self }
+    }
+
+    /// What it counts for in `batch.size` and `buffer.memory`.
+    fn size(&self) -> usize {
+        MessageSetBuilder::entry_len(self.key, self.value) + self.headers.as_bytes().len()
     }
 }
 
@@ -130,7 +164,9 @@ impl Producer {
             let problem = "must be below socket.timeout.ms";
             return Err(SettingError::new("request.timeout.ms", problem).into());
         }
+        let format = if config.codec == Codec::Zstd { Format::Headers } else { Format::Plain };
         let shared = Shared {
+            format: format.into(),
             cluster: cluster.with_own_connections(),
             config,
             broker_senders: Mutex::default(),
@@ -199,6 +235,13 @@ impl Producer {
 }
 
 impl Shared {
+    /// Has new batches built in the `format` that a broker takes, if that can hold the codec.
+    fn note_format(&self, format: Format) {
+        if self.config.codec != Codec::Zstd {
+            *self.format.lock() = format;
+        }
+    }
+
     /// The error for those who waited on a task that is gone. `work` completes "the task that".
     fn task_ended(&self, work: String) -> Error {
         match self.runtime.stop.is_cancelled() {

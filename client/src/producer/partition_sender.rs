@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
-use kafka08_protocol::{Codec, ErrorCode, Limits, MessageSet, MessageSetBuilder, Messages};
+use kafka08_protocol::{Codec, ErrorCode};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::task::spawn_blocking;
@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::batch::{Batch, Batches};
 use super::broker_sender::EncodedBatch;
 use super::delivery::{BatchOutcome, RecordSummary, WriteResult};
+use super::records::{Encoded, Records};
 use super::{Delivery, NewRecord, ProducerType, Shared};
 use crate::cluster::TopicLeaders;
 use crate::{Error, TopicPartition};
@@ -98,17 +99,17 @@ impl PartitionSender {
         outage: Option<Outage>,
         shared: &Arc<Shared>,
     ) -> Option<Outage> {
-        let config = &shared.config;
+        let (config, count) = (&shared.config, batch.records.count());
         let deadline = batch.opened + config.delivery_timeout;
         // Each batch that was queued during an outage would otherwise wait for a timeout of its own.
         if let Some(outage) = outage.filter(|outage| deadline <= outage.until) {
             let records = batch.records.finish(Codec::None).map(|set| summarize(&set));
             let (error, records) = (outage.error.clone(), records.unwrap_or_default());
-            batch.outcome.settle(vec![WriteResult::failed(0..batch.count, error, records)]);
+            batch.outcome.settle(vec![WriteResult::failed(0..count, error, records)]);
             return Some(outage);
         }
         let mut parts = Vec::new();
-        let mut unsent = vec![(0..batch.count, batch.records)];
+        let mut unsent = vec![(0..count, batch.records)];
         while let Some((indexes, records)) = unsent.pop() {
             let set = match compress(records, config.codec).await {
                 Ok(set) => set,
@@ -118,10 +119,11 @@ impl PartitionSender {
                 }
             };
             let half = indexes.len() / 2;
-            match self.write(&set, indexes.len(), deadline, shared).await {
+            match self.write(&set, deadline, shared).await {
                 Ok(first_offset) => parts.push(WriteResult::written(indexes, first_offset)),
                 Err(error) => {
-                    match (is_too_large(&error) && half > 0).then(|| split(&set, half)).flatten() {
+                    match (is_too_large(&error) && half > 0).then(|| set.split(half).ok()).flatten()
+                    {
                         Some([front, back]) => {
                             unsent.push((indexes.start + half..indexes.end, back));
                             unsent.push((indexes.start..indexes.start + half, front));
@@ -139,8 +141,7 @@ impl PartitionSender {
 
     async fn write(
         &self,
-        set: &MessageSet,
-        count: usize,
+        set: &Encoded,
         deadline: Instant,
         shared: &Arc<Shared>,
     ) -> Result<Option<i64>, Error> {
@@ -152,8 +153,8 @@ impl PartitionSender {
             let attempt = async {
                 let leader = self.leaders.leader(&self.partition)?;
                 let is_replicated = self.leaders.may_be_replicated(&self.partition);
-                let (partition, set) = (self.partition.clone(), set.clone());
-                shared.dispatch(leader, EncodedBatch { partition, set, count, is_replicated }).await
+                let (partition, records) = (self.partition.clone(), set.clone());
+                shared.dispatch(leader, EncodedBatch { partition, records, is_replicated }).await
             };
             let error = match attempt.await {
                 Err(error) if !retry.is_exhausted() && !cluster.is_fatal(&error, &mut retry) => {
@@ -184,7 +185,7 @@ impl Drop for SenderTask {
     }
 }
 
-async fn compress(records: MessageSetBuilder, codec: Codec) -> Result<MessageSet, Error> {
+async fn compress(records: Records, codec: Codec) -> Result<Encoded, Error> {
     if codec == Codec::None {
         return Ok(records.finish(codec)?);
     }
@@ -203,24 +204,6 @@ fn is_too_large(error: &Error) -> bool {
     )
 }
 
-fn unpack(set: &MessageSet) -> Option<Vec<Messages>> {
-    let mut limits = Limits::default();
-    limits.max_decompressed_bytes = i32::MAX as usize;
-    set.unpack(limits).collect::<Result<_, _>>().ok()
-}
-
-fn summarize(set: &MessageSet) -> Vec<RecordSummary> {
-    let runs = unpack(set).unwrap_or_default();
-    runs.iter().flatten().map(|message| RecordSummary::of(&message)).collect()
-}
-
-/// The first `count` records of `set`, and the rest.
-fn split(set: &MessageSet, count: usize) -> Option<[MessageSetBuilder; 2]> {
-    let runs = unpack(set)?;
-    let mut halves = <[MessageSetBuilder; 2]>::default();
-    for (index, message) in runs.iter().flatten().enumerate() {
-        let (half, offset) = index.checked_sub(count).map_or((0, index), |offset| (1, offset));
-        halves[half].push(offset as i64, message.key, message.value).ok()?;
-    }
-    Some(halves)
+fn summarize(set: &Encoded) -> Vec<RecordSummary> {
+    set.unpack().iter().flatten().map(|message| RecordSummary::of(&message)).collect()
 }

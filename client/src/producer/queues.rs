@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use futures::future::{BoxFuture, join_all};
-use kafka08_protocol::MessageSetBuilder;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -59,7 +58,7 @@ impl Queues {
         let topic = self.topic(record.topic);
         topic.prepare().await?;
         // A record larger than all of the memory takes all of it, and so travels alone.
-        let len = MessageSetBuilder::entry_len(record.key, record.value);
+        let len = record.size();
         let charge = len.min(self.shared.config.memory_bytes) as u32;
         let memory = self.memory.clone().acquire_many_owned(charge).await;
         // The memory may have been freed by records that failed.

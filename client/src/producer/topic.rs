@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kafka08_protocol::MessageSetBuilder;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::delivery::BatchOutcome;
 use super::partition_sender::PartitionSender;
+use super::records::Format;
 use super::{Delivery, NewRecord, Shared};
 use crate::cluster::TopicLeaders;
 use crate::hook::Action;
@@ -70,6 +70,9 @@ impl TopicWriter {
         });
         let ended = || self.shared.task_ended(format!("looks up {}", self.leaders.name));
         lookup.await.ok_or_else(ended)??;
+        if let Some(versions) = self.shared.cluster.known_versions().filter(|_| is_first) {
+            self.shared.note_format(Format::of_broker(&versions).0);
+        }
         let next_lookup = Instant::now() + config.metadata_max_age;
         let until = grant.expiry().map_or(next_lookup, |expiry| expiry.min(next_lookup));
         self.state.lock().prepared_until = Some(until);
@@ -107,7 +110,7 @@ impl TopicWriter {
 
     /// Stays with one partition for a batch's worth, then moves to the next that has a leader.
     fn next_sticky(&self, state: &mut State, record: &NewRecord<'_>) -> i32 {
-        let len = MessageSetBuilder::entry_len(record.key, record.value);
+        let len = record.size();
         let (number, bytes) = match state.sticky {
             Some((number, bytes)) if bytes + len <= self.shared.config.batch_bytes => {
                 (number, bytes)

@@ -1,10 +1,12 @@
 //! Looks up the records of one partition of the source, at rising offsets.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use kafka08_protocol::Cursor;
 use tokio::time::timeout;
 
+use super::Extras;
 use crate::{
     Chunk, Cluster, Error, FetchConfig, Fingerprint, Gap, LossCause, OnGap, PartitionReader,
     TopicPartition,
@@ -13,7 +15,8 @@ use crate::{
 /// To reach an offset that is more than this many chunks away, a new fetch is started there.
 const MAX_CHUNKS_PASSED: usize = 16;
 
-/// What the source has first at or after a wanted offset. Compaction has removed any in between.
+/// What the source has first at or after a wanted offset. Any offsets in between were emptied by
+/// compaction, or belong to transactions.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each variant's description explains its fields")]
 pub enum Next {
@@ -38,6 +41,10 @@ pub struct SourceCursor {
     read_to: i64,
     next: Option<Next>,
     first_unreadable: Option<Range<i64>>,
+    /// Those of the record in `next`.
+    extras: Extras,
+    /// The offsets of markers and aborted records, from the last offset that was wanted.
+    transactions: VecDeque<Range<i64>>,
 }
 
 impl SourceCursor {
@@ -59,6 +66,8 @@ impl SourceCursor {
             chunk: Cursor::default(),
             next: None,
             first_unreadable: None,
+            extras: Extras::default(),
+            transactions: VecDeque::new(),
         }
     }
 
@@ -79,14 +88,30 @@ impl SourceCursor {
         self.first_unreadable.clone()
     }
 
+    /// The time and the headers of the record that was found last.
+    pub fn extras(&self) -> Extras {
+        self.extras
+    }
+
+    /// How many of the `offsets` that the last [`seek`](Self::seek) passed over hold the markers of
+    /// transactions or aborted records.
+    pub fn transactional(&self, offsets: &Range<i64>) -> u64 {
+        let begun = self.transactions.iter().take_while(|it| it.start < offsets.end);
+        begun.map(|it| (it.end.min(offsets.end) - it.start.max(offsets.start)).max(0) as u64).sum()
+    }
+
     /// `offset` must be no less than in the call before.
     pub async fn seek(&mut self, offset: i64) -> Result<Next, Error> {
         let mut passed = 0;
         loop {
+            while self.transactions.front().is_some_and(|it| it.end <= offset) {
+                self.transactions.pop_front();
+            }
             if let Some(next) = self.next.as_ref().filter(|next| !next.is_before(offset)) {
                 return Ok(next.clone());
             }
             if let Some(message) = self.chunk.advance() {
+                self.extras = Extras::of(message.timestamp, message.headers);
                 self.next = (message.offset >= offset).then(|| Next::Record {
                     record: Fingerprint::of_message(message),
                     key_hash: Fingerprint::key_hash(message.key),
@@ -130,6 +155,12 @@ impl SourceCursor {
             Ok(Some(chunk)) => {
                 (self.read_to, self.reader) = (chunk.offsets().end, Some(reader));
                 self.next = chunk.gap.map(|gap| self.unreadable(gap));
+                for offsets in chunk.messages.transaction_offsets() {
+                    match self.transactions.back_mut() {
+                        Some(last) if last.end == offsets.start => last.end = offsets.end,
+                        _ => self.transactions.push_back(offsets),
+                    }
+                }
                 self.chunk = chunk.messages.into_cursor();
             }
             Ok(None) => self.read_to = self.held.end,

@@ -32,6 +32,10 @@ pub enum FindingKind {
     Corrupt,
     /// A key or a value in the copy is not the source's.
     Different,
+    /// A timestamp in the copy is not the source's.
+    OtherTime,
+    /// A record's headers in the copy are not the source's.
+    OtherHeaders,
     /// The copy has these records more than once. On a target the offsets are its own, and the
     /// records may also be out of order.
     Repeated,
@@ -119,6 +123,10 @@ impl fmt::Display for Finding {
             (Different, Target) => source("changed", "another key or value on the target"),
             (Different, Manifest) => files("difference", "a record is not the one that was proved"),
             (Different, _) => files("difference", "the cluster has another key or value"),
+            (OtherTime, Target) => source("changed", "another timestamp on the target"),
+            (OtherTime, _) => files("difference", "the cluster has another timestamp"),
+            (OtherHeaders, Target) => source("changed", "other headers on the target"),
+            (OtherHeaders, _) => files("difference", "the cluster has other headers"),
             (Repeated, Target) => target("added", "copied twice or out of order"),
             (Repeated, _) => files("repeat", "in the files more than once"),
             (PastTheEnd, Target) => target("added", "copied from past the source's end"),

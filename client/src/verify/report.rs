@@ -36,9 +36,14 @@ pub struct Tally {
     pub records: u64,
     /// The offsets that the copy lacks because compaction removed them, which is no loss.
     pub compacted: u64,
+    /// The offsets that files lack because they hold the markers of transactions or aborted records.
+    pub transactional: u64,
+    /// The offset from which the copy has the records' times and headers, if it lacks some below that.
+    /// Release 0.1.0 kept neither, and a mirror or a load can be told to replace the times.
+    pub whole_from: Option<i64>,
     /// The offsets that it lacks for any other cause.
     pub missing: u64,
-    /// The records with another key or value, and in files those past the partition's end. A
+    /// The records with another key, value, time or header, and in files those past the partition's end. A
     /// manifest can count only the ranges that have such records.
     pub different: u64,
     /// The records whose contents could not be compared, since the source no longer has them.

@@ -85,7 +85,10 @@ impl Admin {
     }
 }
 
-async fn read_topic(session: &dyn Session, name: &str) -> Result<Option<TopicDescription>> {
+pub(super) async fn read_topic(
+    session: &dyn Session,
+    name: &str,
+) -> Result<Option<TopicDescription>> {
     let path = &layout::topic(name);
     let Some(node) = session.get(path, Watch::No).await? else { return Ok(None) };
     let AssignmentNode { partitions } = layout::parse_json(path, &node.data)?;

@@ -54,14 +54,14 @@ impl Admin {
         self.children(layout::CONSUMERS).await
     }
 
-    /// The names of the groups that have nodes in ZooKeeper or offsets in Kafka, sorted.
+    /// The names of the groups that have nodes in ZooKeeper or members or offsets in Kafka, sorted.
     ///
-    /// The first call reads the whole topic `__consumer_offsets`, if there is one, and later calls
-    /// read what is new. It fails if a part of that topic cannot be read. It is safe to cancel.
+    /// Before Kafka 0.10.2, the first call reads the whole topic `__consumer_offsets`, and later calls
+    /// read what is new. It fails if a part of that topic is offline. It is safe to cancel.
     pub async fn all_groups(&self) -> Result<Vec<String>> {
         let mut groups = BTreeSet::from_iter(self.groups().await?);
         if self.looks_in_kafka() && self.has_offsets_topic().await? {
-            groups.extend(self.read_offsets_topic().await?.groups().cloned());
+            groups.extend(self.groups_in_kafka().await?);
         }
         Ok(Vec::from_iter(groups))
     }
@@ -98,7 +98,7 @@ impl Admin {
         let known = self.partitions_to_ask_kafka_for().await;
         let in_kafka = self.offsets_in_kafka(group, &known).await?;
         if in_kafka.is_empty() {
-            layout::check_name(group).map_err(Error::Invalid)?;
+            self.check_group_id(group).await?;
         }
         Ok(FoundOffsets { in_zookeeper, in_kafka })
     }
@@ -204,7 +204,7 @@ impl Admin {
         Ok(found_in_kafka(group, read)?.unwrap_or_default())
     }
 
-    fn looks_in_kafka(&self) -> bool {
+    pub(super) fn looks_in_kafka(&self) -> bool {
         self.looks_in_both_stores || self.config.stores_in_kafka()
     }
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, stream};
-use kafka08_client::TopicPartition;
+use kafka08_client::{CoordinatedMember, TopicPartition};
 use kafka08_protocol::ErrorCode;
 
 use super::find_offsets::can_be_in_zookeeper;
 use super::{Admin, FoundOffsets, GroupProblem};
-use crate::layout::{self, GroupPaths};
+use crate::layout::GroupPaths;
 use crate::zookeeper::Watch;
 use crate::{Error, Result, Subscription};
 
@@ -31,7 +31,7 @@ pub struct GroupDescription {
     pub kafka_error: Option<Error>,
 }
 
-/// A registered member.
+/// A member that is registered in ZooKeeper, or that the brokers coordinate.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GroupMember {
@@ -107,7 +107,9 @@ impl Admin {
         self.refresh_brokers().await?;
         let (existing, known) =
             (self.topic_names().await?, self.partitions_to_ask_kafka_for().await);
-        let reads = Vec::from_iter(groups.iter().map(|it| self.read_group(it, &existing, &known)));
+        let has_coordinators = self.has_coordinators().await?;
+        let read = |group| self.read_group(group, &existing, &known, has_coordinators);
+        let reads = Vec::from_iter(groups.iter().map(|group| read(group.as_str())));
         let states: Vec<_> = stream::iter(reads).buffered(CONCURRENT_GROUPS).collect().await;
 
         let topics = BTreeSet::from_iter(states.iter().flatten().flat_map(|state| &state.topics));
@@ -127,6 +129,7 @@ impl Admin {
         group: &str,
         existing: &[String],
         known: &Result<Vec<TopicPartition>>,
+        has_coordinators: bool,
     ) -> Result<GroupState> {
         self.check_group_access(group).await?;
         let (mut members, mut topics, mut owners) = Default::default();
@@ -140,16 +143,29 @@ impl Admin {
             }
         }
         let in_zookeeper = self.offsets_in_zookeeper(group, existing).await?;
-        let (in_kafka, kafka_error) = match self.offsets_in_kafka(group, known).await {
+        let ask_kafka = async {
+            let offsets = self.offsets_in_kafka(group, known).await?;
+            Ok((offsets, self.coordinated(group, has_coordinators).await?))
+        };
+        let ((in_kafka, coordinated), kafka_error) = match ask_kafka.await {
             Err(error @ Error::OffsetStoreUnknown { .. }) if !topics.is_empty() => {
-                (BTreeMap::new(), Some(error))
+                (Default::default(), Some(error))
             }
             found => (found?, None),
         };
+        for CoordinatedMember { id, topics: own, partitions } in coordinated.members {
+            topics.extend(
+                own.iter().cloned().chain(partitions.iter().map(|it| it.topic.to_string())),
+            );
+            owners.extend(partitions.into_iter().map(|partition| (partition, id.clone())));
+            members
+                .push(GroupMember { id, topics: Ok(own.into_iter().map(|it| (it, 1)).collect()) });
+        }
+        members.sort_by(|a, b| a.id.cmp(&b.id));
         topics.extend(in_kafka.keys().map(|partition| partition.topic.to_string()));
         topics.retain(|topic| existing.binary_search(topic).is_ok());
         if topics.is_empty() && members.is_empty() {
-            layout::check_name(group).map_err(Error::Invalid)?;
+            self.check_group_id(group).await?;
         }
         let stored = FoundOffsets { in_zookeeper, in_kafka };
         Ok(GroupState { members, topics, owners, stored, kafka_error })

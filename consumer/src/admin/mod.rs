@@ -1,5 +1,6 @@
 //! Looking at and changing a cluster through ZooKeeper, without joining any group.
 
+mod coordinated;
 mod deleted_topics;
 mod describe_topic;
 mod drain;
@@ -18,6 +19,7 @@ mod write_check;
 
 use std::sync::Arc;
 
+pub use coordinated::BrokerGeneration;
 pub use describe_topic::{PartitionReplicas, TopicDescription};
 pub use drain::{DrainProgress, DrainTarget, KnownPartition};
 pub use find_offsets::FoundOffsets;

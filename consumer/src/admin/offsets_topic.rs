@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka08_client::fetch::{FetchEvent, Fetcher};
-use kafka08_client::{Cluster, FetchConfig, OnGap, Record, TopicPartition};
+use kafka08_client::{Cluster, FetchConfig, IsolationLevel, OnGap, Record, TopicPartition};
 use tokio::time::timeout;
 
 use crate::filter::OFFSETS_TOPIC;
@@ -36,7 +36,9 @@ impl OffsetsTopicIndex {
     /// Reads up to the topic's present end. If it fails or is cancelled, what was read is kept.
     pub(super) async fn update(&mut self, cluster: &Cluster) -> Result<()> {
         let held = cluster.held_offsets(&cluster.partitions(OFFSETS_TOPIC).await?).await?;
-        let config = FetchConfig::default().on_gap(Some(OnGap::Smallest));
+        let config = FetchConfig::default()
+            .on_gap(Some(OnGap::Smallest))
+            .isolation_level(IsolationLevel::ReadUncommitted);
         let fetcher = Fetcher::new(cluster.clone(), config, 1)?;
         let (mut stream, mut unfinished) = (fetcher.stream(), BTreeSet::new());
         for (partition, held) in held {

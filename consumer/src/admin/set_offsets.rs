@@ -9,7 +9,7 @@ use kafka08_client::TopicPartition;
 use kafka08_client::hook::Action;
 
 use super::Admin;
-use super::find_offsets::{Offsets, found_in_kafka, kafka_alone, larger_of};
+use super::find_offsets::{Offsets, can_be_in_zookeeper, found_in_kafka, kafka_alone, larger_of};
 use crate::layout::{self, GroupPaths};
 use crate::{ConsumerConfig, Error, Result};
 
@@ -41,20 +41,25 @@ impl Admin {
         group: &str,
         offsets: &BTreeMap<TopicPartition, i64>,
     ) -> Result<OffsetPlan> {
-        self.check_request(group, offsets).await?;
+        let is_coordinated = self.check_request(group, offsets).await?;
         self.check_held(offsets).await?;
-        self.choose_stores(group, offsets).await
+        self.choose_stores(group, offsets, is_coordinated).await
     }
 
-    async fn choose_stores(&self, group: &str, offsets: &Offsets) -> Result<OffsetPlan> {
-        let mut writes_zookeeper = self.config.stores_in_zookeeper();
-        let mut writes_kafka = self.config.stores_in_kafka();
+    async fn choose_stores(
+        &self,
+        group: &str,
+        offsets: &Offsets,
+        is_coordinated: bool,
+    ) -> Result<OffsetPlan> {
+        let mut writes_zookeeper = self.config.stores_in_zookeeper() && !is_coordinated;
+        let mut writes_kafka = self.config.stores_in_kafka() || is_coordinated;
         let partitions = Vec::from_iter(offsets.keys().cloned());
         let mut current = Offsets::new();
         if writes_kafka {
             current = self.read_offsets(group, &partitions, &kafka_alone()).await?;
         }
-        if self.looks_in_both_stores {
+        if self.looks_in_both_stores && can_be_in_zookeeper(group) {
             let is_in_zookeeper =
                 !self.children(&GroupPaths::new(group).offsets()).await?.is_empty();
             writes_zookeeper |= is_in_zookeeper;
@@ -78,6 +83,7 @@ impl Admin {
     ///
     /// They go to the configured store, and to the other one if the group has offsets there. A
     /// group that has none anywhere also gets them in Kafka, if the cluster has an offsets topic.
+    /// For a group that the brokers coordinate, Kafka takes the place of the configured store.
     ///
     /// If it fails or is cancelled, some may be stored; calling it again completes the change.
     pub async fn set_offsets(
@@ -97,15 +103,17 @@ impl Admin {
         group: &str,
         offsets: &BTreeMap<TopicPartition, i64>,
     ) -> Result<()> {
-        self.check_request(group, offsets).await?;
-        let plan = self.choose_stores(group, offsets).await?;
+        let is_coordinated = self.check_request(group, offsets).await?;
+        let plan = self.choose_stores(group, offsets, is_coordinated).await?;
         self.store_offsets(group, offsets, &plan).await
     }
 
     async fn store_offsets(&self, group: &str, offsets: &Offsets, plan: &OffsetPlan) -> Result<()> {
+        // Only a group that a consumer of Kafka 0.8 can join may have a receiver's log.
+        let may_have_logs = layout::check_name(group).is_ok();
         self.retrying(|session| async move {
             // The epoch first: if we stop half way, that can cause repeats but never a skip.
-            for topic in topics_of(offsets) {
+            for topic in topics_of(offsets).into_iter().filter(|_| may_have_logs) {
                 session.put(&GroupPaths::new(group).epoch(topic), b"").await?;
             }
             // Kafka before ZooKeeper: a second try must not find a new group in ZooKeeper alone.
@@ -120,16 +128,21 @@ impl Admin {
             Ok(())
         })
         .await?;
-        self.forget_logged_from(group, offsets).await
+        if may_have_logs { self.forget_logged_from(group, offsets).await } else { Ok(()) }
     }
 
-    async fn check_request(&self, group: &str, offsets: &Offsets) -> Result<()> {
-        layout::check_name(group).map_err(Error::Invalid)?;
+    /// Returns whether the group's members join through the brokers, and so read only Kafka's offsets.
+    async fn check_request(&self, group: &str, offsets: &Offsets) -> Result<bool> {
+        self.check_group_id(group).await?;
         for topic in topics_of(offsets) {
             let action = Action::SetOffsets { group: group.to_owned(), topic: topic.to_owned() };
             self.cluster.check_access(&action).await?;
         }
-        let members = self.children(&GroupPaths::new(group).ids()).await?;
+        let coordinated = self.coordinated(group, self.has_coordinators().await?).await?;
+        let mut members = Vec::from_iter(coordinated.members.into_iter().map(|it| it.id));
+        if can_be_in_zookeeper(group) {
+            members.extend(self.children(&GroupPaths::new(group).ids()).await?);
+        }
         if !members.is_empty() {
             return Err(Error::GroupActive { group: group.to_owned(), members });
         }
@@ -144,7 +157,7 @@ impl Admin {
                 return Err(kafka08_client::Error::UnknownPartition { partition, count }.into());
             }
         }
-        Ok(())
+        Ok(coordinated.is_coordinated || layout::check_name(group).is_err())
     }
 
     async fn check_held(&self, offsets: &Offsets) -> Result<()> {

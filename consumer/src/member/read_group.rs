@@ -76,7 +76,8 @@ impl MemberSession {
     /// Returns false, having set a watch, if another session holds our id.
     async fn register(&self, subscription: &Subscription) -> Result<bool> {
         let path = self.store.paths.id(&self.member.id);
-        let registration = subscription.to_registration(self.started_ms);
+        let registration = subscription
+            .to_registration(self.started_ms, self.member.config.exclude_internal_topics);
         loop {
             if let Some(node) = self.session().get(&path, Watch::Yes).await? {
                 let is_ours = node.stat.owner == self.session().id();

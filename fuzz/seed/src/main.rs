@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use kafka08_client::{ClientConfig, FetchConfig, ProducerConfig, Settings};
 use kafka08_consumer::ConsumerConfig;
 use kafka08_protocol::api::Topic;
-use kafka08_protocol::{Codec, Header, Limits, MessageSet, RecordBatchBuilder, Response};
+use kafka08_protocol::{Codec, Limits, Message, MessageSet, OwnedHeaders, RecordBatchBuilder, Response};
 use kafka08_replay::{CaptureReader, CaptureWriter, Exchange, Options, Replay};
 
 /// As `-max_len` in `fuzz/run`.
@@ -79,19 +79,19 @@ fn seed_marker() {
 /// Record batches in every codec, and replies with one item in each list.
 fn seed_current() {
     let mut records = RecordBatchBuilder::new();
-    records.push(Some(b"key"), None, &[Header { name: b"name", value: Some(b"7") }]).unwrap();
-    records.push(None, Some(&[b'v'; 70]), &[]).unwrap();
-    for codec in Codec::ALL {
-        add("record_batches", &[records.clone().finish(codec, 1, None).unwrap().as_bytes()]);
+    let (mut first, mut headers) = (Message::new(0, Some(b"key"), None), OwnedHeaders::new());
+    headers.push("name", Some(b"7"));
+    first.headers = headers.view();
+    for record in [first, Message::new(1, None, Some(&[b'v'; 70]))] {
+        records.push(&record).unwrap();
     }
-    // The same records as a zstd frame with one raw block.
-    let plain = records.finish(Codec::None, 1, None).unwrap();
-    let (header, records) = plain.as_bytes().split_at(61);
-    let (mut header, block) = (header.to_vec(), ((records.len() as u32) << 3 | 1).to_le_bytes());
-    (header[11], header[22]) = (header[11] + 9, 4);
-    add("record_batches", &[&header, &[0x28, 0xb5, 0x2f, 0xfd, 0, 0], &block[..3], records]);
+    for codec in Codec::ALL.into_iter().chain([Codec::Zstd]) {
+        add("record_batches", &[records.clone().finish(codec, None).unwrap().as_bytes()]);
+    }
+    add("json_lines", &[br#"{"topic":"t","tstype":"create","ts":5,"headers":["a",null],"payload":"p"}"#]);
+    add("json_lines", &[br#"{"headers_base64":["YQ==","/w=="],"key_base64":"/w==","payload":null}"#]);
 
-    for request in 0..16 {
+    for request in 0..17 {
         add("versioned_replies", &[&[request, 0], &[0; 8], &[0, 0, 0, 1], &[0; 24]]);
         add(
             "versioned_replies",

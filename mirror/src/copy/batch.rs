@@ -3,17 +3,21 @@
 use std::collections::VecDeque;
 
 use kafka08_client::{Fingerprint, LossCause};
-use kafka08_protocol::{Codec, EncodeError, Header, Message, Messages, RecordBatchBuilder};
+use kafka08_protocol::{
+    Codec, EncodeError, Message, Messages, OwnedHeaders, RecordBatchBuilder, Timestamp,
+};
 
 use super::codecs::Codecs;
 use super::memory::Reservation;
 use crate::Refusal;
-use crate::header::OFFSET_HEADER;
+use crate::header::headers_of_copy;
+use crate::topics::TimeRules;
 
 /// The most that a batch takes before compression, unless it has a single record. It is just below
 /// what brokers and consumers take by default.
 const BATCH_BYTES: usize = 1 << 20;
-/// The most that a batch's header, a record's lengths and the offset header add to a key and value.
+/// The most that a batch's header, a record's lengths and time, and the offset header add to a
+/// record's key, value and headers.
 pub(crate) const MAX_OVERHEAD_BYTES: usize = 128;
 /// The most that a padding record takes, before compression.
 pub(crate) const PADDING_RECORD_BYTES: usize = 9;
@@ -27,6 +31,7 @@ const PADDING_RATE: u64 = 1_000_000;
 pub(crate) struct TopicRules {
     pub(crate) max_batch_bytes: usize,
     pub(crate) is_compacted: bool,
+    pub(crate) times: TimeRules,
 }
 
 /// Records that are read and not yet acknowledged, in order.
@@ -42,6 +47,8 @@ pub(crate) struct Cutter {
     pub(crate) rules: TopicRules,
     /// Unset, each record keeps the codec that it has in the source.
     codec: Option<Codec>,
+    /// Whether a record keeps its time. Otherwise, or if it has none, it gets the present.
+    keeps_times: bool,
     /// Where a batch is cut, before compression. A larger record gets a batch of its own.
     pub(crate) batch_bytes: usize,
 }
@@ -55,6 +62,8 @@ pub(crate) struct Cut {
     pub(crate) span: Option<(i64, Fingerprint)>,
     /// The source's offset after the records that it has or skips.
     pub(crate) next: i64,
+    /// The source's offset of its first record that keeps its own time.
+    pub(crate) first_timed: Option<i64>,
     /// Why the following record cannot be copied. It is set only if no record comes before that one.
     pub(crate) refusal: Option<Refusal>,
 }
@@ -98,8 +107,8 @@ impl Queue {
 }
 
 impl Cutter {
-    pub(crate) fn new(rules: TopicRules, codec: Option<Codec>) -> Self {
-        Self { rules, codec, batch_bytes: BATCH_BYTES.min(rules.max_batch_bytes) }
+    pub(crate) fn new(rules: TopicRules, codec: Option<Codec>, keeps_times: bool) -> Self {
+        Self { rules, codec, keeps_times, batch_bytes: BATCH_BYTES.min(rules.max_batch_bytes) }
     }
 
     /// Takes records from the front of `queue`, whose first offset is at least `next`.
@@ -116,10 +125,10 @@ impl Cutter {
         let capacity = queue.likely_batch_bytes().min(self.batch_bytes);
         let mut records = RecordBatchBuilder::with_capacity(capacity);
         let (mut first, mut last, mut refusal) = (None, None, None);
-        let mut digits = itoa::Buffer::new();
+        let (mut headers, now, mut first_timed) = (OwnedHeaders::new(), Timestamp::now(), None);
         let (codec, last_offset) =
             self.codec.map_or_else(|| queue.codecs.next_batch(), |it| (it, i64::MAX));
-        for record @ Message { offset, key, value, .. } in queue.records() {
+        for record @ Message { offset, .. } in queue.records() {
             if offset > last_offset {
                 break;
             }
@@ -128,11 +137,17 @@ impl Cutter {
                 refusal = Some(Refusal::OffsetsDiffer { source_offset: offset, target_offset });
                 break;
             }
-            let headers = [offset_header(&mut digits, offset)];
+            if let Some(not_taken) = self.time_refusal(&record, now) {
+                refusal = Some(not_taken);
+                break;
+            }
+            headers_of_copy(&record, &mut headers);
+            let (mut copy, own_time) = (record, record.timestamp.filter(|_| self.keeps_times));
+            (copy.timestamp, copy.headers) = (own_time.or(Some(now)), headers.view());
             let is_near_the_limit = records.len() + bytes_of(&record) > self.batch_bytes;
             if is_near_the_limit
                 && !records.is_empty()
-                && records.len_with(key, value, &headers) > self.batch_bytes
+                && records.len_with(&copy) > self.batch_bytes
             {
                 break;
             }
@@ -143,7 +158,8 @@ impl Cutter {
                     break;
                 }
                 None => {
-                    records.push(key, value, &headers)?;
+                    records.push(&copy)?;
+                    first_timed = first_timed.or(own_time.map(|_| offset));
                     (first, last) = (first.or(Some(offset)), Some(record));
                 }
             }
@@ -151,7 +167,15 @@ impl Cutter {
         }
         let last = last.map(|last| Fingerprint::of_parts(last.offset, last.key, last.value));
         let refusal = refusal.filter(|_| records.is_empty());
-        Ok(Cut { records, codec, span: first.zip(last), next, refusal })
+        Ok(Cut { records, codec, span: first.zip(last), next, first_timed, refusal })
+    }
+
+    /// Why the topic would not keep the time of `record`, if that is to be kept.
+    #[inline]
+    pub(crate) fn time_refusal(&self, record: &Message<'_>, now: Timestamp) -> Option<Refusal> {
+        let millis = record.timestamp.filter(|_| self.keeps_times)?.millis;
+        let setting = self.rules.times.obstacle(millis, now.millis)?;
+        Some(Refusal::TimeNotKept { offset: record.offset, millis, setting })
     }
 
     /// Why the topic does not take `record`, if it does not. `source_codec` is asked only about a
@@ -176,9 +200,12 @@ impl Cutter {
 
     #[cold]
     fn size_alone(record: &Message<'_>, codec: Codec) -> Result<usize, EncodeError> {
-        let (mut alone, mut digits) = (RecordBatchBuilder::new(), itoa::Buffer::new());
-        alone.push(record.key, record.value, &[offset_header(&mut digits, record.offset)])?;
-        Ok(alone.finish(codec, 0, None)?.len())
+        let (mut alone, mut headers, mut copy) =
+            (RecordBatchBuilder::new(), OwnedHeaders::new(), *record);
+        headers_of_copy(record, &mut headers);
+        copy.headers = headers.view();
+        alone.push(&copy)?;
+        Ok(alone.finish(codec, None)?.len())
     }
 
     /// Up to `count` records with no key, value or header.
@@ -187,7 +214,9 @@ impl Cutter {
         let count = count.min(fitting.max(1) as i64) as usize;
         let mut records =
             RecordBatchBuilder::with_capacity(count * PADDING_RECORD_BYTES + MAX_OVERHEAD_BYTES);
-        (0..count).try_for_each(|_| records.push(None, None, &[]))?;
+        let mut padding = Message::new(0, None, None);
+        padding.timestamp = Some(Timestamp::now());
+        (0..count).try_for_each(|_| records.push(&padding))?;
         Ok(records)
     }
 }
@@ -209,10 +238,5 @@ pub(crate) fn describe_padding(records: u64) -> String {
 /// At least the size of a batch with only `record`.
 #[inline]
 fn bytes_of(record: &Message<'_>) -> usize {
-    record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len) + MAX_OVERHEAD_BYTES
-}
-
-#[inline]
-fn offset_header(digits: &mut itoa::Buffer, offset: i64) -> Header<'_> {
-    Header { name: OFFSET_HEADER.as_bytes(), value: Some(digits.format(offset).as_bytes()) }
+    record.payload_len() + MAX_OVERHEAD_BYTES
 }

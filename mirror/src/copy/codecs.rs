@@ -21,7 +21,8 @@ impl Codecs {
         if messages.inflated_len() == 0 {
             return messages.last().into_iter().for_each(|last| self.add(last.offset, Codec::None));
         }
-        for wrapper in messages.packed().entries() {
+        // The markers among compressed batches are not compressed.
+        for wrapper in messages.packed().entries().filter(|it| it.codec() != Some(Codec::None)) {
             self.add(wrapper.offset, wrapper.codec().unwrap_or_default());
         }
     }
@@ -63,7 +64,7 @@ fn density(codec: Codec) -> u8 {
     match codec {
         Codec::None => 0,
         Codec::Snappy | Codec::Lz4 => 1,
-        Codec::Gzip => 2,
+        Codec::Gzip | Codec::Zstd => 2,
     }
 }
 

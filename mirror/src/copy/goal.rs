@@ -112,7 +112,7 @@ impl Owed {
             return Err(self.refused(Refusal::Lost { offsets: offsets.clone() }));
         };
         let tail = Tail::of(clusters.target_end(partition).await?);
-        let Tail { end, last } = tail.map_err(|refusal| self.refused(refusal))?;
+        let Tail { end, last, .. } = tail.map_err(|refusal| self.refused(refusal))?;
         let after_last = last.copy().map_or(offsets.start, |record| record.offset() + 1);
         match history.after_skips(history.next_at(end).unwrap_or(0).max(after_last)) {
             next if next < offsets.end => {

@@ -31,7 +31,7 @@ impl Loaded<'_> {
         history: &mut History,
         skips_gaps: bool,
     ) -> Result<Result<(), Refusal>, CopyError> {
-        let Self { partition, known, tail: Tail { end, last }, .. } = *self;
+        let Self { partition, known, tail: Tail { end, last, .. }, .. } = *self;
         let Some(last) = last.copy() else { return Ok(Ok(())) };
         let loads = self.state.loads(partition).map(|load| load.target_offset);
         let unchecked =
@@ -56,6 +56,7 @@ impl Loaded<'_> {
         let is_compacted = clusters.is_source_compacted(&partition.topic).await?;
         let (listed, source) = (history.clone(), clusters.source_records(partition, held));
         let mut search = HoleSearch::new(source, is_compacted, &listed, from);
+        search.gaps_known_to = known.map_or(0, |known| known.gaps_known_to(end));
         let mut unread = on_target.start.max(from.map_or(0, |it| it.target))..end;
         while !unread.is_empty() {
             let chunk = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
@@ -95,6 +96,8 @@ struct HoleSearch<'a, S> {
     source: S,
     is_source_compacted: bool,
     history: &'a History,
+    /// See [`History::gaps_known_to`].
+    gaps_known_to: i64,
     /// The source's offset after the last copy, unless the start is not known.
     next: Option<i64>,
     /// The target's offset after the last copy.
@@ -110,7 +113,7 @@ impl<'a, S: SourceRecords> HoleSearch<'a, S> {
         from: Option<Anchor>,
     ) -> Self {
         let (next, target_next) = (from.map(|it| it.source), from.map_or(0, |it| it.target));
-        Self { source, is_source_compacted, history, next, target_next }
+        Self { source, is_source_compacted, history, gaps_known_to: 0, next, target_next }
     }
 
     /// Takes the target's next record, and returns the source's offsets before it that were neither
@@ -119,11 +122,16 @@ impl<'a, S: SourceRecords> HoleSearch<'a, S> {
         let Some(end) = record.copy.map(|copy| copy.offset()) else { return Ok(None) };
         let mut emptied = Emptied::default().and(self.target_next..record.offset);
         self.target_next = record.offset + 1;
+        // A repeat leaves no hole.
+        if self.next.is_some_and(|next| end < next) && self.history.repeated.is_some() {
+            return Ok(None);
+        }
         let first_held = self.source.first_held();
         let mut from = self.history.after_skips(self.next.replace(end + 1).unwrap_or(first_held));
         let mut first = None;
         // Unless it is compacted, the source had a record at each offset that it has deleted.
-        if from < first_held.min(end) && !self.is_source_compacted {
+        let is_known = end <= self.gaps_known_to;
+        if from < first_held.min(end) && !self.is_source_compacted && !is_known {
             let deleted = from..first_held.min(end);
             if !self.history.lists(from) {
                 first = Some(from);
@@ -161,7 +169,8 @@ mod tests {
         let mut search = HoleSearch::new(source, false, &history, None);
         let records = (0..).zip(target).filter(|(_, header)| **header >= 0);
         let found = records.filter_map(|(offset, header)| {
-            let record = TargetRecord { offset, copy: Some(copy(header)), key: 0 };
+            let record =
+                TargetRecord { offset, copy: Some(copy(header)), key: 0, ..<_>::default() };
             search.hole_before(record).now_or_never().unwrap().unwrap()
         });
         found.map(|hole| (hole.start, hole.end)).collect()

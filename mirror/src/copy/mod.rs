@@ -6,7 +6,7 @@
 //!
 //! | Module | Decides |
 //! |---|---|
-//! | `tail` | Who wrote the target partition's last record |
+//! | `tail` | Who wrote the target partition's last record, and whether it is a repeat |
 //! | `resume` | Where to go on, what to pad, and which losses stand in the way |
 //! | `holes` | Which records a load has left out or changed below that place |
 //! | `batch` | Which records make the next batch, and which the topic does not take |
@@ -38,8 +38,8 @@ use kafka08_protocol::RecordBatch;
 use tokio::time::Instant;
 
 use self::batch::TopicRules;
-use self::tail::Tail;
-use crate::target::{TargetError, TopicId};
+use crate::target::{PartitionEnd, TargetError, TopicId};
+use crate::topics::TimeRules;
 use crate::{CopyError, Refusal};
 
 /// One partition of the target.
@@ -56,8 +56,11 @@ pub(crate) trait TargetPartition: Send + Sync {
     /// The high watermark.
     async fn end(&self) -> Result<i64, CopyError>;
 
+    /// Whether the leader's log has `offset`, which it can have above the high watermark.
+    async fn log_reaches(&self, offset: i64) -> Result<bool, CopyError>;
+
     /// What lies just below the high watermark.
-    async fn tail(&self) -> Result<Tail, CopyError>;
+    async fn last_record(&self) -> Result<PartitionEnd, CopyError>;
 
     /// Makes one attempt, and only while `permit` is valid.
     async fn append(&self, batch: RecordBatch, permit: Permit) -> Result<Reply, Interruption>;
@@ -69,6 +72,9 @@ pub(crate) trait TargetPartition: Send + Sync {
 pub(crate) trait TargetTopics {
     /// Makes sure that the target has `partition`, and says what its topic takes.
     async fn prepare(&self, partition: &TopicPartition) -> Result<TopicRules, CopyError>;
+
+    /// Raises the topic's retention if it would soon delete a record of the time `millis`.
+    async fn keep_since(&self, topic: &str, millis: i64) -> Result<TimeRules, CopyError>;
 }
 
 /// The broker's answer to an append.

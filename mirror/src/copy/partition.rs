@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use kafka08_client::retry::RetryState;
 use kafka08_client::{Chunk, Fingerprint, LossCause, RetryPolicy, Stall};
-use kafka08_protocol::Codec;
+use kafka08_protocol::{Codec, Timestamp};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::batch::{Cutter, Queue, describe_padding};
 use super::memory::{LookupLimit, Memory, Reservation};
 use super::resume::{Found, GroupPosition, Policy, Resume, find};
-use super::tail::Last;
+use super::tail::{Last, describe_repeats};
 use super::writer::Writer;
 use super::{Interruption, IsOwner, Restarts, TargetPartition, TargetTopics};
 use crate::clusters::Clusters;
@@ -91,6 +91,7 @@ pub(crate) struct PartitionCopy<'a, C, T> {
     truncated: Option<Range<i64>>,
     /// How many of the history's skips this claim has logged.
     skips_logged: usize,
+    has_logged_repeats: bool,
 }
 
 /// What has been read since a seek.
@@ -101,6 +102,7 @@ struct Reading {
     read_to: i64,
     /// What stopped the reading, after the records in the queue.
     failure: Option<ReadFailure>,
+    keeps_offsets: bool,
 }
 
 impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
@@ -124,6 +126,7 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
             stored,
             truncated: None,
             skips_logged: 0,
+            has_logged_repeats: false,
         }
     }
 
@@ -163,15 +166,23 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
         }
         let (pair, rules) = origins.claim(self.clusters, self.topics, partition).await?;
         let found = find(self.clusters, &pair, partition, policy, self.claim.group_position());
-        let Found { resume, refusal, held, stored } = lookups.run(found).await?;
-        let Resume { end, next, last, pads, mut history } = resume;
+        let Found { resume, refusal, held, tail, stored } = lookups.run(found).await?;
+        let Resume { next, last, pads, mut history, .. } = resume;
+        history.note_times(next, policy.keeps_times);
+        // Every writer stores a history, or that it is a load, before its first batch.
+        let is_first = stored.version.is_none() && pair.target.loads(partition).next().is_none();
         self.stored = stored;
         self.store(&history).await?;
         refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
+        if let Some(offsets) = history.repeated.clone()
+            && !std::mem::replace(&mut self.has_logged_repeats, true)
+        {
+            tracing::warn!("{partition}: {}", describe_repeats(&offsets));
+        }
 
-        let cutter = Cutter::new(rules, *codec);
+        let cutter = Cutter::new(rules, *codec, policy.keeps_times);
         let (is_owner, id) = (self.claim.is_owner(), pair.target.id());
-        let mut writer = Writer::new(self.target, memory, is_owner, cutter, id, end);
+        let mut writer = Writer::new(self.target, memory, is_owner, cutter, id, tail, is_first);
         if pads {
             self.pad(&mut writer, next).await?;
             history.is_written = true;
@@ -181,7 +192,9 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
         let is_shorter = history.has_skipped(next - 1, LossCause::OffsetsReused);
         let read_to = if is_shorter { next.min(held.end) } else { next };
         let inbox = self.claim.seek(read_to, last);
-        let reading = Reading { inbox, queue: Queue::default(), read_to, failure: None };
+        let keeps_offsets = policy.keeps_offsets;
+        let reading =
+            Reading { inbox, queue: Queue::default(), read_to, failure: None, keeps_offsets };
         self.follow(&pair, writer, reading, history, next).await
     }
 
@@ -266,7 +279,15 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
             self.store(&history).await?;
             cut.refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
             if let Some((first, last)) = cut.span {
-                let records = cut.records.record_count();
+                let (records, latest) = (cut.records.record_count(), cut.records.max_timestamp());
+                let times = &mut writer.cutter.rules.times;
+                if cut.first_timed.is_some()
+                    && times.retention_for(latest, Timestamp::now().millis).is_some()
+                {
+                    *times =
+                        Box::pin(self.topics.keep_since(&self.target.partition().topic, latest))
+                            .await?;
+                }
                 let mut append = pin!(writer.append(cut.records, cut.codec, Last::Copy(last)));
                 let sent = match timeout(SLOW_APPEND, &mut append).await {
                     Ok(sent) => sent?,
@@ -375,6 +396,12 @@ impl Reading {
                 // The fetch stops at every other kind of gap.
                 if chunk.gap.is_some() {
                     history.skip(chunk.offsets(), LossCause::Corrupt)?;
+                }
+                if let Some(offsets) = chunk.messages.transaction_offsets().next() {
+                    if self.keeps_offsets {
+                        return Err(Refusal::Transactional { offset: offsets.start });
+                    }
+                    history.has_transactions = true;
                 }
                 self.read_to = chunk.offsets().end;
                 self.queue.push(chunk.messages, held);

@@ -10,6 +10,7 @@ use super::tail::{Last, Tail};
 use crate::clusters::Clusters;
 use crate::history::{Anchor, StoredHistory};
 use crate::origin::TopicPair;
+use crate::target_records::FETCH_BYTES;
 use crate::{CopyError, History, Refusal};
 
 /// The choices of the mirror's user.
@@ -19,6 +20,8 @@ pub(crate) struct Policy {
     pub(crate) keeps_offsets: bool,
     pub(crate) skips_gaps: bool,
     pub(crate) skips_rejected: bool,
+    pub(crate) keeps_times: bool,
+    pub(crate) accepts_repeats: bool,
 }
 
 /// How far the group is known to have mirrored.
@@ -50,6 +53,7 @@ pub(crate) struct Found {
     /// A loss that the policy does not allow.
     pub(crate) refusal: Option<Refusal>,
     pub(crate) held: Range<i64>,
+    pub(crate) tail: Tail,
     pub(crate) stored: StoredHistory,
 }
 
@@ -64,10 +68,13 @@ pub(crate) async fn find(
     // Another member may be copying meanwhile. In this order, a record that is below `held` and not
     // in the tail was really missed, and padding in the tail is always explained by the history.
     let held = clusters.source_offsets(partition).await?;
+    let read = |offsets| clusters.read_target(partition, offsets, FETCH_BYTES);
     let tail = match pair.target.has(partition) {
-        true => Tail::of(clusters.target_end(partition).await?),
-        false => Ok(Tail { end: 0, last: Last::Nothing }),
+        true => Box::pin(Tail::behind_repeats(clusters.target_end(partition).await?, read)).await?,
+        false => Ok((Tail::EMPTY, None)),
     };
+    let repeats = tail.as_ref().ok().and_then(|(_, repeats)| repeats.clone());
+    let tail = tail.map(|(tail, _)| tail);
     let stored = clusters.read_history(partition).await?;
     // A partition that ends as its history says needs no second look at the topic. Anything else may
     // be the work of a recreation or a load since `pair` was read.
@@ -81,6 +88,9 @@ pub(crate) async fn find(
     let after = |tail| Ok((tail, Resume::after(tail, known.clone(), group, first_owed, policy)?));
     let (tail, mut resume) = tail.and_then(after).map_err(|refusal| refusal.of(partition))?;
     resume.history.topic_id = state.id();
+    if let Some(Range { start, end }) = repeats {
+        resume.history.repeated.get_or_insert(start..end).end = end;
+    }
     resume.history.loads_checked_to = resume.history.loads_checked_to.min(tail.end);
     if let Some(record) = resume.record_to_check(&held) {
         let offset = record.offset();
@@ -111,7 +121,9 @@ pub(crate) async fn find(
         }
         other => other,
     });
-    Ok(Found { resume, refusal, held, stored })
+    let repeated = resume.history.repeated.clone().filter(|_| !policy.accepts_repeats);
+    let refusal = refusal.or(repeated.map(|offsets| Refusal::Repeated { offsets }));
+    Ok(Found { resume, refusal, held, tail, stored })
 }
 
 /// How far the copy has got in a partition whose last record is deleted. The target's end alone
@@ -128,7 +140,7 @@ fn agreed(history: &History, end: i64, group: GroupPosition) -> Result<i64, Refu
 impl Resume {
     /// `stored` is about this very topic. An empty partition is owed every record from `first_held`.
     fn after(
-        Tail { end, last }: Tail,
+        Tail { end, last, .. }: Tail,
         stored: Option<History>,
         group: GroupPosition,
         first_held: i64,
@@ -143,6 +155,9 @@ impl Resume {
                         stored.as_ref().and_then(|stored| agreed(stored, end, group).ok());
                     next = next.max(reached.unwrap_or(0));
                 }
+                // The markers behind the last copy are no loss, once the source has deleted them.
+                let passed = stored.as_ref().filter(|it| it.anchor.target == end);
+                next = next.max(passed.map_or(0, |it| it.gaps_known_to(end).min(first_held)));
                 let history = stored.unwrap_or_else(|| History::new(name, (next - end).max(0)));
                 (next, Some(record), History { is_written: true, ..history })
             }
@@ -237,10 +252,8 @@ impl Resume {
 mod tests {
     use super::*;
 
-    const EMPTY: Tail = Tail { end: 0, last: Last::Nothing };
-
     fn policy(group: &str, keeps_offsets: bool, skips_gaps: bool) -> Policy {
-        Policy { group: group.to_owned(), keeps_offsets, skips_gaps, skips_rejected: false }
+        Policy { group: group.to_owned(), keeps_offsets, skips_gaps, ..Policy::default() }
     }
 
     fn resume(
@@ -257,9 +270,9 @@ mod tests {
     #[test]
     fn what_expires_during_the_padding_is_refused_or_stored_as_skipped() {
         let (stops, skips) = (policy("g", true, false), policy("g", true, true));
-        let begun = resume(EMPTY, None, 100, &stops).unwrap().history;
+        let begun = resume(Tail::EMPTY, None, 100, &stops).unwrap().history;
         for (end, last) in [(0, Last::Nothing), (40, Last::Padding), (100, Last::Nothing)] {
-            let tail = Tail { end, last };
+            let tail = Tail { end, last, generation: 0 };
             let refused = resume(tail, Some(&begun), 130, &stops);
             assert_eq!(refused, Err(Refusal::Deleted { offsets: 100..130 }));
             let skipped = resume(tail, Some(&begun), 130, &skips).unwrap();
@@ -267,7 +280,7 @@ mod tests {
             assert_eq!((skipped.next, skipped.history.padded_to), (130, Some(130)));
             assert_eq!(resume(tail, Some(&skipped.history), 130, &stops), Ok(skipped));
         }
-        let copied = Tail { end: 110, last: Last::Copy(Fingerprint::new(109, 0)) };
+        let copied = Tail { end: 110, last: Last::Copy(Fingerprint::new(109, 0)), generation: 0 };
         let differ = Refusal::OffsetsDiffer { source_offset: 130, target_offset: 110 };
         assert_eq!(resume(copied, Some(&begun), 130, &skips), Err(differ));
     }
@@ -275,12 +288,12 @@ mod tests {
     #[test]
     fn another_group_or_flag_forgets_no_loss_before_the_first_record() {
         for (kept, keeps) in [(false, false), (false, true), (true, false), (true, true)] {
-            let begun = resume(EMPTY, None, 100, &policy("a", kept, false)).unwrap().history;
+            let begun = resume(Tail::EMPTY, None, 100, &policy("a", kept, false)).unwrap().history;
             let other = policy("b", keeps, false);
-            let refused = resume(EMPTY, Some(&begun), 130, &other);
+            let refused = resume(Tail::EMPTY, Some(&begun), 130, &other);
             assert_eq!(refused, Err(Refusal::Deleted { offsets: 100..130 }));
-            let skipped = resume(EMPTY, Some(&begun), 130, &policy("a", kept, true)).unwrap();
-            let later = resume(EMPTY, Some(&skipped.history), 130, &other).unwrap();
+            let skipped = resume(Tail::EMPTY, Some(&begun), 130, &policy("a", kept, true)).unwrap();
+            let later = resume(Tail::EMPTY, Some(&skipped.history), 130, &other).unwrap();
             assert_eq!((later.next, later.pads, &*later.history.group), (130, keeps, "b"));
             assert_eq!(later.history.skipped, skipped.history.skipped);
         }

@@ -11,11 +11,10 @@ use kafka08_protocol::{ErrorCode, RecordBatch};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::tail::Tail;
 use super::{Interruption, Permit, Reply, TargetPartition};
 use crate::CopyError;
 use crate::shared_lookup::ago;
-use crate::target::{Appended, Target, TargetError, TopicId};
+use crate::target::{Appended, PartitionEnd, Target, TargetError, TopicId};
 
 /// A broker serves one request of a connection at a time, and answers a Produce only once its
 /// followers have the records. So several connections are needed to keep it busy.
@@ -123,9 +122,12 @@ impl TargetPartition for RealTargetPartition {
         Ok(self.sender.target.end_offset(&self.partition).await?)
     }
 
-    async fn tail(&self) -> Result<Tail, CopyError> {
-        let found = self.sender.target.last_record(&self.partition).await?;
-        Tail::of(found).map_err(|refusal| CopyError::Refused(self.partition.clone(), refusal))
+    async fn log_reaches(&self, offset: i64) -> Result<bool, CopyError> {
+        Ok(self.sender.target.log_reaches(&self.partition, offset).await?)
+    }
+
+    async fn last_record(&self) -> Result<PartitionEnd, CopyError> {
+        Ok(self.sender.target.last_record(&self.partition).await?)
     }
 
     async fn append(&self, batch: RecordBatch, permit: Permit) -> Result<Reply, Interruption> {

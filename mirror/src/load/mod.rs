@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use kafka08_client::{Metadata, TopicPartition};
-use kafka08_protocol::{Codec, Limits, MessageSetBuilder, Messages};
+use kafka08_protocol::{Codec, Limits, Message, Messages, RecordBatchBuilder};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -37,6 +37,10 @@ pub struct LoadConfig {
     pub codec: Codec,
     /// Whether to skip a record that the target's topic does not take, rather than stop its partition.
     pub skip_rejected: bool,
+    /// Whether each record gets the present time in place of its own.
+    pub replace_timestamps: bool,
+    /// Whether to go on in a partition in which a delayed batch has been written twice.
+    pub accept_repeats: bool,
     /// Whether it is no error that records are left out because the target has deleted or compacted
     /// their part of the partition, and so cannot show that it ever had them.
     /// That includes records which its retention deletes before the load has ended.
@@ -72,7 +76,7 @@ pub struct Loader {
 /// The records of one partition that its task has yet to be given.
 #[derive(Debug, Default)]
 struct Input {
-    run: MessageSetBuilder,
+    run: RecordBatchBuilder,
     previous: Option<i64>,
     /// How many offsets between its records were left out.
     missing: u64,
@@ -120,10 +124,9 @@ impl Loader {
     pub async fn push(
         &mut self,
         partition: &TopicPartition,
-        offset: i64,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
+        record: Message<'_>,
     ) -> Result<(), CopyError> {
+        let offset = record.offset;
         let Some(input) = self.inputs.get_mut(partition) else {
             let problem = format!("{partition} was not among the partitions to load");
             return Err(kafka08_consumer::Error::Invalid(problem).into());
@@ -136,8 +139,12 @@ impl Loader {
         if input.task.is_none() {
             return Ok(());
         }
-        input.run.push(offset, key, value)?;
-        self.unfinished_bytes += MessageSetBuilder::entry_len(key, value);
+        if !input.run.reaches(offset) {
+            self.unfinished_bytes -= input.pass_on(&self.memory)?;
+        }
+        let before = input.bytes();
+        input.run.push_stored(&record)?;
+        self.unfinished_bytes += input.bytes() - before;
         if input.run.len() >= RUN_BYTES {
             self.unfinished_bytes -= input.pass_on(&self.memory)?;
         } else if self.unfinished_bytes >= UNFINISHED_BYTES {
@@ -158,7 +165,7 @@ impl Loader {
             if missing > 0 {
                 tracing::warn!(
                     "{partition}: {missing} offsets between its records are left out; unless \
-                     compaction removed them, some files are missing"
+                     compaction removed them or they belong to transactions, some files are missing"
                 );
             }
         }
@@ -186,9 +193,16 @@ impl Loader {
 }
 
 impl Input {
+    fn bytes(&self) -> usize {
+        if self.run.is_empty() { 0 } else { self.run.len() }
+    }
+
     /// Gives the unfinished run to the partition's task, and returns its size.
     fn pass_on(&mut self, memory: &Memory) -> Result<usize, CopyError> {
-        let set = std::mem::take(&mut self.run).finish(Codec::None)?;
+        if self.run.is_empty() {
+            return Ok(0);
+        }
+        let set = std::mem::take(&mut self.run).finish(Codec::None, None)?.to_set();
         for run in set.unpack(Limits::default()) {
             let run = run.map_err(|error| CopyError::Task(error.to_string()))?;
             let held = memory.reserve(run.buffer().len());

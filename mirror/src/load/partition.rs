@@ -13,12 +13,13 @@ use super::present::{Presence, PresentRecords};
 use crate::copy::batch::{Cutter, Queue};
 use crate::copy::memory::{LookupLimit, Memory, Reservation};
 use crate::copy::sender::Sender;
-use crate::copy::tail::{Last, Tail};
+use crate::copy::tail::{Last, Tail, describe_repeats};
 use crate::copy::writer::Writer;
 use crate::copy::{Interruption, Restarts, TargetPartition};
 use crate::history::add_skip;
 use crate::state::{Entry, Fact, LoadStart, StateTopic};
 use crate::target::TopicId;
+use crate::target_records::{FETCH_BYTES, read_chunk};
 use crate::{CopyError, CopyReport, LoadConfig, Refusal, Skip};
 
 /// What all partitions of a load share.
@@ -44,6 +45,8 @@ pub(super) struct PartitionLoad {
     topic_id: TopicId,
     /// Whether the target knows where this load began to append.
     is_recorded: bool,
+    /// The offset from which the target knows it to write the records' own times.
+    whole_from: Option<i64>,
     /// Whether the topic is a mirror's copy. It is looked up before the first append.
     is_mirrored: Option<bool>,
     /// The target's offset of the first record that it was given, or was seen to have.
@@ -77,6 +80,7 @@ impl PartitionLoad {
             present: PresentRecords::default(),
             topic_id,
             is_recorded: false,
+            whole_from: None,
             is_mirrored: None,
             first_offset: None,
             end: 0,
@@ -202,8 +206,12 @@ impl PartitionLoad {
         {
             return Err(self.refused(Refusal::EarlierLoadLost { first }));
         }
-        let start =
-            LoadStart { partition: partition.partition, source_offset, target_offset: *end };
+        let start = LoadStart {
+            partition: partition.partition,
+            source_offset,
+            target_offset: *end,
+            whole_from: self.whole_from,
+        };
         let entry = Entry::new(self.topic_id, Fact::Load(start));
         shared.lookups.run(shared.state.append(&partition.topic, &entry)).await?;
         self.is_recorded = true;
@@ -214,7 +222,19 @@ impl PartitionLoad {
         self.check_end().await?;
         let shared = self.shared.clone();
         let target = shared.sender.partition(self.partition.clone());
-        let Tail { end, last } = shared.lookups.run(target.tail()).await?;
+        let read = async |offsets| {
+            Ok(read_chunk(&shared.sender.target, target.partition(), offsets, FETCH_BYTES).await?)
+        };
+        let found = shared.lookups.run(target.last_record()).await?;
+        let found = Tail::behind_repeats(found, read).await?;
+        let (tail @ Tail { end, last, .. }, repeats) = found.map_err(|it| self.refused(it))?;
+        match repeats {
+            Some(offsets) if !shared.config.accept_repeats => {
+                return Err(self.refused(Refusal::Repeated { offsets }));
+            }
+            Some(offsets) => tracing::warn!("{}: {}", self.partition, describe_repeats(&offsets)),
+            None => {}
+        }
         let mut next = match last {
             _ if end < self.end => return Err(self.refused(Refusal::TargetTruncated)),
             Last::Copy(record) | Last::EarlierCopy(record) => record.offset() + 1,
@@ -224,7 +244,10 @@ impl PartitionLoad {
         };
         self.end = end;
         let (is_owner, id) = (Arc::new(|| true), Some(self.topic_id));
-        let mut writer = Writer::new(&target, &shared.memory, is_owner, self.cutter, id, end);
+        let state = shared.state.read(&self.partition.topic).await?;
+        let is_first = state.origin.is_none() && state.loads(&self.partition).next().is_none();
+        let mut writer =
+            Writer::new(&target, &shared.memory, is_owner, self.cutter, id, tail, is_first);
         while self.take_arrived().await {
             if !std::mem::replace(&mut self.has_begun, true) && end > 0 {
                 self.check_gap(next)?;
@@ -244,6 +267,9 @@ impl PartitionLoad {
             })?;
             cut.refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
             if let Some((first, last)) = cut.span {
+                if self.whole_from.is_none() && cut.first_timed.is_some() {
+                    (self.whole_from, self.is_recorded) = (cut.first_timed, false);
+                }
                 if !self.is_recorded {
                     self.record_start(first).await?;
                 }

@@ -64,10 +64,14 @@ pub(super) async fn prepare_topics<'a>(
         for (topic, count) in missing {
             let mut new = TopicRequest::new(topic, count);
             (new.replication_factor, new.config) = (config.replication_factor, new_config.clone());
+            if !config.replace_timestamps {
+                let defaults = target.preview_topic(&new).await?.config;
+                choices.keep_times(&mut new.config, &defaults);
+            }
             if target.create_topic(&new, false).await? {
                 tracing::info!(
                     "{topic}: created with partitions={count}, {}",
-                    describe_settings(&new_config)
+                    describe_settings(&new.config)
                 );
             }
         }
@@ -79,7 +83,7 @@ pub(super) async fn prepare_topics<'a>(
     for (topic, new_settings) in new_settings {
         change_settings(target, topic, &new_settings).await?;
         let rules = rules_of(&target.topic_config(topic).await?);
-        cutters.insert(topic, Cutter::new(rules, Some(config.codec)));
+        cutters.insert(topic, Cutter::new(rules, Some(config.codec), !config.replace_timestamps));
     }
     Ok(cutters)
 }

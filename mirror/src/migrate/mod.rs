@@ -259,11 +259,8 @@ impl Migrator {
         if offsets.is_empty() {
             return Err(MigrateError::NoOffsets);
         }
-        let mut members = described.members.len();
-        if !described.stored.in_kafka.is_empty() && self.clusters.is_source_from_0_10().await? {
-            members += self.clusters.source.cluster().group_members(group).await?.len();
-        }
-        match (members, self.clusters.target.group_members(group).await?.len()) {
+        let members = described.members.len();
+        match (members, self.clusters.target.coordinated_group(group).await?.members.len()) {
             (0, 0) => self.check_logs(group).await.map(|()| (described, offsets)),
             (members, 0) => Err(MigrateError::ActiveOnSource { members }),
             (_, members) => Err(MigrateError::Active { members }),

@@ -89,6 +89,7 @@ async fn check_unread(
     let required_end = if is_final { held.end } else { first_held };
     let bounds = Bounds {
         first_copied: Some(*offset),
+        gaps_known_to: history.as_ref().map_or(0, |it| it.gaps_known_to(on_target.end)),
         ..Bounds::new(unread, required_end, held.end, facts.is_source_compacted)
     };
     let source =
@@ -113,7 +114,9 @@ async fn check_unread(
                 None => Obstacle::NotCopied { offset: offsets.start },
             },
             FindingKind::Repeated => Obstacle::Repeated { target_offset: offsets.start },
-            FindingKind::Different => Obstacle::Differs { offset: offsets.start },
+            FindingKind::Different | FindingKind::OtherHeaders => {
+                Obstacle::Differs { offset: offsets.start }
+            }
             _ => Obstacle::Differs { offset: held.end },
         };
         obstacle.get_or_insert(found);

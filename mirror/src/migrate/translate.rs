@@ -138,6 +138,7 @@ mod tests {
             offset,
             copy: (source >= 0).then(|| Fingerprint::new(source, 0)),
             key: 0,
+            ..<_>::default()
         };
         let log = Vec::from_iter((first..).zip(target).map(record));
         let at = target.partition_point(|source| (0..offset).contains(source));

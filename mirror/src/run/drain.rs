@@ -13,6 +13,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use kafka08_client::{Gap, LossCause, TopicPartition};
 use kafka08_consumer::{DrainProgress, DrainTarget};
+use kafka08_protocol::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::Context;
@@ -220,7 +221,7 @@ async fn inspect(
     if is_unclaimed || (held.end..end).contains(&next) {
         return Ok(DrainProgress::Behind(Some(next)));
     }
-    let cutter = Cutter::new(rules, context.shared.codec);
+    let cutter = Cutter::new(rules, context.shared.codec, context.config.keep_timestamps);
     let left = next..end.max(next);
     Ok(match has_nothing_to_copy(context, partition, left, cutter, resume.history).await? {
         true => DrainProgress::Reached,
@@ -253,7 +254,15 @@ async fn has_nothing_to_copy(
         if chunk.gap.is_some() && !history.has_skipped(chunk.offsets().start, LossCause::Corrupt) {
             return Ok(false);
         }
+        if let Some(offsets) =
+            chunk.messages.transaction_offsets().next().filter(|_| policy.keeps_offsets)
+        {
+            return refused(Refusal::Transactional { offset: offsets.start });
+        }
         for record in chunk.messages.iter() {
+            if let Some(refusal) = cutter.time_refusal(&record, Timestamp::now()) {
+                return refused(refusal);
+            }
             match cutter.rejection(&record, || codec_at(&chunk.messages, record.offset))? {
                 Some((cause, _)) if history.has_skipped(record.offset, cause) => {}
                 Some((_, refusal)) if !policy.skips_rejected => return refused(refusal),

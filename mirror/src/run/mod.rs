@@ -52,6 +52,11 @@ pub struct MirrorConfig {
     pub keep_offsets: bool,
     /// Whether to skip a record that the target's topic does not take, rather than stop its partition.
     pub skip_rejected: bool,
+    /// Whether each copy has its record's timestamp, which is the default. Otherwise it gets the present
+    /// time, as the copy of a record that has none always does.
+    pub keep_timestamps: bool,
+    /// Whether to go on in a partition in which a delayed batch has been written twice.
+    pub accept_repeats: bool,
     /// The most bytes to read in a second, counted as the source stores them.
     pub max_byte_rate: Option<u64>,
     /// The replicas of a topic that is created. Unset, it has the target's default, or as many as on
@@ -136,6 +141,8 @@ impl MirrorConfig {
             decompress: false,
             keep_offsets: false,
             skip_rejected: false,
+            keep_timestamps: true,
+            accept_repeats: false,
             max_byte_rate: None,
             replication_factor: None,
             topic_config: BTreeMap::new(),
@@ -172,6 +179,8 @@ impl MirrorConfig {
             keeps_offsets: self.keep_offsets,
             skips_gaps,
             skips_rejected: self.skip_rejected,
+            keeps_times: self.keep_timestamps,
+            accepts_repeats: self.accept_repeats,
         })
     }
 
@@ -225,12 +234,6 @@ impl Mirror {
             clusters,
         };
         context.source_topics().await?;
-        if context.clusters.is_source_from_0_10().await? {
-            tracing::warn!(
-                "the source is Kafka 0.10 or later, and its records' timestamps and headers are \
-                 not carried over: each copy gets the time at which it is mirrored"
-            );
-        }
         Ok(Self(Arc::new(context)))
     }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use futures::{StreamExt, stream};
 use kafka08_client::hook::Action;
 use kafka08_client::{Chunk, LossCause, TopicPartition};
+use kafka08_protocol::Timestamp;
 
 use super::Context;
 use super::member::Pace;
@@ -77,6 +78,7 @@ struct Scan {
     /// The offset that the next record must have, while offsets can be kept.
     kept_offset: Option<i64>,
     causes_seen: Vec<LossCause>,
+    has_refused_a_time: bool,
 }
 
 pub(super) async fn make(context: &Context) -> Result<Plan, CopyError> {
@@ -157,7 +159,7 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             partitions.clear();
         }
 
-        let cutter = Cutter::new(rules, context.shared.codec);
+        let cutter = Cutter::new(rules, context.shared.codec, context.config.keep_timestamps);
         let pair = &pair;
         let lookups = partitions.into_iter().map(|partition| async move {
             (inspect_both_ends(context, pair, &partition).await, partition)
@@ -176,7 +178,14 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
             let indices = (plan.topics.len(), topic.partitions.len());
             let first = next.max(held.start);
             let kept_offset = context.config.keep_offsets.then_some(first);
-            let scan = Scan { indices, cutter, history, kept_offset, causes_seen: Vec::new() };
+            let scan = Scan {
+                indices,
+                cutter,
+                history,
+                kept_offset,
+                causes_seen: Vec::new(),
+                has_refused_a_time: false,
+            };
             scans.insert(partition.clone(), scan);
             topic.partitions.push(PartitionPlan {
                 partition,
@@ -232,7 +241,19 @@ impl Scan {
         if chunk.gap.is_some() {
             refusals.extend(self.history.skip(chunk.offsets(), LossCause::Corrupt).err());
         }
+        if let Some(offsets) = chunk.messages.transaction_offsets().next()
+            && self.kept_offset.take().is_some()
+        {
+            refusals.push(Refusal::Transactional { offset: offsets.start });
+        }
+        let now = Timestamp::now();
         for record in chunk.messages.iter() {
+            if !self.has_refused_a_time
+                && let Some(refusal) = self.cutter.time_refusal(&record, now)
+            {
+                self.has_refused_a_time = true;
+                refusals.push(refusal);
+            }
             let offset = record.offset;
             plan.records += 1;
             plan.bytes +=

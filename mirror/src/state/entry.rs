@@ -57,6 +57,9 @@ pub(crate) struct LoadStart {
     pub(crate) source_offset: i64,
     /// The partition's end before that record.
     pub(crate) target_offset: i64,
+    /// The source's offset from which it writes the records' own times, if it has met one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) whole_from: Option<i64>,
 }
 
 impl Entry {
@@ -126,7 +129,8 @@ mod tests {
             topic: "clicks".to_owned(),
             incarnation: Creation { czxid: 90, ctime: 1_450_000_000_000 },
         };
-        let load = LoadStart { partition: 2, source_offset: 100, target_offset: 0 };
+        let load =
+            LoadStart { partition: 2, source_offset: 100, target_offset: 0, whole_from: None };
         let facts = [Fact::Created, Fact::Load(load), Fact::Origin(source)];
         assert_eq!(FIXTURE.lines().count(), facts.len());
         for (line, fact) in FIXTURE.lines().zip(facts) {

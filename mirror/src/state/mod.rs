@@ -57,6 +57,13 @@ impl TopicState {
         firsts.map(|start| start.source_offset).min()
     }
 
+    /// The source's offset from which the partition's copies must have the records' times and headers.
+    pub(crate) fn whole_from(&self, of: &TopicPartition, history: Option<&History>) -> i64 {
+        let loaded = self.loads(of).filter_map(|load| load.whole_from);
+        let first = loaded.chain(history.and_then(|it| it.whole_from)).min().unwrap_or(i64::MAX);
+        first.max(history.map_or(0, |it| it.stamped_below))
+    }
+
     /// The stored history, unless it is that of a topic which the target has deleted since.
     pub(crate) fn history(&self, stored: &StoredHistory) -> Option<History> {
         let applies = |history: &History| match history.topic_id {

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka08_client::hook::Action;
 use kafka08_client::{Operation, TopicPartition, TopicRequest};
-use kafka08_protocol::{BatchRecord, Codec, RecordBatchBuilder};
+use kafka08_protocol::{Codec, Message, RecordBatchBuilder, Timestamp};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -92,9 +91,11 @@ impl StateTopic {
         }
         self.target.check_access(&Action::Write { topic: STATE_TOPIC.to_owned() }).await?;
         let (key, mut records) = (entry.key(topic, fastrand::u64(..)), RecordBatchBuilder::new());
-        records.push(Some(key.as_bytes()), Some(&entry.to_json()), &[])?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        let batches = [(self.partition.clone(), records.finish(Codec::None, now as i64, None)?)];
+        let json = entry.to_json();
+        let mut record = Message::new(0, Some(key.as_bytes()), Some(&json));
+        record.timestamp = Some(Timestamp::now());
+        records.push(&record)?;
+        let batches = [(self.partition.clone(), records.finish(Codec::None, None)?)];
         loop {
             let leader = self.target.leader(&self.partition).await?;
             match self.target.produce(&leader, &batches, || true).await.remove(0) {
@@ -126,17 +127,16 @@ impl StateTopic {
         log.next = log.next.max(held.start);
         let read =
             self.target.for_each_batch(&self.partition, log.next..held.end, |batch, unread| {
-                let records =
-                    batch.records().filter(|it| !batch.is_control && it.offset >= unread.start);
+                let records = batch.messages.iter().filter(|it| it.offset >= unread.start);
                 records.for_each(|record| log.apply(&record));
-                log.next = log.next.max(batch.offsets.end);
+                log.next = log.next.max(batch.header.offsets.end);
             });
         read.await
     }
 }
 
 impl Log {
-    fn apply(&mut self, record: &BatchRecord<'_>) {
+    fn apply(&mut self, record: &Message<'_>) {
         let Some(key) = record.key.and_then(|key| str::from_utf8(key).ok()) else { return };
         let Some(topic) = Entry::topic_in(key) else { return };
         let entries = self.topics.entry(topic.to_owned()).or_default();

@@ -1,5 +1,5 @@
 use kafka08_client::{Error as ClientError, Operation, Resource, TopicPartition};
-use kafka08_protocol::{BatchError, BatchErrorKind, DecompressError, ErrorCode};
+use kafka08_protocol::{DecompressError, ErrorCode, MessageError, MessageErrorKind};
 use thiserror::Error;
 
 /// What can go wrong between this client and a current cluster.
@@ -41,7 +41,7 @@ pub enum TargetError {
     Corrupt {
         partition: TopicPartition,
         /// Which batch, and what is wrong with it.
-        cause: BatchError,
+        cause: MessageError,
     },
     /// The caller withdrew a Produce request before any of it was sent.
     #[error("a batch could not be sent to the target in time")]
@@ -89,9 +89,9 @@ fn describe_client_error(error: &ClientError) -> String {
     }
 }
 
-fn describe_limit(error: &BatchError) -> &'static str {
+fn describe_limit(error: &MessageError) -> &'static str {
     match error.kind {
-        BatchErrorKind::Decompress(DecompressError::TooLarge(_)) => {
+        MessageErrorKind::Decompress(_, DecompressError::TooLarge(_)) => {
             "; to read it, raise limit.decompressed.bytes in the target's settings"
         }
         _ => "",

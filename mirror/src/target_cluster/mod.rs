@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use kafka08_client::hook::Action;
 use kafka08_client::{
-    Address, ClientConfig, Cluster, Committed, GroupMember, Metadata, Preview, TopicPartition,
+    Address, ClientConfig, Cluster, Committed, CoordinatedGroup, Metadata, Preview, TopicPartition,
     TopicRequest,
 };
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,7 @@ impl Target {
     as_in_cluster! {
         check_access(action: &Action) -> ();
         end_offset(partition: &TopicPartition) -> i64;
+        log_reaches(partition: &TopicPartition, offset: i64) -> bool;
         delete_records(partition: &TopicPartition, before: i64) -> i64;
         create_topic(topic: &TopicRequest, only_checks: bool) -> bool;
         preview_topic(topic: &TopicRequest) -> Preview;
@@ -82,7 +83,7 @@ impl Target {
         set_topic_config(topic: &str, config: &Config, only_checks: bool) -> ();
         topic_config(topic: &str) -> Config;
         broker_config() -> Config;
-        group_members(group: &str) -> Vec<GroupMember>;
+        coordinated_group(group: &str) -> CoordinatedGroup;
         group_offsets(group: &str, partitions: &[TopicPartition]) -> BTreeMap<TopicPartition, Committed>;
         commit_offsets(group: &str, offsets: &[(TopicPartition, Committed)]) -> ();
     }

@@ -66,7 +66,7 @@ impl Target {
         if cluster.quota_delay::<ProduceRequest>(leader).is_some() {
             return Err(TargetError::Throttled);
         }
-        let batches = batches.iter().map(|(to, batch)| (to, batch.as_bytes().clone().into()));
+        let batches = batches.iter().map(|(to, batch)| (to, batch.to_set()));
         let topics = TopicPartition::request(batches, |partition, messages| ProducePartition {
             partition,
             messages,

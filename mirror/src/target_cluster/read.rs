@@ -8,7 +8,7 @@ use bytes::Bytes;
 use kafka08_client::hook::Action;
 use kafka08_client::{Address, Error, Fingerprint, Operation, Resource, TopicPartition};
 use kafka08_protocol::api::{CLIENT_REPLICA_ID, FetchPartition, FetchRequest, FetchResponse};
-use kafka08_protocol::{BatchRecord, ProducerSequence, StoredBatch, batch_headers, read_batches};
+use kafka08_protocol::{Message, ProducerSequence, StoredBatch, Timestamp, read_batches};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -74,10 +74,9 @@ impl Target {
             let fetched = partition.answer_in(&reply.topics, |it| it.partition)?;
             resource.check(Operation::Read, fetched.error, None)?;
             // Callers go on behind the last batch, so a reply without one would make them spin.
-            let log = fetched.messages.as_bytes();
-            let first = batch_headers(log).find(|batch| batch.offsets.end > offset);
-            first.filter(|it| it.len <= log.len()).ok_or_else(|| resource.left_out())?;
-            Ok(Some(log.clone()))
+            let mut entries = fetched.messages.entries();
+            entries.find(|entry| entry.offset >= offset).ok_or_else(|| resource.left_out())?;
+            Ok(Some(fetched.messages.clone()))
         });
         let (log, partition) = (read.await?, partition.clone());
         let Some(log) = log else { return Err(TargetError::ReadQuota { partition, offset }) };
@@ -127,7 +126,11 @@ impl Target {
         while last.is_none() && end > held.start {
             let start = end.saturating_sub(step).max(held.start);
             let keep_last = |batch: &StoredBatch, offsets: Range<i64>| {
-                let found = batch.records().filter(|it| offsets.contains(&it.offset)).last();
+                let mut found =
+                    batch.messages.iter().filter(|it| offsets.contains(&it.offset)).last();
+                if batch.header.is_control && offsets.contains(&batch.header.offsets.start) {
+                    found = Some(Message::new(batch.header.offsets.start, None, None));
+                }
                 last = found.map(|record| LastRecord::of(batch, &record)).or(last.take());
             };
             self.for_each_batch(partition, start..end, keep_last).await?;
@@ -148,7 +151,7 @@ impl Target {
             for batch in self.fetch(partition, from, FETCH_BYTES).await? {
                 let batch = batch?;
                 visit(&batch, offsets.clone());
-                offsets.start = offsets.start.max(batch.offsets.end);
+                offsets.start = offsets.start.max(batch.header.offsets.end);
             }
             if offsets.start == from {
                 return Err(TargetError::left_out(partition));
@@ -164,15 +167,15 @@ impl LastRecord {
         Some(Fingerprint::of_parts(self.source_offset?, self.key.as_deref(), self.value.as_deref()))
     }
 
-    fn of(batch: &StoredBatch, record: &BatchRecord<'_>) -> Self {
+    pub(crate) fn of(batch: &StoredBatch, record: &Message<'_>) -> Self {
         Self {
             offset: record.offset,
             source_offset: source_offset(record),
             // Copies, which let go of the batch.
             key: record.key.map(Bytes::copy_from_slice),
             value: record.value.map(Bytes::copy_from_slice),
-            producer: batch.producer.map(|it| it.advanced(record.offset - batch.offsets.start)),
-            timestamp: record.timestamp,
+            producer: batch.header.sequence_at(record.offset),
+            timestamp: record.timestamp.map_or(Timestamp::NONE, |it| it.millis),
         }
     }
 }

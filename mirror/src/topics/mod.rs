@@ -5,24 +5,27 @@ mod defaults;
 mod retention;
 mod settings;
 mod source;
+mod times;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka08_client::{Metadata, Operation, TopicPartition, TopicRequest};
+use kafka08_protocol::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub(crate) use self::contents::Contents;
 use self::contents::is_mirrored;
 pub use self::defaults::SourceDefaults;
-use self::retention::RETENTION_BYTES;
 pub use self::retention::Shortfall;
+use self::retention::{RETENTION_BYTES, RETENTION_MS, limit_text};
 pub(crate) use self::retention::{is_compacted, shortfalls};
 pub(crate) use self::settings::{Choices, Earlier, rules_of};
 use self::settings::{Proposal, has_value};
 pub(crate) use self::source::SourceSettings;
+pub(crate) use self::times::TimeRules;
 use crate::clusters::{Clusters, RealClusters};
 use crate::copy::TargetTopics;
 use crate::copy::batch::TopicRules;
@@ -68,6 +71,7 @@ pub(crate) struct TopicSetup {
 pub(crate) struct Topics {
     clusters: Arc<RealClusters>,
     keeps_offsets: bool,
+    keeps_times: bool,
     replication_factor: Option<i16>,
     choices: Choices,
     /// The latest look at each topic, and its time. It is locked while the next is being taken.
@@ -99,6 +103,27 @@ impl TargetTopics for Topics {
         *prepared = Some((Instant::now(), outcome.clone()));
         outcome.map(|ready| ready.rules)
     }
+
+    async fn keep_since(&self, topic: &str, millis: i64) -> Result<TimeRules, CopyError> {
+        // Otherwise two partitions could each raise it, and the lower value could come last.
+        let _alone = self.prepared.lock(topic).await;
+        let target = &self.clusters.target;
+        let mut config = target.topic_config(topic).await?;
+        let needed = TimeRules::of(&config).retention_for(millis, Timestamp::now().millis);
+        if self.choices.config.contains_key(RETENTION_MS) {
+            // The user has decided what is kept.
+            config.remove(RETENTION_MS);
+        } else if let Some(needed) = needed {
+            let raised =
+                Config::from([(RETENTION_MS.to_owned(), limit_text(RETENTION_MS, needed))]);
+            tracing::info!(
+                "{topic}: the source holds records that the target would soon delete for their age"
+            );
+            change_settings(target, topic, &raised).await?;
+            config.extend(raised);
+        }
+        Ok(TimeRules::of(&config))
+    }
 }
 
 impl Topics {
@@ -106,6 +131,7 @@ impl Topics {
         Self {
             clusters,
             keeps_offsets: config.keep_offsets,
+            keeps_times: config.keep_timestamps,
             replication_factor: config.replication_factor,
             choices: Choices::new(&config.topic_config),
             prepared: <_>::default(),
@@ -121,10 +147,20 @@ impl Topics {
     /// Makes an existing topic keep what the source now does. It creates nothing.
     pub(crate) async fn follow(&self, topic: &str) -> Result<(), CopyError> {
         let setup = self.inspect(topic).await?;
-        match setup.change {
-            TopicChange::Create { .. } => Ok(()),
-            _ => self.accept(topic, &setup).await,
+        if let TopicChange::Create { .. } = setup.change {
+            return Ok(());
         }
+        self.accept(topic, &setup).await?;
+        // The source keeps a segment for longer while newer records are added to it.
+        if self.keeps_times && setup.source.has_times {
+            let source = &self.clusters.source;
+            if let Some(first) =
+                source.cluster().first_time(&source.partitions(topic).await?).await?
+            {
+                self.keep_since(topic, first).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn change_until_ready(&self, topic: &str) -> Result<Ready, CopyError> {
@@ -305,6 +341,9 @@ impl Topics {
             Err(error) if error.is_retriable() => return Err(error.into()),
             Err(error) => (<_>::default(), vec![error.into()]),
         };
+        if self.keeps_times && source.has_times {
+            self.choices.keep_times(&mut new.config, &preview.config);
+        }
 
         let (on_source, brokers) =
             (source.description.replication_factor(), metadata.brokers().len());

@@ -4,7 +4,7 @@ use super::retention::{
     LIMITS, POLICY, RETENTION_BYTES, RETENTION_MS, Shortfall, TOMBSTONE_MS, deletes, is_compacted,
     is_limited, limit, limit_text, parse_limit, reductions, shortfalls, unlimited,
 };
-use super::{Config, overlaid};
+use super::{Config, TimeRules, overlaid};
 use crate::copy::batch::{MAX_OVERHEAD_BYTES, TopicRules};
 
 const COMPRESSION: &str = "compression.type";
@@ -86,6 +86,13 @@ impl Choices {
         }
         config.retain(|key, _| self.config.get(key).is_none_or(|value| !value.is_empty()));
         proposal
+    }
+
+    /// Adds to a `new` topic's settings what it needs to keep any time, given the `defaults` that it
+    /// would get.
+    pub(crate) fn keep_times(&self, new: &mut Config, defaults: &Config) {
+        let lifted = TimeRules::lifted(defaults).into_iter();
+        new.extend(lifted.filter(|(key, _)| !self.config.contains_key(key)));
     }
 
     /// The settings to change in a topic that has `found`.
@@ -211,7 +218,7 @@ pub(crate) fn rules_of(config: &Config) -> TopicRules {
     let bytes = |key: &str| config.get(key).and_then(|value| value.parse::<usize>().ok());
     let largest = bytes("max.message.bytes").unwrap_or(DEFAULT_MAX_BATCH_BYTES);
     let max_batch_bytes = largest.min(bytes("segment.bytes").unwrap_or(usize::MAX));
-    TopicRules { max_batch_bytes, is_compacted: is_compacted(config) }
+    TopicRules { max_batch_bytes, is_compacted: is_compacted(config), times: TimeRules::of(config) }
 }
 
 #[cfg(test)]
@@ -239,7 +246,7 @@ pub(super) mod tests {
         assert_eq!(warnings, ["flush.ms=5 is not carried over"]);
         assert_eq!(
             rules_of(&config),
-            TopicRules { max_batch_bytes: 2_000_128, is_compacted: true }
+            TopicRules { max_batch_bytes: 2_000_128, is_compacted: true, times: <_>::default() }
         );
     }
 

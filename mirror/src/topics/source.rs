@@ -1,9 +1,10 @@
 //! What is known of a source topic's settings, and the note that mirrors keep of that in ZooKeeper.
 
-use kafka08_consumer::TopicDescription;
+use kafka08_client::Error;
+use kafka08_consumer::{BrokerGeneration, TopicDescription};
 use serde::{Deserialize, Serialize};
 
-use super::retention::{RETENTION_BYTES, is_limited, unlimited};
+use super::retention::{LIMITS, POLICY, RETENTION_BYTES, is_limited, unlimited};
 use super::{Config, overlaid};
 use crate::CopyError;
 use crate::clusters::RealClusters;
@@ -22,6 +23,8 @@ pub(crate) struct SourceSettings {
     pub(crate) config: Config,
     /// Whether `retention.bytes` limits the topic on the source.
     pub(super) has_size_limit: bool,
+    /// Whether the source is Kafka 0.10 or later, whose records can have times.
+    pub(super) has_times: bool,
     defaults: Config,
     note: Option<Note>,
     node_version: Option<i32>,
@@ -38,7 +41,8 @@ struct Note {
 }
 
 impl SourceSettings {
-    /// Unless `clusters` has the source's defaults, those apply that a mirror was last given.
+    /// Brokers from 0.11 are asked for their defaults. Otherwise those in `clusters` apply, or else those
+    /// that a mirror was last given.
     pub(crate) async fn read(clusters: &RealClusters, topic: &str) -> Result<Self, CopyError> {
         let (admin, defaults) = (&clusters.source, clusters.source_defaults.as_ref());
         let path = &clusters.history_path(topic, "")[..4];
@@ -52,12 +56,26 @@ impl SourceSettings {
         let description = admin.describe_topic(topic).await?;
         let noted = || note.as_ref().map(|note| note.defaults.clone());
         let defaults = defaults.map(|given| given.of(topic)).or_else(noted).unwrap_or_default();
-        let mut config = overlaid(&defaults, &description.config);
+        let generation = *admin.broker_generations().await?.end();
+        let mut in_force = Config::new();
+        if generation > BrokerGeneration::First {
+            match admin.cluster().topic_config(topic).await {
+                Ok(found) => in_force = found,
+                // What is not known is kept.
+                Err(Error::Unsupported { .. } | Error::NotAuthorized { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        in_force.retain(|key, _| {
+            LIMITS.contains(&&**key) || [POLICY, "max.message.bytes"].contains(&&**key)
+        });
+        let mut config = overlaid(&overlaid(&defaults, &in_force), &description.config);
         let has_size_limit = is_limited(&config, RETENTION_BYTES);
         if let Some(bytes) = config.get_mut(RETENTION_BYTES) {
             *bytes = unlimited(RETENTION_BYTES);
         }
-        Ok(Self { description, config, has_size_limit, defaults, note, node_version })
+        let has_times = generation >= BrokerGeneration::Timestamps;
+        Ok(Self { description, config, has_size_limit, has_times, defaults, note, node_version })
     }
 
     /// What the target had to keep when a mirror last accepted it.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use kafka08_client::verify::{FindingKind, Tally};
+use kafka08_client::verify::{Extras, FindingKind, Tally};
 use kafka08_client::{Error, Fingerprint, TopicPartition};
 
 use crate::CopyError;
@@ -28,6 +28,10 @@ pub(crate) struct Bounds {
     pub(crate) is_source_compacted: bool,
     pub(crate) is_target_compacted: bool,
     pub(crate) compares_contents: bool,
+    /// Below this offset of the source, a copy may have another time and lack the headers.
+    pub(crate) whole_from: i64,
+    /// See [`History::gaps_known_to`](crate::History::gaps_known_to).
+    pub(crate) gaps_known_to: i64,
     /// Bounds the memory for keys whose later record is yet to be seen.
     pub(crate) max_awaited_keys: usize,
 }
@@ -49,6 +53,8 @@ impl Bounds {
             // Only compaction empties offsets, and it explains no more records than it has emptied.
             is_target_compacted: is_compacted,
             compares_contents: true,
+            whole_from: i64::MAX,
+            gaps_known_to: 0,
             max_awaited_keys: MAX_AWAITED_KEYS,
         }
     }
@@ -71,7 +77,7 @@ pub(crate) struct Comparison<S, R> {
     /// Spans such records for which `awaited` had no room.
     unproven: Option<Range<i64>>,
     /// The last copy, if it has not been compared.
-    last: Option<Fingerprint>,
+    last: Option<(Fingerprint, Extras)>,
     /// The latest finding, which the next record may widen.
     pending: Option<(FindingKind, Range<i64>)>,
 }
@@ -133,7 +139,7 @@ impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
             Some(copy) if self.tally.records > 0 && Some(copy.offset()) < self.next => {
                 FindingKind::Repeated
             }
-            Some(copy) => return self.add_copy(copy, record.key).await,
+            Some(copy) => return self.add_copy(copy, record).await,
         };
         self.tally.added += 1;
         self.note(surplus, record.offset..self.target_next);
@@ -147,8 +153,8 @@ impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
 
     /// Checks what follows the target's last record.
     pub(crate) async fn finish(mut self) -> Result<(Tally, S), Error> {
-        if let Some(last) = self.last {
-            self.compare(last).await?;
+        if let Some((last, extras)) = self.last {
+            self.compare(last, extras).await?;
         }
         self.emptied = self.emptied.and(self.target_next..self.bounds.on_target.end);
         self.pass_over(self.bounds.required_end).await?;
@@ -193,7 +199,8 @@ impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
         self.tally.compacted += 1;
     }
 
-    async fn add_copy(&mut self, copy: Fingerprint, key: u64) -> Result<(), Error> {
+    async fn add_copy(&mut self, copy: Fingerprint, record: TargetRecord) -> Result<(), Error> {
+        let TargetRecord { key, extras, .. } = record;
         if self.tally.records == 0 || self.next != Some(copy.offset()) {
             self.pass_over(copy.offset()).await?;
         }
@@ -204,22 +211,30 @@ impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
         self.tally.records += 1;
         self.tally.offsets.end = self.tally.offsets.end.max(copy.offset() + 1);
         if self.bounds.compares_contents {
-            return self.compare(copy).await;
+            return self.compare(copy, extras).await;
         }
-        self.last = Some(copy);
+        self.last = Some((copy, extras));
         Ok(())
     }
 
-    async fn compare(&mut self, copy: Fingerprint) -> Result<(), Error> {
+    async fn compare(&mut self, copy: Fingerprint, extras: Extras) -> Result<(), Error> {
         let offset = copy.offset();
-        match self.source.is_equal(copy).await? {
-            Some(true) => {}
-            Some(false) => {
-                self.tally.different += 1;
-                self.note(FindingKind::Different, offset..offset + 1);
+        let Some(is_equal) = self.source.is_equal(copy).await? else {
+            self.tally.uncompared += 1;
+            return Ok(());
+        };
+        let kind = match self.source.extras().difference(extras) {
+            _ if !is_equal => FindingKind::Different,
+            None => return Ok(()),
+            Some(FindingKind::OtherHeaders) if extras.headers != 0 => FindingKind::OtherHeaders,
+            Some(kind) if offset >= self.bounds.whole_from => kind,
+            Some(_) => {
+                self.tally.whole_from = Some(offset + 1);
+                return Ok(());
             }
-            None => self.tally.uncompared += 1,
-        }
+        };
+        self.tally.different += 1;
+        self.note(kind, offset..offset + 1);
         Ok(())
     }
 
@@ -241,7 +256,8 @@ impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
                 false => missing += 1,
             }
         }
-        let gone = self.next.unwrap_or(end)..end.min(self.source.first_held());
+        let gone = self.next.unwrap_or(end).max(self.bounds.gaps_known_to)
+            ..end.min(self.source.first_held());
         if !gone.is_empty() && !is_source_compacted {
             self.tally.missing += gone.end.abs_diff(gone.start);
             self.note(FindingKind::Lost, gone);
@@ -283,6 +299,8 @@ mod tests {
         is_source_compacted: false,
         is_target_compacted: false,
         compares_contents: true,
+        whole_from: 0,
+        gaps_known_to: 0,
         max_awaited_keys: 2,
     };
     const COMPACTED: Bounds =
@@ -312,7 +330,7 @@ mod tests {
             Comparison::new(bounds, source, |kind, offsets| findings.push((kind, offsets)));
         for (offset, word) in (0..).zip(words).filter(|(_, word)| *word != "-") {
             let key = copy(word).map_or(0, |copy| copy.hash() >> 2);
-            let record = TargetRecord { offset, copy: copy(word), key };
+            let record = TargetRecord { offset, copy: copy(word), key, ..<_>::default() };
             comparison.add(record).now_or_never().unwrap().unwrap();
         }
         let tally = comparison.finish().now_or_never().unwrap().unwrap().0;

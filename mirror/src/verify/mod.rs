@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use self::partition::{Job, losses};
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::TopicPair;
+use crate::source_records::SourceRecords;
 use crate::target::Target;
 use crate::topics::{SourceSettings, is_compacted, shortfalls};
 use crate::{CopyError, SourceDefaults};
@@ -78,7 +79,7 @@ impl Verifier {
         Self { deleted_topics: Some(filter), ..self }
     }
 
-    /// Whether to compare every key and value, by a hash of 64 bits, which is the default. With
+    /// Whether to compare every key, value, time and header, by their hashes, which is the default. With
     /// `false` only each partition's last copy is compared, and the source is read only where the
     /// target has a gap. That is quicker, and proves only that no offset is missing.
     #[must_use]
@@ -135,7 +136,7 @@ impl Verifier {
                 losses(&partition, clusters.history(&partition).await?).for_each(report);
             }
         }
-        self.wait_for_mirror(&jobs).await;
+        self.wait_for_mirror(clusters, &jobs).await;
         let checks = Vec::from_iter(jobs.iter().map(|job| job.compare(clusters, &report)));
         let compared: Vec<_> = stream::iter(checks).buffered(PARTITIONS_AT_ONCE).collect().await;
         // Asking a deleted topic for its offsets would only time out.
@@ -201,13 +202,15 @@ impl Verifier {
 
     /// Returns once the target has each partition's last record, or none of those that lack it has
     /// grown for the target's `connect.timeout.ms`. Errors are left for the comparison to meet.
-    async fn wait_for_mirror(&self, jobs: &[Job]) {
+    async fn wait_for_mirror(&self, clusters: &RealClusters, jobs: &[Job]) {
         let config = self.target.config();
         let mut retry = config.retry_policy().time_limit(config.connect_timeout).start();
         let mut behind = Vec::from_iter(jobs.iter().map(|job| (job, None)));
         let mut has_logged = false;
         loop {
-            let lookups = Vec::from_iter(behind.iter().map(|(job, _)| self.end_if_behind(job)));
+            let lookups = Vec::from_iter(
+                behind.iter().map(|(job, earlier)| end_if_behind(clusters, job, *earlier)),
+            );
             let ends: Vec<_> = stream::iter(lookups).buffered(PARTITIONS_AT_ONCE).collect().await;
             let mut still_behind = Vec::new();
             for ((job, earlier), end) in behind.into_iter().zip(ends) {
@@ -226,13 +229,23 @@ impl Verifier {
             retry.pause().await;
         }
     }
+}
 
-    /// The target partition's end, if a mirror may yet copy the source's last record.
-    async fn end_if_behind(&self, job: &Job) -> Option<i64> {
-        let found = self.target.last_record(&job.partition).await.ok()?;
-        let copied_to = found.last.map_or(Some(0), |last| Some(last.source_offset? + 1))?;
-        (!job.held.is_empty() && copied_to < job.held.end).then_some(found.held.end)
+/// The target partition's end, if a mirror may yet copy the source's last record. `earlier` is the
+/// answer of the last call.
+async fn end_if_behind(clusters: &RealClusters, job: &Job, earlier: Option<i64>) -> Option<i64> {
+    let found = clusters.target_end(&job.partition).await.ok()?;
+    let copied_to = found.last.map_or(Some(0), |last| Some(last.source_offset? + 1))?;
+    let left = copied_to.max(job.held.start)..job.held.end;
+    if earlier == Some(found.held.end) {
+        // What is left may be only markers and aborted records.
+        clusters
+            .source_records(&job.partition, left.clone())
+            .first_from(left.start)
+            .await
+            .ok()??;
     }
+    (!left.is_empty()).then_some(found.held.end)
 }
 
 /// The topics of `jobs` that are not known to be still the same on both sides, each with the reason.

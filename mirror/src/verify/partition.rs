@@ -55,11 +55,15 @@ impl Job {
             (start, Some(history)) if history.is_written => history.next_at(start),
             (_, history) => history.as_ref().and_then(|history| history.padded_to),
         };
+        let whole_from = pair.target.whole_from(partition, history.as_ref());
+        let gaps_known_to = history.as_ref().map_or(0, |it| it.gaps_known_to(on_target.end));
         let losses = Vec::from_iter(losses(partition, history));
         losses.iter().cloned().for_each(report);
         let note = |kind, offsets| report(Check::Target.finding(partition, kind, offsets));
         let bounds = Bounds {
             first_copied,
+            whole_from,
+            gaps_known_to,
             is_target_compacted: self.is_target_compacted,
             compares_contents: self.compares_contents,
             ..Bounds::new(on_target.clone(), self.held.end, held.end, self.is_source_compacted)

@@ -42,8 +42,7 @@ pub(super) fn compress(plain: &[u8]) -> Vec<u8> {
     packed
 }
 
-/// The same frame with the standard header checksum, which Kafka demands in a record batch.
-#[cfg(feature = "record-batches")]
+/// The same frame with the standard header checksum, which Kafka demands from message format 1 on.
 pub(super) fn compress_standard(plain: &[u8]) -> Vec<u8> {
     const CHECKSUM_AT: usize = MAGIC.len() + 2;
     let mut packed = compress(plain);

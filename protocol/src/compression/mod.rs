@@ -1,10 +1,9 @@
-//! The three codecs, framed as Kafka 0.8 frames them.
+//! The codecs, framed as Kafka frames them.
 
 mod gzip;
 mod lz4;
 mod output;
 mod snappy;
-#[cfg(feature = "record-batches")]
 mod zstd;
 
 use std::fmt;
@@ -12,8 +11,6 @@ use std::str::FromStr;
 
 pub(crate) use output::Output;
 use thiserror::Error;
-#[cfg(feature = "record-batches")]
-pub(crate) use zstd::decompress_zstd;
 
 use crate::Limits;
 
@@ -29,11 +26,13 @@ pub enum Codec {
     Snappy = 2,
     /// An LZ4 frame with Kafka's header checksum; also read with the standard one. From 0.8.2.
     Lz4 = 3,
+    /// A zstd frame, which only a record batch can hold. From 2.1.
+    Zstd = 4,
 }
 
 /// A name that is not a [`Codec`]'s.
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
-#[error("{0:?} is not a codec; use none, gzip, snappy or lz4")]
+#[error("{0:?} is not a codec; use none, gzip, snappy, lz4 or zstd")]
 pub struct UnknownCodec(String);
 
 /// Compressed bytes that could not be inflated.
@@ -49,7 +48,7 @@ pub enum DecompressError {
 }
 
 impl Codec {
-    /// Every codec, in the order of their numbers.
+    /// The codecs of Kafka 0.8, in the order of their numbers.
     pub const ALL: [Self; 4] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4];
 
     /// Kafka's name for the codec.
@@ -59,6 +58,7 @@ impl Codec {
             Self::Gzip => "gzip",
             Self::Snappy => "snappy",
             Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
         }
     }
 
@@ -69,12 +69,12 @@ impl Codec {
             Self::Gzip => gzip::compress(plain),
             Self::Snappy => snappy::compress(plain),
             Self::Lz4 => lz4::compress(plain),
+            Self::Zstd => zstd::compress(plain),
         }
     }
 
-    /// Compresses the records of a record batch.
-    #[cfg(feature = "record-batches")]
-    pub(crate) fn compress_records(self, plain: &[u8]) -> Vec<u8> {
+    /// As [`compress`](Self::compress), for message formats 1 and 2.
+    pub(crate) fn compress_standard(self, plain: &[u8]) -> Vec<u8> {
         match self {
             Self::Lz4 => lz4::compress_standard(plain),
             _ => self.compress(plain),
@@ -90,7 +90,7 @@ impl Codec {
     }
 
     pub(crate) fn from_number(number: u8) -> Option<Self> {
-        Self::ALL.get(usize::from(number)).copied()
+        Self::ALL.into_iter().chain([Self::Zstd]).nth(number.into())
     }
 
     pub(crate) fn inflate(self, packed: &[u8], out: &mut Output) -> Result<(), DecompressError> {
@@ -99,6 +99,7 @@ impl Codec {
             Self::Gzip => gzip::inflate(packed, out),
             Self::Snappy => snappy::inflate(packed, out),
             Self::Lz4 => lz4::inflate(packed, out),
+            Self::Zstd => zstd::inflate(packed, out),
         }
     }
 }
@@ -114,8 +115,8 @@ impl FromStr for Codec {
     type Err = UnknownCodec;
 
     fn from_str(text: &str) -> Result<Self, UnknownCodec> {
-        Self::ALL
-            .into_iter()
+        (0..)
+            .map_while(Self::from_number)
             .find(|codec| text.eq_ignore_ascii_case(codec.name()))
             .or_else(|| Self::from_number(text.parse().ok()?))
             .ok_or_else(|| UnknownCodec(text.to_owned()))

@@ -25,6 +25,10 @@ impl Output {
         (self.limit, self.allowance) = (limit, limit);
     }
 
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.filled
     }
@@ -37,7 +41,7 @@ impl Output {
         self.filled = self.filled.min(len);
     }
 
-    /// Appends bytes that were already counted against the limit when they were decompressed.
+    /// Appends bytes that do not count against the limit, or were counted when they were inflated.
     pub(crate) fn put_back(&mut self, bytes: &[u8]) {
         self.buffer.truncate(self.filled);
         self.buffer.extend_from_slice(bytes);

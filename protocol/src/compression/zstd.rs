@@ -1,23 +1,22 @@
-//! Reading zstd, which only record batches can have.
+//! zstd, which only record batches can have.
 
 use ruzstd::decoding::StreamingDecoder;
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
 use super::{DecompressError, Output, malformed};
-use crate::Limits;
 
 /// The window that Kafka's default level asks for is smaller than this, whatever the batch's size.
 const COMMON_WINDOW_BYTES: usize = 8 << 20;
 
-pub(crate) fn decompress_zstd(
-    mut packed: &[u8],
-    limits: Limits,
-) -> Result<Vec<u8>, DecompressError> {
-    let mut output = Output::with_capacity(0);
-    output.allow(limits.max_decompressed_bytes);
-    let window = limits.max_decompressed_bytes.max(COMMON_WINDOW_BYTES) as u64;
+pub(super) fn compress(plain: &[u8]) -> Vec<u8> {
+    compress_to_vec(plain, CompressionLevel::Fastest)
+}
+
+pub(super) fn inflate(mut packed: &[u8], out: &mut Output) -> Result<(), DecompressError> {
+    let window = out.limit().max(COMMON_WINDOW_BYTES) as u64;
     while !packed.is_empty() {
         let frame = StreamingDecoder::new_with_max_window_size(&mut packed, window);
-        output.read_to_end(frame.map_err(malformed)?)?;
+        out.read_to_end(frame.map_err(malformed)?)?;
     }
-    Ok(output.into_vec())
+    Ok(())
 }

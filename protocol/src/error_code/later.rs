@@ -11,6 +11,8 @@ impl ErrorCode {
     pub const INVALID_PARTITIONS: Self = Self(37);
     /// Another broker is the controller.
     pub const NOT_CONTROLLER: Self = Self(41);
+    /// The topic's `message.format.version` is too old for the request.
+    pub const UNSUPPORTED_FOR_MESSAGE_FORMAT: Self = Self(43);
     /// The batch does not follow the producer's last one, and repeats none of its last five.
     pub const OUT_OF_ORDER_SEQUENCE_NUMBER: Self = Self(45);
     /// The batch was written before.

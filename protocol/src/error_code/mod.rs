@@ -59,8 +59,8 @@ error_codes! {
     31 CLUSTER_AUTHORIZATION_FAILED "ClusterAuthorizationFailed" "access to the cluster is denied";
     33 UNSUPPORTED_SASL_MECHANISM "UnsupportedSaslMechanism" "the broker does not offer that SASL mechanism";
     34 ILLEGAL_SASL_STATE "IllegalSaslState" "the broker does not expect SASL here";
-    35 UNSUPPORTED_VERSION "UnsupportedVersion" "the broker does not serve this in the format of Kafka 0.8; for a fetch, the topic or the broker has message.downconversion.enable=false";
-    76 UNSUPPORTED_COMPRESSION_TYPE "UnsupportedCompressionType" "the records are compressed with zstd, which the broker does not convert for a Kafka 0.8 client";
+    35 UNSUPPORTED_VERSION "UnsupportedVersion" "the broker does not serve this version of the request";
+    76 UNSUPPORTED_COMPRESSION_TYPE "UnsupportedCompressionType" "zstd needs brokers with an inter.broker.protocol.version from 2.1";
     78 OFFSET_NOT_AVAILABLE "OffsetNotAvailable" "the new leader's high watermark has not caught up yet";
 }
 

@@ -1,15 +1,36 @@
-//! The members of groups that the brokers coordinate.
+//! The groups that the brokers coordinate, and their members.
 
-use crate::ErrorCode;
+use bytes::Bytes;
+
+use crate::api::Topic;
 use crate::call::calls;
-use crate::wire::structures;
+use crate::wire::{decode_prefix, structures};
+use crate::{DecodeError, ErrorCode};
 
 calls! {
     15 DescribeGroups [0..=4] DescribeGroupsRequest -> DescribeGroupsResponse.throttle_time_ms;
+    16 ListGroups [0..=2] ListGroupsRequest -> ListGroupsResponse.throttle_time_ms;
     69 ConsumerGroupDescribe [0..=1, flexible 0] ConsumerGroupDescribeRequest -> ConsumerGroupDescribeResponse.throttle_time_ms;
 }
 
 structures! {
+    /// Asks a broker for the groups that it coordinates and that this client may see.
+    pub struct ListGroupsRequest {}
+
+    /// Answers a [`ListGroupsRequest`].
+    pub struct ListGroupsResponse {
+        throttle_time_ms: i32 [from 1],
+        error: ErrorCode,
+        groups: Vec<ListedGroup>,
+    }
+
+    /// One group of a [`ListGroupsResponse`].
+    pub struct ListedGroup {
+        name: String,
+        /// `consumer` for a group of consumers, and empty for one that only stores offsets.
+        protocol_type: String,
+    }
+
     /// Asks for the members of groups that use the classic rebalance protocol. Any other group is
     /// reported as `Dead`, as one that does not exist is.
     pub struct DescribeGroupsRequest {
@@ -121,4 +142,26 @@ structures! {
         name: String,
         partitions: Vec<i32>,
     }
+}
+
+impl GroupMember {
+    /// The topics that a consumer subscribes to. A member has none during a rebalance.
+    pub fn subscription(&self) -> Result<Vec<String>, DecodeError> {
+        list_after_version("subscription", &self.metadata)
+    }
+
+    /// A consumer's partitions. A member has none during a rebalance.
+    pub fn partitions(&self) -> Result<Vec<Topic<i32>>, DecodeError> {
+        list_after_version("assignment", &self.assignment)
+    }
+}
+
+/// Every version of a subscription or an assignment starts with its number and with this list.
+fn list_after_version<T>(name: &str, encoded: &[u8]) -> Result<Vec<T>, DecodeError>
+where
+    Vec<T>: crate::wire::Wire,
+{
+    let frame = Bytes::copy_from_slice(encoded);
+    let Some(list) = frame.get(2..) else { return Ok(Vec::new()) };
+    decode_prefix(name, &frame, list).map(|(_, items)| items)
 }

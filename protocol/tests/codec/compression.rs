@@ -105,8 +105,9 @@ fn data_of_many_blocks_survives_whether_it_compresses_or_not() {
 #[test]
 fn a_codec_is_parsed_from_its_name_or_number() {
     assert_eq!(["none", "GZIP", "2", "lz4"].map(|text| text.parse().ok()), Codec::ALL.map(Some));
-    let error = "zstd".parse::<Codec>().unwrap_err();
-    assert_eq!(error.to_string(), "\"zstd\" is not a codec; use none, gzip, snappy or lz4");
+    assert_eq!("zstd".parse(), Ok(Codec::Zstd));
+    let error = "brotli".parse::<Codec>().unwrap_err();
+    assert_eq!(error.to_string(), "\"brotli\" is not a codec; use none, gzip, snappy, lz4 or zstd");
 }
 
 fn raw_snappy(plain: &[u8]) -> Vec<u8> {

@@ -48,7 +48,7 @@ fn every_kind_of_response_is_generated_and_survives_the_wire_and_json() {
 fn generated_sets_are_valid_and_have_every_codec_and_cut_ends() {
     let (mut codecs, mut cut_sets) = (HashSet::new(), 0);
     for set in generated::<MessageSet>() {
-        assert!(set.extent().is_rising && set.unpack(Limits::default()).all(|run| run.is_ok()));
+        assert!(set.unpack(Limits::default()).within(i64::MIN..i64::MAX).all(|run| run.is_ok()));
         codecs.extend(set.entries().filter_map(|entry| entry.codec()));
         cut_sets += usize::from(set.extent().fragment_needs.is_some());
     }

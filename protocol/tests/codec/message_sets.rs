@@ -160,7 +160,8 @@ fn an_impossible_size_inside_a_sound_wrapper_can_be_skipped() {
 #[test]
 fn a_malformed_message_is_refused_for_its_cause() {
     let cases = [
-        (sealed(0, &hex("02 00 ffffffff ffffffff")), MessageErrorKind::Format(2)),
+        (sealed(0, &hex("02 00 ffffffff ffffffff")), MessageErrorKind::Records),
+        (sealed(0, &hex("03 00 ffffffff ffffffff")), MessageErrorKind::Format(3)),
         (sealed(0, &hex("00 00 ffffffff 00000002 68")), MessageErrorKind::Lengths),
         (sealed(0, &hex("00 00 ffffffff 00000000 68")), MessageErrorKind::Lengths),
         (sealed(0, &hex("01 00 ffffffff ffffffff")), MessageErrorKind::Lengths),
@@ -229,7 +230,7 @@ fn format_1_wrapper(attributes: u8) -> Vec<u8> {
 
 fn offsets_and_times(bytes: Vec<u8>) -> Vec<(i64, Option<i64>)> {
     let run = set(bytes).unpack(Limits::default()).next().unwrap().unwrap();
-    run.iter().map(|message| (message.offset, message.timestamp)).collect()
+    run.iter().map(|message| (message.offset, message.timestamp.map(|it| it.millis))).collect()
 }
 
 #[test]

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka08_client::retry::{QUIET_PERIOD, RetryState};
-use kafka08_client::{self as client, Cluster, Metadata, Stall, Status, TopicPartition};
+use kafka08_client::{
+    self as client, Cluster, IsolationLevel, Metadata, Stall, Status, TopicPartition,
+};
 use kafka08_consumer::OffsetReset;
 use parking_lot::Mutex;
 use tokio::task::{JoinError, JoinSet};
@@ -160,8 +162,24 @@ impl Scheduler {
             self.asked.extend(led.keys().cloned());
             let (cluster, asked_during_drain) =
                 (self.context.cluster.clone(), self.has_drain_begun);
+            // A drain must not end below an open transaction. Its reading waits, and then names it.
+            let stops_at_transactions = !asked_during_drain
+                && self.config.fetch.isolation_level == IsolationLevel::ReadCommitted;
             self.lookups.spawn(async move {
-                Answers { held: cluster.try_held_up_to(&led).await, asked_during_drain }
+                let mut held = cluster.try_held_up_to(&led).await;
+                let grown = held.iter().filter(|(of, it)| {
+                    stops_at_transactions && it.as_ref().is_ok_and(|held| held.end > led[of])
+                });
+                let grown = Vec::from_iter(grown.map(|(of, _)| of.clone()));
+                for (of, stable) in cluster.try_stable_ends(&grown).await {
+                    let stop = |all: Range<i64>| {
+                        let end =
+                            stable?.map_or(all.end, |it| it.max(led[of]).clamp(all.start, all.end));
+                        Ok(all.start..end)
+                    };
+                    held.insert(of.clone(), held[of].clone().and_then(stop));
+                }
+                Answers { held, asked_during_drain }
             });
         }
         let deadline = Instant::now() + LOOKUP_WAIT;

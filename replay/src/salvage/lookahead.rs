@@ -66,7 +66,9 @@ impl<R: Read> Lookahead<R> {
         while self.descents.front().is_some_and(|&(at, to)| at <= entry.position || to < next) {
             self.descents.pop_front();
         }
-        if !(next..i64::MAX).contains(&offset) {
+        // A follower's first batch may begin below the offset at which it started to copy.
+        let lowest = if entry.position == 0 { offset } else { offset - entry.delta };
+        if lowest < next || offset == i64::MAX {
             return false;
         }
         let [second, third] = [0, 1].map(|index| self.entries.get(index));
@@ -76,18 +78,22 @@ impl<R: Read> Lookahead<R> {
         if expected.follows_damage {
             // It may be another file's block, or part of a value, if the log goes on below it.
             let is_undercut = self.descents.front().is_some_and(|&(_, to)| to <= offset);
-            let is_partly_zeroed = !entry.is_wrapper
-                && second.is_some_and(|second| is_end_of(offset, second.offset - 1));
+            let is_partly_zeroed = (!entry.is_wrapper || entry.magic == 2)
+                && second.is_some_and(|it| {
+                    is_end_of(offset - entry.delta, it.offset - it.delta - 1 - entry.delta)
+                });
             return !(is_undercut || is_partly_zeroed || leaves_segment || jumps_too_far);
         }
         // A wrapper of format 0 repeats its offset under its CRC, and unpacking compares the two.
-        if offset == next || (entry.is_wrapper && entry.magic == 0) {
+        if offset - entry.delta == next || (entry.is_wrapper && entry.magic == 0) {
             return true;
         }
         match second.filter(|second| second.skipped.is_none()) {
             Some(second) => {
-                !(next..=offset).contains(&second.offset)
-                    || third.is_some_and(|third| third.offset - offset == 2)
+                !(next..=offset).contains(&(second.offset - second.delta))
+                    || third.is_some_and(|third| {
+                        third.offset - offset == 2 + second.delta + third.delta
+                    })
             }
             None => !(leaves_segment || jumps_too_far),
         }

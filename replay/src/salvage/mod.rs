@@ -7,6 +7,7 @@ mod names;
 mod partition;
 mod scanner;
 mod segment;
+mod transactions;
 mod window;
 
 use std::collections::BTreeSet;
@@ -23,6 +24,7 @@ use self::finding::{Cause, Visit};
 use self::names::{FileKind, FolderName};
 use self::partition::Partition;
 use self::segment::{Outcome, Segment};
+use self::transactions::{Markers, committed};
 use crate::Error;
 
 /// Reads a segment, a partition's folder or a broker's whole log folder. After damage it goes on at
@@ -49,6 +51,8 @@ pub struct Salvage {
     pub topics: Vec<String>,
     /// The partitions to read. If empty, all are read.
     pub partitions: Vec<i32>,
+    /// Whether to give the records of aborted and open transactions too.
+    pub read_uncommitted: bool,
 }
 
 impl Salvage {
@@ -79,7 +83,7 @@ impl Salvage {
     }
 
     /// As [`read`](Self::read), for one segment in a pipe or any other reader, which findings call
-    /// `name`.
+    /// `name`. It cannot look ahead, so every transaction counts as open.
     pub fn read_from<E>(
         &self,
         name: &str,
@@ -89,7 +93,9 @@ impl Salvage {
     ) -> Result<(), E> {
         let (file, topic) = (name.to_owned(), topic.into());
         let segment = Segment { file, topic, partition, base: None, end: None, checkpoint: None };
-        segment.read(input, self.limits, &mut visit).map(drop)
+        segment
+            .read(input, self.limits, &mut self.committed(Markers::default, &mut visit))
+            .map(drop)
     }
 
     fn read_segment<E>(
@@ -115,7 +121,12 @@ impl Salvage {
             end: None,
             checkpoint: None,
         };
-        read_file(&segment, path, self.limits, visit).map(|_| Some((topic, partition)))
+        let markers = || match path.is_file() {
+            true => Markers::find(|visit| read_file(&segment, path, self.limits, visit).map(drop)),
+            false => Markers::default(),
+        };
+        read_file(&segment, path, self.limits, &mut self.committed(markers, visit))
+            .map(|_| Some((topic, partition)))
     }
 
     fn read_log_folder<E>(
@@ -183,9 +194,18 @@ impl Salvage {
             if obsolete.is_some() { Default::default() } else { checkpoints.of(&topic, number) };
         if let Some(files) = list(folder, visit)? {
             let partition = Partition { folder, topic: topic.as_str().into(), number, checkpoint };
-            partition.read(&files, self.limits, visit)?;
+            let markers = || Markers::find(|visit| partition.read(&files, self.limits, visit));
+            partition.read(&files, self.limits, &mut self.committed(markers, visit))?;
         }
         Ok(Some((topic, number)))
+    }
+
+    fn committed<E>(
+        &self,
+        markers: impl Fn() -> Markers,
+        visit: Visit<'_, E>,
+    ) -> impl FnMut(Salvaged<'_>) -> Result<(), E> {
+        committed((!self.read_uncommitted).then_some(markers), visit)
     }
 
     fn wants(&self, topic: &str, partition: i32) -> bool {

@@ -7,7 +7,7 @@ pub(super) const CLEANER_CHECKPOINT: &str = "cleaner-offset-checkpoint";
 pub(super) const END_CHECKPOINTS: [&str; 2] =
     ["recovery-point-offset-checkpoint", "replication-offset-checkpoint"];
 
-const OTHER_FILES: [&str; 10] = [
+const OTHER_FILES: [&str; 11] = [
     CLEANER_CHECKPOINT,
     ".lock",
     ".kafka_cleanshutdown",
@@ -16,12 +16,13 @@ const OTHER_FILES: [&str; 10] = [
     "leader-epoch-checkpoint",
     "partition.metadata",
     "bootstrap.checkpoint",
+    "remote-log-index-cache",
     "lost+found",
     ".DS_Store",
 ];
 const OTHER_EXTENSIONS: [&str; 4] = ["index", "timeindex", "txnindex", "snapshot"];
-const INTERNAL_TOPICS: [&str; 3] =
-    ["__consumer_offsets", "__transaction_state", "__cluster_metadata"];
+const INTERNAL_TOPICS: [&str; 4] =
+    ["__consumer_offsets", "__transaction_state", "__cluster_metadata", "__remote_log_metadata"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FileKind {

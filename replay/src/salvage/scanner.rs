@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use kafka08_protocol::MessageErrorKind;
 
 use super::finding::Cause;
-use super::window::Window;
+use super::window::{Crc, Window};
 
 // An entry is `offset, size, crc, magic, attributes, [timestamp], key, value`.
 const SIZE_AT: usize = 8;
@@ -17,11 +17,22 @@ const CODEC_MASK: u8 = 0b111;
 /// An entry of format 0 with a null key and a null value.
 const MIN_ENTRY_BYTES: usize = 26;
 
+// A record batch is `offset, size, leader epoch, magic, crc, attributes, last offset delta, ...`.
+const BATCH_MAGIC: u8 = 2;
+const BATCH_CRC_AT: usize = 17;
+const BATCH_ATTRIBUTES_AT: usize = 21;
+const BATCH_DELTA_AT: usize = 23;
+const MIN_BATCH_BYTES: usize = 61;
+
 /// An entry with a valid CRC. No CRC covers its offset.
 pub(super) struct Entry {
     pub(super) position: u64,
     pub(super) len: usize,
+    /// Its last offset.
     pub(super) offset: i64,
+    /// How far a batch's first offset is below that. It is 0 for any other entry.
+    pub(super) delta: i64,
+    /// Whether it is a wrapper or a batch.
     pub(super) is_wrapper: bool,
     pub(super) magic: u8,
     /// If bytes were skipped just before it, what was wrong with the first of them.
@@ -113,6 +124,7 @@ impl<R: Read> Scanner<R> {
         }
         match skipped {
             Some(_) if is_all_zeros => self.tail = Tail::Zeros,
+            Some(Cause::Cut) => self.tail = Tail::Cut,
             Some(cause) => self.tail = Tail::Damaged(cause),
             None => {}
         }
@@ -123,7 +135,7 @@ impl<R: Read> Scanner<R> {
     fn distance_to_candidate(&mut self) -> usize {
         let sizes = MIN_ENTRY_BYTES - CRC_AT..=self.max_entry_bytes;
         let is_candidate = |head: &[u8]| {
-            head[MAGIC_AT] <= 1
+            head[MAGIC_AT] <= BATCH_MAGIC
                 && int_at(head, SIZE_AT).is_some_and(|size| sizes.contains(&(size as usize)))
         };
         let after_cursor = &self.window.peek(MIN_ENTRY_BYTES)[1..];
@@ -144,10 +156,12 @@ impl<R: Read> Scanner<R> {
         let (len, magic) = (CRC_AT + size.max(0) as usize, head[MAGIC_AT]);
         if len < MIN_ENTRY_BYTES {
             return invalid(MessageErrorKind::Size(size));
-        } else if magic > 1 {
+        } else if magic > BATCH_MAGIC {
             return invalid(MessageErrorKind::Format(magic));
         } else if len > self.max_entry_bytes {
             return Head::Invalid(Cause::TooLarge { len, limit: self.max_entry_bytes });
+        } else if magic == BATCH_MAGIC {
+            return self.batch(offset, len);
         }
 
         let mut end = ATTRIBUTES_AT + 1 + 8 * usize::from(magic);
@@ -164,13 +178,43 @@ impl<R: Read> Scanner<R> {
             return Head::Cut;
         }
 
-        let (stored, computed) = (stored as u32, self.window.crc(MAGIC_AT, len));
+        let (stored, computed) = (stored as u32, self.window.crc(Crc::Crc32, MAGIC_AT, len));
         if stored != computed {
             let cause = Cause::Entry(MessageErrorKind::Checksum { stored, computed });
             return Head::Corrupt { len, cause };
         }
         let is_wrapper = head[ATTRIBUTES_AT] & CODEC_MASK != 0;
-        Head::Valid(Entry { position, len, offset, is_wrapper, magic, skipped: None })
+        Head::Valid(Entry { position, len, offset, delta: 0, is_wrapper, magic, skipped: None })
+    }
+
+    /// Only its CRC confirms a batch's size, so the bytes of one that is cut short or corrupt are
+    /// searched.
+    fn batch(&mut self, first: i64, len: usize) -> Head {
+        let (position, bytes) = (self.window.position(), self.window.peek(len));
+        let found = bytes.len().min(len);
+        let [stored, delta] =
+            [BATCH_CRC_AT, BATCH_DELTA_AT].map(|at| int_at(bytes, at).unwrap_or(0));
+        let (stored, computed) =
+            (stored as u32, self.window.crc(Crc::Crc32c, BATCH_ATTRIBUTES_AT, found));
+        let cause = match (found == len, stored == computed) {
+            (true, true) if len >= MIN_BATCH_BYTES && delta >= 0 => {
+                let (delta, magic) = (delta.into(), BATCH_MAGIC);
+                let offset = first.saturating_add(delta);
+                return Head::Valid(Entry {
+                    position,
+                    len,
+                    offset,
+                    delta,
+                    is_wrapper: true,
+                    magic,
+                    skipped: None,
+                });
+            }
+            (false, false) => Cause::Cut,
+            (true, false) => Cause::Entry(MessageErrorKind::Checksum { stored, computed }),
+            (_, true) => Cause::Entry(MessageErrorKind::Records),
+        };
+        Head::Invalid(cause)
     }
 }
 

@@ -112,7 +112,9 @@ impl Progress<'_> {
 
     fn pass_on<E>(&mut self, at: u64, messages: &Messages, visit: Visit<'_, E>) -> Result<(), E> {
         let (end, next) = (messages.offsets().end, self.outcome.next);
-        let first = messages.iter().next().map_or(end, |message| message.offset);
+        let batch = messages.packed().entries().next().and_then(|entry| entry.batch());
+        let first_record = || messages.iter().next().map_or(end, |message| message.offset);
+        let first = batch.as_ref().map_or_else(first_record, |batch| batch.offsets.start);
         // A follower's first wrapper may begin below the offset at which it started to copy.
         if first < 0 || (self.read_until > 0 && Some(first) < next) {
             self.fail(MessageErrorKind::OutOfOrder(first));
@@ -123,7 +125,7 @@ impl Progress<'_> {
         } else if next.is_some_and(|next| next < first) {
             self.outcome.last_jump = Some(first);
         }
-        if end - first > messages.len() as i64 {
+        if end - first > batch.map_or(messages.len() as i64, |it| it.record_count.into()) {
             self.outcome.last_jump = Some(end - 1);
         }
         (self.read_until, self.outcome.next) = (at + messages.packed().len() as u64, Some(end));

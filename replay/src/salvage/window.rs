@@ -8,6 +8,42 @@ const READ_BYTES: usize = 1 << 20;
 /// The distance between the places at which the running CRC is kept.
 const CRC_STEP: usize = 512;
 
+/// The CRC of a message, or that of a record batch.
+#[derive(Clone, Copy)]
+pub(super) enum Crc {
+    Crc32,
+    Crc32c,
+}
+
+impl Crc {
+    fn extend(self, crc: u32, bytes: &[u8]) -> u32 {
+        if let Self::Crc32c = self {
+            return crc32c::crc32c_append(crc, bytes);
+        }
+        let mut hasher = Hasher::new_with_initial(crc);
+        hasher.update(bytes);
+        hasher.finalize()
+    }
+
+    /// The CRC of the `len` bytes between two places, from the running CRCs there.
+    fn between(self, first: u32, second: u32, len: usize) -> u32 {
+        if let Self::Crc32c = self {
+            return crc32c::crc32c_combine(first, second, len);
+        }
+        let mut crc = Hasher::new_with_initial(first);
+        crc.combine(&Hasher::new_with_initial_len(second, len as u64));
+        crc.finalize()
+    }
+
+    /// Up to this length, hashing is quicker than [`between`](Self::between).
+    fn direct_bytes(self) -> usize {
+        match self {
+            Self::Crc32 => 4 * CRC_STEP,
+            Self::Crc32c => 256 << 10,
+        }
+    }
+}
+
 /// The bytes of a stream from a cursor on. It reads as far ahead as it is asked to.
 pub(super) struct Window<R> {
     /// `None` once the stream has ended or failed.
@@ -18,13 +54,13 @@ pub(super) struct Window<R> {
     cursor: usize,
     /// How many bytes of the stream came before `buffer`.
     dropped: u64,
-    /// A running CRC at every `CRC_STEP`th byte of `buffer`, as far as it has been needed.
-    running_crcs: Vec<u32>,
+    /// For each [`Crc`], a running one at every `CRC_STEP`th byte of `buffer`, as far as it has been needed.
+    running_crcs: [Vec<u32>; 2],
 }
 
 impl<R: Read> Window<R> {
     pub(super) fn new(input: R) -> Self {
-        let (input, buffer, running_crcs) = (Some(input), Vec::new(), Vec::new());
+        let (input, buffer, running_crcs) = (Some(input), Vec::new(), <_>::default());
         Self { input, error: None, buffer, cursor: 0, dropped: 0, running_crcs }
     }
 
@@ -51,31 +87,23 @@ impl<R: Read> Window<R> {
     ///
     /// A search may try a long entry at every few bytes. Hashing each would take quadratic time, so
     /// the CRC of a long range is derived from the running CRCs at its two ends.
-    pub(super) fn crc(&mut self, from: usize, to: usize) -> u32 {
+    pub(super) fn crc(&mut self, kind: Crc, from: usize, to: usize) -> u32 {
         let (from, to) = (self.cursor + from, self.cursor + to);
-        if to - from <= 4 * CRC_STEP {
-            return crc32fast::hash(&self.buffer[from..to]);
+        if to - from <= kind.direct_bytes() {
+            return kind.extend(0, &self.buffer[from..to]);
         }
-        let mut crc = Hasher::new_with_initial(self.running_crc(from));
-        crc.combine(&Hasher::new_with_initial_len(self.running_crc(to), (to - from) as u64));
-        crc.finalize()
+        kind.between(self.running_crc(kind, from), self.running_crc(kind, to), to - from)
     }
 
-    fn running_crc(&mut self, at: usize) -> u32 {
-        let extended = |crc, bytes| {
-            let mut hasher = Hasher::new_with_initial(crc);
-            hasher.update(bytes);
-            hasher.finalize()
-        };
-        if self.running_crcs.is_empty() {
-            self.running_crcs.push(0);
+    fn running_crc(&mut self, kind: Crc, at: usize) -> u32 {
+        let (running, step) = (&mut self.running_crcs[kind as usize], at / CRC_STEP);
+        if running.is_empty() {
+            running.push(0);
         }
-        let step = at / CRC_STEP;
-        for known in self.running_crcs.len() - 1..step {
-            let bytes = &self.buffer[known * CRC_STEP..][..CRC_STEP];
-            self.running_crcs.push(extended(self.running_crcs[known], bytes));
+        for known in running.len() - 1..step {
+            running.push(kind.extend(running[known], &self.buffer[known * CRC_STEP..][..CRC_STEP]));
         }
-        extended(self.running_crcs[step], &self.buffer[step * CRC_STEP..at])
+        kind.extend(running[step], &self.buffer[step * CRC_STEP..at])
     }
 
     fn fill(&mut self, len: usize) {
@@ -84,7 +112,9 @@ impl<R: Read> Window<R> {
         if self.cursor >= self.buffer.len() / 2 {
             let steps = self.cursor / CRC_STEP;
             self.buffer.drain(..steps * CRC_STEP);
-            self.running_crcs.drain(..steps.min(self.running_crcs.len()));
+            for running in &mut self.running_crcs {
+                running.drain(..steps.min(running.len()));
+            }
             self.cursor -= steps * CRC_STEP;
             self.dropped += (steps * CRC_STEP) as u64;
         }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use kafka08_protocol::{Codec, MessageSet, MessageSetBuilder};
+use kafka08_protocol::{Codec, Message, MessageSet, MessageSetBuilder, RecordBatchBuilder};
 use kafka08_replay::{Damage, Salvage, Salvaged};
 
 use crate::support::{expected, fixture, messages};
@@ -346,4 +346,32 @@ fn every_byte_of_any_jumble_is_read_or_reported_once_and_offsets_rise() {
         });
         assert_eq!(position, bytes.len() as u64, "round {round}");
     }
+}
+
+#[test]
+fn a_flipped_bit_in_a_record_batch_costs_only_that_batch_and_is_reported() {
+    let batch = |first: i64| {
+        let mut batch = RecordBatchBuilder::new();
+        (first..first + 3)
+            .for_each(|at| batch.push_stored(&Message::new(at, None, Some(b"v"))).unwrap());
+        batch.finish(Codec::None, None).unwrap().as_bytes().clone()
+    };
+    let (log, len) = ([0, 3, 6, 9].map(batch).concat(), batch(0).len());
+    assert_eq!(Found::in_bytes(&log[..]).offsets(), Vec::from_iter(0..12));
+    // No CRC covers a batch's leader epoch, which is not read, or the offset of the last batch.
+    let places =
+        (len..2 * len).chain(3 * len + 8..4 * len).filter(|at| !(12..16).contains(&(at % len)));
+    for (at, bit) in places.flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+        let mut damaged = log.clone();
+        damaged[at] ^= 1 << bit;
+        let (found, lost) = (Found::in_bytes(&damaged[..]), (at / len) as i64);
+        assert_eq!(
+            found.offsets(),
+            Vec::from_iter((0..12).filter(|it| it / 3 != lost)),
+            "{at} {bit}"
+        );
+        assert_eq!(found.losses.len(), 1, "{at} {bit}: {found:?}");
+    }
+    let cut = Found::in_bytes(&log[..log.len() - 1]);
+    assert_eq!((cut.offsets().len(), cut.others), (9, vec![format!("cut {}", len - 1)]));
 }

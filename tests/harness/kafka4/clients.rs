@@ -156,7 +156,7 @@ fn pairs(pairs: &[(&str, &str)]) -> String {
     pairs.iter().map(|(key, value)| format!(" {key}={value}")).collect()
 }
 
-fn parse_records(lines: &[String]) -> Vec<Stored> {
+pub(crate) fn parse_records(lines: &[String]) -> Vec<Stored> {
     let parse = |line: &String| {
         let fields: Vec<_> = line.split(' ').collect();
         Stored {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 
+pub(crate) use self::clients::parse_records;
 pub use self::clients::{Clients, Stored};
 use super::java::{FULL_SPEED, QUICK_START, java};
 use super::server::{PortTaken, START_ATTEMPTS, Server, addresses, free_address};
@@ -265,6 +266,12 @@ impl Kafka4 {
     /// SIGSTOP, or SIGCONT to thaw it.
     pub fn signal_broker(&mut self, id: usize, signal: Signal) {
         self.nodes[id].server.signal(signal);
+    }
+
+    /// As [`Self::signal_broker`], for every running broker.
+    pub fn signal_all(&self, signal: Signal) {
+        let running = self.nodes.iter().filter_map(|node| node.server.process.as_ref());
+        running.for_each(|process| process.send_signal(signal));
     }
 
     async fn all_are_listed(&self) {

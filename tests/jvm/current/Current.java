@@ -171,6 +171,7 @@ public final class Current {
         settings.putAll(Map.of(
                 "bootstrap.servers", brokers,
                 "auto.offset.reset", "earliest",
+                "isolation.level", "read_committed",
                 "enable.auto.commit", false,
                 "allow.auto.create.topics", false,
                 "fetch.max.wait.ms", 50));

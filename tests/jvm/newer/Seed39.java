@@ -10,7 +10,7 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Fills a Kafka 3.9 broker with compacted, transactional and unconvertible topics. Usage: Seed39 BROKER */
+/** Fills a Kafka 3.9 broker with compacted, transactional and zstd topics. Usage: Seed39 BROKER */
 public class Seed39 {
   private static final String[] COMPACTED = {
     "cleanup.policy=compact", "segment.ms=1000", "min.cleanable.dirty.ratio=0.001"

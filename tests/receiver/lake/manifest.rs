@@ -71,7 +71,7 @@ fn a_manifest_holds_for_moved_files_and_for_the_other_format() {
         let sha256 = &text.split_once("\"sha256\":\"").unwrap().1[..64];
         for (wrong, notice) in [
             (text.replace(sha256, &"0".repeat(64)), "do not match"),
-            (text.replace("\"version\":1", "\"version\":2"), "use a newer kafka08"),
+            (text.replace("\"version\":1", "\"version\":3"), "use a newer kafka08"),
             (text.replace("\"records\":20", "\"records\":19"), "do not add up"),
             (text[..text.len() / 2].to_owned(), "cannot read the manifest"),
             (r#"{"version":1,"partitions":[]}"#.to_owned(), "no partitions"),

@@ -73,6 +73,8 @@ impl Mirror {
         config.source_defaults = read_source_defaults(self.source_defaults.as_ref())?;
         (config.keep_offsets, config.skip_rejected) =
             (self.keep_offsets, self.copy.skips_rejected());
+        (config.keep_timestamps, config.accept_repeats) =
+            (self.copy.keeps_timestamps(), self.copy.accepts_repeats());
         config.max_byte_rate = self.max_byte_rate;
         config.adopt = self.adopt.into_iter().collect();
         let subscription = self.subscription.subscription()?;

@@ -8,7 +8,7 @@ use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
 use kafka08::receiver::archive::InOrder;
 use kafka08_archive::is_s3_url;
 
-use super::pending_sends::{InputLine, PendingSends};
+use super::pending_sends::{InputLine, PendingSends, explain};
 use super::{Produce, nothing_written};
 use crate::failure::{Outcome, blocking};
 use crate::input::{Input, is_stdin};
@@ -87,8 +87,9 @@ impl Produce {
                 let stored = stored.map_err(|error| error.to_string())?;
                 let mut record = self.destination(&stored.partition);
                 (record.key, record.value) = (stored.key.as_deref(), stored.value.as_deref());
+                let record = self.with_extras(record, stored.timestamp, stored.headers.view());
                 sends.next = InputLine { input: &inputs[stored.file], line: stored.line };
-                sends.add(producer.send(record).await.map_err(|error| error.to_string())?);
+                sends.add(producer.send(record).await.map_err(|error| explain(&error))?);
                 sends.next.line += 1;
             }
             sends.wait_for_capacity().await;

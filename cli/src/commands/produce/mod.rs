@@ -1,7 +1,6 @@
 //! `produce`: sends lines of text or JSON to Kafka.
 
 mod archive;
-mod current_cluster;
 mod pending_sends;
 
 use std::ffi::OsString;
@@ -11,14 +10,15 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 use kafka08::client::hook::SharedHook;
-use kafka08::client::{NewRecord, Producer, ProducerConfig, ProducerType};
+use kafka08::client::{
+    Headers, NewRecord, OwnedHeaders, Producer, ProducerConfig, ProducerType, Timestamp,
+};
 use kafka08::protocol::Codec;
 use kafka08_archive::LineLimit;
 use kafka08_archive::json_lines::{self, Line};
 use memchr::memmem;
 
-use self::current_cluster::refuse_current_cluster;
-use self::pending_sends::{InputLine, PendingSends};
+use self::pending_sends::{InputLine, PendingSends, explain};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, Delimiter};
 use crate::input::Input;
@@ -63,7 +63,18 @@ pub(crate) struct Produce {
     /// Send no record for an empty line, as kcat does
     #[arg(long)]
     skip_empty_lines: bool,
-    /// Compress with none, gzip, snappy or lz4
+    /// Add this header to every record; without =VALUE it is null. May be repeated
+    #[arg(short = 'H', value_name = "NAME=VALUE", conflicts_with = "json")]
+    header: Vec<OsString>,
+    #[arg(skip)]
+    headers: OwnedHeaders,
+    /// With -J, whose times the records get: their own, or the present
+    #[arg(long, value_parser = ["source", "now"], default_value = "source")]
+    timestamps: String,
+    /// With -J, leave out the records' headers, as brokers before 0.11 require
+    #[arg(long, requires = "json")]
+    drop_headers: bool,
+    /// Compress with none, gzip, snappy, lz4 or zstd
     #[arg(short = 'z', value_name = "CODEC")]
     codec: Option<Codec>,
     /// Read the JSON lines that `consume -J` and `receive` write, gzipped or not. Files are
@@ -79,7 +90,11 @@ pub(crate) struct Produce {
 }
 
 impl Produce {
-    pub(crate) async fn run(self, hook: SharedHook) -> Outcome {
+    pub(crate) async fn run(mut self, hook: SharedHook) -> Outcome {
+        for header in &self.header {
+            let mut parts = header.as_encoded_bytes().splitn(2, |byte| *byte == b'=');
+            self.headers.push(parts.next().unwrap_or_default(), parts.next());
+        }
         if self.key_delimiter.iter().chain([&self.delimiter]).any(|each| each.0.is_empty()) {
             return Err(Failure::usage("a delimiter cannot be empty"));
         }
@@ -91,13 +106,16 @@ impl Produce {
         let archive = self.open_archive().await?;
         let files = archive.as_ref().map_or(&*self.files, |archive| archive.files());
         let inputs: Vec<_> = files.iter().cloned().map(Input).collect();
+        let mut has = archive.as_ref().map(|it| it.has_times_and_headers()).unwrap_or_default();
         if archive.is_none() {
             for input in &inputs {
-                self.check(input).await.map_err(nothing_written)?;
+                self.check(input, &mut has).await.map_err(nothing_written)?;
             }
         }
         let cluster = source.cluster(client).await?;
-        refuse_current_cluster(&cluster).await?;
+        let stores =
+            cluster.check_stores(has.0 && self.timestamps == "source", has.1 && !self.drop_headers);
+        stores.await.map_err(|error| nothing_written(explain(&error)))?;
         if let Some(archive) = &archive {
             self.check_partitions(archive, &cluster).await?;
         }
@@ -120,8 +138,8 @@ impl Produce {
     }
 
     /// Validates `input` before anything is sent. A pipe can be read only once, so only regular
-    /// files are parsed here.
-    async fn check(&self, input: &Input) -> Result<(), String> {
+    /// files are parsed here. It notes whether a record `has` a time, and whether one has headers.
+    async fn check(&self, input: &Input, has: &mut (bool, bool)) -> Result<(), String> {
         let unreadable = |error| format!("cannot read {input}: {error}");
         if !(input.is_regular_file().map_err(unreadable)? && self.json) {
             return Ok(());
@@ -136,6 +154,8 @@ impl Produce {
                 let located = |problem| format!("{location}: {problem}");
                 if let Some(line) = read_json(line).map_err(located)? {
                     self.json_record(&line).map_err(located)?;
+                    has.0 |= line.timestamp.is_some();
+                    has.1 |= !line.headers.view().is_empty();
                 }
                 location.line += 1;
             }
@@ -187,7 +207,7 @@ impl Produce {
         } else {
             self.plain_record(line)
         };
-        sends.add(producer.send(record).await.map_err(|error| error.to_string())?);
+        sends.add(producer.send(record).await.map_err(|error| explain(&error))?);
         Ok(())
     }
 
@@ -201,6 +221,7 @@ impl Produce {
         let default_key = self.default_key.as_ref().map(|key| key.as_encoded_bytes());
         record.key = split.map(|(key, _)| key).filter(is_kept).or(default_key);
         record.value = Some(split.map_or(line, |(_, value)| value)).filter(is_kept);
+        record.headers = self.headers.view();
         record
     }
 
@@ -209,7 +230,19 @@ impl Produce {
         let mut record = NewRecord::to(topic.ok_or(r#"there is no "topic"; add it, or give -t"#)?);
         record.partition = self.partition_or(line.partition);
         (record.key, record.value) = (line.key.as_deref(), line.value.as_deref());
-        Ok(record)
+        Ok(self.with_extras(record, line.timestamp, line.headers.view()))
+    }
+
+    /// `record` with this time and these headers, unless the flags drop them.
+    fn with_extras<'a>(
+        &self,
+        mut record: NewRecord<'a>,
+        time: Option<Timestamp>,
+        headers: Headers<'a>,
+    ) -> NewRecord<'a> {
+        record.timestamp = time.map(|it| it.millis).filter(|_| self.timestamps == "source");
+        record.headers = if self.drop_headers { Headers::default() } else { headers };
+        record
     }
 
     /// The partition from `-p`, or else the record's `own`. `None` means partitioning by key.

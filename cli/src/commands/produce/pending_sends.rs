@@ -3,10 +3,11 @@
 
 use std::collections::VecDeque;
 
-use kafka08::client::Delivery;
+use kafka08::client::{Delivery, Error};
 
 use crate::failure::{Failure, Outcome};
 use crate::input::Input;
+use crate::remedy::with_remedy;
 
 /// Bounds memory when one partition is stuck while the others keep acknowledging.
 const MAX_PENDING: usize = 1 << 18;
@@ -63,7 +64,7 @@ impl<'a> PendingSends<'a> {
             (None, Ok(())) => return Ok(()),
             (None, Err(problem)) => (self.next, problem),
             (Some((location, delivery)), _) => match delivery.outcome() {
-                Some(Err(error)) => (*location, error.to_string()),
+                Some(Err(error)) => (*location, explain(&error)),
                 _ => (*location, "interrupted before it was acknowledged".to_owned()),
             },
         };
@@ -95,6 +96,10 @@ impl<'a> PendingSends<'a> {
             self.written += 1;
         }
     }
+}
+
+pub(super) fn explain(error: &Error) -> String {
+    with_remedy(error, error.remedy())
 }
 
 fn is_written(delivery: &Delivery) -> bool {

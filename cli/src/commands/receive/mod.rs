@@ -138,14 +138,18 @@ impl Receive {
 }
 
 fn report(written: Written) {
-    for (partition, Span { records, offsets, compacted, .. }) in written.0 {
+    for (partition, Span { records, offsets, compacted, transactional, .. }) in written.0 {
         let (first, last) = (offsets.start, offsets.end - 1);
         let compacted = match compacted {
             0 => String::new(),
             count => format!("; compaction had removed {count}"),
         };
+        let transactional = match transactional {
+            0 => String::new(),
+            count => format!("; {count} hold transactions' markers or aborted records"),
+        };
         tracing::info!(
-            "{partition}: wrote {records} records, offsets {first} to {last}{compacted}"
+            "{partition}: wrote {records} records, offsets {first} to {last}{compacted}{transactional}"
         );
     }
 }

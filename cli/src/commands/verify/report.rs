@@ -32,6 +32,16 @@ impl Printer {
             table.push([partition, &offsets.start, &offsets.end, records, compacted, a, b, c]);
         }
         self.print(table);
+        for (partition, Tally { whole_from, transactional, .. }) in &report.partitions {
+            if let Some(offset) = whole_from {
+                self.line(format_args!(
+                    "{partition}: timestamps and headers were kept from offset {offset} on"
+                ));
+            }
+            if *transactional > 0 {
+                self.line(format_args!("{partition}: {transactional} offsets hold transactions' markers or aborted records"));
+            }
+        }
     }
 
     /// A failed `verdict` comes first: a closed pipe, which exits with 0, must not pass for a proof.

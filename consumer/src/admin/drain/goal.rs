@@ -37,6 +37,8 @@ pub(super) struct Goal {
     pub(super) losses: Vec<Gap>,
     is_deleted: bool,
     next_truncation_check: Option<Instant>,
+    /// Where a transaction below the end is open, and since when that is known.
+    open_transaction: Option<(i64, Instant)>,
 }
 
 impl Goal {
@@ -54,6 +56,7 @@ impl Goal {
             losses,
             is_deleted: false,
             next_truncation_check: None,
+            open_transaction: None,
         }
     }
 
@@ -94,6 +97,21 @@ impl Goal {
         }
         *due = now + TRUNCATION_CHECK_INTERVAL;
         self.end()
+    }
+
+    /// Notes how far `read_committed` can read. If reading, which has got to `position`, is held up
+    /// there by an open transaction, this returns its offset and for how long it has been open.
+    pub(super) fn note_stable_end(
+        &mut self,
+        stable_end: Option<i64>,
+        position: Option<i64>,
+        now: Instant,
+    ) -> Option<(i64, Duration)> {
+        let owed = self.offsets.as_ref()?;
+        let open = stable_end.filter(|it| *it < owed.end);
+        self.open_transaction.take_if(|(offset, _)| Some(*offset) != open);
+        let (offset, since) = *self.open_transaction.get_or_insert((open?, now));
+        (position.unwrap_or(owed.start) >= offset).then(|| (offset, now - since))
     }
 
     /// Notes that the partition only seemed to end early. The next check waits longer, as each warns.

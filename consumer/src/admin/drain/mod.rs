@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
-use kafka08_client::{Chunk, Fingerprint, FingerprintCheck, Gap, TopicPartition};
+use kafka08_client::{Chunk, Fingerprint, FingerprintCheck, Gap, IsolationLevel, TopicPartition};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
@@ -134,7 +134,8 @@ impl DrainTarget {
         Ok(unread.map(|unread| self.goal(partition).note_deletion(unread)).is_some())
     }
 
-    /// Lowers the goal of a partition that now ends before it.
+    /// Lowers the goal of a partition that now ends before it, and fails if a transaction stays open
+    /// before it.
     async fn check_truncation(
         &self,
         partition: &TopicPartition,
@@ -146,7 +147,7 @@ impl DrainTarget {
         };
         let present_end = cluster.try_held_offsets(partition).await?.end;
         if present_end >= goal {
-            return Ok(());
+            return self.check_transactions(partition, position).await;
         }
         tracing::warn!(
             "the drain waits for {partition} to reach offset {goal}, but it now ends at \
@@ -159,6 +160,25 @@ impl DrainTarget {
                 self.goal(partition).note_truncation(end, position)
             }
             _ => self.goal(partition).note_lagging_leader(Instant::now()),
+        }
+        Ok(())
+    }
+
+    async fn check_transactions(
+        &self,
+        partition: &TopicPartition,
+        position: Option<i64>,
+    ) -> Result<()> {
+        let fetch = &self.admin.config.fetch;
+        if fetch.isolation_level != IsolationLevel::ReadCommitted {
+            return Ok(());
+        }
+        for stable_end in self.admin.cluster.try_stable_ends([partition]).await.into_values() {
+            let open = self.goal(partition).note_stable_end(stable_end?, position, Instant::now());
+            if let Some((offset, _)) = open.filter(|(_, time)| *time >= fetch.open_transaction_wait)
+            {
+                return Err(kafka08_client::Error::open_transaction(partition, offset).into());
+            }
         }
         Ok(())
     }

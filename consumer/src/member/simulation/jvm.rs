@@ -60,7 +60,7 @@ impl Jvm {
         mut session_events: SessionEvents,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
-        let registration = self.subscription.to_registration(0);
+        let registration = self.subscription.to_registration(0, false);
         session.create_all(&self.paths.id(&self.id), &registration, Kind::Ephemeral).await?;
         self.rebalance(session).await?;
         loop {

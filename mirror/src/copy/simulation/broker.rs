@@ -86,8 +86,8 @@ impl Broker {
         if batch.len() > self.max_batch_bytes {
             return Answer::TooLarge;
         }
-        let batch = read_batches(batch.as_bytes(), Limits::default()).next().unwrap().unwrap();
-        let (first, count) = (batch.producer.unwrap(), batch.records().count());
+        let batch = read_batches(&batch.to_set(), Limits::default()).next().unwrap().unwrap();
+        let (first, count) = (batch.header.producer.unwrap(), batch.messages.len());
         if self.batches.last().is_some_and(|last| last.at.elapsed() >= PRODUCER_EXPIRY) {
             self.first_remembered = self.batches.len();
         }
@@ -104,7 +104,7 @@ impl Broker {
             return Answer::OutOfOrder;
         }
         let offset = self.log.len();
-        self.log.extend(batch.records().zip(0..).map(|(record, index)| Stored {
+        self.log.extend(batch.messages.iter().zip(0..).map(|(record, index)| Stored {
             source_offset: source_offset(&record),
             key: record.key.map(Bytes::copy_from_slice),
             value: record.value.map(Bytes::copy_from_slice),
@@ -177,6 +177,10 @@ impl Broker {
         }
     }
 
+    pub(super) fn log_end(&self) -> i64 {
+        self.log.len() as i64
+    }
+
     pub(super) fn held(&self) -> Range<i64> {
         self.start as i64..self.high_watermark as i64
     }
@@ -191,14 +195,17 @@ impl Broker {
         self.held().contains(&offsets.start).then_some(())?;
         let offsets = offsets.start..offsets.end.min(self.held().end);
         let records = self.visible().filter(|(at, _)| offsets.contains(at));
-        let records = records.map(|(offset, Stored { source_offset, key, value, .. })| {
-            let copy = |at| Fingerprint::of_parts(at, key.as_deref(), value.as_deref());
-            TargetRecord {
-                offset,
-                copy: source_offset.map(copy),
-                key: Fingerprint::key_hash(key.as_deref()),
-            }
-        });
+        let records =
+            records.map(|(offset, Stored { source_offset, key, value, producer, .. })| {
+                let copy = |at| Fingerprint::of_parts(at, key.as_deref(), value.as_deref());
+                TargetRecord {
+                    offset,
+                    copy: source_offset.map(copy),
+                    key: Fingerprint::key_hash(key.as_deref()),
+                    producer: *producer,
+                    ..<_>::default()
+                }
+            });
         Some(TargetChunk { records: records.collect(), offsets })
     }
 

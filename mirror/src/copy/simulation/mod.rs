@@ -134,6 +134,7 @@ impl Run {
             rules: TopicRules {
                 max_batch_bytes: 400,
                 is_compacted: scenario == Scenario::Rejected,
+                times: <_>::default(),
             },
             is_compacted: scenario.is_compacted(),
             sources: [0, 1].map(|it| Source::new(it, first_offset, scenario.has_heartbeats())),

@@ -14,13 +14,13 @@ use super::{SharedWorld, World};
 use crate::clusters::Clusters;
 use crate::copy::batch::TopicRules;
 use crate::copy::resume::GroupPosition;
-use crate::copy::tail::Tail;
 use crate::copy::{Interruption, Permit, Reply, TargetPartition, TargetTopics};
 use crate::history::StoredHistory;
 use crate::source_records::{Key, SourceRecords};
 use crate::state::{Entry, SourceTopic, TopicState};
 use crate::target::{PartitionEnd, TargetError, TargetTopic, TopicId};
 use crate::target_records::TargetChunk;
+use crate::topics::TimeRules;
 use crate::{CopyError, History};
 
 pub(super) const SOCKET_TIMEOUT: Duration = Duration::from_secs(5);
@@ -129,9 +129,12 @@ impl TargetPartition for Network {
         self.ask_broker(|broker| broker.held().end).await
     }
 
-    async fn tail(&self) -> Result<Tail, CopyError> {
-        let tail = Tail::of(self.ask_broker(Broker::end).await?);
-        tail.map_err(|refusal| CopyError::Refused(self.partition.clone(), refusal))
+    async fn log_reaches(&self, offset: i64) -> Result<bool, CopyError> {
+        self.ask_broker(move |broker| broker.log_end() > offset).await
+    }
+
+    async fn last_record(&self) -> Result<PartitionEnd, CopyError> {
+        self.ask_broker(Broker::end).await
     }
 
     async fn append(&self, batch: RecordBatch, permit: Permit) -> Result<Reply, Interruption> {
@@ -177,6 +180,10 @@ impl TargetTopics for Network {
     async fn prepare(&self, _: &TopicPartition) -> Result<TopicRules, CopyError> {
         let rules = self.ask(|world| world.create_topic().then_some(world.rules)).await?;
         rules.ok_or_else(|| self.error(ErrorCode::LEADER_NOT_AVAILABLE))
+    }
+
+    async fn keep_since(&self, _: &str, _: i64) -> Result<TimeRules, CopyError> {
+        unreachable!("the simulated topic has no retention.ms")
     }
 }
 

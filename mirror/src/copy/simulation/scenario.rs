@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use kafka08_client::LossCause;
-use kafka08_protocol::{Codec, Header, RecordBatchBuilder};
+use kafka08_protocol::{Codec, Message, OwnedHeaders, RecordBatchBuilder};
 use tokio::time::Instant;
 
 use super::World;
 use crate::copy::resume::Policy;
 use crate::copy::tail::sequence_at;
-use crate::header::OFFSET_HEADER;
+use crate::header::headers_of_copy;
 use crate::state::{Entry, Fact, LoadStart};
 use crate::{CopyError, Refusal};
 
@@ -79,6 +79,8 @@ impl Scenario {
                 || (matches!(self, Truncated | TargetRecreated | TargetLoss | Loaded)
                     && rng.bool()),
             skips_rejected: self == Rejected,
+            keeps_times: true,
+            accepts_repeats: false,
         }
     }
 
@@ -191,15 +193,17 @@ pub(super) fn load(world: &mut World, rng: &mut Rng) {
     records.next_if(|(offset, _)| *offset == left_out);
     // Release 0.1.0 recorded no loads.
     if let Some(&(source_offset, _)) = records.peek().filter(|_| rng.bool()) {
-        let start = LoadStart { partition: 0, source_offset, target_offset: 0 };
+        let start = LoadStart { partition: 0, source_offset, target_offset: 0, whole_from: None };
         state.push(Entry::new(broker.id, Fact::Load(start)));
     }
     for (offset, (key, value)) in records.filter(|(offset, _)| *offset != left_out) {
-        let (mut batch, digits, end) =
-            (RecordBatchBuilder::new(), offset.to_string(), broker.held().end);
-        let header = Header { name: OFFSET_HEADER.as_bytes(), value: Some(digits.as_bytes()) };
-        batch.push(key.as_deref(), Some(value), &[header]).unwrap();
-        broker.append(&batch.finish(Codec::None, 0, Some(sequence_at(end))).unwrap());
+        let (mut batch, mut headers, end) =
+            (RecordBatchBuilder::new(), OwnedHeaders::new(), broker.held().end);
+        let mut copy = Message::new(offset, key.as_deref(), Some(value));
+        headers_of_copy(&copy, &mut headers);
+        copy.headers = headers.view();
+        batch.push(&copy).unwrap();
+        broker.append(&batch.finish(Codec::None, Some(sequence_at(end, 0))).unwrap());
         broker.replicate(end as usize + 1);
     }
 }

@@ -2,22 +2,27 @@ use std::fmt;
 
 use bytes::{BufMut, Bytes};
 
-use super::header::{ATTRIBUTES_AT, CRC_AT, HEADER_BYTES, PREFIX_BYTES};
-use super::{Header, ProducerSequence};
+use super::ProducerSequence;
+use super::header::{HEADER_BYTES, MAGIC, PREFIX_BYTES, seal};
 use crate::error::wire_len;
-use crate::varint::{put_signed, signed_len};
-use crate::{Codec, EncodeError};
+use crate::varint::{field_len, put_field, put_signed, signed_len};
+use crate::{Codec, EncodeError, Message, MessageSet, Timestamp};
 
 const NO_PRODUCER: ProducerSequence =
     ProducerSequence { producer_id: -1, epoch: -1, base_sequence: -1 };
 
-/// Writes a [`RecordBatch`] whose records all have the same time. Pushing a record allocates only
-/// when the one buffer has to grow.
+/// Writes a [`RecordBatch`]. Pushing a record allocates only when the one buffer has to grow.
 #[derive(Clone)]
 pub struct RecordBatchBuilder {
     /// Room for the header, and then the records.
     bytes: Vec<u8>,
     record_count: usize,
+    /// The time of the first record, to which the others' are relative.
+    base_timestamp: i64,
+    max_timestamp: i64,
+    /// The offset of the first record, and how far above it the next one is.
+    base_offset: i64,
+    offset_delta: i64,
 }
 
 /// One record batch, ready for a Produce request. Cloning shares the memory.
@@ -38,7 +43,14 @@ impl RecordBatchBuilder {
     pub fn with_capacity(capacity: usize) -> Self {
         let mut bytes = Vec::with_capacity(capacity.max(HEADER_BYTES));
         bytes.resize(HEADER_BYTES, 0);
-        Self { bytes, record_count: 0 }
+        Self {
+            bytes,
+            record_count: 0,
+            base_timestamp: 0,
+            max_timestamp: Timestamp::NONE,
+            base_offset: 0,
+            offset_delta: 0,
+        }
     }
 
     /// The size so far, with the batch's header and before compression.
@@ -46,11 +58,16 @@ impl RecordBatchBuilder {
         self.bytes.len()
     }
 
-    /// What [`len`](Self::len) would be after pushing this record.
+    /// What [`len`](Self::len) would be after pushing `record`.
     #[inline]
-    pub fn len_with(&self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) -> usize {
-        let len = self.record_len(key, value, headers);
+    pub fn len_with(&self, record: &Message<'_>) -> usize {
+        let len = self.record_len(record, record.headers.iter().count());
         self.len() + signed_len(len as i64) + len
+    }
+
+    /// The latest time of the records so far, or [`Timestamp::NONE`].
+    pub fn max_timestamp(&self) -> i64 {
+        self.max_timestamp
     }
 
     /// How many records have been pushed.
@@ -63,78 +80,106 @@ impl RecordBatchBuilder {
         self.record_count == 0
     }
 
-    /// Appends a record.
+    /// Appends a record, with its time as the producer's. Its offset is ignored: the records of a
+    /// batch are numbered from 0.
     #[inline]
-    pub fn push(
-        &mut self,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        headers: &[Header],
-    ) -> Result<(), EncodeError> {
-        let len: i32 = wire_len("a record", self.record_len(key, value, headers))?;
+    pub fn push(&mut self, record: &Message<'_>) -> Result<(), EncodeError> {
+        let header_count = record.headers.iter().count();
+        let len: i32 = wire_len("a record", self.record_len(record, header_count))?;
+        let (millis, time_delta) = self.time_of(record);
         let out = &mut self.bytes;
         put_signed(out, len.into());
-        // The attributes are unused, and the time is the batch's.
-        out.extend_from_slice(&[0, 0]);
-        put_signed(out, self.record_count as i64);
-        put_field(out, key);
-        put_field(out, value);
-        put_signed(out, headers.len() as i64);
-        for header in headers {
-            put_field(out, Some(header.name));
-            put_field(out, header.value);
-        }
+        // The attributes are unused.
+        out.push(0);
+        put_signed(out, time_delta);
+        put_signed(out, self.offset_delta);
+        put_field(out, record.key);
+        put_field(out, record.value);
+        put_signed(out, header_count as i64);
+        out.extend_from_slice(record.headers.as_bytes());
+        self.base_timestamp = millis.wrapping_sub(time_delta);
+        self.max_timestamp = self.max_timestamp.max(millis);
         self.record_count += 1;
+        self.offset_delta += 1;
         Ok(())
     }
 
-    /// The batch, with every record stamped `timestamp_ms`. Without a `producer`, a broker appends
-    /// it as often as it is sent.
+    /// Whether [`push_stored`](Self::push_stored) can take a record at `offset`.
+    pub fn reaches(&self, offset: i64) -> bool {
+        let deltas = self.offset_delta..i64::from(i32::MAX);
+        self.is_empty() || deltas.contains(&offset.saturating_sub(self.base_offset))
+    }
+
+    /// As [`push`](Self::push), but keeps the record's offset, as a log does. A broker takes no such
+    /// batch from a producer.
+    #[inline]
+    pub fn push_stored(&mut self, record: &Message<'_>) -> Result<(), EncodeError> {
+        if self.is_empty() {
+            self.base_offset = record.offset;
+        }
+        let delta = usize::try_from(record.offset.saturating_sub(self.base_offset));
+        let delta = delta.ok().filter(|_| self.reaches(record.offset)).unwrap_or(usize::MAX);
+        self.offset_delta = wire_len::<i32>("a batch's range of offsets", delta)?.into();
+        self.push(record)
+    }
+
+    /// The batch. Without a `producer`, a broker appends it as often as it is sent.
     pub fn finish(
         self,
         codec: Codec,
-        timestamp_ms: i64,
         producer: Option<ProducerSequence>,
     ) -> Result<RecordBatch, EncodeError> {
-        let Self { mut bytes, record_count } = self;
+        let Self {
+            mut bytes,
+            record_count,
+            base_timestamp,
+            max_timestamp,
+            base_offset,
+            offset_delta,
+        } = self;
         if codec != Codec::None {
-            let packed = codec.compress_records(&bytes[HEADER_BYTES..]);
+            let packed = codec.compress_standard(&bytes[HEADER_BYTES..]);
             bytes = [&[0; HEADER_BYTES][..], &packed].concat();
         }
         let size = wire_len("a record batch", bytes.len() - PREFIX_BYTES)?;
         let count: i32 = wire_len("a record batch", record_count)?;
         let producer = producer.unwrap_or(NO_PRODUCER);
-        let (base_offset, leader_epoch, magic, crc) = (0, -1, 2, 0);
+        let (leader_epoch, crc) = (-1, 0);
 
         let mut header = &mut bytes[..HEADER_BYTES];
         header.put_i64(base_offset);
         header.put_i32(size);
         header.put_i32(leader_epoch);
-        header.put_u8(magic);
+        header.put_u8(MAGIC);
         header.put_u32(crc);
         header.put_i16(codec as i16);
-        header.put_i32(count - 1);
-        header.put_i64(timestamp_ms);
-        header.put_i64(timestamp_ms);
+        header.put_i32((offset_delta - 1) as i32);
+        header.put_i64(base_timestamp);
+        header.put_i64(max_timestamp);
         header.put_i64(producer.producer_id);
         header.put_i16(producer.epoch);
         header.put_i32(producer.base_sequence);
         header.put_i32(count);
-
-        let crc = crc32c::crc32c(&bytes[ATTRIBUTES_AT..]);
-        bytes[CRC_AT..ATTRIBUTES_AT].copy_from_slice(&crc.to_be_bytes());
+        seal(&mut bytes);
         Ok(RecordBatch { bytes: bytes.into(), record_count })
+    }
+
+    /// The time of the next record, and its distance from the first record's.
+    #[inline]
+    fn time_of(&self, record: &Message<'_>) -> (i64, i64) {
+        let millis = record.timestamp.map_or(Timestamp::NONE, |it| it.millis);
+        (millis, if self.is_empty() { 0 } else { millis.wrapping_sub(self.base_timestamp) })
     }
 
     /// The size of the next record, after its own length.
     #[inline]
-    fn record_len(&self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header]) -> usize {
-        let header_len = |header: &Header| field_len(Some(header.name)) + field_len(header.value);
-        2 + signed_len(self.record_count as i64)
-            + field_len(key)
-            + field_len(value)
-            + signed_len(headers.len() as i64)
-            + headers.iter().map(header_len).sum::<usize>()
+    fn record_len(&self, record: &Message<'_>, header_count: usize) -> usize {
+        1 + signed_len(self.time_of(record).1)
+            + signed_len(self.offset_delta)
+            + field_len(record.key)
+            + field_len(record.value)
+            + signed_len(header_count as i64)
+            + record.headers.as_bytes().len()
     }
 }
 
@@ -160,21 +205,15 @@ impl RecordBatch {
         self.record_count
     }
 
+    /// The batch as a piece of a log.
+    pub fn to_set(&self) -> MessageSet {
+        self.bytes.clone().into()
+    }
+
     /// The batch as it is sent.
     pub fn as_bytes(&self) -> &Bytes {
         &self.bytes
     }
-}
-
-#[inline]
-fn field_len(field: Option<&[u8]>) -> usize {
-    field.map_or(1, |bytes| signed_len(bytes.len() as i64) + bytes.len())
-}
-
-#[inline]
-fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
-    put_signed(out, field.map_or(-1, |bytes| bytes.len() as i64));
-    out.extend_from_slice(field.unwrap_or_default());
 }
 
 impl fmt::Debug for RecordBatchBuilder {

@@ -1,25 +1,14 @@
-//! The record batch, which is message format 2: writing one, and reading the records in it.
+//! The record batch, which is message format 2.
 
-#[cfg(feature = "record-batches")]
+mod aborted;
 mod builder;
-mod header;
-#[cfg(feature = "record-batches")]
-mod reader;
+pub(super) mod header;
+pub(super) mod record;
+mod stored;
 
-#[cfg(feature = "record-batches")]
 pub use builder::{RecordBatch, RecordBatchBuilder};
-pub use header::{BatchHeader, batch_headers};
-#[cfg(feature = "record-batches")]
-pub use reader::{BatchError, BatchErrorKind, BatchRecord, StoredBatch, read_batches};
-
-/// A record's header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header<'a> {
-    /// Its name, in UTF-8. A record may have several headers of one name.
-    pub name: &'a [u8],
-    /// `None` is null, which differs from empty.
-    pub value: Option<&'a [u8]>,
-}
+pub use header::BatchHeader;
+pub use stored::{StoredBatch, read_batches};
 
 /// Who writes a batch, and its place among that producer's records for the partition. A broker
 /// refuses a batch that does not follow the producer's last one.

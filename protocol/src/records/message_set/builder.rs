@@ -6,11 +6,13 @@ use super::entry::{MIN_MESSAGE_BYTES, PREFIX_BYTES};
 use crate::error::wire_len;
 use crate::{Codec, EncodeError};
 
-/// Writes a [`MessageSet`] in message format 0.
+/// Writes a [`MessageSet`] in message format 0, or with [`push_timed`](Self::push_timed) in format 1.
 #[derive(Clone, Debug, Default)]
 pub struct MessageSetBuilder {
     entries: Vec<u8>,
     last_offset: i64,
+    /// Set in format 1.
+    max_timestamp: Option<i64>,
     fresh_hasher: Hasher,
 }
 
@@ -42,7 +44,19 @@ impl MessageSetBuilder {
         key: Option<&[u8]>,
         value: Option<&[u8]>,
     ) -> Result<(), EncodeError> {
-        self.push_entry(offset, Codec::None, key, value)
+        self.push_entry(offset, Codec::None, None, key, value)
+    }
+
+    /// Appends a message of format 1, with the producer's time. The formats must not be mixed.
+    pub fn push_timed(
+        &mut self,
+        offset: i64,
+        millis: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> Result<(), EncodeError> {
+        self.max_timestamp = self.max_timestamp.max(Some(millis));
+        self.push_entry(offset, Codec::None, Some(millis), key, value)
     }
 
     /// The set: the messages as they are, or one wrapper that holds them compressed.
@@ -51,7 +65,11 @@ impl MessageSetBuilder {
             return Ok(self.entries.into());
         }
         let mut outer = Self::new();
-        outer.push_entry(self.last_offset, codec, None, Some(&codec.compress(&self.entries)))?;
+        let packed = match self.max_timestamp {
+            None => codec.compress(&self.entries),
+            Some(_) => codec.compress_standard(&self.entries),
+        };
+        outer.push_entry(self.last_offset, codec, self.max_timestamp, None, Some(&packed))?;
         Ok(outer.entries.into())
     }
 
@@ -59,17 +77,21 @@ impl MessageSetBuilder {
         &mut self,
         offset: i64,
         codec: Codec,
+        millis: Option<i64>,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
     ) -> Result<(), EncodeError> {
-        let len = Self::entry_len(key, value);
+        let len = Self::entry_len(key, value) + millis.map_or(0, |it| size_of_val(&it));
         let size = wire_len("a message", len - PREFIX_BYTES)?;
         let out = &mut self.entries;
         out.reserve(len);
         out.put_i64(offset);
         out.put_i32(size);
         let crc_at = out.len();
-        out.put_slice(&[0, 0, 0, 0, 0, codec as u8]);
+        out.put_slice(&[0, 0, 0, 0, millis.is_some().into(), codec as u8]);
+        if let Some(millis) = millis {
+            out.put_i64(millis);
+        }
         for field in [key, value] {
             // Each field is shorter than the message, whose size fits.
             out.put_i32(field.map_or(-1, |bytes| bytes.len() as i32));

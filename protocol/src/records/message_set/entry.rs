@@ -1,27 +1,31 @@
-//! The layout of one entry: `offset, size, crc, magic, attributes, [timestamp], key, value`.
+//! The layout of one entry: `offset, size, crc, magic, attributes, [timestamp], key, value`. An
+//! entry whose magic byte says so is a record batch instead.
 //!
 //! This runs twice for every record that is consumed, so it works on slices directly, where the
 //! compiler reduces each field to a load and a byte swap.
 
 use crc32fast::Hasher;
 
-use super::{Message, MessageErrorKind};
-use crate::Codec;
+use super::MessageErrorKind;
+use crate::records::batch::header as batch;
+use crate::{Codec, Headers, Message, Timestamp, TimestampKind};
 
 /// The offset and the size.
-pub(super) const PREFIX_BYTES: usize = 12;
+pub(super) const PREFIX_BYTES: usize = batch::PREFIX_BYTES;
 /// A message of format 0 with a null key and a null value.
 pub(super) const MIN_MESSAGE_BYTES: usize = 14;
 /// Where a message of format 1 has its timestamp, from the start of its entry.
 pub(super) const TIMESTAMP_AT: usize = ATTRIBUTES_AT + 1;
 
-const ATTRIBUTES_AT: usize = PREFIX_BYTES + 5;
+pub(super) const ATTRIBUTES_AT: usize = MAGIC_AT + 1;
+
+const MAGIC_AT: usize = PREFIX_BYTES + 4;
 const CODEC_MASK: u8 = 0b0111;
-const LOG_APPEND_TIME: u8 = 0b1000;
 
 /// A whole entry, whose message has not been looked at.
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
+    /// The offset that it starts with: a wrapper's last, but a batch's first.
     pub(super) offset: i64,
     body: &'a [u8],
 }
@@ -40,7 +44,8 @@ pub(super) enum Head<'a> {
 /// The fields of an entry.
 pub(super) struct Fields<'a> {
     pub(super) message: Message<'a>,
-    attributes: u8,
+    pub(super) is_format_1: bool,
+    pub(super) attributes: u8,
 }
 
 #[inline]
@@ -58,14 +63,35 @@ pub(super) fn head(mut set: &[u8]) -> Head<'_> {
     }
 }
 
+pub(super) fn is_batch(entry: &[u8]) -> bool {
+    entry.get(MAGIC_AT) == Some(&batch::MAGIC)
+}
+
+/// The codec of a message or a wrapper.
 pub(super) fn codec_of(entry: &[u8]) -> Option<Codec> {
-    Codec::from_number(entry.get(ATTRIBUTES_AT)? & CODEC_MASK)
+    Codec::ALL.get(usize::from(entry.get(ATTRIBUTES_AT)? & CODEC_MASK)).copied()
 }
 
 impl<'a> Entry<'a> {
     #[inline]
     pub(super) fn len(self) -> usize {
         PREFIX_BYTES + self.body.len()
+    }
+
+    #[inline]
+    pub(super) fn is_batch(self) -> bool {
+        self.body.get(MAGIC_AT - PREFIX_BYTES) == Some(&batch::MAGIC)
+    }
+
+    /// The last offset that it claims.
+    #[inline]
+    pub(super) fn last_offset(self) -> i64 {
+        if !self.is_batch() {
+            return self.offset;
+        }
+        let delta = self.body.get(batch::LAST_OFFSET_DELTA_AT - PREFIX_BYTES..);
+        let delta = delta.and_then(|mut delta| take(&mut delta)).map_or(0, i32::from_be_bytes);
+        self.offset.saturating_add(delta.max(0).into())
     }
 
     /// Checks the CRC and the layout. `fresh` is an unused hasher, which has already chosen the
@@ -95,10 +121,16 @@ impl<'a> Entry<'a> {
     pub(super) fn fields(self) -> Option<Fields<'a>> {
         let mut rest = self.body;
         let [_, _, _, _, magic, attributes] = take(&mut rest)?;
-        let timestamp = if magic == 0 { None } else { Some(i64::from_be_bytes(take(&mut rest)?)) };
+        let timestamp = match magic {
+            0 => None,
+            _ => {
+                Timestamp::new(i64::from_be_bytes(take(&mut rest)?), TimestampKind::of(attributes))
+            }
+        };
         let (key, value) = (nullable(&mut rest)?, nullable(&mut rest)?);
-        let message = Message { offset: self.offset, timestamp, key, value };
-        rest.is_empty().then_some(Fields { message, attributes })
+        let headers = Headers::default();
+        let message = Message { offset: self.offset, timestamp, key, value, headers };
+        rest.is_empty().then_some(Fields { message, is_format_1: magic != 0, attributes })
     }
 }
 
@@ -110,12 +142,7 @@ impl Fields<'_> {
 
     pub(super) fn codec(&self) -> Result<Codec, MessageErrorKind> {
         let number = self.attributes & CODEC_MASK;
-        Codec::from_number(number).ok_or(MessageErrorKind::Codec(number))
-    }
-
-    /// The timestamp that the broker put on a wrapper, if it replaces those of the messages inside.
-    pub(super) fn log_append_time(&self) -> Option<i64> {
-        self.message.timestamp.filter(|_| self.attributes & LOG_APPEND_TIME != 0)
+        Codec::ALL.get(usize::from(number)).copied().ok_or(MessageErrorKind::Codec(number))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{Codec, DecompressError};
 #[error("the message at offset {offset} (byte {position} of its set) is unreadable: {kind}")]
 #[non_exhaustive]
 pub struct MessageError {
-    /// The offset that the top-level entry claims. A wrapper has that of its last message.
+    /// The offset that the top-level entry claims. A wrapper or a batch has its last one.
     pub offset: i64,
     /// Where that entry starts in the set.
     pub position: usize,
@@ -30,14 +30,20 @@ pub enum MessageErrorKind {
         /// The CRC of its bytes.
         computed: u32,
     },
-    /// The magic byte is neither 0 nor 1.
-    #[error("it has message format {0}, and only 0 and 1 can be read")]
+    /// The magic byte is above 2, or is 2 inside a wrapper.
+    #[error("it claims message format {0}")]
     Format(u8),
+    /// A message of format 0 or 1 stands where only record batches are expected.
+    #[error("it has the message format of Kafka 0.10 or earlier")]
+    NotABatch,
+    /// A batch's header is impossible, or its records' lengths, offsets or number are.
+    #[error("its records do not match its header")]
+    Records,
     /// The lengths of key and value do not add up to the size.
     #[error("its key and value lengths do not match its size")]
     Lengths,
-    /// The attributes name a codec that Kafka 0.8 lacks.
-    #[error("its attributes name codec {0}, which Kafka 0.8 lacks")]
+    /// The attributes name a codec that its message format lacks.
+    #[error("its attributes name codec {0}, which its message format lacks")]
     Codec(u8),
     /// The value of a wrapper does not inflate.
     #[error("its {0} value is unusable: {1}")]

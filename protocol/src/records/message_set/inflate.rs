@@ -3,9 +3,9 @@
 use crc32fast::Hasher;
 
 use super::MessageErrorKind;
-use super::entry::{Entry, Fields, Head, TIMESTAMP_AT, head};
-use crate::Limits;
+use super::entry::{ATTRIBUTES_AT, Entry, Fields, Head, TIMESTAMP_AT, head};
 use crate::compression::Output;
+use crate::{Limits, Message, Timestamp, TimestampKind};
 
 /// Appends the messages inside `wrapper` to `out` as checked, plain entries with absolute
 /// offsets. On an error, `out` is as it was.
@@ -59,7 +59,7 @@ impl Inflater {
                 }
             })?;
         }
-        if wrapper.message.timestamp.is_some() {
+        if wrapper.is_format_1 {
             apply_format_1(wrapper, out.tail(start))?;
         }
         Ok(())
@@ -91,13 +91,20 @@ fn apply_format_1(wrapper: &Fields<'_>, mut entries: &mut [u8]) -> Result<(), Me
         last = entry.offset;
         Ok(())
     })?;
-    let base = wrapper.message.offset.wrapping_sub(last);
+    // Some producers leave the wrapper's offset at 0.
+    let Message { offset: wrapper_offset, timestamp, .. } = wrapper.message;
+    let base = if wrapper_offset == 0 { 0 } else { wrapper_offset.wrapping_sub(last) };
+    let kind_flag = wrapper.attributes & TimestampKind::FLAG;
     while let Head::Whole(entry) = head(entries) {
         let (len, offset) = (entry.len(), base.wrapping_add(entry.offset));
-        let has_timestamp = entry.fields().is_some_and(|inner| inner.message.timestamp.is_some());
+        let is_format_1 = entry.fields().is_some_and(|inner| inner.is_format_1);
         entries[..8].copy_from_slice(&offset.to_be_bytes());
-        if let Some(time) = wrapper.log_append_time().filter(|_| has_timestamp) {
-            entries[TIMESTAMP_AT..][..8].copy_from_slice(&time.to_be_bytes());
+        if is_format_1 {
+            entries[ATTRIBUTES_AT] = kind_flag;
+            if kind_flag != 0 {
+                let time = timestamp.map_or(Timestamp::NONE, |it| it.millis);
+                entries[TIMESTAMP_AT..][..8].copy_from_slice(&time.to_be_bytes());
+            }
         }
         entries = &mut entries[len..];
     }

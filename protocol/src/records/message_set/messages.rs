@@ -5,30 +5,21 @@ use bytes::Bytes;
 
 use super::MessageSet;
 use super::entry::{Head, head};
-
-/// One message, borrowed from the buffer that it was read or inflated into.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Message<'a> {
-    /// Its place in its partition. Compaction leaves gaps between offsets.
-    pub offset: i64,
-    /// Milliseconds since the epoch; only message format 1 has it.
-    pub timestamp: Option<i64>,
-    /// `None` is null, which differs from empty.
-    pub key: Option<&'a [u8]>,
-    /// Null differs from empty, and marks a deletion in a compacted topic.
-    pub value: Option<&'a [u8]>,
-}
+use crate::records::batch::header::HEADER_BYTES;
+use crate::records::batch::record::BatchRest;
+use crate::{BatchHeader, Message};
 
 /// A run of messages whose CRCs have all been checked. Cloning shares the memory.
 #[derive(Clone, Default)]
 pub struct Messages {
-    /// Whole, uncompressed entries with absolute offsets.
+    /// Uncompressed entries with absolute offsets, from the first message to the end of the last.
     pub(super) entries: Bytes,
+    /// The batch in which `entries` start, if they do.
+    pub(super) first_batch: BatchRest,
     pub(super) packed: MessageSet,
     pub(super) count: usize,
-    /// The size of the last of `entries`.
-    pub(super) last_len: usize,
+    /// How many bytes before their end the last message can be read from, and in which batch.
+    pub(super) last: (usize, BatchRest),
     pub(super) offsets: Range<i64>,
     pub(super) inflated_len: usize,
 }
@@ -37,6 +28,7 @@ pub struct Messages {
 #[derive(Clone)]
 pub struct Iter<'a> {
     entries: &'a [u8],
+    batch: BatchRest,
     left: usize,
 }
 
@@ -45,6 +37,7 @@ pub struct Iter<'a> {
 pub struct Cursor {
     messages: Messages,
     position: usize,
+    batch: BatchRest,
 }
 
 impl Messages {
@@ -69,6 +62,20 @@ impl Messages {
         self.offsets.clone()
     }
 
+    /// Those of its [offsets](Self::offsets) that hold the markers of transactions and aborted
+    /// records. Any other offset with no message was emptied by compaction.
+    pub fn transaction_offsets(&self) -> impl Iterator<Item = Range<i64>> {
+        // With a message at every offset, there is no need to look.
+        let has_holes = self.offsets.end.abs_diff(self.offsets.start) != self.count as u64;
+        let entries = self.packed.entries().take_while(move |_| has_holes);
+        let control = entries.filter_map(|entry| entry.batch()).filter(|batch| batch.is_control);
+        control
+            .map(|it| {
+                it.offsets.start.max(self.offsets.start)..it.offsets.end.min(self.offsets.end)
+            })
+            .filter(|offsets| !offsets.is_empty())
+    }
+
     /// The entries that the messages came from, as stored and still compressed.
     pub fn packed(&self) -> &MessageSet {
         &self.packed
@@ -79,20 +86,20 @@ impl Messages {
         self.inflated_len
     }
 
-    /// The memory that every key and value lies in. [`Bytes::slice_ref`] owns one without a copy.
+    /// The memory that every key, value and header lies in. [`Bytes::slice_ref`] owns one without a copy.
     pub fn buffer(&self) -> &Bytes {
         &self.entries
     }
 
-    /// Splits it into the first `count` messages and the rest. A wrapper that has messages of both
-    /// parts is in the [`packed`](Self::packed) entries of both.
+    /// Splits it into the first `count` messages and the rest. A wrapper or a batch that has messages
+    /// of both parts is in the [`packed`](Self::packed) entries of both.
     pub fn split_at(self, count: usize) -> (Self, Self) {
         let mut first = self.clone();
         let mut cursor = self.into_cursor();
         for _ in 0..count.min(first.count) {
-            let before = cursor.position;
+            let (before, batch) = (cursor.position, cursor.batch);
             cursor.advance();
-            first.last_len = cursor.position - before;
+            first.last = (cursor.position - before, batch);
         }
         first.entries.truncate(cursor.position);
         let rest = cursor.into_rest();
@@ -103,7 +110,7 @@ impl Messages {
         while next < first.offsets.end
             && let Head::Whole(entry) = head(&packed[len..])
         {
-            (len, next) = (len + entry.len(), entry.offset.saturating_add(1));
+            (len, next) = (len + entry.len(), entry.last_offset().saturating_add(1));
         }
         first.packed = packed.slice(..len).into();
         (first, rest)
@@ -112,18 +119,18 @@ impl Messages {
     /// The messages, in order.
     #[inline]
     pub fn iter(&self) -> Iter<'_> {
-        Iter { entries: &self.entries, left: self.count }
+        Iter { entries: &self.entries, batch: self.first_batch, left: self.count }
     }
 
     /// The last message, found without walking through the others.
     pub fn last(&self) -> Option<Message<'_>> {
-        let at = self.entries.len().checked_sub(self.last_len)?;
-        first_message(&self.entries[at..]).map(|(message, _)| message)
+        let (len, mut batch) = self.last;
+        take_message(&mut &self.entries[self.entries.len().checked_sub(len)?..], &mut batch)
     }
 
     /// For reading message by message across calls.
     pub fn into_cursor(self) -> Cursor {
-        Cursor { messages: self, position: 0 }
+        Cursor { batch: self.first_batch, messages: self, position: 0 }
     }
 }
 
@@ -141,8 +148,7 @@ impl<'a> Iterator for Iter<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Message<'a>> {
-        let (message, len) = first_message(self.entries)?;
-        self.entries = &self.entries[len..];
+        let message = take_message(&mut self.entries, &mut self.batch)?;
         self.left -= 1;
         Some(message)
     }
@@ -164,25 +170,27 @@ impl Cursor {
     /// Lends the next message.
     #[inline]
     pub fn advance(&mut self) -> Option<Message<'_>> {
-        let (message, len) = first_message(&self.messages.entries[self.position..])?;
-        self.position += len;
+        let mut rest = &self.messages.entries[self.position..];
+        let message = take_message(&mut rest, &mut self.batch)?;
+        self.position = self.messages.entries.len() - rest.len();
         Some(message)
     }
 
     /// The messages that have not been returned yet. Their offsets start after the last one that
     /// was.
     pub fn into_rest(self) -> Messages {
-        let Self { mut messages, position } = self;
-        let lent = Iter { entries: &messages.entries[..position], left: messages.count };
+        let Self { mut messages, position, batch } = self;
+        let entries = &messages.entries[..position];
+        let lent = Iter { entries, batch: messages.first_batch, left: messages.count };
         for message in lent {
             messages.count -= 1;
             messages.offsets.start = message.offset.saturating_add(1);
         }
-        messages.entries = messages.entries.slice(position..);
+        (messages.entries, messages.first_batch) = (messages.entries.slice(position..), batch);
 
         let mut packed = messages.packed.as_bytes().clone();
         while let Head::Whole(entry) = head(&packed)
-            && entry.offset < messages.offsets.start
+            && entry.last_offset() < messages.offsets.start
         {
             packed = packed.slice(entry.len()..);
         }
@@ -191,10 +199,28 @@ impl Cursor {
     }
 }
 
-#[inline]
-fn first_message(entries: &[u8]) -> Option<(Message<'_>, usize)> {
-    let Head::Whole(entry) = head(entries) else { return None };
-    Some((entry.fields()?.message, entry.len()))
+/// Takes the next message from the front of checked `entries`, which start inside `batch` unless
+/// that has no record left.
+#[inline(always)]
+fn take_message<'a>(entries: &mut &'a [u8], batch: &mut BatchRest) -> Option<Message<'a>> {
+    while batch.count == 0 {
+        let Head::Whole(entry) = head(entries) else { return None };
+        if !entry.is_batch() {
+            *entries = &entries[entry.len()..];
+            return Some(entry.fields()?.message);
+        }
+        (*entries, *batch) = enter_batch(entries, entry.len())?;
+    }
+    batch.take::<false>(entries)
+}
+
+/// Moves to the first record of the batch of `len` bytes that `entries` start with, or past a
+/// control batch.
+fn enter_batch(entries: &[u8], len: usize) -> Option<(&[u8], BatchRest)> {
+    Some(match BatchHeader::read(entries)? {
+        header if header.is_control => (&entries[len..], BatchRest::default()),
+        header => (&entries[HEADER_BYTES..], BatchRest::of(&header)),
+    })
 }
 
 impl fmt::Debug for Messages {

@@ -3,11 +3,11 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::Unpacker;
-use super::entry::{Head, codec_of, head};
-use crate::{Codec, Limits};
+use super::entry::{Head, codec_of, head, is_batch};
+use crate::{BatchHeader, Codec, Limits};
 
 /// A run of entries as a broker stores and sends them: unchecked, perhaps compressed, and perhaps
-/// cut short. A broker's `.log` file is one.
+/// cut short. Each entry is a message, a wrapper of messages or a record batch. A broker's `.log` file is one.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct MessageSet(Bytes);
 
@@ -17,10 +17,10 @@ pub struct MessageSet(Bytes);
 pub struct Extent {
     /// The bytes that the whole entries take.
     pub len: usize,
-    /// The offset of the last whole entry.
+    /// The last offset of the last whole entry.
     pub last_offset: Option<i64>,
-    /// Whether the offset of each whole entry is above that of the one before it.
-    pub is_rising: bool,
+    /// The same for the last whole entry that holds an application's records.
+    pub last_record: Option<i64>,
     /// If the set ends in a fragment, the least that its entry needs.
     pub fragment_needs: Option<usize>,
     /// Whether an entry with an impossible size follows the whole ones.
@@ -31,16 +31,26 @@ pub struct Extent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RawEntry<'a> {
-    /// The offset that it claims. A wrapper has that of its last message.
+    /// The last offset that it claims.
     pub offset: i64,
     /// All of it, from its offset to the end of its value.
     pub bytes: &'a [u8],
 }
 
 impl RawEntry<'_> {
-    /// The codec that its attributes name, if Kafka 0.8 has it.
+    /// Whether it claims to be a record batch.
+    pub fn is_batch(&self) -> bool {
+        is_batch(self.bytes)
+    }
+
+    /// Its header, if it is a record batch and that is possible.
+    pub fn batch(&self) -> Option<BatchHeader> {
+        self.is_batch().then(|| BatchHeader::read(self.bytes))?
+    }
+
+    /// The codec that its attributes name, if its message format has it.
     pub fn codec(&self) -> Option<Codec> {
-        codec_of(self.bytes)
+        if self.is_batch() { self.batch()?.codec().ok() } else { codec_of(self.bytes) }
     }
 }
 
@@ -60,12 +70,12 @@ impl MessageSet {
         self.0.is_empty()
     }
 
-    /// Finds where the next fetch starts, reading only offsets and sizes.
+    /// Finds where the next fetch starts, reading only offsets, sizes and the headers of batches.
     pub fn extent(&self) -> Extent {
         let mut extent = Extent {
             len: 0,
             last_offset: None,
-            is_rising: true,
+            last_record: None,
             fragment_needs: None,
             is_damaged: false,
         };
@@ -73,10 +83,13 @@ impl MessageSet {
         while !rest.is_empty() {
             match head(rest) {
                 Head::Whole(entry) => {
-                    rest = &rest[entry.len()..];
                     extent.len += entry.len();
-                    extent.is_rising &= extent.last_offset < Some(entry.offset);
-                    extent.last_offset = Some(entry.offset);
+                    extent.last_offset = Some(entry.last_offset());
+                    let has_records = |it: BatchHeader| !it.is_control && it.record_count > 0;
+                    if !entry.is_batch() || BatchHeader::read(rest).is_none_or(has_records) {
+                        extent.last_record = extent.last_offset;
+                    }
+                    rest = &rest[entry.len()..];
                 }
                 Head::Cut(needs) => return Extent { fragment_needs: Some(needs), ..extent },
                 Head::BadSize { .. } => return Extent { is_damaged: true, ..extent },
@@ -90,7 +103,7 @@ impl MessageSet {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
             let Head::Whole(entry) = head(rest) else { return None };
-            Some(RawEntry { offset: entry.offset, bytes: rest.split_off(..entry.len())? })
+            Some(RawEntry { offset: entry.last_offset(), bytes: rest.split_off(..entry.len())? })
         })
     }
 

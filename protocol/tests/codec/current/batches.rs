@@ -2,9 +2,11 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::records::{
     Compression, Record, RecordBatchDecoder, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
 };
+use kafka08_protocol::api::AbortedTransaction;
 use kafka08_protocol::{
-    BatchErrorKind, Codec, DecompressError, Header, Limits, ProducerSequence, RecordBatch,
-    RecordBatchBuilder, StoredBatch, read_batches,
+    Codec, DecompressError, Header, Limits, Message, MessageErrorKind, MessageSet, OwnedHeaders,
+    ProducerSequence, RecordBatch, RecordBatchBuilder, StoredBatch, Timestamp, TimestampKind,
+    read_batches,
 };
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
@@ -29,12 +31,15 @@ fn build(contents: &[Contents], codec: Codec, producer: Option<ProducerSequence>
     for (key, value, headers) in contents {
         let headers =
             headers.iter().map(|(name, it)| Header { name: name.as_bytes(), value: it.as_deref() });
-        let headers = Vec::from_iter(headers);
-        let foreseen = builder.len_with(key.as_deref(), value.as_deref(), &headers);
-        builder.push(key.as_deref(), value.as_deref(), &headers).unwrap();
+        let headers = OwnedHeaders::from_iter(headers);
+        let mut record = Message::new(0, key.as_deref(), value.as_deref());
+        (record.timestamp, record.headers) =
+            (Timestamp::new(TIME, TimestampKind::CreateTime), headers.view());
+        let foreseen = builder.len_with(&record);
+        builder.push(&record).unwrap();
         assert_eq!(builder.len(), foreseen);
     }
-    builder.finish(codec, TIME, producer).unwrap()
+    builder.finish(codec, producer).unwrap()
 }
 
 fn as_kafka(contents: &[Contents], producer: ProducerSequence) -> Vec<Record> {
@@ -66,12 +71,14 @@ fn encode_as_kafka(records: &[Record]) -> Bytes {
 fn contents_of(batch: &StoredBatch) -> Vec<Contents> {
     let owned = |field: Option<&[u8]>| field.map(Bytes::copy_from_slice);
     let header = |it: Header| (String::from_utf8_lossy(it.name).into_owned(), owned(it.value));
-    let records = batch.records();
-    records.map(|it| (owned(it.key), owned(it.value), it.headers().map(header).collect())).collect()
+    let records = batch.messages.iter();
+    records
+        .map(|it| (owned(it.key), owned(it.value), it.headers.iter().map(header).collect()))
+        .collect()
 }
 
-fn read_one(log: &Bytes, limits: Limits) -> Result<StoredBatch, BatchErrorKind> {
-    let mut batches = read_batches(log, limits);
+fn read_one(log: &Bytes, limits: Limits) -> Result<StoredBatch, MessageErrorKind> {
+    let mut batches = read_batches(&log.clone().into(), limits);
     let batch = batches.next().unwrap().map_err(|error| error.kind);
     assert!(batches.next().is_none());
     batch
@@ -94,37 +101,37 @@ proptest! {
     #[test]
     fn kafkas_batch_is_read_with_its_offsets_and_times(
         contents in contents(),
-        (first, step, control) in (0..i64::MAX / 2, 1..5_i32, any::<bool>()),
+        (first, step) in (0..i64::MAX / 2, 1..5_i32),
     ) {
         let producer = ProducerSequence { producer_id: 5, epoch: 6, base_sequence: 7 };
         let mut records = as_kafka(&contents, producer);
         for (index, record) in (0..).zip(&mut records) {
             // Compaction leaves gaps in the offsets and the sequence numbers alike.
             (record.offset, record.sequence) = (first + i64::from(index * step), 7 + index * step);
-            (record.timestamp, record.control) = (TIME - i64::from(index % 7) * 1000, control);
+            record.timestamp = TIME - i64::from(index % 7) * 1000;
         }
         let batch = read_one(&encode_as_kafka(&records), Limits::default()).unwrap();
         assert_eq!(contents_of(&batch), contents);
-        assert!(batch.records().map(|it| (it.offset, it.timestamp)).eq(records.iter().map(|it| (it.offset, it.timestamp))));
-        assert_eq!(batch.offsets, first..records.last().unwrap().offset + 1);
-        assert_eq!((batch.producer, batch.is_control), (Some(producer), control));
+        assert!(batch.messages.iter().map(|it| (it.offset, it.timestamp.unwrap().millis)).eq(records.iter().map(|it| (it.offset, it.timestamp))));
+        assert_eq!(batch.header.offsets, first..records.last().unwrap().offset + 1);
+        assert_eq!(batch.header.producer, Some(producer));
     }
 
     #[test]
     fn a_batch_survives_every_codec_but_no_damage(contents in contents(), place: usize, flip in 1..=255_u8) {
-        for codec in Codec::ALL {
+        for codec in Codec::ALL.into_iter().chain([Codec::Zstd]) {
             let log = build(&contents, codec, None).as_bytes().clone();
             assert_eq!(contents_of(&read_one(&log, Limits::default()).unwrap()), contents);
-            assert_eq!(read_batches(&log.slice(..place % log.len()), Limits::default()).count(), 0);
+            assert_eq!(read_batches(&log.slice(..place % log.len()).into(), Limits::default()).count(), 0);
 
             let mut damaged = log.to_vec();
             damaged[CRC.end + place % (log.len() - CRC.end)] ^= flip;
-            let Err(BatchErrorKind::Checksum { computed, .. }) = read_one(&damaged.clone().into(), Limits::default()) else {
+            let Err(MessageErrorKind::Checksum { computed, .. }) = read_one(&damaged.clone().into(), Limits::default()) else {
                 panic!("the damage went unnoticed");
             };
             damaged[CRC].copy_from_slice(&computed.to_be_bytes());
             if let Ok(batch) = read_one(&damaged.into(), Limits::default()) {
-                assert!(batch.records().all(|record| batch.offsets.contains(&record.offset)));
+                assert!(batch.messages.iter().all(|record| batch.header.offsets.contains(&record.offset)));
             }
         }
     }
@@ -134,11 +141,50 @@ proptest! {
 fn a_batch_does_not_inflate_past_the_limit() {
     let mut limits = Limits::default();
     limits.max_decompressed_bytes = 1000;
-    for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4] {
+    for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
         let batch = build(&[(None, Some(vec![0; 1000].into()), vec![])], codec, None);
-        let too_large = BatchErrorKind::Decompress(DecompressError::TooLarge(1000));
+        let too_large = MessageErrorKind::Decompress(codec, DecompressError::TooLarge(1000));
         assert_eq!(read_one(batch.as_bytes(), limits).unwrap_err(), too_large);
     }
+}
+
+#[test]
+fn only_the_batches_of_aborted_transactions_are_taken_out() {
+    // A producer's id, and whether it writes a record, aborts or commits.
+    let log = [
+        (1, None),
+        (2, None),
+        (1, Some(0)),
+        (1, None),
+        (2, Some(1)),
+        (1, Some(1)),
+        (2, None),
+        (2, Some(0)),
+    ];
+    let batches = (0..).zip(log).map(|(offset, (producer_id, marker))| {
+        let key = marker.map(|kind: u8| Bytes::from(vec![0, 0, 0, kind]));
+        let producer = ProducerSequence { producer_id, epoch: 0, base_sequence: 0 };
+        let record = as_kafka(&[(key, None, vec![])], producer).remove(0);
+        encode_as_kafka(&[Record {
+            offset,
+            transactional: true,
+            control: marker.is_some(),
+            ..record
+        }])
+    });
+    let log = MessageSet::from(Vec::from_iter(batches).concat());
+    let read = |log: &MessageSet| {
+        let runs = Vec::from_iter(log.unpack(Limits::default()).within(0..8).map(Result::unwrap));
+        assert_eq!(runs.last().unwrap().offsets().end, 8);
+        let passed = runs.iter().flat_map(|run| run.transaction_offsets().flatten());
+        (Vec::from_iter(runs.iter().flatten().map(|it| it.offset)), Vec::from_iter(passed))
+    };
+    assert_eq!(read(&log), (vec![0, 1, 3, 6], vec![2, 4, 5, 7]));
+    let aborted = [(2, 6), (1, 0)]
+        .map(|(producer_id, first_offset)| AbortedTransaction { producer_id, first_offset });
+    assert_eq!(read(&log.without_aborted(&aborted)), (vec![1, 3], vec![0, 2, 4, 5, 6, 7]));
+    let markers = log.entries().filter_map(|entry| entry.marker());
+    assert_eq!(Vec::from_iter(markers), [(1, false), (2, true), (1, true), (2, false)]);
 }
 
 #[test]

@@ -41,6 +41,9 @@ impl Handler<'_> {
 /// Imitates `ByteBufferMessageSet.assignOffsets`: if any entry is compressed, all messages go into
 /// one wrapper with the last codec seen. A fragment at the end is dropped. `None` if it is corrupt.
 fn renumber(set: &MessageSet, first: i64) -> Option<MessageSet> {
+    if set.entries().any(|entry| entry.is_batch()) {
+        return None;
+    }
     let mut numbered = MessageSetBuilder::new();
     let mut offsets = first..=i64::MAX;
     for run in set.unpack(Limits::default()) {
