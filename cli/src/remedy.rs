@@ -63,6 +63,10 @@ fn flag_or_command(remedy: Remedy) -> Option<String> {
             "let it read on the source what is still there; --on-gap skip moves it without the rest"
                 .into()
         }
+        Remedy::Rename(topic) => format!("--rename={}=NAME, or --prefix", quoted(&topic)?),
+        Remedy::CutOver => "`kafka08 cutover`".into(),
+        Remedy::CutBack => "`kafka08 cutback`".into(),
+        Remedy::OverwriteCompacted => "--overwrite-compacted".into(),
         Remedy::ChooseStore => "--configured-store-only reads only ZooKeeper, and \
                                 -X offsets.storage=kafka -X dual.commit.enabled=false only Kafka"
             .into(),

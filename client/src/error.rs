@@ -328,6 +328,12 @@ impl Error {
         }
     }
 
+    /// An [`Error::Withheld`].
+    #[doc(hidden)]
+    pub fn withheld(partition: &TopicPartition, offsets: Range<i64>) -> Self {
+        Self::Withheld { partition: partition.clone(), offsets }
+    }
+
     /// An [`Error::UnknownTopic`] that suggests the `known` topics whose names are close to `topic`.
     pub fn unknown_topic<'a>(topic: &str, known: impl Iterator<Item = &'a str>) -> Self {
         let similar = similar_names(topic, known.filter(|known| *known != topic));

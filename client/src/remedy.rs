@@ -57,6 +57,14 @@ pub enum Remedy {
     RewindSourceGroup,
     /// Let the group read on the source what is still there, and migrate it without the rest.
     MigrateWithGaps,
+    /// Give this topic another name on the target.
+    Rename(String),
+    /// Cut the topic over, or do so again.
+    CutOver,
+    /// Finish taking the topic back to the source.
+    CutBack,
+    /// Append late records to a compacted topic, although they may replace newer values.
+    OverwriteCompacted,
     /// Read a group's offsets only from the store that its members use.
     ChooseStore,
 }

@@ -1,12 +1,14 @@
 //! What the mirror's decisions and checks ask of the two clusters. They ask only through
 //! [`Clusters`], so the simulation runs the same code.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
 use kafka08_client::verify::SourceCursor;
 use kafka08_client::{FetchConfig, Fingerprint, FingerprintCheck, TopicPartition};
 use kafka08_consumer::{Admin, NodeStat};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::history::StoredHistory;
@@ -16,7 +18,7 @@ use crate::state::{Creation, Entry, SourceTopic, StateTopic, TopicState};
 use crate::target::{PartitionEnd, Target};
 use crate::target_records::{TargetChunk, read_chunk};
 use crate::topics::{SourceSettings, is_compacted};
-use crate::{CopyError, History, SourceDefaults};
+use crate::{CopyError, History, Routes, SourceDefaults};
 
 /// For this long, the partitions of a topic share one look at its settings.
 const MAX_SETTINGS_AGE: Duration = Duration::from_secs(2);
@@ -85,6 +87,10 @@ pub(crate) struct RealClusters {
     pub(crate) target: Target,
     pub(crate) state: StateTopic,
     pub(crate) source_defaults: Option<SourceDefaults>,
+    /// The names that are asked for on the target.
+    pub(crate) routes: Routes,
+    /// The topics whose names on the target an origin has settled.
+    routed: Mutex<HashSet<String>>,
     /// The name of the node under which the source keeps the histories for this target.
     target_node: String,
     source_topics: SharedLookup<Result<Option<SourceTopic>, CopyError>>,
@@ -98,6 +104,7 @@ impl RealClusters {
         target: Target,
         fetch: FetchConfig,
     ) -> Result<Self, CopyError> {
+        let target = target.unrouted();
         let id = target.metadata(&[]).await?.cluster_id().unwrap_or_default().to_owned();
         let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '-';
         Ok(Self {
@@ -106,10 +113,61 @@ impl RealClusters {
             state: StateTopic::new(target.clone()),
             target,
             source_defaults: None,
+            routes: Routes::default(),
+            routed: Mutex::default(),
             target_node: if id.is_empty() { "_".to_owned() } else { id.replace(is_odd, "_") },
             source_topics: <_>::default(),
             compacted: <_>::default(),
         })
+    }
+
+    /// The same clusters, whose source is read with `fetch`.
+    pub(crate) fn fetching(&self, fetch: FetchConfig) -> Self {
+        let (routed, source_topics, compacted) = Default::default();
+        Self {
+            source: self.source.clone(),
+            target: self.target.clone(),
+            state: self.state.clone(),
+            source_defaults: self.source_defaults.clone(),
+            routes: self.routes.clone(),
+            target_node: self.target_node.clone(),
+            fetch,
+            routed,
+            source_topics,
+            compacted,
+        }
+    }
+
+    /// The name that `group` has on the target, given the source's `topic` that it reads.
+    pub(crate) async fn group_name(
+        &self,
+        routes: &Routes,
+        topic: &SourceTopic,
+        group: &str,
+    ) -> Result<String, CopyError> {
+        Ok(match routes.of(group) {
+            Some(asked) => asked,
+            None => self
+                .state
+                .group_name(topic.cluster, group)
+                .await?
+                .unwrap_or_else(|| group.to_owned()),
+        })
+    }
+
+    /// Makes `target` know the name that `topic` has there. Reading the topic's state does that too.
+    pub(crate) async fn find_route(&self, topic: &str) -> Result<(), CopyError> {
+        if self.routed.lock().contains(topic) {
+            return Ok(());
+        }
+        let source = match self.source_topic(topic).await? {
+            Some(it) => Some((it.cluster, Some(it.incarnation))),
+            None => self.source.node_stat(&["brokers"]).await?.map(|it| (creation(it), None)),
+        };
+        if self.state.find_route(topic, source, self.routes.of(topic)).await? {
+            self.routed.lock().insert(topic.to_owned());
+        }
+        Ok(())
     }
 
     /// The path of a partition's history in ZooKeeper. Its parent holds the topic's note.
@@ -140,13 +198,16 @@ impl RealClusters {
     }
 }
 
+fn creation(stat: NodeStat) -> Creation {
+    Creation { czxid: stat.czxid, ctime: stat.ctime }
+}
+
 // The largest futures are boxed, so that each partition's task stays small.
 impl Clusters for RealClusters {
     type Records = SourceCursor;
 
     async fn source_topic(&self, topic: &str) -> Result<Option<SourceTopic>, CopyError> {
         let lookup = async {
-            let creation = |stat: NodeStat| Creation { czxid: stat.czxid, ctime: stat.ctime };
             let path = ["brokers", "topics", topic];
             let (cluster, incarnation) =
                 tokio::try_join!(self.source.node_stat(&path[..1]), self.source.node_stat(&path))?;
@@ -207,6 +268,7 @@ impl Clusters for RealClusters {
     }
 
     async fn topic_state(&self, topic: &str) -> Result<TopicState, CopyError> {
+        Box::pin(self.find_route(topic)).await?;
         Box::pin(self.state.read(topic)).await
     }
 

@@ -5,7 +5,7 @@ use kafka08_protocol::EncodeError;
 use thiserror::Error;
 
 use crate::target::TargetError;
-use crate::{Refusal, STATE_TOPIC, Shortfall};
+use crate::{Hindrance, Refusal, STATE_TOPIC, Shortfall};
 
 /// What can go wrong in copying records to a target.
 #[derive(Clone, Debug, Error)]
@@ -25,7 +25,7 @@ pub enum CopyError {
     #[error(
         "topic {topic:?} on the target is a copy of another cluster, whose ZooKeeper was \
          {zookeeper:?}; one topic cannot hold the copies of two, so leave it out, or give it \
-         another target"
+         another name"
     )]
     #[non_exhaustive]
     OtherSource {
@@ -33,11 +33,34 @@ pub enum CopyError {
         /// The `zookeeper.connect` with which it was first mirrored.
         zookeeper: String,
     },
+    /// The target has a copy of the topic under one name, and another was asked for.
+    #[error(
+        "topic {topic:?} is copied to {stored:?} already, and cannot also be copied to {asked:?}"
+    )]
+    #[non_exhaustive]
+    Rerouted { topic: String, stored: String, asked: String },
+    /// The name that a topic was to have on the target is that of another topic's copy.
+    #[error("topic {topic:?} would be copied into the copy of {other:?}; give it another name")]
+    #[non_exhaustive]
+    NameTaken { topic: String, other: String },
+    /// Several topics on the target were loaded or copied from a topic of this name.
+    #[error(
+        "the copy of topic {topic:?} may be any of {names:?} on the target; say which by renaming it"
+    )]
+    #[non_exhaustive]
+    SeveralRoutes { topic: String, names: Vec<String> },
+    /// The topic has been cut over, so no mirror copies it any more.
+    #[error("topic {topic:?} has been cut over")]
+    #[non_exhaustive]
+    CutOver { topic: String },
+    /// A cut-over, or the way back, cannot be made or finished for the topic.
+    #[error("topic {0:?}: {1}")]
+    Unfinished(String, Hindrance),
     /// The source's topic was deleted and created again after the target's copy was begun.
     #[error(
         "topic {topic:?} was recreated on the source, and the target has the copy of an earlier \
          topic of the same name, whose records may exist nowhere else; leave the topic out, or give \
-         it another target"
+         it another name"
     )]
     #[non_exhaustive]
     Recreated { topic: String },
@@ -114,7 +137,7 @@ pub enum CopyError {
     /// Two topics cannot both be created, since Kafka treats `.` and `_` alike in its metrics.
     #[error(
         "topic {topic:?} collides with {other:?} on the target, which takes \".\" and \"_\" for the \
-         same; leave one of them out, or give it another target"
+         same; leave one of them out, or give it another name"
     )]
     #[non_exhaustive]
     Collision { topic: String, other: String },
@@ -182,6 +205,12 @@ impl CopyError {
             Self::Source(error) => error.remedy(),
             Self::Target(TargetError::Client(error)) => error.remedy(),
             Self::Refused(_, refusal) => refusal.remedy(),
+            Self::OtherSource { topic, .. }
+            | Self::Recreated { topic }
+            | Self::Collision { topic, .. }
+            | Self::NameTaken { topic, .. }
+            | Self::SeveralRoutes { topic, .. } => Some(Remedy::Rename(topic.clone())),
+            Self::Unfinished(_, hindrance) => hindrance.remedy(),
             Self::Unproven { topic } => Some(Remedy::AdoptCopy(topic.clone())),
             Self::Limited { key, .. } => Some(Remedy::KeepEverything(key)),
             Self::KeepsLess { shortfalls, .. } => Some(Shortfall::remedy(shortfalls)),

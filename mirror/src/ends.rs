@@ -6,8 +6,9 @@ use kafka08_client::verify::FindingKind;
 use kafka08_client::{Fingerprint, FingerprintCheck, TopicPartition};
 
 use crate::clusters::Clusters;
+use crate::copy::tail::Tail;
+use crate::origin::TopicPair;
 use crate::source_records::Unskipped;
-use crate::target::PartitionEnd;
 use crate::target_records::{SEARCH_BYTES, TargetRecord};
 use crate::verify::compare::{Bounds, Comparison};
 use crate::{CopyError, History};
@@ -17,7 +18,7 @@ use crate::{CopyError, History};
 pub(crate) struct Seen {
     pub(crate) offsets: Range<i64>,
     /// The target's offset of its last record, if that is a copy, and the copy.
-    last_copy: Option<(i64, Fingerprint)>,
+    pub(crate) last_copy: Option<(i64, Fingerprint)>,
 }
 
 /// A truncation that has made some of what was read untrue.
@@ -30,9 +31,24 @@ pub(crate) enum Truncation {
 }
 
 impl Seen {
-    pub(crate) fn of(found: &PartitionEnd) -> Self {
-        let last_copy = found.last.as_ref().and_then(|last| Some((last.offset, last.copy()?)));
-        Self { offsets: found.held.clone(), last_copy }
+    /// The partition up to its end, or up to its cut-over. It also returns whether no more will be
+    /// copied there, as after a cut-over or another producer's record.
+    pub(crate) async fn read(
+        clusters: &impl Clusters,
+        pair: &TopicPair,
+        partition: &TopicPartition,
+    ) -> Result<(Self, bool), CopyError> {
+        let Some(seal) = pair.target.seal(partition) else {
+            let found = clusters.target_end(partition).await?;
+            let last_copy = found.last.as_ref().and_then(|last| Some((last.offset, last.copy()?)));
+            return Ok((Self { offsets: found.held.clone(), last_copy }, Tail::of(found).is_err()));
+        };
+        let held = clusters.target_offsets(partition).await?;
+        let offsets = held.start.min(seal.target)..held.end.min(seal.target);
+        let last =
+            first_record(clusters, partition, (offsets.end - 1).max(offsets.start)..offsets.end)
+                .await?;
+        Ok((Self { offsets, last_copy: last.and_then(|it| Some((it.offset, it.copy?))) }, true))
     }
 
     /// Whether either side has been truncated since. It may have grown again, so this looks at the

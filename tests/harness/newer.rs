@@ -40,8 +40,13 @@ impl<'a> Topic<'a> {
 
     /// What a consumer gets with `read_committed`, by partition and then in the order of arrival.
     pub async fn read(&self) -> Vec<Stored> {
-        let text =
-            String::from_utf8(Process::stdout_of(&mut self.java("read"), b"").await).unwrap();
+        self.read_as(None).await
+    }
+
+    /// The same from the offsets of `group`, which are left as they are.
+    pub async fn read_as(&self, group: Option<&str>) -> Vec<Stored> {
+        let text = String::from_utf8(Process::stdout_of(self.java("read").args(group), b"").await)
+            .unwrap();
         parse_records(&Vec::from_iter(text.lines().map(str::to_owned)))
     }
 

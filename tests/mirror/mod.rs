@@ -2,6 +2,8 @@
 
 mod access;
 mod copying;
+mod cutover;
+mod cutover_kills;
 mod dry_run;
 mod ends;
 mod faults;
@@ -14,6 +16,8 @@ mod newer_sources;
 mod old_times;
 mod origins;
 mod refusals;
+mod retiring;
+mod routes;
 mod settings;
 mod support;
 mod target_limits;

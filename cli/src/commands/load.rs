@@ -78,6 +78,7 @@ impl Load {
         let mut config = LoadConfig::default();
         (config.codec, config.replication_factor) = (codec, self.copy.replication_factor);
         config.topic_config = self.copy.topic_config();
+        config.routes = self.copy.routes.routes()?;
         config.skip_rejected = self.copy.skips_rejected();
         config.replace_timestamps = !self.copy.keeps_timestamps();
         config.accept_repeats = self.copy.accepts_repeats();

@@ -2,6 +2,7 @@
 
 mod completions;
 mod consume;
+mod cutover;
 mod dump_log;
 mod group;
 mod load;
@@ -27,6 +28,9 @@ use crate::failure::Outcome;
 pub(crate) enum Command {
     Wordcount(wordcount::Wordcount),
     Mirror(mirror::Mirror),
+    Status(cutover::Status),
+    Cutover(cutover::Forward),
+    Cutback(cutover::Back),
     Load(load::Load),
     Receive(receive::Receive),
     Verify(verify::Verify),
@@ -51,6 +55,9 @@ impl Command {
         match self {
             Self::Wordcount(command) => command.run(hook).await,
             Self::Mirror(command) => command.run(hook).await,
+            Self::Status(command) => command.run(hook).await,
+            Self::Cutover(command) => command.run(hook).await,
+            Self::Cutback(command) => command.run(hook).await,
             Self::Load(command) => command.run(hook).await,
             Self::Receive(command) => command.run(hook).await,
             Self::Verify(command) => command.run(hook).await,

@@ -36,6 +36,15 @@ pub(crate) struct ClusterFlags {
 }
 
 impl ClusterFlags {
+    /// The flags with their values, to be shown in a command.
+    pub(crate) fn as_given(&self) -> Vec<(&'static str, String)> {
+        let mut given = Vec::from_iter(self.zookeeper.iter().map(|it| ("--zookeeper", it.clone())));
+        given.extend(self.property_files.iter().map(|file| ("-F", file.display().to_string())));
+        given.extend(self.properties.iter().map(|it| ("-X", show_property(it))));
+        given.extend(self.map_address.iter().map(|it| ("--map-address", it.clone())));
+        given
+    }
+
     /// Merges the settings. `-X` overrides the `-F` files, and the other flags override both.
     pub(crate) fn resolve(&self, hook: SharedHook) -> Outcome<Source> {
         let mut properties = read_properties(&self.property_files)?;
@@ -72,6 +81,13 @@ pub(super) fn read_properties(files: &[PathBuf]) -> Outcome<Properties> {
         properties.append(Properties::parse(&name, &contents)?);
     }
     Ok(properties)
+}
+
+/// `KEY=VALUE`, with a placeholder for a value that may be a secret.
+pub(super) fn show_property((key, value): &(String, String)) -> String {
+    let words = ["password", "secret", "digest", "jaas", "token", "key", "oauthbearer"];
+    let may_be_secret = words.iter().any(|word| key.to_lowercase().contains(word));
+    format!("{key}={}", if may_be_secret { "SECRET" } else { value })
 }
 
 pub(super) fn parse_property(text: &str) -> Result<(String, String), &'static str> {

@@ -35,6 +35,8 @@ pub(crate) struct CopyFlags {
     /// the target. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_topic_setting)]
     topic_config: Vec<(String, String)>,
+    #[command(flatten)]
+    pub(crate) routes: super::RouteFlags,
 }
 
 impl CopyFlags {

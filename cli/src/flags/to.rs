@@ -54,6 +54,13 @@ impl ToFlags {
         self.to.is_some() || !self.to_config.is_empty() || !self.to_set.is_empty()
     }
 
+    /// The flags with their values, to be shown in a command.
+    pub(crate) fn as_given(&self) -> Vec<(&'static str, String)> {
+        let files = self.to_config.iter().map(|file| ("--to-config", file.display().to_string()));
+        let settings = self.to_set.iter().map(|it| ("--to-set", super::cluster::show_property(it)));
+        self.to.iter().map(|it| ("--to", it.clone())).chain(files).chain(settings).collect()
+    }
+
     /// A client for the cluster, which has opened nothing yet. None of the source's properties
     /// apply to it.
     pub(crate) fn connect(&self, hook: SharedHook) -> Outcome<Target> {

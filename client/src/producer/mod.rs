@@ -8,6 +8,7 @@ mod broker_sender;
 mod config;
 mod delivery;
 mod failures;
+mod once;
 mod partition_sender;
 mod partitioner;
 mod queues;

@@ -59,6 +59,8 @@ pub enum FindingKind {
     Cut,
     /// The mirror was told to skip records, and has remembered that.
     Skipped,
+    /// The records reached the source after its cut-over, and the target does not have them yet.
+    Late,
     /// The target has no such partition.
     NotOnTarget,
     /// The source has no such partition.
@@ -146,6 +148,7 @@ impl fmt::Display for Finding {
             (Added, _) => target("added", "written by another producer"),
             (Cut, _) => target("missing", "truncated while this was running"),
             (Skipped, _) => "missing: the mirror ".into(),
+            (Late, _) => source("late", "written after the cut-over, and not on the target"),
             (NotOnTarget, _) => "missing: the target has no such partition".into(),
             (NotOnSource, _) => "added: the source has no such partition".into(),
             (KeepsLess { .. }, _) => {

@@ -34,6 +34,8 @@ pub struct Tally {
     pub offsets: Range<i64>,
     /// The records in the copy, each counted once.
     pub records: u64,
+    /// Those of them that were verified earlier, and not read again.
+    pub remembered: u64,
     /// The offsets that the copy lacks because compaction removed them, which is no loss.
     pub compacted: u64,
     /// The offsets that files lack because they hold the markers of transactions or aborted records.

@@ -1,6 +1,6 @@
 //! Reading ZooKeeper's nodes by their paths, and keeping a tool's own data in them.
 
-use crate::zookeeper::Stat;
+use crate::zookeeper::{Kind, Stat, Watch};
 use kafka08_client::hook::Action;
 
 use super::Admin;
@@ -51,6 +51,39 @@ impl Admin {
         let path = &path_of(names)?;
         self.cluster.check_access(&Action::WriteNode { path: path.clone() }).await?;
         self.retrying(|session| async move { session.replace(path, data, version).await }).await
+    }
+
+    /// Makes an ephemeral node, and returns whether this session has it. It is gone when the session
+    /// ends.
+    pub async fn hold_node(&self, names: &[&str]) -> Result<bool> {
+        let path = &path_of(names)?;
+        self.cluster.check_access(&Action::WriteNode { path: path.clone() }).await?;
+        self.retrying(
+            |session| async move { session.create_all(path, b"", Kind::Ephemeral).await },
+        )
+        .await?;
+        self.has_node(names).await
+    }
+
+    /// Whether this session still has the node of [`hold_node`](Self::hold_node).
+    pub async fn has_node(&self, names: &[&str]) -> Result<bool> {
+        let path = &path_of(names)?;
+        self.retrying(|session| async move {
+            Ok(session.exists(path, Watch::No).await?.is_some_and(|it| it.owner == session.id()))
+        })
+        .await
+    }
+
+    /// Deletes the node of [`hold_node`](Self::hold_node), if this session has it.
+    pub async fn release_node(&self, names: &[&str]) -> Result<()> {
+        let path = &path_of(names)?;
+        self.retrying(|session| async move {
+            match session.exists(path, Watch::No).await? {
+                Some(it) if it.owner == session.id() => session.remove(path).await,
+                _ => Ok(()),
+            }
+        })
+        .await
     }
 
     /// The path with the parts `names`, if the hook allows reading it.

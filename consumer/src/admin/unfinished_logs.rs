@@ -31,8 +31,11 @@ impl Admin {
     ///
     /// It only reads, so it is safe to cancel.
     pub async fn unfinished_logs(&self, group: &str) -> Result<Vec<UnfinishedLog>> {
-        layout::check_name(group).map_err(Error::Invalid)?;
         self.check_group_access(group).await?;
+        // No receiver can have a name that only Kafka's store takes.
+        if layout::check_name(group).is_err() {
+            return Ok(Vec::new());
+        }
         let paths = &GroupPaths::new(group);
         self.retrying(|session| async move { read_logs(&*session, paths).await }).await
     }

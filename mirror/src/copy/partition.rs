@@ -313,9 +313,16 @@ impl<'a, C: Clusters, T: TargetTopics> PartitionCopy<'a, C, T> {
         }
     }
 
-    /// Fails unless the source's topic is still the one of `pair`.
+    /// Fails unless the source's topic is still the one of `pair`, and has not been cut over. A
+    /// cut-over waits for a pause, so no record that comes after it is copied.
     async fn confirm_source(&self, pair: &TopicPair) -> Result<(), Interruption> {
-        match self.clusters.source_topic(&pair.source.topic).await? {
+        let topic = &pair.source.topic;
+        let (source, target) =
+            tokio::try_join!(self.clusters.source_topic(topic), self.clusters.topic_state(topic))?;
+        match source {
+            _ if target.cut_over.is_some() => {
+                Err(CopyError::CutOver { topic: topic.clone() }.into())
+            }
             Some(now) if now.is_same_as(&pair.source) => Ok(()),
             _ => Err(Interruption::outdated("the topic was deleted on the source")),
         }

@@ -65,6 +65,7 @@ pub(crate) async fn find(
     policy: &Policy,
     group: GroupPosition,
 ) -> Result<Found, CopyError> {
+    pair.check_not_cut_over()?;
     // Another member may be copying meanwhile. In this order, a record that is below `held` and not
     // in the tail was really missed, and padding in the tail is always explained by the history.
     let held = clusters.source_offsets(partition).await?;

@@ -11,6 +11,9 @@ use crate::{CopyError, Refusal};
 
 /// The producer id of every mirror and load. Clusters give out ids from 0 upwards, so never this one.
 const PRODUCER_ID: i64 = i64::from_be_bytes(*b"\0kafka08");
+/// The producer id of late records, whose sequence numbers count only those. It follows the ids of all
+/// generations.
+pub(crate) const LATE_PRODUCER_ID: i64 = PRODUCER_ID + (1 << u16::BITS);
 /// How many offsets are read at first to find where a repeat begins.
 const FIRST_STEP: i64 = 1 << 14;
 
@@ -41,6 +44,11 @@ pub(crate) enum Last {
 pub(crate) fn sequence_at(offset: i64, generation: u16) -> ProducerSequence {
     let producer_id = PRODUCER_ID + i64::from(generation);
     ProducerSequence { producer_id, epoch: 0, base_sequence: 0 }.advanced(offset)
+}
+
+/// Whether `producer` is a mirror, a load or a cut-over.
+pub(crate) fn writes_copies(producer: ProducerSequence) -> bool {
+    (PRODUCER_ID..=LATE_PRODUCER_ID).contains(&producer.producer_id)
 }
 
 /// If a mirror or a load wrote the record at `offset`: its generation, and by how many offsets it lies

@@ -21,7 +21,7 @@ use crate::copy::writer::check_producer_expiry;
 use crate::run::MEMORY_BYTES;
 use crate::state::{Entry, Fact, STATE_TOPIC, StateTopic};
 use crate::target::{Target, TopicId};
-use crate::{CopyError, CopyReport, Refusal};
+use crate::{CopyError, CopyReport, Refusal, Routes};
 
 /// A partition's records are passed to its task in runs of about this size.
 const RUN_BYTES: usize = 256 << 10;
@@ -59,6 +59,8 @@ pub struct LoadConfig {
     /// Settings for the topics. Without any, a topic is created to keep everything, and an existing one
     /// that is compacted or has a retention limit is refused. An empty value leaves a setting to the target.
     pub topic_config: BTreeMap<String, String>,
+    /// The topics' names on the target, unless an earlier load or a mirror has stored them.
+    pub routes: Routes,
 }
 
 /// Writes records to the partitions that they came from, as a [`Mirror`](crate::Mirror) would have.
@@ -96,7 +98,19 @@ impl Loader {
         if names.contains(STATE_TOPIC) {
             return Err(CopyError::StateTopic);
         }
+        config.routes.check(|topic| names.contains(topic))?;
+        let target = target.unrouted();
         let (names, state) = (Vec::from_iter(names), StateTopic::new(target.clone()));
+        let mut taken = BTreeMap::new();
+        for &topic in &names {
+            state.find_route(topic, None, config.routes.of(topic)).await?;
+            if let Some(other) = taken.insert(target.name_of(topic), topic) {
+                return Err(CopyError::NameTaken {
+                    topic: topic.to_owned(),
+                    other: other.to_owned(),
+                });
+            }
+        }
         let earlier = target.metadata(&names).await?;
         state.check_writable().await?;
         let cutters = prepare_topics(&target, &config, partitions).await?;
@@ -226,8 +240,11 @@ async fn identify_topics<'a>(
         let unlisted = || CopyError::Unlisted { topic: name.to_owned() };
         let look_up = || async { state.read(name).await?.id().ok_or_else(unlisted) };
         let id = retries.run("find the topics", CopyError::is_retriable, look_up).await?;
-        if earlier.topic(name).is_none() {
+        if earlier.topic(&target.name_of(name)).is_none() {
             state.append(name, &Entry::new(id, Fact::Created)).await?;
+        }
+        if *target.name_of(name) != *name {
+            state.append(name, &Entry::new(id, Fact::Route { topic: name.to_owned() })).await?;
         }
         ids.insert(name, id);
     }

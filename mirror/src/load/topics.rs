@@ -42,7 +42,7 @@ pub(super) async fn prepare_topics<'a>(
                     format!("topic {topic:?} has records of {least} partitions, not {wanted}");
                 return Err(kafka08_consumer::Error::Invalid(problem).into());
             }
-            match metadata.topic(topic).map(|found| found.partitions.len()) {
+            match metadata.topic(&target.name_of(topic)).map(|found| found.partitions.len()) {
                 Some(found)
                     if found < wanted || (config.partitions.is_some() && found > wanted) =>
                 {

@@ -164,6 +164,23 @@ pub enum Obstacle {
         /// The target's offset that belongs to its offset in the source.
         translated: i64,
     },
+    /// The group has read records that reached the source after the cut-over. On the target those lie
+    /// behind the new producers' records, so no offset there has only the ones before it.
+    #[error(
+        "the group is at offset {offset}, and has read records that came after the cut-over at \
+         {cut_over_at}; let it read to the end and cut over again, or else reset it to {cut_over_at} on \
+         the source, so that it reads those again on the target"
+    )]
+    #[non_exhaustive]
+    ReadLate { offset: i64, cut_over_at: i64 },
+    /// On the way back: the source has the group's read and unread records in another order.
+    #[error(
+        "no offset of the source has just the records before it that the group has read on the target, \
+         since late records lie among them; reset it there to {} to miss none, or to {} to repeat none",
+        .between.start, .between.end
+    )]
+    #[non_exhaustive]
+    NoWayBack { between: Range<i64> },
     /// One of the clusters has lost records since the group's position was found.
     #[error("records were deleted or truncated while they were being checked; run this again")]
     Changed,
@@ -191,6 +208,11 @@ impl Obstacle {
             Self::StoresDiffer { .. } => Some(Remedy::ChooseStore),
             _ => self.is_gap().then_some(Remedy::MigrateWithGaps),
         }
+    }
+
+    /// Whether it ends once the mirror has caught up.
+    pub(crate) fn awaits_mirror(&self) -> bool {
+        matches!(self, Self::NotOnTarget | Self::AheadOfMirror { .. } | Self::Padding)
     }
 
     /// Whether it is about records that the group can never get on the target, so that

@@ -5,6 +5,7 @@ pub(crate) mod partition;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kafka08_client::{Committed, FetchConfig, FingerprintCheck, TopicPartition};
@@ -12,11 +13,14 @@ use kafka08_consumer::{Admin, GroupDescription};
 
 pub use self::error::{MigrateError, Obstacle};
 use self::partition::{Translation, translate};
-use crate::CopyError;
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::{Origins, TopicPair};
+use crate::state::{Entry, Fact, GroupMove};
 use crate::target::Target;
 use crate::topics::{SourceSettings, shortfalls};
+use crate::verify::Progress;
+use crate::verify::remembered::{Remembered, Verified};
+use crate::{CopyError, Routes};
 
 /// With the size of a fetch, this bounds the memory.
 const PARTITIONS_AT_ONCE: usize = 4;
@@ -35,10 +39,13 @@ const PARTITIONS_AT_ONCE: usize = 4;
 /// migrator.commit(&migration).await?;
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Migrator {
-    clusters: RealClusters,
-    origins: Origins,
+    clusters: Arc<RealClusters>,
+    origins: Arc<Origins>,
+    routes: Routes,
+    /// What the caller has only just verified, and seen to hold.
+    pub(crate) just_verified: Arc<Progress>,
     topics: BTreeSet<String>,
     topic_config: BTreeMap<String, String>,
     accepts_gaps: bool,
@@ -50,6 +57,8 @@ pub struct Migrator {
 pub struct Migration {
     /// The group.
     pub group: String,
+    /// Its name on the target.
+    pub target_group: String,
     /// Every partition of the topics in which it has an offset.
     pub positions: BTreeMap<TopicPartition, Position>,
     /// What its operator should know, such as the gaps that were accepted.
@@ -77,11 +86,20 @@ pub struct Position {
 impl Migrator {
     /// Checks that the target answers. It changes nothing, so it is safe to cancel.
     pub async fn connect(source: Admin, target: Target) -> Result<Self, MigrateError> {
-        let clusters = RealClusters::open(source, target, FetchConfig::default()).await?;
+        Ok(Self::on(Arc::new(RealClusters::open(source, target, FetchConfig::default()).await?)))
+    }
+
+    pub(crate) fn on(clusters: Arc<RealClusters>) -> Self {
         // Whether a gap concerns a group depends on where that group is.
-        let origins = Origins::new(true);
-        let (topics, topic_config) = Default::default();
-        Ok(Self { clusters, origins, topics, topic_config, accepts_gaps: false })
+        let origins = Arc::new(Origins::new(true));
+        let (routes, just_verified, topics, topic_config) = Default::default();
+        Self { clusters, origins, routes, just_verified, topics, topic_config, accepts_gaps: false }
+    }
+
+    /// Gives groups other names on the target. A group keeps the name that it was last moved under.
+    #[must_use]
+    pub fn routes(self, routes: Routes) -> Self {
+        Self { routes, ..self }
     }
 
     /// Migrates only the offsets in these topics. With none, it migrates all.
@@ -92,9 +110,8 @@ impl Migrator {
 
     /// Sets how the source's records are fetched. A corrupt message is never skipped.
     #[must_use]
-    pub fn fetch(mut self, fetch: FetchConfig) -> Self {
-        self.clusters.fetch = fetch.skip_corrupt(false);
-        self
+    pub fn fetch(self, fetch: FetchConfig) -> Self {
+        Self { clusters: Arc::new(self.clusters.fetching(fetch.skip_corrupt(false))), ..self }
     }
 
     /// Whether to move a group although it has not read records that neither cluster has, or that
@@ -132,8 +149,18 @@ impl Migrator {
     /// record that it has yet to read on the target with the source's. It fails unless the group is
     /// stopped, and would read each of them once. It only reads, so it is safe to cancel.
     pub async fn plan(&self, group: &str) -> Result<Migration, MigrateError> {
-        let (described, offsets) = self.describe_stopped(group).await?;
-        let mut migration = Migration { group: group.to_owned(), offsets, ..<_>::default() };
+        self.plan_for(group, self.clusters.source.describe_group(group).await?).await
+    }
+
+    /// As [`plan`](Self::plan), for a group that has just been `described`.
+    pub(crate) async fn plan_for(
+        &self,
+        group: &str,
+        described: GroupDescription,
+    ) -> Result<Migration, MigrateError> {
+        let (offsets, target_group) = self.check_stopped(group, &described).await?;
+        let mut migration =
+            Migration { group: group.to_owned(), target_group, offsets, ..<_>::default() };
         let mut obstacles = Vec::new();
         let stored = &described.stored;
         for partition in stored.conflicts().filter(|it| migration.offsets.contains_key(it)) {
@@ -141,28 +168,32 @@ impl Migrator {
                 (stored.in_zookeeper[partition], stored.in_kafka[partition]);
             obstacles.push((partition.clone(), Obstacle::StoresDiffer { in_zookeeper, in_kafka }));
         }
-        let mut partitions = Vec::new();
+        let (mut partitions, mut remembered) = (Vec::new(), BTreeMap::new());
         for topic in BTreeSet::from_iter(migration.offsets.keys().map(|it| it.topic.to_string())) {
-            let pair = self.origins.check(&self.clusters, &topic).await?;
+            let pair = self.origins.check(&*self.clusters, &topic).await?;
             for partition in self.clusters.source.partitions(&topic).await? {
                 match pair.target.has(&partition) {
                     true => partitions.push(partition),
                     false => obstacles.push((partition, Obstacle::NotOnTarget)),
                 }
             }
-            if pair.target.topic.is_some() {
+            // After a cut-over, what the target keeps is for its operator to say.
+            if pair.target.topic.is_some() && pair.target.cut_over.is_none() {
                 let first = TopicPartition::new(&*topic, 0);
                 let found = self.check_settings(&topic).await?;
                 obstacles.extend(found.into_iter().map(|it| (first.clone(), it)));
             }
+            remembered.insert(topic.clone(), Remembered::read(&self.clusters, &pair).await?);
             migration.pairs.insert(topic, pair);
         }
-        let committed = self.clusters.target.group_offsets(group, &partitions).await?;
+        let committed =
+            self.clusters.target.group_offsets(&migration.target_group, &partitions).await?;
         // Without an offset on the source, any that the group has on the target stands.
         partitions.retain(|it| migration.offsets.contains_key(it) || !committed.contains_key(it));
         let lookups = Vec::from_iter(partitions.iter().map(|it| {
             let offset = migration.offsets.get(it).copied();
-            self.find_position(group, &migration.pairs[&*it.topic], it, offset)
+            let verified = remembered[&*it.topic].partitions.get(&it.partition);
+            self.find_position(group, &migration.pairs[&*it.topic], it, offset, verified)
         }));
         let found: Vec<_> =
             stream::iter(lookups).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
@@ -191,13 +222,14 @@ impl Migrator {
     /// the group is still stopped where it was, and that the target still has the records. No group
     /// is moved backwards. If it fails or is cancelled, some may be committed; call it again.
     pub async fn commit(&self, migration: &Migration) -> Result<(), MigrateError> {
-        let Migration { group, positions, metadata, .. } = migration;
-        if self.describe_stopped(group).await?.1 != migration.offsets {
+        let Migration { group, target_group, positions, metadata, .. } = migration;
+        let described = self.clusters.source.describe_group(group).await?;
+        if self.check_stopped(group, &described).await?.0 != migration.offsets {
             return Err(MigrateError::Moved);
         }
         self.look_last(migration).await?;
         let partitions = Vec::from_iter(positions.keys().cloned());
-        let committed = self.clusters.target.group_offsets(group, &partitions).await?;
+        let committed = self.clusters.target.group_offsets(target_group, &partitions).await?;
         let (mut offsets, mut obstacles) = (Vec::new(), Vec::new());
         // An equal offset is committed again, so that the target keeps it for longer.
         for (partition, position) in positions {
@@ -208,7 +240,25 @@ impl Migrator {
             offsets.push((partition.clone(), Committed { offset: position.translated, metadata }));
         }
         refuse(obstacles)?;
-        Ok(self.clusters.target.commit_offsets(group, &offsets).await?)
+        self.record(migration).await?;
+        Ok(self.clusters.target.commit_offsets(target_group, &offsets).await?)
+    }
+
+    /// Stores the group's name and positions in the target's state topic.
+    async fn record(&self, migration: &Migration) -> Result<(), CopyError> {
+        let Migration { group, target_group, offsets, .. } = migration;
+        for (topic, TopicPair { source, target }) in &migration.pairs {
+            let own = migration.positions.iter().filter(|(of, _)| *of.topic == **topic);
+            let positions = own
+                .map(|(of, it)| (of.partition, offsets.get(of).copied(), it.translated))
+                .collect();
+            let (group, target_group) = (group.clone(), target_group.clone());
+            let moved = GroupMove { cluster: source.cluster, group, target_group, positions };
+            if let Some(id) = target.id().filter(|_| !target.groups.contains(&moved)) {
+                self.clusters.add_to_state(topic, &Entry::new(id, Fact::Group(moved))).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Translates the group's `offset`, unless that is a position in a log which the source has lost.
@@ -218,6 +268,7 @@ impl Migrator {
         pair: &TopicPair,
         partition: &TopicPartition,
         offset: Option<i64>,
+        verified: Option<&Verified>,
     ) -> Result<Result<Translation, Obstacle>, CopyError> {
         let mut last_read = None;
         if let Some(offset) = offset {
@@ -227,8 +278,14 @@ impl Migrator {
             }
             last_read = origin.last_record;
         }
-        let found = translate(&self.clusters, pair, partition, offset).await?;
+        let found = match self.just_verified.get(partition).filter(|it| Some(it.source) == offset) {
+            Some(it) => Ok(Translation::at_the_end_of(it)),
+            None => translate(&*self.clusters, pair, partition, offset, verified).await?,
+        };
         let (Ok(translation), Some(read)) = (&found, last_read) else { return Ok(found) };
+        if translation.last_passed == Some(read) {
+            return Ok(found);
+        }
         let is_lost = match self.clusters.check_record(partition, read).await? {
             FingerprintCheck::Same => false,
             // The target may still have the record that took its offset.
@@ -248,45 +305,47 @@ impl Migrator {
         Ok(found.into_iter().map(Obstacle::KeepsLess).collect())
     }
 
-    /// A group that has no members on either cluster and no unfinished log, with its offsets in the chosen topics.
-    async fn describe_stopped(
+    /// Fails if the group has members on either cluster, or an unfinished log. Returns its offsets in
+    /// the chosen topics, and its name on the target.
+    async fn check_stopped(
         &self,
         group: &str,
-    ) -> Result<(GroupDescription, BTreeMap<TopicPartition, i64>), MigrateError> {
-        let mut described = self.clusters.source.describe_group(group).await?;
-        described.kafka_error.take().map_or(Ok(()), Err)?;
+        described: &GroupDescription,
+    ) -> Result<(BTreeMap<TopicPartition, i64>, String), MigrateError> {
+        described.kafka_error.clone().map_or(Ok(()), Err)?;
         let offsets = self.chosen(described.stored.merged());
-        if offsets.is_empty() {
-            return Err(MigrateError::NoOffsets);
-        }
+        let Some(first) = offsets.keys().next() else { return Err(MigrateError::NoOffsets) };
+        let topic = self.clusters.source_topic(&first.topic).await?.ok_or(MigrateError::Moved)?;
+        let name = self.clusters.group_name(&self.routes, &topic, group).await?;
         let members = described.members.len();
-        match (members, self.clusters.target.coordinated_group(group).await?.members.len()) {
-            (0, 0) => self.check_logs(group).await.map(|()| (described, offsets)),
+        match (members, self.clusters.target.coordinated_group(&name).await?.members.len()) {
+            (0, 0) => self.check_logs(group).await.map(|()| (offsets, name)),
             (members, 0) => Err(MigrateError::ActiveOnSource { members }),
             (_, members) => Err(MigrateError::Active { members }),
         }
     }
 
     async fn check_logs(&self, group: &str) -> Result<(), MigrateError> {
-        let mut logs = match self.clusters.source.unfinished_logs(group).await {
-            // No receiver can have a name that only Kafka's store takes.
-            Err(kafka08_consumer::Error::Invalid(_)) => Vec::new(),
-            found => found?,
-        };
+        let mut logs = self.clusters.source.unfinished_logs(group).await?;
         logs.retain(|log| log.offsets.keys().any(|partition| self.is_chosen(partition)));
         if logs.is_empty() { Ok(()) } else { Err(MigrateError::UnfinishedLogs { logs }) }
     }
 
     /// Fails if the target has lost any of what was read for `migration`.
     async fn look_last(&self, migration: &Migration) -> Result<(), MigrateError> {
-        let looks = Vec::from_iter(migration.translations.iter().map(|(partition, found)| async {
-            let holds = found.still_holds(&self.clusters, partition).await?;
-            Ok::<_, CopyError>((!holds).then(|| (partition.clone(), Obstacle::Changed)))
-        }));
+        let was_read = |(of, it): &(_, &Translation)| {
+            self.just_verified.get(*of).is_none_or(|end| end.source != it.source)
+        };
+        let looks = Vec::from_iter(migration.translations.iter().filter(was_read).map(
+            |(partition, found)| async {
+                let holds = found.still_holds(&*self.clusters, partition).await?;
+                Ok::<_, CopyError>((!holds).then(|| (partition.clone(), Obstacle::Changed)))
+            },
+        ));
         let changed: Vec<_> =
             stream::iter(looks).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
         for pair in migration.pairs.values() {
-            pair.confirm(&self.clusters).await?;
+            pair.confirm(&*self.clusters).await?;
         }
         refuse(changed.into_iter().flatten().collect())
     }

@@ -40,7 +40,7 @@ struct Claims {
     latest: Option<(Instant, Result<(), CopyError>)>,
 }
 
-/// A source's topic and the target's topic of the same name, which is not another source's copy.
+/// A source's topic and the target's topic that it is routed to, which is not another source's copy.
 #[derive(Clone, Debug)]
 pub(crate) struct TopicPair {
     pub(crate) source: SourceTopic,
@@ -60,6 +60,12 @@ impl TopicPair {
             Some(origin) if origin.is_same_as(&source) => {}
             Some(origin) if (origin.cluster, &origin.topic) == (source.cluster, &source.topic) => {
                 return Err(CopyError::Recreated { topic: topic.to_owned() });
+            }
+            Some(origin) if origin.cluster == source.cluster => {
+                return Err(CopyError::NameTaken {
+                    topic: source.topic,
+                    other: origin.topic.clone(),
+                });
             }
             Some(origin) => {
                 let (topic, zookeeper) = (topic.to_owned(), origin.zookeeper.clone());
@@ -82,6 +88,24 @@ impl TopicPair {
             Box::pin(evidence::check_before_comparing(clusters, &pair)).await?;
         }
         Ok(pair)
+    }
+
+    pub(crate) fn check_not_cut_over(&self) -> Result<(), CopyError> {
+        match self.target.cut_over {
+            Some(_) => Err(CopyError::CutOver { topic: self.source.topic.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// The offsets that the source holds, as far as they were copied before any cut-over.
+    pub(crate) async fn source_offsets(
+        &self,
+        clusters: &impl Clusters,
+        partition: &TopicPartition,
+    ) -> Result<std::ops::Range<i64>, CopyError> {
+        let held = clusters.source_offsets(partition).await?;
+        let end = self.target.seal(partition).map_or(i64::MAX, |seal| seal.source);
+        Ok(held.start.min(end)..held.end.min(end))
     }
 
     /// Reads both again, and fails unless they are still the same two topics. Whatever was read of
@@ -140,6 +164,7 @@ impl Origins {
         for _ in 0..4 {
             let asked = Instant::now();
             let pair = self.check(clusters, topic).await?;
+            pair.check_not_cut_over()?;
             if pair.target.topic.is_none() {
                 self.claims.lock(topic).await.was_absent = true;
             }

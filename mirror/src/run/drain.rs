@@ -24,6 +24,7 @@ use crate::copy::codecs::codec_at;
 use crate::copy::goal::Owed;
 use crate::copy::partition::Shared;
 use crate::copy::resume::Found;
+use crate::cutover::check_none_late;
 use crate::state::SourceTopic;
 use crate::{CopyError, History, Refusal, Skip};
 
@@ -40,8 +41,15 @@ pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>
         retries.run("learn where the source ends", is_outage, || find_ends(context)).await?;
     let (mut partitions, mut reached) =
         (BTreeSet::from_iter(drain.partitions().cloned()), Vec::new());
+    let mut cut_over = None;
     for partition in &partitions {
+        if cut_over == Some(&partition.topic) {
+            continue;
+        }
         let outcome = wait_for(context, &drain, partition).await;
+        if let Err(CopyError::CutOver { .. }) = outcome {
+            cut_over = Some(&partition.topic);
+        }
         let losses = drain.losses(partition);
         for Range { start, end } in losses.iter().map(Gap::offsets) {
             // The range is empty if the partition's end was never learnt.
@@ -62,6 +70,10 @@ pub(super) async fn run(context: &Context) -> Result<Vec<(TopicPartition, Skip)>
         }
     }
     look_last(context, &reached).await;
+    if context.config.sync_groups {
+        let copied = reached.iter().map(|it| it.partition.clone()).collect();
+        Box::pin(super::sync_groups::sync_once(context, &copied, &mut BTreeMap::new())).await?;
+    }
 
     // What a topic lacks still counts once the source has deleted it.
     let exclude_internal = context.config.consumer.exclude_internal_topics;
@@ -82,6 +94,12 @@ async fn report(context: &Context, error: CopyError) {
     match error {
         CopyError::Refused(partition, Refusal::Lost { offsets }) => {
             context.note_loss(partition, offsets).await;
+        }
+        // It is complete, unless the source has had records since.
+        CopyError::CutOver { topic } => {
+            if let Err(error) = Box::pin(check_none_late(&context.clusters, &topic)).await {
+                context.progress.add_error(error);
+            }
         }
         error => context.progress.add_error(error),
     }
@@ -172,6 +190,7 @@ async fn wait_for(
         loop {
             match context.progress.of(partition) {
                 Some(Progress::Stopped) => return None,
+                Some(Progress::CutOver) => break,
                 Some(Progress::Reached(next)) if copied.replace(next) != Some(next) => {
                     inspection = Instant::now() + INSPECTION_INTERVAL;
                 }

@@ -21,16 +21,22 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::follow::follow_settings;
 use super::progress::Progress;
+use super::sync_groups::sync_groups;
+use super::verify_behind::verify_behind;
 use super::{Context, CopyReport, drain, plan};
 use crate::CopyError;
 use crate::clusters::Clusters;
 use crate::copy::IsOwner;
 use crate::copy::partition::{Arrival, Claim, Inbox, PartitionCopy};
 use crate::copy::resume::GroupPosition;
+use crate::origin::TopicPair;
+use crate::verify::remembered::Remembered;
 
 /// How often the errors that have stopped partitions are logged again.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a partition that was cut over looks whether the target has deleted its topic.
+const CUT_OVER_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 /// Counted for each chunk beside its bytes, so that tiny ones cannot pile up without limit.
 const CHUNK_OVERHEAD_BYTES: usize = 512;
 
@@ -72,7 +78,14 @@ pub(super) async fn run(
     is_drain: bool,
     stop: impl Future<Output = ()>,
 ) -> CopyReport {
-    let (mut consumer, mut dispatcher) = (None, None);
+    let (mut consumer, mut dispatcher, mut beside) = (None, None, JoinSet::new());
+    // Verifying reads the source again, which a limit on the rate does not allow for.
+    if !is_drain && context.config.max_byte_rate.is_none() {
+        beside.spawn(verify_behind(context.clone()));
+    }
+    if !is_drain && context.config.sync_groups {
+        beside.spawn(sync_groups(context.clone()));
+    }
     let work = async {
         let mut end = pin!(async {
             match is_drain {
@@ -115,8 +128,10 @@ pub(super) async fn run(
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
+        Some(Err(panic)) = beside.join_next() => Err(panic.into()),
         () = stop => Ok(None),
     };
+    beside.shutdown().await;
     if let Some(consumer) = stop_copying(&context, &mut dispatcher, &mut consumer, is_drain).await {
         match tokio::join!(consumer.close(), context.admin.clone().close()).0 {
             // The target says where the next owner goes on, so a missed commit repeats nothing.
@@ -332,23 +347,41 @@ impl Pace {
 
 impl RealClaim {
     async fn copy(self) {
-        let (context, partition) = (&*self.context, self.lease.partition());
-        let target = context.sender.partition(partition.clone());
-        let copy = PartitionCopy::new(
-            &*context.clusters,
-            &context.topics,
-            &target,
-            &self,
-            &context.shared,
-        );
         tokio::select! {
             biased;
             () = self.lease.ended() => self.suspend(),
-            error = copy.run() => {
+            error = self.copy_until_stopped() => {
                 self.report_stall(Some(Stall::Failed(error.to_string())));
-                context.progress.add_error(error);
-                context.progress.set(&self.lease, Progress::Stopped);
+                self.context.progress.add_error(error);
+                self.context.progress.set(&self.lease, Progress::Stopped);
             }
+        }
+    }
+
+    async fn copy_until_stopped(&self) -> CopyError {
+        let (context, partition) = (&*self.context, self.lease.partition());
+        let (clusters, target) = (&*context.clusters, context.sender.partition(partition.clone()));
+        loop {
+            let error =
+                PartitionCopy::new(clusters, &context.topics, &target, self, &context.shared)
+                    .run()
+                    .await;
+            // The new producers' records can show before the cut-over does.
+            let pair = Box::pin(TopicPair::read(clusters, &partition.topic)).await;
+            match pair {
+                Ok(pair) if pair.target.cut_over.is_some() => {}
+                _ if matches!(error, CopyError::CutOver { .. }) => {}
+                Ok(pair) => {
+                    let problem = error.to_string();
+                    let note = |it: &mut Remembered| it.note_problem(partition.partition, &problem);
+                    Box::pin(Remembered::update(clusters, &pair, note)).await;
+                    return error;
+                }
+                Err(_) => return error,
+            }
+            self.report_stall(None);
+            context.progress.set(&self.lease, Progress::CutOver);
+            sleep(CUT_OVER_CHECK_INTERVAL).await;
         }
     }
 }

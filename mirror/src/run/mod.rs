@@ -6,6 +6,8 @@ mod member;
 mod plan;
 mod progress;
 mod source;
+mod sync_groups;
+mod verify_behind;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -28,7 +30,7 @@ use crate::copy::writer::check_producer_expiry;
 use crate::origin::Origins;
 use crate::target::Target;
 use crate::topics::Topics;
-use crate::{CopyError, Skip, SourceDefaults};
+use crate::{CopyError, Routes, Skip, SourceDefaults};
 
 /// The records that are waiting for the target, and the batches made of them.
 pub(crate) const MEMORY_BYTES: usize = 32 << 20;
@@ -72,9 +74,16 @@ pub struct MirrorConfig {
     /// Topics on the target that are known to be this source's copies, though the source has none of
     /// their records left to show that. A topic with another origin or other records is still refused.
     pub adopt: BTreeSet<String>,
+    /// The topics' names on the target, unless an earlier run has stored them.
+    pub routes: Routes,
+    /// Whether to keep the target's offsets of the source's groups current. A group that is active on
+    /// the target is left alone, and none is moved backwards.
+    pub sync_groups: bool,
+    /// Those groups' names on the target.
+    pub group_routes: Routes,
 }
 
-/// Copies topics to the same topics and partitions of a current cluster, each record once and in
+/// Copies topics to the same partitions of a current cluster, each record once and in
 /// order. Any number of mirrors in one group share the partitions, and none keeps anything on disk.
 ///
 /// ```no_run
@@ -148,6 +157,9 @@ impl MirrorConfig {
             topic_config: BTreeMap::new(),
             source_defaults: None,
             adopt: BTreeSet::new(),
+            routes: Routes::default(),
+            sync_groups: false,
+            group_routes: Routes::default(),
         }
     }
 
@@ -211,7 +223,8 @@ impl Mirror {
         let fetch = config.member_config().fetch;
         let mut clusters = RealClusters::open(admin.clone(), target.clone(), fetch).await?;
         clusters.source_defaults = config.source_defaults.clone();
-        let clusters = Arc::new(clusters);
+        clusters.routes = config.routes.clone();
+        let (target, clusters) = (clusters.target.clone(), Arc::new(clusters));
         check_producer_expiry(&target).await;
         let mut origins = Origins::new(policy.skips_gaps);
         origins.adopted = config.adopt.clone();
@@ -233,7 +246,8 @@ impl Mirror {
             admin,
             clusters,
         };
-        context.source_topics().await?;
+        let topics = context.source_topics().await?;
+        context.config.routes.check(|name| topics.iter().any(|(topic, _)| topic == name))?;
         Ok(Self(Arc::new(context)))
     }
 

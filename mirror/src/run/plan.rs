@@ -13,6 +13,7 @@ use super::member::Pace;
 use crate::copy::batch::{Cutter, describe_padding};
 use crate::copy::codecs::codec_at;
 use crate::copy::resume::{Found, Resume};
+use crate::cutover::check_none_late;
 use crate::ends::expired_copies;
 use crate::origin::TopicPair;
 use crate::topics::{TopicChange, TopicSetup, describe_settings};
@@ -34,6 +35,9 @@ pub struct Plan {
 pub struct TopicPlan {
     /// Its name.
     pub name: String,
+    /// Its name on the target.
+    pub target_name: String,
+    is_cut_over: bool,
     /// How many partitions it has in the source.
     partition_count: usize,
     /// What must be done to it on the target.
@@ -132,10 +136,18 @@ async fn outline(context: &Context) -> Result<(Plan, BTreeMap<TopicPartition, Sc
         let mut topic = TopicPlan { name, partition_count: partitions.len(), ..<_>::default() };
         let inspect = async {
             let pair = context.shared.origins.check(&*context.clusters, &topic.name).await?;
+            pair.check_not_cut_over()?;
             context.topics.inspect(&topic.name).await.map(|setup| (pair, setup))
         };
-        let (pair, setup) = match inspect.await {
+        let inspected = inspect.await;
+        topic.target_name = context.clusters.target.name_of(&topic.name).to_string();
+        let (pair, setup) = match inspected {
             Ok(setup) => setup,
+            Err(CopyError::CutOver { .. }) => {
+                topic.obstacles.extend(check_none_late(&context.clusters, &topic.name).await.err());
+                plan.topics.push(TopicPlan { is_cut_over: true, ..topic });
+                continue;
+            }
             Err(error) if error.is_retriable() => return Err(error),
             Err(error) => {
                 topic.obstacles.push(error);
@@ -306,7 +318,13 @@ impl Plan {
 impl TopicPlan {
     /// What must be done to it on the target, in words.
     pub fn describe_change(&self) -> String {
-        let change = self.change.describe(self.partition_count, false);
+        let mut change = match self.is_cut_over {
+            true => "is cut over".to_owned(),
+            false => self.change.describe(self.partition_count, false),
+        };
+        if self.target_name != self.name {
+            change = format!("as {}, {change}", self.target_name);
+        }
         match self.new_settings.is_empty() {
             true => change,
             false => format!("{change}; set {}", describe_settings(&self.new_settings)),
@@ -317,7 +335,8 @@ impl TopicPlan {
     /// topics of the plan, by the form in which Kafka compares names.
     fn collision(&self, created: &mut BTreeMap<String, String>) -> Option<CopyError> {
         let TopicChange::Create { .. } = self.change else { return None };
-        let other = created.entry(self.name.replace('.', "_")).or_insert_with(|| self.name.clone());
+        let other =
+            created.entry(self.target_name.replace('.', "_")).or_insert_with(|| self.name.clone());
         (*other != self.name)
             .then(|| CopyError::Collision { topic: self.name.clone(), other: other.clone() })
     }

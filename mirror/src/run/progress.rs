@@ -31,6 +31,8 @@ pub(super) enum Progress {
     Reached(i64),
     /// An error has stopped it, and is in the report.
     Stopped,
+    /// Its topic has been cut over.
+    CutOver,
 }
 
 impl MemberProgress {
@@ -60,6 +62,17 @@ impl MemberProgress {
         let state = self.state.lock();
         let (lease, progress) = state.claims.get(partition)?;
         (!lease.is_ended()).then_some(*progress)
+    }
+
+    /// How far the member has got in each partition that it is copying.
+    pub(super) fn reached(&self) -> BTreeMap<TopicPartition, i64> {
+        let state = self.state.lock();
+        let owned = state.claims.iter().filter(|(_, (lease, _))| !lease.is_ended());
+        let reached = owned.filter_map(|(partition, (_, progress))| match progress {
+            Progress::Reached(next) => Some((partition.clone(), *next)),
+            _ => None,
+        });
+        reached.collect()
     }
 
     pub(super) fn has_stopped_partition(&self) -> bool {

@@ -5,10 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cutover::CutOver;
 use crate::target::TopicId;
 
 const VERSION: u32 = 1;
-const KINDS: [&str; 3] = ["origin", "created", "load"];
+const KINDS: [&str; 6] = ["origin", "created", "load", "route", "cutover", "group"];
 
 /// One fact about a topic of the target.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -29,6 +30,24 @@ pub(crate) enum Fact {
     Created,
     /// A load began to append to one of its partitions.
     Load(LoadStart),
+    /// A load has written the records of a topic of another name to it.
+    Route { topic: String },
+    /// It takes new writes, and the source's topic does not.
+    #[serde(rename = "cutover")]
+    CutOver(CutOver),
+    /// A group of the source is given its positions in it.
+    Group(GroupMove),
+}
+
+/// It is stored before the commit, so the group has moved only if the target has those offsets.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub(crate) struct GroupMove {
+    /// The source cluster.
+    pub(crate) cluster: Creation,
+    pub(crate) group: String,
+    pub(crate) target_group: String,
+    /// A partition's number, the group's offset in the source if it has one, and that in the target.
+    pub(crate) positions: Vec<(i32, Option<i64>, i64)>,
 }
 
 /// One incarnation of a topic, in one source cluster.
@@ -44,7 +63,7 @@ pub(crate) struct SourceTopic {
 }
 
 /// The transaction that created a node in ZooKeeper, and its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub(crate) struct Creation {
     pub(crate) czxid: i64,
     pub(crate) ctime: i64,
@@ -76,7 +95,10 @@ impl Entry {
     /// `nonce` must differ between any two writes. Compaction keeps only the last record of a key, so
     /// a second write under the key of the first origin would put that behind another source's.
     pub(super) fn key(&self, topic: &str, nonce: u64) -> String {
-        match self.fact {
+        match &self.fact {
+            Fact::Route { .. } => format!("route/{topic}"),
+            Fact::CutOver(_) => format!("cutover/{topic}"),
+            Fact::Group(GroupMove { group, .. }) => format!("group/{topic}/{group}"),
             Fact::Origin(_) => format!("origin/{topic}/{nonce:016x}"),
             Fact::Created => format!("created/{topic}"),
             Fact::Load(LoadStart { partition, target_offset, .. }) => {
@@ -99,7 +121,8 @@ impl Entry {
             return Err(format!("it has version {version}, which a later release wrote"));
         }
         let entry: Self = serde_json::from_slice(json).map_err(|error| error.to_string())?;
-        match entry.fact {
+        match &entry.fact {
+            Fact::CutOver(it) if !it.is_valid() => Err("its offsets are out of order".to_owned()),
             Fact::Load(start) if start.source_offset.min(start.target_offset) < 0 => {
                 Err("it has a negative offset".to_owned())
             }
@@ -118,6 +141,7 @@ impl SourceTopic {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cutover::seal::{Returned, Seal};
 
     const FIXTURE: &str = include_str!("../../fixtures/state-v1.txt");
 
@@ -131,7 +155,32 @@ mod tests {
         };
         let load =
             LoadStart { partition: 2, source_offset: 100, target_offset: 0, whole_from: None };
-        let facts = [Fact::Created, Fact::Load(load), Fact::Origin(source)];
+        let group = GroupMove {
+            cluster: source.cluster,
+            group: "billing".to_owned(),
+            target_group: "b.billing".to_owned(),
+            positions: vec![(0, Some(150), 50), (1, None, 0)],
+        };
+        let crossed = Seal {
+            late_to: 203,
+            searched_to: 110,
+            late_end: 109,
+            sequence: 3,
+            first_new: Some(105),
+            late_repeats: 1,
+            returned: vec![Returned { target: 100..105, source: 203..208 }],
+            has_unknown_requests: true,
+            returning_from: Some(208),
+            ..Seal::at(200, 100)
+        };
+        let facts = [
+            Fact::Created,
+            Fact::Load(load),
+            Fact::Origin(source),
+            Fact::Route { topic: "old.clicks".to_owned() },
+            Fact::Group(group),
+            Fact::CutOver(CutOver { is_back: true, partitions: vec![Seal::at(200, 100), crossed] }),
+        ];
         assert_eq!(FIXTURE.lines().count(), facts.len());
         for (line, fact) in FIXTURE.lines().zip(facts) {
             let (key, json) = line.split_once(' ').unwrap();

@@ -3,14 +3,16 @@
 //! Every source's mirror can read it, and it outlives the copies' retention and the source.
 
 mod entry;
+mod routes;
 mod topic;
 
 use kafka08_client::TopicPartition;
 
-pub(crate) use self::entry::{Creation, Entry, Fact, LoadStart, SourceTopic};
+pub(crate) use self::entry::{Creation, Entry, Fact, GroupMove, LoadStart, SourceTopic};
 pub use self::topic::STATE_TOPIC;
 pub(crate) use self::topic::StateTopic;
 use crate::History;
+use crate::cutover::{CutOver, Seal};
 use crate::history::StoredHistory;
 use crate::target::{TargetTopic, TopicId};
 
@@ -22,6 +24,8 @@ pub(crate) struct TopicState {
     pub(crate) origin: Option<SourceTopic>,
     pub(crate) is_created: bool,
     loads: Vec<LoadStart>,
+    pub(crate) cut_over: Option<CutOver>,
+    pub(crate) groups: Vec<GroupMove>,
 }
 
 impl TopicState {
@@ -33,6 +37,9 @@ impl TopicState {
                 Fact::Origin(source) => drop(state.origin.get_or_insert(source)),
                 Fact::Created => state.is_created = true,
                 Fact::Load(start) => state.loads.push(start),
+                Fact::Route { .. } => {}
+                Fact::CutOver(it) => state.cut_over = Some(it),
+                Fact::Group(it) => state.groups.push(it),
             }
         }
         state
@@ -44,6 +51,12 @@ impl TopicState {
 
     pub(crate) fn has(&self, partition: &TopicPartition) -> bool {
         self.topic.is_some_and(|topic| (partition.partition as usize) < topic.partitions)
+    }
+
+    /// Where the partition was cut over, if its topic was. One that was added since has no copies.
+    pub(crate) fn seal(&self, partition: &TopicPartition) -> Option<Seal> {
+        let seals = &self.cut_over.as_ref()?.partitions;
+        Some(seals.get(partition.partition as usize).cloned().unwrap_or_default())
     }
 
     pub(crate) fn loads(&self, partition: &TopicPartition) -> impl Iterator<Item = LoadStart> {

@@ -36,6 +36,8 @@ impl Target {
         batches: &[(TopicPartition, RecordBatch)],
         may_send: impl Fn() -> bool,
     ) -> Vec<Result<Appended, TargetError>> {
+        let batches =
+            &Vec::from_iter(batches.iter().map(|(to, it)| (self.partition_of(to), it.clone())));
         let reply = self.send(leader, batches, may_send).await;
         let outcome = |(partition, _): &(TopicPartition, _)| {
             let outcome =
@@ -50,7 +52,8 @@ impl Target {
 
     /// For how long a quota of the partition's leader forbids the next [`produce`](Self::produce).
     pub(crate) fn write_delay(&self, partition: &TopicPartition) -> Option<Duration> {
-        self.0.cluster.quota_delay::<ProduceRequest>(&self.0.cluster.remembered_leader(partition)?)
+        let leader = self.0.cluster.remembered_leader(&self.partition_of(partition))?;
+        self.0.cluster.quota_delay::<ProduceRequest>(&leader)
     }
 
     async fn send(

@@ -66,6 +66,7 @@ impl Target {
     {
         let (cluster, max_bytes) = (&self.0.cluster, max_bytes.try_into().unwrap_or(i32::MAX));
         self.check_access(&Action::ReadWithoutGroup { topic: partition.topic.to_string() }).await?;
+        let partition = &self.partition_of(partition);
         let read = cluster.with_leader(partition, |leader| async move {
             let resource = Resource::Partition(partition.clone());
             let reply = self.fetch_within_quota(&leader, partition, offset, max_bytes).await?;

@@ -21,7 +21,7 @@ use self::contents::is_mirrored;
 pub use self::defaults::SourceDefaults;
 pub use self::retention::Shortfall;
 use self::retention::{RETENTION_BYTES, RETENTION_MS, limit_text};
-pub(crate) use self::retention::{is_compacted, shortfalls};
+pub(crate) use self::retention::{is_compacted, keeps_everything_by_default, shortfalls};
 pub(crate) use self::settings::{Choices, Earlier, rules_of};
 use self::settings::{Proposal, has_value};
 pub(crate) use self::source::SourceSettings;
@@ -146,6 +146,9 @@ impl Topics {
 
     /// Makes an existing topic keep what the source now does. It creates nothing.
     pub(crate) async fn follow(&self, topic: &str) -> Result<(), CopyError> {
+        if self.clusters.topic_state(topic).await?.cut_over.is_some() {
+            return Ok(());
+        }
         let setup = self.inspect(topic).await?;
         if let TopicChange::Create { .. } = setup.change {
             return Ok(());
@@ -246,13 +249,15 @@ impl Topics {
 
     async fn inspect_once(&self, topic: &str) -> Result<TopicSetup, CopyError> {
         // The target first: another member may add partitions, but only those that the source has.
+        self.clusters.find_route(topic).await?;
+        let name = &*self.clusters.target.name_of(topic);
         let metadata = self.clusters.target.metadata(&[topic]).await?;
         let source = SourceSettings::read(&self.clusters, topic).await?;
-        let mut setup = match metadata.topic(topic) {
+        let mut setup = match metadata.topic(name) {
             Some(found) => self.inspect_existing(source, found.partitions.len()).await?,
             None => self.inspect_missing(source, &metadata).await?,
         };
-        setup.obstacles.extend(self.denial(topic, &metadata));
+        setup.obstacles.extend(self.denial(name, &metadata));
         let lifts_size_limit = matches!(setup.change, TopicChange::Create { .. })
             || setup.proposal.config.contains_key(RETENTION_BYTES);
         let is_chosen = self.choices.config.contains_key(RETENTION_BYTES);

@@ -130,6 +130,12 @@ impl fmt::Display for Shortfall {
     }
 }
 
+/// Whether a copy has no limit of time only because the source's is not known.
+pub(crate) fn keeps_everything_by_default(source: &Config, target: &Config) -> bool {
+    let key = if is_compacted(target) { "delete.retention.ms" } else { RETENTION_MS };
+    !source.contains_key(key) && target.get(key) == Some(&unlimited(key))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -32,6 +32,8 @@ pub(crate) struct Bounds {
     pub(crate) whole_from: i64,
     /// See [`History::gaps_known_to`](crate::History::gaps_known_to).
     pub(crate) gaps_known_to: i64,
+    /// How many copies an earlier comparison has found below `on_target`.
+    pub(crate) records_before: u64,
     /// Bounds the memory for keys whose later record is yet to be seen.
     pub(crate) max_awaited_keys: usize,
 }
@@ -55,6 +57,7 @@ impl Bounds {
             compares_contents: true,
             whole_from: i64::MAX,
             gaps_known_to: 0,
+            records_before: 0,
             max_awaited_keys: MAX_AWAITED_KEYS,
         }
     }
@@ -85,8 +88,10 @@ pub(crate) struct Comparison<S, R> {
 impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
     pub(crate) fn new(bounds: Bounds, source: S, report: R) -> Self {
         let offsets = source.first_held()..bounds.required_end.max(source.first_held());
+        let mut tally = Tally::new(offsets);
+        (tally.records, tally.remembered) = (bounds.records_before, bounds.records_before);
         Self {
-            tally: Tally::new(offsets),
+            tally,
             next: bounds.first_copied,
             target_next: bounds.on_target.start,
             bounds,
@@ -301,6 +306,7 @@ mod tests {
         compares_contents: true,
         whole_from: 0,
         gaps_known_to: 0,
+        records_before: 0,
         max_awaited_keys: 2,
     };
     const COMPACTED: Bounds =

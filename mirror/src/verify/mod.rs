@@ -2,10 +2,12 @@
 
 pub(crate) mod compare;
 pub(crate) mod partition;
+pub(crate) mod remembered;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use kafka08_client::verify::{Check, Finding, FindingKind, Report};
 use kafka08_client::{FetchConfig, TopicPartition};
@@ -13,6 +15,7 @@ use kafka08_consumer::{Admin, TopicFilter};
 use parking_lot::Mutex;
 
 use self::partition::{Job, losses};
+use self::remembered::{Remembered, Verified};
 use crate::clusters::{Clusters, RealClusters};
 use crate::origin::TopicPair;
 use crate::source_records::SourceRecords;
@@ -25,9 +28,13 @@ const PARTITIONS_AT_ONCE: usize = 4;
 /// A last look holds one batch of each side.
 const LOOKS_AT_ONCE: usize = 8;
 
+/// How far each partition is verified that was checked with no finding.
+pub(crate) type Progress = BTreeMap<TopicPartition, Verified>;
+
 /// Compares topics of the source with their copies on the target. Producers and a mirror may be
 /// running: it checks all that the source had at the start, and waits for a mirror that is behind
-/// for as long as that makes progress.
+/// for as long as that makes progress. What it has verified is remembered in the source's ZooKeeper, so
+/// the next run reads only what is new.
 ///
 /// ```no_run
 /// use kafka08_consumer::{Admin, ConsumerConfig};
@@ -48,6 +55,8 @@ pub struct Verifier {
     topics: BTreeSet<String>,
     deleted_topics: Option<TopicFilter>,
     compares_contents: bool,
+    is_full: bool,
+    pub(crate) accepts_listed: bool,
     fetch: FetchConfig,
     topic_config: BTreeMap<String, String>,
     source_defaults: Option<SourceDefaults>,
@@ -66,6 +75,8 @@ impl Verifier {
             topics: topics.into_iter().map(Into::into).collect(),
             deleted_topics: None,
             compares_contents: true,
+            is_full: false,
+            accepts_listed: false,
             fetch: FetchConfig::default(),
             topic_config: BTreeMap::new(),
             source_defaults: None,
@@ -85,6 +96,12 @@ impl Verifier {
     #[must_use]
     pub fn contents(self, compares_contents: bool) -> Self {
         Self { compares_contents, ..self }
+    }
+
+    /// Whether to read again the records that were verified earlier.
+    #[must_use]
+    pub fn full(self, is_full: bool) -> Self {
+        Self { is_full, ..self }
     }
 
     /// Accepts these settings on the target although they keep less than the source, as
@@ -107,27 +124,38 @@ impl Verifier {
     }
 
     /// Calls `on_finding` with each finding, as it is made. An error in one partition does not stop
-    /// the others. It only reads, so it is safe to cancel.
+    /// the others. It is safe to cancel.
     pub async fn run(
         &self,
         on_finding: impl FnMut(Finding),
     ) -> Result<Report<CopyError>, CopyError> {
-        let findings = Mutex::new((on_finding, 0));
-        let report = |finding| {
-            let (on_finding, count) = &mut *findings.lock();
-            *count += 1;
-            on_finding(finding);
-        };
         let (source, target, fetch) =
             (self.source.clone(), self.target.clone(), self.fetch.clone());
         let mut clusters = RealClusters::open(source, target, fetch).await?;
         clusters.source_defaults = self.source_defaults.clone();
-        let clusters = &clusters;
-        let (mut verification, mut jobs) = (Report::default(), Vec::new());
-        for topic in &self.topics {
-            match self.jobs_of(clusters, topic, &report).await {
+        Ok(self.run_on(&clusters, true, on_finding).await?.0)
+    }
+
+    /// With `waits`, it waits for a mirror that is behind.
+    pub(crate) async fn run_on(
+        &self,
+        clusters: &RealClusters,
+        waits: bool,
+        on_finding: impl FnMut(Finding),
+    ) -> Result<(Report<CopyError>, Progress), CopyError> {
+        let findings = Mutex::new((on_finding, 0));
+        let report = &|finding| {
+            let (on_finding, count) = &mut *findings.lock();
+            *count += 1;
+            on_finding(finding);
+        };
+        let (mut jobs, mut errors) = (Vec::new(), Vec::new());
+        let lookups =
+            Vec::from_iter(self.topics.iter().map(|it| self.jobs_of(clusters, it, report)));
+        for found in stream::iter(lookups).buffered(LOOKS_AT_ONCE).collect::<Vec<_>>().await {
+            match found {
                 Ok(of_topic) => jobs.extend(of_topic),
-                Err(error) => error.add_to(&mut verification.errors),
+                Err(error) => error.add_to(&mut errors),
             }
         }
         if let Some(filter) = &self.deleted_topics {
@@ -136,26 +164,15 @@ impl Verifier {
                 losses(&partition, clusters.history(&partition).await?).for_each(report);
             }
         }
-        self.wait_for_mirror(clusters, &jobs).await;
-        let checks = Vec::from_iter(jobs.iter().map(|job| job.compare(clusters, &report)));
-        let compared: Vec<_> = stream::iter(checks).buffered(PARTITIONS_AT_ONCE).collect().await;
-        // Asking a deleted topic for its offsets would only time out.
-        let replaced = &replaced_topics(clusters, &jobs).await;
-        let report = &report;
-        let looks = Vec::from_iter(jobs.iter().zip(compared).map(|(job, compared)| async move {
-            replaced.get(&job.partition.topic).cloned().map_or(Ok(()), Err)?;
-            job.look_last(clusters, compared?, report).await
-        }));
-        let outcomes: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await;
-        let replaced = replaced_topics(clusters, &jobs).await;
-        for (job, outcome) in jobs.into_iter().zip(outcomes) {
-            match replaced.get(&job.partition.topic).cloned().map_or(outcome, Err) {
-                Ok(tally) => drop(verification.partitions.insert(job.partition, tally)),
-                Err(error) => error.add_to(&mut verification.errors),
-            }
+        if waits {
+            self.wait_for_mirror(clusters, &jobs).await;
         }
+        let (mut verification, progress) = check(clusters, jobs, report).await;
+        std::mem::replace(&mut verification.errors, errors)
+            .into_iter()
+            .for_each(|error| error.add_to(&mut verification.errors));
         verification.findings = findings.lock().1;
-        Ok(verification)
+        Ok((verification, progress))
     }
 
     async fn jobs_of(
@@ -174,30 +191,39 @@ impl Verifier {
             match (number < on_source, number < on_target) {
                 (true, true) => shared.push(partition),
                 (true, false) => report(finding(&partition, FindingKind::NotOnTarget)),
+                (false, _) if pair.target.cut_over.is_some() => {}
                 (false, _) => report(finding(&partition, FindingKind::NotOnSource)),
             }
         }
         if shared.is_empty() {
             return Ok(Vec::new());
         }
-        let target_config = self.target.topic_config(topic).await?;
-        for shortfall in shortfalls(&source.config, &target_config, &self.topic_config) {
+        let target_config = clusters.target.topic_config(topic).await?;
+        // After a cut-over, what the target keeps is for its operator to say.
+        let shortfalls = shortfalls(&source.config, &target_config, &self.topic_config);
+        for shortfall in shortfalls.into_iter().filter(|_| pair.target.cut_over.is_none()) {
             let kind =
                 FindingKind::KeepsLess { key: shortfall.key, found: shortfall.found.clone() };
             report(finding(&shared[0], kind).with_details(shortfall));
         }
         let is_source_compacted = is_compacted(&source.config);
         let is_target_compacted = is_source_compacted && is_compacted(&target_config);
-        let held = self.source.cluster().held_offsets(&shared).await?.into_iter();
-        let job = |(partition, held)| Job {
+        let held = try_join_all(shared.iter().map(|it| clusters.source_offsets(it))).await?;
+        let mut remembered = match self.is_full {
+            true => Remembered::default(),
+            false => Remembered::read(clusters, &pair).await?,
+        };
+        let job = |(partition, held): (TopicPartition, _)| Job {
+            earlier: remembered.partitions.remove(&partition.partition),
             partition,
             pair: pair.clone(),
             held,
             is_source_compacted,
             is_target_compacted,
             compares_contents: self.compares_contents,
+            accepts_listed: self.accepts_listed,
         };
-        Ok(held.map(job).collect())
+        Ok(shared.into_iter().zip(held).map(job).collect())
     }
 
     /// Returns once the target has each partition's last record, or none of those that lack it has
@@ -205,7 +231,11 @@ impl Verifier {
     async fn wait_for_mirror(&self, clusters: &RealClusters, jobs: &[Job]) {
         let config = self.target.config();
         let mut retry = config.retry_policy().time_limit(config.connect_timeout).start();
-        let mut behind = Vec::from_iter(jobs.iter().map(|job| (job, None)));
+        let mut behind = jobs
+            .iter()
+            .filter(|job| job.pair.target.cut_over.is_none())
+            .map(|job| (job, None))
+            .collect::<Vec<_>>();
         let mut has_logged = false;
         loop {
             let lookups = Vec::from_iter(
@@ -231,6 +261,71 @@ impl Verifier {
     }
 }
 
+/// Compares each partition, takes a last look at it, and remembers the outcome. The jobs of a topic
+/// must be adjacent. The report's count of findings is left to the caller.
+pub(crate) async fn check(
+    clusters: &RealClusters,
+    jobs: Vec<Job>,
+    report: &impl Fn(Finding),
+) -> (Report<CopyError>, Progress) {
+    // For each partition with findings, the first that cannot be due to a mirror that is behind.
+    let found = Mutex::new(BTreeMap::<_, Option<String>>::new());
+    let report = &|finding: Finding| {
+        let mut found = found.lock();
+        let lasting = found.entry(finding.partition.clone()).or_default();
+        if !matches!(finding.kind, FindingKind::Missing | FindingKind::Late) {
+            lasting.get_or_insert_with(|| finding.to_string());
+        }
+        report(finding);
+    };
+    let checks = Vec::from_iter(jobs.iter().map(|job| job.compare(clusters, report)));
+    let compared: Vec<_> = stream::iter(checks).buffered(PARTITIONS_AT_ONCE).collect().await;
+    // Asking a deleted topic for its offsets would only time out.
+    let replaced = &replaced_topics(clusters, &jobs).await;
+    let looks = Vec::from_iter(jobs.iter().zip(compared).map(|(job, compared)| async move {
+        replaced.get(&job.partition.topic).cloned().map_or(Ok(()), Err)?;
+        let compared = compared?;
+        let verified = compared.verified.clone();
+        Ok((job.look_last(clusters, compared, report).await?, verified))
+    }));
+    let outcomes: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await;
+    let (replaced, found) =
+        (replaced_topics(clusters, &jobs).await, std::mem::take(&mut *found.lock()));
+    let (mut verification, mut progress) = (Report::default(), Progress::new());
+    for (Job { partition, compares_contents, accepts_listed, .. }, outcome) in
+        jobs.iter().zip(outcomes)
+    {
+        match replaced.get(&partition.topic).cloned().map_or(outcome, Err) {
+            Ok((tally, verified)) => {
+                if *compares_contents
+                    && !found.contains_key(partition)
+                    && (*accepts_listed || tally.is_complete())
+                {
+                    progress.insert(partition.clone(), verified);
+                }
+                verification.partitions.insert(partition.clone(), tally);
+            }
+            Err(error) => error.add_to(&mut verification.errors),
+        }
+    }
+    let (known, found) = (&progress, &found);
+    let topics = jobs.chunk_by(|a, b| a.partition.topic == b.partition.topic);
+    let updates = Vec::from_iter(topics.map(|jobs| {
+        Remembered::update(clusters, &jobs[0].pair, move |remembered| {
+            for Job { partition, earlier, .. } in jobs {
+                let (number, problem) = (partition.partition, found.get(partition));
+                known.get(partition).inspect(|it| remembered.advance(number, (*it).clone()));
+                if problem.is_some_and(|lasting| lasting.is_some() || earlier.is_none()) {
+                    remembered.partitions.remove(&number);
+                }
+                problem.into_iter().flatten().for_each(|it| remembered.note_problem(number, it));
+            }
+        })
+    }));
+    stream::iter(updates).buffer_unordered(LOOKS_AT_ONCE).collect::<()>().await;
+    (verification, progress)
+}
+
 /// The target partition's end, if a mirror may yet copy the source's last record. `earlier` is the
 /// answer of the last call.
 async fn end_if_behind(clusters: &RealClusters, job: &Job, earlier: Option<i64>) -> Option<i64> {
@@ -250,11 +345,10 @@ async fn end_if_behind(clusters: &RealClusters, job: &Job, earlier: Option<i64>)
 
 /// The topics of `jobs` that are not known to be still the same on both sides, each with the reason.
 async fn replaced_topics(clusters: &RealClusters, jobs: &[Job]) -> BTreeMap<Arc<str>, CopyError> {
-    let mut replaced = BTreeMap::new();
-    for (topic, pair) in
-        BTreeMap::from_iter(jobs.iter().map(|job| (&job.partition.topic, &job.pair)))
-    {
-        replaced.extend(pair.confirm(clusters).await.err().map(|error| (topic.clone(), error)));
-    }
-    replaced
+    let pairs = BTreeMap::from_iter(jobs.iter().map(|job| (&job.partition.topic, &job.pair)));
+    let looks = Vec::from_iter(pairs.into_iter().map(|(topic, pair)| async move {
+        pair.confirm(clusters).await.err().map(|error| (topic.clone(), error))
+    }));
+    let replaced: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).collect().await;
+    replaced.into_iter().flatten().collect()
 }

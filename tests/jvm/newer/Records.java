@@ -16,7 +16,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 /**
  * Kafka 3.9's clients, which speak to every broker from 0.10.
  *
- * <p>Usage: Records BROKER FORMAT TOPIC (write CODEC... | read | open | join GROUP). FORMAT is the
+ * <p>Usage: Records BROKER FORMAT TOPIC (write CODEC... | read [GROUP] | open | join GROUP). FORMAT is the
  * broker's message format, 1 or 2. The last two say "ready", and end with their input.
  */
 public final class Records {
@@ -37,7 +37,7 @@ public final class Records {
         var peer = new Records(arguments);
         switch (arguments[3]) {
             case "write" -> peer.write(List.of(arguments).subList(4, arguments.length));
-            case "read" -> peer.read();
+            case "read" -> peer.read(arguments.length > 4 ? Map.of("group.id", arguments[4]) : Map.of());
             case "open" -> peer.open();
             case "join" -> peer.join(arguments[4]);
             default -> throw new IllegalArgumentException(arguments[3]);
@@ -84,10 +84,10 @@ public final class Records {
         }
     }
 
-    /** Prints each record as Current.java does. */
-    private void read() {
+    /** Prints each record as Current.java does, from the offsets of any group in the settings. */
+    private void read(Map<String, Object> settings) {
         var lines = new StringBuilder();
-        try (var consumer = consumer(Map.of())) {
+        try (var consumer = consumer(settings)) {
             var all = new ArrayList<TopicPartition>();
             consumer.partitionsFor(topic).forEach(p -> all.add(new TopicPartition(topic, p.partition())));
             consumer.assign(all);

@@ -7,7 +7,7 @@ use kafka08::consumer::ConsumerConfig;
 use kafka08::mirror::{MigrateError, Migration, Migrator};
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::{StoreFlag, ToFlags, parse_topic_setting};
+use crate::flags::{RouteFlags, StoreFlag, ToFlags, parse_topic_setting};
 use crate::output;
 use crate::remedy::with_remedy;
 use crate::source::with_admin;
@@ -39,6 +39,8 @@ pub(super) struct Migrate {
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_topic_setting)]
     topic_config: Vec<(String, String)>,
     #[command(flatten)]
+    routes: RouteFlags,
+    #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
     to: ToFlags,
@@ -56,11 +58,17 @@ impl Migrate {
             let in_properties = fetch.on_gap == Some(OnGap::Skip);
             let accepts_gaps = self.on_gap.as_ref().map_or(in_properties, |it| it == "skip");
             let migrator = Migrator::connect(admin, target).await?.topics(&self.topics);
-            let migrator = migrator.fetch(fetch).accept_gaps(accepts_gaps);
+            let migrator =
+                migrator.fetch(fetch).accept_gaps(accepts_gaps).routes(self.routes.routes()?);
             let migrator = migrator.topic_config(self.topic_config.iter().cloned().collect());
             let groups = if self.all { migrator.groups().await? } else { self.groups.clone() };
             if groups.is_empty() {
                 return Err(Failure::new("no group of the source has offsets to migrate"));
+            }
+            if let Some(unknown) = self.routes.renamed().find(|name| !groups.contains(name)) {
+                return Err(Failure::usage(format!(
+                    "--rename names {unknown:?}, which is not among the groups"
+                )));
             }
             self.migrate_each(&migrator, &groups).await
         })
@@ -73,7 +81,10 @@ impl Migrate {
         let mut failures = Vec::new();
         for group in groups {
             match self.migrate(migrator, group).await {
-                Ok(Migration { positions, warnings, .. }) => {
+                Ok(Migration { positions, warnings, target_group, .. }) => {
+                    if target_group != *group {
+                        tracing::info!("group {group:?} is called {target_group:?} on the target");
+                    }
                     warnings.iter().for_each(|it| tracing::warn!("group {group:?}: {it}"));
                     for (at, position) in positions {
                         let (from, to) = (or_dash(position.committed), position.translated);
@@ -103,7 +114,7 @@ impl Migrate {
 }
 
 /// The error, and the flags that deal with it. Each remedy follows the first obstacle that has it.
-fn describe(error: &MigrateError) -> String {
+pub(crate) fn describe(error: &MigrateError) -> String {
     let MigrateError::Refused(obstacles) = error else {
         return Failure::from(error.clone()).to_string();
     };

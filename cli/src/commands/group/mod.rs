@@ -2,7 +2,7 @@
 
 mod describe;
 mod lag_metrics;
-mod migrate;
+pub(super) mod migrate;
 mod report;
 mod rewind;
 mod set_offsets;

@@ -11,7 +11,8 @@ use kafka08::protocol::Codec;
 use self::report::conclude;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{
-    ClusterFlags, CopyFlags, MetricsFlags, SubscriptionFlags, ToFlags, read_source_defaults,
+    ClusterFlags, CopyFlags, GroupRouteFlags, MetricsFlags, SubscriptionFlags, ToFlags,
+    read_source_defaults,
 };
 use crate::progress::Progress;
 use crate::prometheus::health;
@@ -19,7 +20,7 @@ use crate::signals::stop_on_signal;
 
 /// Copy topics into a current cluster, each record once and in order
 ///
-/// Each record goes to the same topic and partition, with its offset in the header kafka08.offset.
+/// Each record goes to the same partition, with its offset in the header kafka08.offset.
 /// Missing topics are created. Run it on several machines with one group to share the work. It
 /// keeps nothing on disk: after a crash, run the same command again anywhere.
 #[derive(Debug, Args)]
@@ -49,8 +50,13 @@ pub(crate) struct Mirror {
     /// Exit once the target has all that the source had at the start
     #[arg(short, long)]
     exit_at_end: bool,
+    /// Keep the target's offsets of the source's groups current, unless a group is active there
+    #[arg(long)]
+    sync_groups: bool,
     #[command(flatten)]
     copy: CopyFlags,
+    #[command(flatten)]
+    group_routes: GroupRouteFlags,
     #[command(flatten)]
     subscription: SubscriptionFlags,
     #[command(flatten)]
@@ -75,6 +81,9 @@ impl Mirror {
             (self.keep_offsets, self.copy.skips_rejected());
         (config.keep_timestamps, config.accept_repeats) =
             (self.copy.keeps_timestamps(), self.copy.accepts_repeats());
+        (config.routes, config.group_routes) =
+            (self.copy.routes.routes()?, self.group_routes.routes()?);
+        config.sync_groups = self.sync_groups;
         config.max_byte_rate = self.max_byte_rate;
         config.adopt = self.adopt.into_iter().collect();
         let subscription = self.subscription.subscription()?;

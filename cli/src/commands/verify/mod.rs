@@ -48,6 +48,9 @@ pub(crate) struct Verify {
     /// Check only that no offset is missing, which is quicker
     #[arg(long, conflicts_with_all = ["write_manifest", "manifest"])]
     no_contents: bool,
+    /// With --to, also read again the records that were verified earlier
+    #[arg(long, conflicts_with = "paths")]
+    full: bool,
     /// With --to, accept this setting on the target's topics although it keeps less than the source;
     /// may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_topic_setting, conflicts_with = "paths")]

@@ -31,6 +31,7 @@ impl Verify {
             }
             let mut verifier = Verifier::new(admin.clone(), target, topics)
                 .contents(!self.no_contents)
+                .full(self.full)
                 .fetch(config.fetch)
                 .topic_config(self.topic_config.iter().cloned().collect());
             if let Some(defaults) = source_defaults {
@@ -49,6 +50,9 @@ impl Verify {
             tracing::warn!(
                 "{count} records were not compared, since the source no longer has them"
             );
+        }
+        if let count @ 1.. = report.total(|tally| tally.remembered) {
+            tracing::info!("{count} records were verified earlier; --full reads those again");
         }
         printer.finish(verdict(report, self.success()))
     }

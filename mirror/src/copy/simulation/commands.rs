@@ -190,6 +190,8 @@ async fn compare(network: &Network) -> Result<Pending, String> {
         is_source_compacted: is_compacted,
         is_target_compacted: is_compacted,
         compares_contents: true,
+        earlier: None,
+        accepts_listed: false,
     };
     let findings = Mutex::new(Vec::new());
     let compared =
@@ -203,7 +205,7 @@ async fn compare(network: &Network) -> Result<Pending, String> {
 async fn find_position(network: &Network, offset: i64) -> Result<Pending, String> {
     let partition = &network.partition;
     let pair = Origins::new(true).check(network, &partition.topic).await.map_err(text)?;
-    let found = translate(network, &pair, partition, Some(offset)).await.map_err(text)?;
+    let found = translate(network, &pair, partition, Some(offset), None).await.map_err(text)?;
     let translation = found.map_err(|obstacle| obstacle.to_string())?;
     match translation.gaps.first() {
         Some(gap) => Err(gap.to_string()),
