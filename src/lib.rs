@@ -126,8 +126,8 @@ pub mod receiver {
 #[cfg(feature = "replay")]
 pub mod replay {
     pub use kafka08_replay::{
-        Batch, Damage, Error, Exchange, Log, Logs, MissingTraffic, Options, Replay, Reply, Salvage,
-        Salvaged, Skip, Summary,
+        Batch, Client, Clients, Damage, Error, Exchange, Log, Logs, MissingTraffic, Options,
+        Replay, Reply, RequestKind, Salvage, Salvaged, Skip, Summary, TopicUse,
     };
 }
 

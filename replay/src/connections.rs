@@ -18,7 +18,7 @@ type Ends = [SocketAddr; 2];
 
 #[derive(Default)]
 pub(crate) struct Connections {
-    options: Options,
+    pub(crate) options: Options,
     /// Closed connections stay until their space is needed, so that a late retransmission is not
     /// mistaken for a new connection.
     table: HashMap<Ends, Box<Connection>>,
@@ -101,7 +101,7 @@ impl Connections {
                 connection.conversation.lose(MissingTraffic::Dropped, output);
             }
             connection.end(output);
-            connection.conversation.add_to_summary(&mut output.summary);
+            connection.conversation.add_to_summary(output);
             **connection = fresh();
         }
         connection.last_packet = output.summary.packets;
@@ -176,7 +176,7 @@ impl Connections {
         if let Some(mut connection) = self.table.remove(ends) {
             self.buffered_bytes -= connection.buffered_bytes();
             connection.end(&mut self.output);
-            connection.conversation.add_to_summary(&mut self.output.summary);
+            connection.conversation.add_to_summary(&mut self.output);
         }
     }
 }

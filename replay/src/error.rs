@@ -1,7 +1,7 @@
 //! The crate's errors.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use kafka08_protocol::DecodeError;
@@ -38,6 +38,24 @@ pub enum Error {
     /// reported at the end, once for each cause.
     #[error("the capture has {count} {cause}, which may have held Kafka traffic")]
     UnreadablePackets { count: u64, cause: Skip },
+    /// In a list of clients: a host uses TLS, on any port, so it may be a client that is not listed.
+    #[error(
+        "{client} talks TLS to {server}, which hides its requests (connections: {connections}); if \
+         that is no broker, read only the brokers' ports"
+    )]
+    Encrypted { client: IpAddr, server: SocketAddr, connections: u64 },
+    /// In a list of clients: connections to a broker's port carried traffic, but no readable request.
+    #[error(
+        "{client} talks to {server}, but no request of it could be read (connections: \
+         {connections}); capture for longer, or look at that host"
+    )]
+    UnknownClient { client: IpAddr, server: SocketAddr, connections: u64 },
+    /// The list of clients is full, and the rest of the capture was not read.
+    #[error(
+        "the list of clients is above the limit max_client_bytes ({limit}), so reading has stopped; \
+         read fewer ports, or split the capture by host"
+    )]
+    TooManyClients { limit: usize },
     /// A file or folder among a broker's has a name that no broker uses, and may hold records.
     #[error(
         "{path} may hold records, but no broker uses such a name there; read it by itself, under \

@@ -22,6 +22,7 @@
 
 mod batch;
 mod capture;
+mod clients;
 mod connections;
 mod conversation;
 mod error;
@@ -36,6 +37,7 @@ mod tcp;
 pub use batch::Batch;
 #[doc(hidden)]
 pub use capture::{CaptureReader, CaptureWriter, Packet};
+pub use clients::{Client, Clients, RequestKind, TopicUse};
 pub use error::{Error, MissingTraffic};
 pub use exchange::{Exchange, Reply};
 pub use logs::{Log, Logs};

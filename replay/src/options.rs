@@ -17,6 +17,9 @@ pub struct Options {
     /// and requests that await a reply. Above it, the connections that buffer the most are dropped.
     /// Default 256 MiB.
     pub max_buffered_bytes: usize,
+    /// The limit on the memory for the list of [`Clients`](crate::Clients). Above it, reading stops
+    /// with an error. Default 64 MiB, which holds about 40,000 clients or 350,000 of their topics.
+    pub max_client_bytes: usize,
 }
 
 impl Default for Options {
@@ -26,6 +29,7 @@ impl Default for Options {
             limits: Limits::default(),
             max_connections: 32_768,
             max_buffered_bytes: 256 << 20,
+            max_client_bytes: 64 << 20,
         }
     }
 }

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::io::Read;
 use std::path::PathBuf;
 
+use crate::clients::Tally;
 use crate::connections::Connections;
-use crate::{CaptureReader, Error, Exchange, Options, Skip, Summary};
+use crate::{CaptureReader, Clients, Error, Exchange, Options, Skip, Summary};
 
 /// The exchanges of a capture, in the order in which they end. Several inputs are the consecutive
 /// files of one capture: a connection goes on from each into the next.
@@ -17,7 +18,7 @@ use crate::{CaptureReader, Error, Exchange, Options, Skip, Summary};
 pub struct Replay {
     inputs: VecDeque<Input>,
     current: Option<CaptureReader>,
-    connections: Connections,
+    pub(crate) connections: Connections,
 }
 
 /// Opens a file when its turn comes, since a rotated capture may have thousands.
@@ -43,6 +44,11 @@ impl Replay {
         self
     }
 
+    /// Lists who sends the requests that are still unread, in place of their exchanges.
+    pub fn clients(self) -> Clients {
+        Clients::new(self)
+    }
+
     /// What has been read and skipped so far.
     pub fn summary(&self) -> &Summary {
         &self.connections.output.summary
@@ -54,6 +60,9 @@ impl Iterator for Replay {
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.connections.output.queue.is_empty() {
+            if self.connections.output.tally.as_ref().is_some_and(Tally::is_full) {
+                break;
+            }
             let Some(reader) = &mut self.current else {
                 match self.inputs.pop_front().map(|open| open()) {
                     Some(Ok(reader)) => self.current = Some(reader),

@@ -42,7 +42,7 @@ pub enum Skip {
     Snapped,
     #[error("connections with no Kafka request")]
     OtherProtocol,
-    /// Requests that Kafka 0.8 lacks, each with its reply.
+    /// Requests that Kafka 0.8 lacks, each with its reply. A list of clients skips none of these.
     #[error("requests that are not Kafka 0.8 (key {key}, version {version})")]
     Newer { key: i16, version: i16 },
     /// Bytes that were sent on Kafka connections, but not captured.

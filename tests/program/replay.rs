@@ -1,13 +1,18 @@
 //! `replay`, `dump-log` and `sandbox --load`. `replay/tests` covers every capture in depth.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use kafka08::replay::RequestKind;
 use kafka08_testkit::{ApiKey, Fault, Sandbox};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::support::{Ended, ended, ended_with_input, in_shell, kafka08};
+use crate::harness::kafka4::Kafka4;
 use crate::harness::{Process, run, wait_until};
 use crate::synthetic::*;
 
@@ -183,6 +188,153 @@ fn replay_write_saves_the_matching_connections() {
         ended(replay("all --write link")).await.assert(2, "would overwrite all");
         ended(replay("- --write some")).await.assert(2, "reads its input twice");
         ended(replay("all -t other --write none")).await.assert(1, "no connection matches");
+    });
+}
+
+/// A request with its size.
+fn request(key: i16, version: i16, client_id: &str, body: &[u8]) -> Vec<u8> {
+    let header = [key, version, 0, 0, client_id.len() as i16].map(i16::to_be_bytes).concat();
+    let size = (header.len() + client_id.len() + body.len()) as u32;
+    [&size.to_be_bytes(), &header[..], client_id.as_bytes(), body].concat()
+}
+
+/// A capture with a connection for each item, on which the client sends those bytes.
+fn capture_of(streams: &[&[u8]]) -> Vec<u8> {
+    let packets = (1000..).zip(streams).flat_map(|(port, bytes)| {
+        let mut connection = Connection::new(port);
+        [connection.open(), connection.send(Side::Client, bytes)].concat()
+    });
+    write_capture(Vec::new(), packets)
+}
+
+#[test]
+fn replay_clients_prints_a_table_or_json_lines() {
+    run(async || {
+        let produce = b"\0\x01\0\0\0\0\0\0\0\x01\0\x06clicks\0\0\0\0";
+        let old = [request(18, 0, "billing", b""), request(0, 2, "billing", produce).repeat(2)];
+        let new = request(1, 13, "search", b"");
+        let capture = capture_of(&[&old.concat(), &new]);
+        let list = async |flags| {
+            ended_with_input(program(&format!("replay - --clients {flags}")), &capture).await
+        };
+        let table = "\
+KAFKA 4  ADDRESS    CLIENT ID
+refuses  192.0.2.1  billing
+           refused   Produce v2
+           requests  Produce v2 (2), ApiVersions v0 (1)
+           writes    clicks
+           note      negotiates, so it may send later versions to Kafka 4
+accepts  192.0.2.1  search
+           requests  Fetch v13 (1)
+           note      may use topics that the capture does not name
+
+Clients: 2, of which Kafka 4 would refuse 1.
+";
+        assert_eq!(list("").await.text(), table);
+        let first = json!({
+            "address": "192.0.2.1", "client_id": "billing", "refused_by_kafka4": true,
+            "negotiates_versions": true, "has_unnamed_topics": false,
+            "requests": [
+                { "api": "Produce", "key": 0, "version": 2, "count": 2, "refused_by_kafka4": true },
+                { "api": "ApiVersions", "key": 18, "version": 0, "count": 1, "refused_by_kafka4": false },
+            ],
+            "topics": [{ "name": "clicks", "writes": true, "reads": false }],
+        });
+        assert_eq!(objects(&list("-J -t clicks").await.bytes())[0], first);
+        let others = objects(&list("-J -t other").await.bytes());
+        assert_eq!(Vec::from_iter(others.iter().map(|line| &line["client_id"])), ["search"]);
+        for flags in ["-p 0", "-f %s", "--frames"] {
+            ended(program(&format!("replay none.pcap --clients {flags}")))
+                .await
+                .assert(2, "cannot be used with");
+        }
+    });
+}
+
+#[test]
+fn replay_clients_keeps_any_text_harmless_and_within_80_columns() {
+    run(async || {
+        let id = format!("\x1b[2J\n\x7f\u{9b}\u{202e}\u{1f600}{}", "x".repeat(300));
+        let topics: String = (0..40).map(|n| format!("\0\x09\x1b\rtopic{n:02}")).collect();
+        let metadata = request(3, 1, &id, format!("\0\0\0\x28{topics}").as_bytes());
+        let capture = capture_of(&[&[request(18, 0, &id, b""), metadata].concat()]);
+        let table = ended_with_input(program("replay - --clients"), &capture).await.text();
+        assert!(table.contains(r"\u{1b}[2J\n") && table.contains(r"\u{1b}\rtopic39"), "{table}");
+        assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
+        assert!(!table.contains(['\x1b', '\r', '\x7f', '\u{9b}', '\u{202e}']), "{table}");
+        let line = ended_with_input(program("replay - --clients -J"), &capture).await.bytes();
+        assert!(line.trim_ascii_end().iter().all(|byte| (b' '..=b'~').contains(byte)));
+        assert_eq!(objects(&line)[0]["client_id"], id);
+    });
+}
+
+#[test]
+fn replay_clients_fails_unless_all_traffic_could_be_read() {
+    run(async || {
+        for (arguments, code, notice) in [
+            ("newer-client.pcap", 0, "Kafka connections: 3"),
+            ("short-snaplen.pcap", 1, "the snapshot length cut packets short"),
+            ("group.pcap --port 1", 1, "the capture has no Kafka request"),
+            ("none.pcap absent.pcap", 1, "cannot read absent.pcap"),
+        ] {
+            ended(program(&format!("replay --clients {arguments}"))).await.assert(code, notice);
+        }
+        let capture = capture_of(&[&fetch_request(0, 0), &[22, 3, 1, 0, 4, 1, 0, 0, 0]]);
+        let ended = ended_with_input(program("replay - --clients"), &capture).await;
+        ended.assert(1, "192.0.2.1 talks TLS to 192.0.2.2:9092");
+        let table = String::from_utf8(ended.stdout).unwrap();
+        assert!(table.contains("synthetic") && table.contains("There may be other clients"));
+    });
+}
+
+#[test]
+fn replay_clients_stops_at_its_limit_under_a_512_mib_cap() {
+    run(async || {
+        let requests = (0..60_000).flat_map(|n| request(18, 0, &format!("{n:05}"), b""));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, capture_of(&[&Vec::from_iter(requests)])).unwrap();
+        let mut list = kafka08("replay --clients");
+        let capped = in_shell(r#"ulimit -v 524288 && "$@" | tail -1"#, list.arg(file.path()));
+        let ended = ended(capped).await;
+        ended.assert(1, "above the limit max_client_bytes (67108864)");
+        assert!(ended.stdout.starts_with(b"There may be other clients"));
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn the_requests_that_count_as_refused_are_those_that_kafka_4_refuses() {
+    run(async || {
+        let kafka = Kafka4::shared().await;
+        // `None` if the broker hangs up.
+        let ask = async |key, version, body: &[u8]| {
+            let mut stream = TcpStream::connect(kafka.brokers()).await.unwrap();
+            stream.write_all(&request(key, version, "versions", body)).await.unwrap();
+            let mut reply = vec![0; stream.read_u32().await.ok()? as usize];
+            stream.read_exact(&mut reply).await.unwrap();
+            Some(reply)
+        };
+        let reply = ask(18, 0, b"").await.unwrap();
+        let number = |bytes: &[u8]| i16::from_be_bytes([bytes[0], bytes[1]]);
+        let mut oldest: BTreeMap<_, _> =
+            reply[10..].chunks(6).map(|api| (number(api), number(&api[2..]))).collect();
+
+        assert_eq!(oldest.insert(0, 3), Some(0));
+        let produce = b"\xff\xff\0\x01\0\0\0\0\0\0\0\x01\0\x06absent\0\0\0\x01\0\0\0\0\0\0\0\0";
+        for version in 0..3 {
+            assert_eq!(ask(0, version, &produce[2..]).await, None);
+        }
+        assert!(ask(0, 3, produce).await.is_some());
+        // The two telemetry requests are served, but listed only by a broker with a plugin for them.
+        for (key, rest) in [(71, &[0][..]), (72, &[0, 0, 0, 0, 0, 0, 1, 0])] {
+            assert!(ask(key, 0, &[&[0; 17], rest].concat()).await.is_some(), "{key}");
+            oldest.insert(key, 0);
+        }
+
+        for key in 0..128 {
+            let is_served = |&version: &i16| !RequestKind { key, version }.is_refused_by_kafka4();
+            assert_eq!((0..32).find(is_served), oldest.get(&key).copied(), "key {key}");
+        }
     });
 }
 

@@ -27,6 +27,10 @@ impl Losses {
         self.cause.get_or_insert(cause);
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.cause.is_none()
+    }
+
     pub(super) fn note_data(&mut self, side: Side, len: usize, starts_reply: bool) {
         if std::mem::take(&mut self.may_lack_fin[side]) {
             self.add(MissingTraffic::Dropped);

@@ -6,6 +6,7 @@ mod pending;
 mod recognize;
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -15,8 +16,10 @@ use self::framer::{Framer, SIZE_BYTES};
 use self::loss::Losses;
 use self::pending::{Pending, PendingRequest};
 use self::recognize::{
-    ReplyHead, RequestHead, lists_topics, passes_for_newer_request, starts_fetch_reply,
+    ReplyHead, RequestHead, has_newer_request_body, lists_topics, passes_for_newer_request,
+    starts_fetch_reply,
 };
+use crate::clients::{ConnectionNotes, Tally};
 use crate::tcp::{Side, StreamEvent};
 use crate::{Error, Exchange, MissingTraffic, Reply, Skip, Summary};
 
@@ -25,6 +28,8 @@ use crate::{Error, Exchange, MissingTraffic, Reply, Skip, Summary};
 pub(crate) struct ReplayOutput {
     pub(crate) queue: VecDeque<Result<Exchange, Error>>,
     pub(crate) summary: Summary,
+    /// Present if clients are being listed.
+    pub(crate) tally: Option<Tally>,
     /// The buffer capacity that all connections keep for reuse between frames.
     kept_bytes: usize,
 }
@@ -41,12 +46,33 @@ pub(crate) struct Conversation {
     pending: Pending,
     missing: u64,
     losses: Losses,
+    notes: ConnectionNotes,
+}
+
+impl ReplayOutput {
+    fn tally_request(&mut self, ends: [SocketAddr; 2], frame: &[u8], notes: &mut ConnectionNotes) {
+        if let Some(tally) = &mut self.tally {
+            tally.add_request(ends, frame, notes);
+        }
+    }
 }
 
 impl Conversation {
     pub(crate) fn new(ends: [SocketAddr; 2], limits: Limits) -> Self {
         let (framers, last_times, client, is_kafka, pending, missing, losses) = Default::default();
-        Self { ends, limits, framers, last_times, client, is_kafka, pending, missing, losses }
+        let notes = ConnectionNotes::default();
+        Self {
+            ends,
+            limits,
+            framers,
+            last_times,
+            client,
+            is_kafka,
+            pending,
+            missing,
+            losses,
+            notes,
+        }
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
@@ -64,6 +90,7 @@ impl Conversation {
                 let starts_reply =
                     !self.is_kafka && starts_fetch_reply(bytes, self.limits.max_frame_bytes);
                 self.losses.note_data(side, bytes.len(), starts_reply);
+                self.notes.note_data(bytes);
                 self.framers[side].push(bytes);
                 let buffered = self.framers[side].bytes().len();
                 self.last_times[side] = time;
@@ -124,8 +151,14 @@ impl Conversation {
 
     /// Counts the connection in the summary. Only at its end is it certain whether it carried Kafka
     /// traffic.
-    pub(crate) fn add_to_summary(&self, summary: &mut Summary) {
+    pub(crate) fn add_to_summary(&self, output: &mut ReplayOutput) {
+        let ReplayOutput { summary, tally, .. } = output;
         let unframed = self.framers.iter().map(|framer| framer.unframed).sum();
+        if let Some(tally) = tally
+            && (self.is_kafka || unframed > 0 || !self.losses.is_empty())
+        {
+            tally.end_connection(self.ends, self.client, self.is_kafka, &self.notes);
+        }
         if self.is_kafka {
             summary.connections += 1;
             summary.skip(Skip::Unframed, unframed);
@@ -147,15 +180,21 @@ impl Conversation {
     /// Deals with what is at the front of the client's stream. `None` if that takes more bytes.
     fn next_request(&mut self, side: Side, output: &mut ReplayOutput) -> Option<()> {
         let (framer, max_len) = (&mut self.framers[side], self.limits.max_frame_bytes);
-        let time = self.last_times[side];
+        let (time, lists_clients) = (self.last_times[side], output.tally.is_some());
+        let ends = [self.ends[side], self.ends[1 - side]];
+        let has_body = |bytes: &[u8], opens_connection| {
+            lists_clients && has_newer_request_body(bytes, opens_connection, max_len)
+        };
         if framer.is_aligned() {
             let head = RequestHead::parse(framer.bytes())?;
-            let is_request = head.is_plausible() && (self.is_kafka || head.names_a_client()?);
+            let is_request = head.is_plausible()
+                && (self.is_kafka || head.names_a_client()? || has_body(framer.bytes(), true));
             framer.set_aligned(is_request);
         }
         let may_be_broker = self.client.is_none();
         let is_start = |bytes: &[u8], starts_segment| {
-            let is_likely = RequestHead::parse(bytes)?.is_likely(starts_segment, max_len)?;
+            let is_likely = RequestHead::parse(bytes)?.is_likely(starts_segment, max_len)?
+                || (starts_segment && has_body(bytes, false));
             Some(is_likely && !(may_be_broker && passes_for_newer_request(bytes)))
         };
         if !framer.is_aligned() && !framer.search(is_start) {
@@ -169,6 +208,17 @@ impl Conversation {
                 framer.discard(SIZE_BYTES);
                 Err(cause)
             }
+            Ok(len) if lists_clients && !Request::exists(key, version) => {
+                // Such a request is not decoded, so what was recognised of it has to do.
+                framer.set_aligned(true);
+                let taken = framer.take(SIZE_BYTES + len, |_| Ok::<_, Infallible>(()));
+                let Some((frame, _)) = taken else {
+                    self.confirm_client(side);
+                    return Some(());
+                };
+                output.tally_request(ends, &frame, &mut self.notes);
+                Ok(None)
+            }
             Ok(len) if !Request::exists(key, version) => {
                 framer.pass(SIZE_BYTES + len);
                 output.summary.skip(Skip::Newer { key, version }, 1);
@@ -179,23 +229,28 @@ impl Conversation {
                 let Some((frame, decoded)) = framer.take(SIZE_BYTES + len, Request::decode) else {
                     return Some(());
                 };
-                let (client, broker, reply) = (self.ends[side], self.ends[1 - side], None);
+                output.tally_request(ends, &frame, &mut self.notes);
+                let ([client, broker], reply) = (ends, None);
                 decoded.map(|(header, request)| {
                     Some(Exchange { time, client, broker, header, request, frame, reply })
                 })
             }
         };
+        self.confirm_client(side);
+        match outcome {
+            Ok(exchange) => self.pending.push(PendingRequest { correlation_id, exchange }, output),
+            Err(cause) => self.report(side, cause, output),
+        }
+        Some(())
+    }
+
+    fn confirm_client(&mut self, side: Side) {
         if self.client.replace(side).is_none() {
             // The other side was also being searched for a request, and may be buffering a false
             // candidate.
             self.framers[1 - side].set_aligned(false);
         }
         self.is_kafka = true;
-        match outcome {
-            Ok(exchange) => self.pending.push(PendingRequest { correlation_id, exchange }, output),
-            Err(cause) => self.report(side, cause, output),
-        }
-        Some(())
     }
 
     /// Deals with what is at the front of the broker's stream. `None` if that takes more bytes.
@@ -293,6 +348,14 @@ impl Conversation {
         let framer = &mut self.framers[side];
         if self.is_kafka && framer.is_in_frame() {
             output.summary.skip(Skip::Incomplete, 1);
+            if self.client == Some(side) {
+                let start = framer.bytes().get(SIZE_BYTES..).unwrap_or_default();
+                output.tally_request(
+                    [self.ends[side], self.ends[1 - side]],
+                    start,
+                    &mut self.notes,
+                );
+            }
             let head = ReplyHead::parse(framer.bytes()).filter(|_| self.client != Some(side));
             if let Some((index, _)) = head.and_then(|h| self.pending.find(h.correlation_id, false))
             {

@@ -6,6 +6,9 @@ use std::ops::Range;
 use bytes::Buf;
 use kafka08_protocol::{ApiKey, Request};
 
+use super::framer::SIZE_BYTES;
+use crate::clients::RawRequest;
+
 // These are well above the values that Kafka has defined so far.
 const KEYS: Range<i16> = 0..128;
 const VERSIONS: Range<i16> = 0..32;
@@ -113,6 +116,20 @@ pub(super) fn lists_topics(api: ApiKey) -> bool {
 pub(super) fn starts_fetch_reply(bytes: &[u8], max_len: usize) -> bool {
     ReplyHead::parse(bytes)
         .is_some_and(|head| head.has_size_within(max_len) && head.starts_topics() == Some(true))
+}
+
+/// Whether these bytes start a request of a newer Kafka, judged by its body and not by its client
+/// id. It does not wait for more bytes.
+pub(super) fn has_newer_request_body(bytes: &[u8], opens_connection: bool, max_len: usize) -> bool {
+    RequestHead::parse(bytes).is_some_and(|head| {
+        let len = u32::from_be_bytes(head.size) as usize;
+        let body = &bytes[SIZE_BYTES..];
+        head.is_plausible()
+            && is_size(head.size, max_len)
+            && !Request::exists(head.key, head.version)
+            && RawRequest::parse(body.get(..len).unwrap_or(body))
+                .is_some_and(|request| request.is_convincing(opens_connection))
+    })
 }
 
 /// Whether these bytes start a reply that could be misread as a request of a newer Kafka, with its

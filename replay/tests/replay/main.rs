@@ -1,5 +1,6 @@
 //! Recorded captures, made-up ones with every fault of a network, and brokers' log files.
 
+mod clients;
 mod files;
 mod fixtures;
 mod framing;

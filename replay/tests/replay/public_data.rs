@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kafka08_replay::{Exchange, Replay, Skip};
 
+use crate::clients::listed;
 use crate::support::Outcome;
 
 fn path(name: &str) -> PathBuf {
@@ -66,4 +67,15 @@ fn a_capture_of_a_later_kafka_gives_nothing_but_counts() {
     let newer = summary.skipped.iter().filter(|(cause, _)| matches!(cause, Skip::Newer { .. }));
     assert_eq!(newer.map(|(_, count)| count).sum::<u64>(), 14);
     assert_eq!(summary.skipped[&Skip::Unpaired], 1);
+}
+
+#[test]
+#[ignore = "needs KAFKA08_PUBLIC_DATA"]
+fn a_capture_of_a_later_kafka_gives_its_clients() {
+    let (clients, errors) = listed(Replay::new(<_>::default()).file(path("ndpi/kafka.pcapng")));
+    let java = "console-producer Produce v9 x1 Metadata v12 x1 ApiVersions v3 x1 \
+        InitProducerId v4 x1 >sampleTopic";
+    let rdkafka = "rdkafka Produce v3 x2 Metadata v2 x4 ApiVersions v0 x4 >LB_MAIN_LOG_INPUT";
+    assert_eq!(clients, [java, rdkafka]);
+    assert!(matches!(&errors[..], [error] if error.contains("packets were dropped")), "{errors:?}");
 }

@@ -1,5 +1,6 @@
 //! `replay`: decodes the Kafka traffic in a packet capture.
 
+mod clients;
 mod extract;
 mod frames;
 mod report;
@@ -17,6 +18,7 @@ pub(crate) use self::report::report_skipped;
 use self::report::{ExchangeName, MatchCounts};
 use crate::failure::{Failure, Outcome};
 use crate::flags::{FormatFlags, LimitFlags};
+use crate::format::Format;
 use crate::input::is_stdin;
 use crate::output::{Output, widen_pipe};
 use crate::problems::Problems;
@@ -27,11 +29,12 @@ use crate::problems::Problems;
 /// standard error counts what was skipped, and why. The exit code is 1 if the capture lacks
 /// Kafka traffic, as after dropped packets; it may start and end anywhere.
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("mode").args(["produced", "frames", "check", "write"]))]
+#[command(group = ArgGroup::new("mode").args(["produced", "frames", "check", "write", "clients"]))]
 #[command(after_help = "\
 Examples:
   kafka08 replay incident.pcap -t clicks -J
   tcpdump -i any -U -w - port 9092 | kafka08 replay - --frames
+  kafka08 replay broker.pcap --clients
   kafka08 replay big.pcap.gz -t clicks -p 3 --write small.pcapng")]
 pub(crate) struct Replay {
     /// The files of one capture, in order: pcap or pcapng, gzipped or not; - is standard input
@@ -49,6 +52,11 @@ pub(crate) struct Replay {
     /// Save the connections that match as a pcapng file
     #[arg(long, value_name = "FILE")]
     write: Option<PathBuf>,
+    /// List who talks to the brokers, in any version, and whether Kafka 4 would refuse them; with
+    /// -J, as a JSON line for each client
+    #[arg(long)]
+    #[arg(conflicts_with_all = ["partitions", "key_delimiter", "delimiter", "show_null", "template"])]
+    clients: bool,
     /// Only connections to or from this port; may be repeated
     #[arg(long = "port", value_name = "PORT")]
     ports: Vec<u16>,
@@ -68,6 +76,10 @@ impl Replay {
     pub(crate) fn run(self) -> Outcome {
         let mut options = self.limits.options()?;
         options.ports.clone_from(&self.ports);
+        if self.clients {
+            let is_json = matches!(self.format.format(), Format::Json);
+            return clients::list(open(&self.files, options).clients(), &self.topics, is_json);
+        }
         if let Some(target) = &self.write {
             extract::check(&self.files, target)?;
         }
