@@ -205,6 +205,52 @@ async fn an_import_checks_everything_before_it_changes_anything(cluster: &Cluste
     assert_eq!(cluster.znodes().get(&format!("/consumers/{group}")).await, None);
 }
 
+#[test]
+#[ignore = "needs real servers"]
+fn the_stale_lines_of_kafkas_export_are_named_and_can_be_left_out() {
+    run(async || {
+        let cluster = Cluster::real().await;
+        let ((group, topic), folder) =
+            (group_and_topic(cluster).await, tempfile::tempdir().unwrap());
+        let node = |end: &str| format!("/consumers/{group}/offsets/{topic}{end}");
+        for (end, data) in [("/0", "3"), ("/1", "-1"), ("/0-1", "7"), ("/2", ""), ("x/0", "1")] {
+            cluster.znodes().set(&node(end), data).await;
+        }
+        let (file, zookeeper) = (folder.path().join("exported"), cluster.zookeeper());
+        let flags =
+            ["--zkconnect", zookeeper, "--group", &group, "--output-file", file.to_str().unwrap()];
+        crate::harness::jvm::tool("kafka.tools.ExportZkOffsets", &flags, b"").await;
+        let copy = cluster.unique("group");
+        let exported = fs::read_to_string(file).unwrap().replace(&group, &copy);
+        let refused = import(cluster, &exported, "").await;
+        refused.assert(1, "--skip-unusable");
+        assert_eq!(refused.stderr.matches("  line ").count(), 4, "{}", refused.stderr);
+        import(cluster, &exported, "--skip-unusable").await.text();
+        let imported = call(cluster, format!("group export {copy}")).await.text();
+        assert_eq!(imported, node("/0:3\n").replace(&group, &copy));
+    });
+}
+
+#[test]
+fn an_import_leaves_out_unusable_lines_on_request_but_never_malformed_ones_or_all() {
+    run(async || {
+        let cluster = &Cluster::sandbox(1);
+        let (group, topic) = group_and_topic(cluster).await;
+        let line = |end: &str| format!("/consumers/{group}/offsets/{topic}{end}\n");
+        let (good, stale) = (line("/0:3"), ["x/0:1", "/1:-1", "/2:0"].map(line).concat());
+        import(cluster, &stale, "--skip-unusable").await.assert(1, "No line is usable");
+        import(cluster, &format!("{good}nonsense"), "--skip-unusable").await.assert(1, "line 2");
+        assert_eq!(cluster.znodes().get(&format!("/consumers/{group}")).await, None);
+        for (flags, code) in [("", 1), ("--skip-unusable", 0)] {
+            let run = import(cluster, &format!("{stale}{good}"), flags).await;
+            for notice in ["line 1: the cluster has no", r#"line 2: "-1""#, "line 3: there is no"] {
+                run.assert(code, notice);
+            }
+        }
+        assert_eq!(call(cluster, format!("group export {group}")).await.text(), good);
+    });
+}
+
 async fn an_import_takes_only_offsets_that_the_partition_holds(cluster: &Cluster) {
     let (partition, group) = (partition_holding_6_to_9(cluster).await, cluster.unique("group"));
     let line = |offset: i64| format!("/consumers/{group}/offsets/{partition}:{offset}");

@@ -1,6 +1,7 @@
 //! `group`: inspects consumer groups and sets their offsets.
 
 mod describe;
+mod import;
 mod lag_metrics;
 pub(super) mod migrate;
 mod report;
@@ -8,8 +9,6 @@ mod rewind;
 mod set_offsets;
 mod snapshot;
 mod watch;
-
-use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use kafka08::client::hook::SharedHook;
@@ -75,14 +74,7 @@ Examples:
         #[command(flatten)]
         store: StoreFlag,
     },
-    /// Check and commit exported offsets, for groups that have no members
-    #[command(after_help = "Example:\n  kafka08 group import offsets.txt --zookeeper zk1")]
-    Import {
-        /// A file written by `group export` or by ExportZkOffsets
-        file: PathBuf,
-        #[command(flatten)]
-        flags: ChangeFlags,
-    },
+    Import(import::Import),
     /// Give groups their exact positions on a current cluster that a mirror writes
     ///
     /// A group that is active there, or is ahead of the mirror, is refused. No group is moved
@@ -109,11 +101,7 @@ impl Group {
             Action::Export { group, store } => {
                 with_admin(config, async |admin| export(&store.apply_to(admin), group).await).await
             }
-            Action::Import { file, flags } => {
-                let offsets = set_offsets::read(&file)?;
-                with_admin(config, async |admin| set_offsets::apply(admin, &offsets, &flags).await)
-                    .await
-            }
+            Action::Import(import) => import.run(config).await,
         }
     }
 }

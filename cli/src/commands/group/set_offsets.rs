@@ -1,17 +1,11 @@
-//! `group reset` and `group import`: checks the new offsets and commits them.
-
-use std::path::Path;
+//! Checks the new offsets of `group reset` and `group import`, and commits them.
 
 use clap::Args;
 use kafka08::consumer::{Admin, Error, OffsetFile, OffsetPlan};
-use kafka08_client::settings::read_at_most;
 
 use crate::failure::{Failure, Outcome};
 use crate::output;
 use crate::table::{Table, or_dash};
-
-/// Enough for about 300,000 lines.
-const MAX_IMPORT_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Args)]
 pub(super) struct ChangeFlags {
@@ -22,19 +16,6 @@ pub(super) struct ChangeFlags {
     /// uses
     #[arg(long)]
     configured_store_only: bool,
-}
-
-pub(super) fn read(file: &Path) -> Outcome<OffsetFile> {
-    let name = file.display();
-    let contents = read_at_most(file, MAX_IMPORT_BYTES)
-        .map_err(|error| Failure::new(format!("cannot read {name}: {error}")))?;
-    match OffsetFile::parse(&contents) {
-        Ok(offsets) if offsets.0.is_empty() => {
-            Err(Failure::new(format!("{name} holds no offsets")))
-        }
-        Ok(offsets) => Ok(offsets),
-        Err(error) => Err(Failure::new(format!("{name}, {error}. Nothing was changed"))),
-    }
 }
 
 /// Commits the offsets and prints the old and new values. Every group is checked before any is
