@@ -13,8 +13,6 @@ pub const LOSSES_FOLDER: &str = ".losses";
 const LOG_FOLDER: &str = ".wal";
 const DRAFT_SUFFIX: &str = ".draft";
 const PARQUET_SUFFIX: &str = ".parquet";
-#[cfg(feature = "parquet")]
-const TOPIC_FOLDER: &str = "topic=";
 /// The object with which a writer tries out its rights in a bucket.
 #[cfg(feature = "s3")]
 pub(crate) const WRITE_TEST: &str = ".write-test";
@@ -40,15 +38,7 @@ pub(crate) fn parquet_file(topic: &str, date: impl Display, batch: &str) -> Stri
         false => format!("%{byte:02X}"),
     };
     let topic = String::from_iter(topic.bytes().map(escape));
-    format!("{TOPIC_FOLDER}{topic}/date={date}/{batch}{PARQUET_SUFFIX}")
-}
-
-/// The topic of the innermost folder `topic=TOPIC` in `path`, unless its name is escaped.
-#[cfg(feature = "parquet")]
-pub(crate) fn topic_of_folder(path: &Path) -> Option<String> {
-    let mut folders = path.parent()?.iter().rev();
-    let topic = folders.find_map(|name| name.to_str()?.strip_prefix(TOPIC_FOLDER))?;
-    (!topic.contains('%')).then(|| topic.to_owned())
+    format!("topic={topic}/date={date}/{batch}{PARQUET_SUFFIX}")
 }
 
 /// The hidden file in which `batch` is written until it is whole.
@@ -90,6 +80,40 @@ pub(crate) fn is_companion(name: &str) -> bool {
     (STEMS.contains(&stem) && ["", "txt"].contains(&extension))
         || EXTENSIONS.contains(&extension)
         || WHOLE.contains(&&*name)
+        || is_table_marker(&name)
+}
+
+/// Whether a file is one of Databricks' records of a commit, Hive's of a table's version, or
+/// Athena's of a query.
+fn is_table_marker(name: &str) -> bool {
+    const STARTS: [&str; 4] = ["_started_", "_committed_", "_orc_acid_version", "_metadata_acid"];
+    const AFTER_QUERY_ID: [&str; 3] = ["-manifest.csv", ".metadata", ".csv.metadata"];
+    let after_id = name.trim_start_matches(|c: char| c.is_ascii_hexdigit() || c == '-');
+    let has_id = name.len() - after_id.len() >= 36;
+    STARTS.iter().any(|start| name.starts_with(start))
+        || has_id && AFTER_QUERY_ID.iter().any(|end| name.get(36..) == Some(end))
+}
+
+/// Whether a file or folder is where Hadoop, Spark, Hive, Trino or Impala keeps output that it has
+/// not committed. They do not count it as part of the table.
+pub(crate) fn is_uncommitted(name: &str) -> bool {
+    const STARTS: [&str; 7] = [
+        ".spark-staging-",
+        ".hive-staging",
+        ".trino-staging",
+        "_tmp.",
+        "_task_tmp.",
+        "__magic_job-",
+        "_impala_insert_staging",
+    ];
+    ["_temporary", "__magic"].contains(&name)
+        || name.ends_with("._COPYING_")
+        || STARTS.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether a folder is the log of a Delta Lake or a Hudi table.
+pub(crate) fn is_table_log(name: &str) -> bool {
+    ["_delta_log", ".hoodie"].contains(&name)
 }
 
 /// Whether a file is the summary of a Parquet data set, which starts as a Parquet file does.

@@ -10,6 +10,9 @@ use kafka08_protocol::Message;
 /// The highest offset that is accepted, so that the offset after it does not overflow.
 pub(crate) const LAST_OFFSET: i64 = i64::MAX - 1;
 
+/// The most bytes in one record's headers. A small Parquet file can repeat one any number of times.
+const MAX_HEADER_BYTES: usize = 256 << 20;
+
 /// A record with its topic, partition and offset.
 pub(crate) struct LocatedRecord<'a> {
     pub(crate) topic: Cow<'a, str>,
@@ -39,6 +42,11 @@ impl LocatedRecord<'_> {
     }
 }
 
+/// A float as an integer, unless it has a fraction or is so large that it may have been rounded.
+pub(crate) fn whole_number(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < 1e15).then_some(number as i64)
+}
+
 /// The time that a file gives with `millis` and kcat's name for its `kind`.
 pub(crate) fn timestamp(
     millis: Option<i64>,
@@ -62,6 +70,9 @@ pub(crate) fn headers<T: AsRef<[u8]>>(
         let (name, value) =
             name.zip(fields.next()).ok_or("each header needs a name, and then a value or null")?;
         headers.push(name, value.as_ref().map(T::as_ref));
+        if headers.view().as_bytes().len() > MAX_HEADER_BYTES {
+            return Err("its headers take more than 256 MiB");
+        }
     }
     Ok(headers)
 }

@@ -57,6 +57,59 @@ fn a_folder_is_read_whatever_its_files_are_called() {
 }
 
 #[test]
+fn a_table_is_read_as_its_query_engine_reads_it() {
+    run(async || {
+        let (cluster, folder) = (Cluster::sandbox(1), tempfile::tempdir().unwrap());
+        let (partition, dir) = (new_partition(&cluster).await, folder.path());
+        let topic = &*partition.topic;
+        let rows = [1, 0].map(|at| format!("{{\"offset\":{at},\"payload\":\"{at}\"}}\n")).concat();
+        save(dir, &format!("topic={topic}/partition=0/000000_0"), rows);
+        let query = "0b5c6f3e-8d1a-4c7b-9e2f-6a4d3c2b1a09";
+        for name in [
+            "_SUCCESS",
+            "_started_123",
+            "_committed_123",
+            "_orc_acid_version",
+            &format!("{query}-manifest.csv"),
+            &format!("{query}.metadata"),
+        ] {
+            save(dir, name, r#"{"added":["000000_0"]}"#);
+        }
+        let uncommitted = ["_temporary/0/a.jsonl", ".hive-staging_hive_1/-ext-10000/000000_0"];
+        for name in uncommitted.into_iter().chain([".spark-staging-1/a.jsonl", "b._COPYING_"]) {
+            save(dir, name, line(topic, 2));
+        }
+        let sent = ended(on_brokers(&cluster, "produce -J .").current_dir(dir)).await;
+        sent.assert(0, "what it has not committed is not read");
+        assert_eq!(contents(&cluster, &partition).await, numbers(0..2));
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn folders_as_deep_as_a_path_allows_are_read_and_deeper_ones_are_an_error() {
+    run(async || {
+        let folder = tempfile::tempdir().unwrap();
+        let deep = "d/".repeat(2000);
+        let fill = format!("mkdir -p {deep} && cp {FIXTURES}/lake-v1/*/*/*.parquet {deep}a");
+        shell(folder.path(), &fill).await;
+        let verify = kafka08(&format!("verify d --manifest {FIXTURES}/lake-v1/manifest.json"));
+        // Each level keeps a file descriptor.
+        let verify = || {
+            let mut command = in_shell(r#"ulimit -n 4000 -s 1024 && exec "$@""#, &verify);
+            command.current_dir(&folder);
+            ended(command)
+        };
+        let read = verify().await;
+        shell(folder.path(), &format!("mkdir -p {deep}{deep}")).await;
+        let refused = verify().await;
+        shell(folder.path(), "rm -r d").await;
+        read.assert(0, "match the manifest: 32 records");
+        refused.assert(1, "too long");
+    });
+}
+
+#[test]
 fn a_parquet_file_is_known_by_its_contents() {
     run(async || {
         let folder = tempfile::tempdir().unwrap();
@@ -78,6 +131,10 @@ fn a_file_that_may_hold_records_and_cannot_be_read_is_named_before_anything_is_s
         let with = |field: &str| second.replace(r#""payload""#, &format!(r#"{field},"payload""#));
         let cases = [
             ("b.csv", b"topic,partition,offset,payload\n".to_vec(), "b.csv"),
+            ("_delta_log/00000000000000000000.json", b"{}".to_vec(), "Delta Lake"),
+            ("key=k/b.jsonl", second.clone().into(), "in the name of a folder"),
+            ("0", format!("v1\n{second}").into(), "0: it may hold records"),
+            ("results-manifest.csv", b"a,b\n".to_vec(), "results-manifest.csv"),
             ("b.txt", b"the output of consume\n".to_vec(), "b.txt"),
             ("b.jsonl.zst", b"\x28\xb5\x2f\xfd\0".to_vec(), "b.jsonl.zst"),
             ("b.json", format!("[{second}]").into(), "b.json"),

@@ -8,31 +8,36 @@ use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Unexpected, Visito
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use crate::record::whole_number;
+
+/// With `RAW`, a string may have bytes that are not UTF-8.
 #[derive(Default)]
-pub(super) struct Fields<'a> {
+pub(super) struct Fields<'a, const RAW: bool> {
     pub(super) topic: Option<Text<'a>>,
     pub(super) partition: Option<Integer<i32>>,
     pub(super) offset: Option<Integer<i64>>,
-    pub(super) key: Option<Text<'a>>,
-    pub(super) key_base64: Option<Text<'a>>,
     /// A null one differs from a missing one.
-    pub(super) payload: Option<Option<Text<'a>>>,
-    pub(super) payload_base64: Option<Text<'a>>,
+    pub(super) key: Option<Option<Bytes<'a, RAW>>>,
+    pub(super) key_base64: Option<Bytes<'a, RAW>>,
+    pub(super) payload: Option<Option<Bytes<'a, RAW>>>,
+    pub(super) payload_base64: Option<Bytes<'a, RAW>>,
     pub(super) ts: Option<Integer<i64>>,
-    pub(super) tstype: Option<Text<'a>>,
-    pub(super) headers: Option<HeaderFields<'a>>,
-    pub(super) headers_base64: Option<HeaderFields<'a>>,
+    pub(super) tstype: Option<Bytes<'a, RAW>>,
+    pub(super) headers: Option<HeaderFields<'a, RAW>>,
+    pub(super) headers_base64: Option<HeaderFields<'a, RAW>>,
+    /// Whether there is a `broker`, which only kcat writes.
+    pub(super) is_kcats: bool,
     /// The name of the first other field that holds anything.
     pub(super) unread: Option<Cow<'a, str>>,
 }
 
-impl<'de> Deserialize<'de> for Fields<'de> {
+impl<'de, const RAW: bool> Deserialize<'de> for Fields<'de, RAW> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_map(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Fields<'de> {
+impl<'de, const RAW: bool> Visitor<'de> for Fields<'de, RAW> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -55,7 +60,7 @@ impl<'de> Visitor<'de> for Fields<'de> {
                 "topic" => read!(0, topic = map.next_value()?),
                 "partition" => read!(1, partition = map.next_value()?),
                 "offset" => read!(2, offset = map.next_value()?),
-                "key" => read!(3, key = map.next_value()?),
+                "key" => read!(3, key = Some(map.next_value()?)),
                 "key_base64" => read!(4, key_base64 = map.next_value()?),
                 "payload" => read!(5, payload = Some(map.next_value()?)),
                 "payload_base64" => read!(6, payload_base64 = map.next_value()?),
@@ -64,6 +69,7 @@ impl<'de> Visitor<'de> for Fields<'de> {
                 "headers" => read!(9, headers = map.next_value()?),
                 "headers_base64" => read!(10, headers_base64 = map.next_value()?),
                 other => {
+                    self.is_kcats |= other == "broker";
                     if !is_empty(map.next_value()?) && !is_annotation(other) {
                         self.unread.get_or_insert(name);
                     }
@@ -93,17 +99,51 @@ fn is_empty(value: &RawValue) -> bool {
 #[serde(transparent)]
 pub(super) struct Text<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
 
+/// The contents of a string, which must be UTF-8 unless it is `RAW`.
+pub(super) struct Bytes<'a, const RAW: bool>(pub(super) Cow<'a, [u8]>);
+
+impl<'de, const RAW: bool> Deserialize<'de> for Bytes<'de, RAW> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match RAW {
+            true => from.deserialize_bytes(BytesVisitor).map(Self),
+            false => from.deserialize_str(BytesVisitor).map(Self),
+        }
+    }
+}
+
+struct BytesVisitor;
+
+impl<'de> Visitor<'de> for BytesVisitor {
+    type Value = Cow<'de, [u8]>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Self::Value, E> {
+        Ok(text.as_bytes().into())
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        self.visit_bytes(text.as_bytes())
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+        Ok(bytes.to_vec().into())
+    }
+}
+
 /// The names and values of headers, in turn. Some releases of kcat write them as an object.
 #[derive(Default)]
-pub(super) struct HeaderFields<'a>(pub(super) Vec<Option<Text<'a>>>);
+pub(super) struct HeaderFields<'a, const RAW: bool>(pub(super) Vec<Option<Bytes<'a, RAW>>>);
 
-impl<'de> Deserialize<'de> for HeaderFields<'de> {
+impl<'de, const RAW: bool> Deserialize<'de> for HeaderFields<'de, RAW> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for HeaderFields<'de> {
+impl<'de, const RAW: bool> Visitor<'de> for HeaderFields<'de, RAW> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -133,7 +173,8 @@ impl<'de> Visitor<'de> for HeaderFields<'de> {
     }
 }
 
-/// Serde's own integers copy a string that stands in their place into the error, however long.
+/// A whole number, which may also be written as `"7"` or `7.0`. Unlike serde's own integers, it
+/// does not copy a string of any length into its error.
 pub(super) struct Integer<T>(pub(super) T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Integer<T> {
@@ -159,7 +200,15 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for IntegerVisitor<T> {
         T::deserialize(number.into_deserializer())
     }
 
-    fn visit_str<E: de::Error>(self, _: &str) -> Result<T, E> {
-        Err(E::invalid_type(Unexpected::Other("string"), &self))
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        let whole = whole_number(number);
+        let number = whole.ok_or_else(|| E::invalid_value(Unexpected::Float(number), &self))?;
+        self.visit_i64(number)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        let number =
+            text.parse().map_err(|_| E::invalid_type(Unexpected::Other("string"), &self))?;
+        self.visit_i64(number)
     }
 }

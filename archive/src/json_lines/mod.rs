@@ -19,7 +19,7 @@ use kafka08_client::{Headers, OwnedHeaders, Record, Timestamp};
 
 #[cfg(feature = "parquet")]
 pub(crate) use self::fields::is_annotation;
-use self::fields::{Fields, HeaderFields, Integer, Text};
+use self::fields::{Bytes, Fields, HeaderFields, Integer, Text};
 use crate::record;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -27,6 +27,8 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const GZIP_FIRST_BYTE: u8 = 0x1f;
 const EXPECTED: &str =
     r#"expected a JSON object such as {"payload":"text"}, in UTF-8 and ended by LF"#;
+const NOT_UTF8: &str = "it is not UTF-8. Save the file as UTF-8, with binary data in \
+    \"payload_base64\". Raw bytes are read only in a line of kcat's that has its \"broker\"";
 /// The longest string of Kafka's protocol.
 const MAX_TOPIC_BYTES: usize = i16::MAX as usize;
 
@@ -48,6 +50,8 @@ pub struct Line<'a> {
     pub timestamp: Option<Timestamp>,
     /// Its headers.
     pub headers: OwnedHeaders,
+    /// Whether it has a field for the key, null or not.
+    pub(crate) names_key: bool,
 }
 
 /// Appends `record` and a newline to `out`.
@@ -77,11 +81,24 @@ pub fn write(record: &Record<'_>, out: &mut Vec<u8>) {
 /// Reads one line, as [`write()`] or `kcat -J` wrote it. A byte-order mark and a line ending are
 /// ignored, and so is kcat's `broker`. Any other field is an error unless it is
 /// null or empty, since it may hold a part of the record. The error says what is wrong with the line.
+///
+/// kcat puts binary data into its strings as it is. In any other line, bytes that are not UTF-8 are
+/// an error, since they may be text that was saved in another encoding.
 pub fn read(line: &[u8]) -> Result<Line<'_>, String> {
     let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end();
     check_start(line)?;
-    let fields: Fields<'_> =
-        serde_json::from_slice(line).map_err(|error| format!("{error}; {EXPECTED}"))?;
+    let malformed = |error| format!("{error}; {EXPECTED}");
+    match serde_json::from_slice::<Fields<'_, false>>(line) {
+        Ok(fields) => line_from(fields),
+        Err(error) if str::from_utf8(line).is_ok() => Err(malformed(error)),
+        Err(_) => match serde_json::from_slice::<Fields<'_, true>>(line).map_err(malformed)? {
+            fields if fields.is_kcats => line_from(fields),
+            _ => Err(NOT_UTF8.into()),
+        },
+    }
+}
+
+fn line_from<const RAW: bool>(fields: Fields<'_, RAW>) -> Result<Line<'_>, String> {
     if fields.payload.is_none() && fields.payload_base64.is_none() {
         return Err(r#"there is no "payload"; write a null one as null"#.into());
     }
@@ -95,14 +112,15 @@ pub fn read(line: &[u8]) -> Result<Line<'_>, String> {
     if fields.topic.as_ref().is_some_and(|Text(topic)| topic.len() > MAX_TOPIC_BYTES) {
         return Err(format!(r#"the "topic" is longer than {MAX_TOPIC_BYTES} bytes"#));
     }
-    let kind = fields.tstype.as_ref().map(|Text(kind)| kind.as_bytes());
+    let kind = fields.tstype.as_ref().map(|Bytes(kind)| &**kind);
     Ok(Line {
         timestamp: record::timestamp(fields.ts.map(|Integer(millis)| millis), kind)?,
         headers: read_headers(fields.headers, fields.headers_base64)?,
         topic: fields.topic.map(|Text(topic)| topic),
         partition: fields.partition.map(|Integer(partition)| partition),
         offset: fields.offset.map(|Integer(offset)| offset),
-        key: either("key", fields.key, fields.key_base64)?,
+        names_key: fields.key.is_some() || fields.key_base64.is_some(),
+        key: either("key", fields.key.flatten(), fields.key_base64)?,
         value: either("payload", fields.payload.flatten(), fields.payload_base64)?,
     })
 }
@@ -131,16 +149,15 @@ pub fn uncompressed(input: impl Read + Send + 'static) -> io::Result<Box<dyn Rea
     })
 }
 
-fn either<'a>(
+fn either<'a, const RAW: bool>(
     name: &str,
-    text: Option<Text<'a>>,
-    base64: Option<Text<'_>>,
+    text: Option<Bytes<'a, RAW>>,
+    base64: Option<Bytes<'_, RAW>>,
 ) -> Result<Option<Cow<'a, [u8]>>, String> {
     match (text, base64) {
         (None, None) => Ok(None),
-        (Some(Text(Cow::Borrowed(text))), None) => Ok(Some(text.as_bytes().into())),
-        (Some(Text(Cow::Owned(text))), None) => Ok(Some(text.into_bytes().into())),
-        (None, Some(Text(base64))) => match BASE64_STANDARD.decode(&*base64) {
+        (Some(Bytes(bytes)), None) => Ok(Some(bytes)),
+        (None, Some(Bytes(base64))) => match BASE64_STANDARD.decode(&*base64) {
             Ok(bytes) => Ok(Some(bytes.into())),
             Err(error) => Err(format!(r#""{name}_base64" is not base64: {error}"#)),
         },
@@ -148,15 +165,13 @@ fn either<'a>(
     }
 }
 
-fn read_headers(
-    text: Option<HeaderFields<'_>>,
-    base64: Option<HeaderFields<'_>>,
+fn read_headers<const RAW: bool>(
+    text: Option<HeaderFields<'_, RAW>>,
+    base64: Option<HeaderFields<'_, RAW>>,
 ) -> Result<OwnedHeaders, String> {
     let (text, base64) = (text.unwrap_or_default().0, base64.unwrap_or_default().0);
     if base64.is_empty() {
-        return Ok(record::headers(
-            text.iter().map(|it| it.as_ref().map(|Text(it)| it.as_bytes())),
-        )?);
+        return Ok(record::headers(text.iter().map(|it| it.as_ref().map(|Bytes(it)| it)))?);
     } else if !text.is_empty() {
         return Err(r#"give "headers" or "headers_base64", not both"#.into());
     }
@@ -297,6 +312,27 @@ mod tests {
     }
 
     #[test]
+    fn whole_numbers_may_be_strings_or_floats() {
+        for numbers in [["3", "70", "-1"], [r#""3""#, r#""70""#, r#""-1""#], ["3.0", "7e1", "-1.0"]]
+        {
+            let [partition, offset, ts] = numbers;
+            let text = format!(
+                r#"{{"partition":{partition},"offset":{offset},"ts":{ts},"payload":null}}"#
+            );
+            let line = read(text.as_bytes()).unwrap();
+            assert_eq!((line.partition, line.offset, line.timestamp), (Some(3), Some(70), None));
+        }
+    }
+
+    #[test]
+    fn the_raw_bytes_in_a_line_of_kcats_are_restored() {
+        let text = b"{\"broker\":1,\"headers\":[\"a\",\"\xfe\"],\"key\":\"\xc3\",\"payload\":\"\\u0000\xff\\n\"}";
+        let line = read(text).unwrap();
+        assert_eq!((&*line.key.unwrap(), &*line.value.unwrap()), (&b"\xc3"[..], &b"\0\xff\n"[..]));
+        assert_eq!(line.headers.view().get("a"), Some(&b"\xfe"[..]));
+    }
+
+    #[test]
     fn an_error_does_not_quote_a_long_field() {
         for field in ["topic", "partition", "offset", "payload_base64"] {
             let line = format!(r#"{{"{field}":"{}","payload":null}}"#, "!".repeat(100_000));
@@ -310,7 +346,12 @@ mod tests {
             (&b"[]"[..], "expected a JSON object"),
             (b"\xff\xfe{\0", "in UTF-8"),
             (b"{\0}\0", "in UTF-8"),
-            (b"{\"payload\":\"caf\xe9\"}", "invalid unicode"),
+            (b"{\"payload\":\"caf\xe9\"}", "it is not UTF-8"),
+            (br#"{"broker":1,"payload":"\udc80"}"#, "surrogate"),
+            (br#"{"partition":0.5,"payload":null}"#, "expected an integer"),
+            (br#"{"partition":"1.000","payload":null}"#, "expected an integer"),
+            (br#"{"partition":"4294967296","payload":null}"#, "expected i32"),
+            (br#"{"offset":9007199254740993.0,"payload":null}"#, "expected an integer"),
             (b"{\"payload\":null}\r{\"payload\":null}", "ended by LF"),
             (br#"{"value":"a"}"#, r#"no "payload""#),
             (br#"{"payload":null,"value":"a"}"#, r#"the field "value" is not read"#),

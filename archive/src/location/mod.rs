@@ -52,8 +52,12 @@ pub(crate) fn read_json<T: DeserializeOwned>(
         return Err(io::Error::other("it is in UTF-16; save it as UTF-8"));
     }
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    let malformed =
-        |error: serde_json::Error| io::Error::other(format!("{:.300}", error.to_string()));
+    let malformed = |error: serde_json::Error| {
+        io::Error::other(format!(
+            "it is not the JSON that kafka08 writes: {:.300}",
+            error.to_string()
+        ))
+    };
     match serde_json::from_slice::<Versioned>(text).map_err(malformed)?.version {
         found if (1..=version).contains(&found) => serde_json::from_slice(text).map_err(malformed),
         later => Err(io::Error::other(format!("it has version {later}; use a newer kafka08"))),

@@ -1,53 +1,75 @@
 //! Reads one column of a row group a row at a time, so that only one page is in memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::column::reader::{ColumnReader, get_column_reader};
-use parquet::data_type::{ByteArray, Int96};
+use parquet::data_type::{ByteArray, FixedLenByteArray, Int96};
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::pages::{BoundedFile, Pages, problem};
+use crate::record::whole_number;
 
 pub(super) struct Column {
     reader: ColumnReader,
     descriptor: ColumnDescPtr,
-    /// For a list, how many items the pages have that were read for the present row.
-    items_read: Arc<AtomicUsize>,
+    /// For a list, the decoded size of the pages that were read for the present row.
+    list_bytes: Arc<AtomicU64>,
     definitions: Vec<i16>,
     repetitions: Vec<i16>,
     // The present row's values are in one of these.
     int32: Vec<i32>,
     int64: Vec<i64>,
     int96: Vec<Int96>,
+    doubles: Vec<f64>,
+    fixed: Vec<FixedLenByteArray>,
     bytes: Vec<ByteArray>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Cell<'a> {
     Null,
     Integer(i64),
+    /// A number that is not whole, or may have been rounded.
+    Inexact,
     Bytes(&'a [u8]),
+}
+
+impl<'a> Cell<'a> {
+    pub(super) fn bytes(self) -> Option<&'a [u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
+    /// A whole number, which may be written as text.
+    pub(super) fn integer(self) -> Option<i64> {
+        match self {
+            Self::Integer(number) => Some(number),
+            other => str::from_utf8(other.bytes()?).ok()?.parse().ok(),
+        }
+    }
 }
 
 impl Column {
     pub(super) fn open(file: Arc<BoundedFile>, chunk: &ColumnChunkMetaData) -> Result<Self> {
-        let (descriptor, items_read) = (chunk.column_descr_ptr(), Arc::<AtomicUsize>::default());
-        let pages =
-            Pages::new(file, chunk, (descriptor.max_rep_level() > 0).then(|| items_read.clone()))?;
+        let (descriptor, list_bytes) = (chunk.column_descr_ptr(), Arc::<AtomicU64>::default());
+        let pages = Pages::new(file, chunk, list_bytes.clone())?;
         let reader = get_column_reader(descriptor.clone(), Box::new(pages));
-        let (definitions, repetitions, int32, int64, int96, bytes) = Default::default();
+        let (definitions, repetitions, int32, int64, int96, doubles, fixed, bytes) =
+            Default::default();
         Ok(Self {
             reader,
             descriptor,
-            items_read,
+            list_bytes,
             definitions,
             repetitions,
             int32,
             int64,
             int96,
+            doubles,
+            fixed,
             bytes,
         })
     }
@@ -56,7 +78,7 @@ impl Column {
     pub(super) fn advance(&mut self) -> Result<bool> {
         self.definitions.clear();
         self.repetitions.clear();
-        self.items_read.store(0, Ordering::Relaxed);
+        self.list_bytes.store(0, Ordering::Relaxed);
         let (definitions, repetitions) = (Some(&mut self.definitions), Some(&mut self.repetitions));
         fn cleared<T>(values: &mut Vec<T>) -> &mut Vec<T> {
             values.clear();
@@ -75,17 +97,24 @@ impl Column {
             ColumnReader::ByteArrayColumnReader(it) => {
                 it.read_records(1, definitions, repetitions, cleared(&mut self.bytes))
             }
-            _ => {
-                problem("partition, offset and time must be integers, and the rest binary or text")
+            ColumnReader::FixedLenByteArrayColumnReader(it) => {
+                let read = it.read_records(1, definitions, repetitions, &mut self.fixed);
+                cleared(&mut self.bytes).extend(self.fixed.drain(..).map(ByteArray::from));
+                read
             }
+            ColumnReader::DoubleColumnReader(it) => {
+                it.read_records(1, definitions, repetitions, cleared(&mut self.doubles))
+            }
+            _ => problem("a column of booleans or 32-bit floats cannot be part of a record"),
         }?;
         Ok(rows == 1)
     }
 
     pub(super) fn cell(&self) -> Cell<'_> {
-        match (&*self.int32, &*self.int64, &*self.int96, &*self.bytes) {
+        match (&*self.int32, &*self.int64, &*self.doubles, &*self.int96, &*self.bytes) {
             ([number], ..) => Cell::Integer((*number).into()),
             (_, [number], ..) => Cell::Integer(*number),
+            (_, _, [number], ..) => whole_number(*number).map_or(Cell::Inexact, Cell::Integer),
             (.., [time], _) => Cell::Integer(time.to_millis()),
             (.., [bytes]) => Cell::Bytes(bytes.data()),
             _ => Cell::Null,

@@ -2,11 +2,14 @@
 
 mod binary_column;
 mod by_topic;
+mod codecs;
 mod column;
+mod deltas;
 mod encode;
 mod extras;
 mod pages;
 mod read;
+mod schema;
 mod write;
 
 pub(crate) use read::ParquetRows;

@@ -1,28 +1,33 @@
 //! Reads the footer and the pages of a Parquet file in bounded memory.
 //!
-//! The `parquet` crate reserves the sizes and counts that a page claims, and inflates gzip without
-//! limit. So it is told that pages are not compressed, and they are inflated and checked here.
+//! The `parquet` crate reserves the sizes and counts that a page claims, and inflates without
+//! limit, and its zstd is C. So it is told that pages are not compressed, and they are inflated and
+//! checked here.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::BufReader;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use flate2::bufread::MultiGzDecoder;
-use parquet::basic::{Compression, Encoding};
+use parquet::basic::{Compression, Type};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::{codecs, deltas};
 
 /// The most that a page may take. DuckDB ends a page after 100 MiB.
 pub(super) const MAX_PAGE_BYTES: usize = 256 << 20;
 /// Enough for some 20,000 row groups. Decoding can reserve a hundred times as much.
 pub(super) const MAX_FOOTER_BYTES: usize = 8 << 20;
 
-/// A few bytes of a page can stand for any number of items, and each item of a row takes 36 bytes.
-const MAX_LIST_ITEMS: usize = 8 << 20;
+/// The most memory for the pages of a list that one row begins, once they are decoded.
+const MAX_LIST_BYTES: u64 = 512 << 20;
+/// What an item of a list takes beside its contents. A few bytes of a page can stand for any number.
+const LIST_ITEM_BYTES: u64 = 64;
 
 /// A file that refuses a read which is too large before it allocates.
 pub(super) struct BoundedFile {
@@ -34,15 +39,16 @@ pub(super) struct BoundedFile {
 pub(super) struct Pages {
     stored: SerializedPageReader<BoundedFile>,
     compression: Compression,
-    /// For a list, counts the items of the pages that are read. The reader resets it at each row.
-    items_read: Option<Arc<AtomicUsize>>,
+    column: ColumnDescPtr,
+    /// For a list, adds up the decoded size of the pages. The reader resets it at each row.
+    list_bytes: Arc<AtomicU64>,
 }
 
 pub(super) fn problem<T>(message: impl Into<String>) -> Result<T> {
     Err(ParquetError::General(message.into()))
 }
 
-fn check_size(len: usize, limit: usize) -> Result<()> {
+pub(super) fn check_size(len: usize, limit: usize) -> Result<()> {
     match len <= limit {
         true => Ok(()),
         false => problem(format!("a page or the footer is above {} MiB", limit >> 20)),
@@ -72,7 +78,7 @@ impl Pages {
     pub(super) fn new(
         file: Arc<BoundedFile>,
         column: &ColumnChunkMetaData,
-        items_read: Option<Arc<AtomicUsize>>,
+        list_bytes: Arc<AtomicU64>,
     ) -> Result<Self> {
         let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
         if start < 0 || column.compressed_size() < 0 {
@@ -80,7 +86,12 @@ impl Pages {
         }
         let as_stored = column.clone().into_builder().set_compression(Compression::UNCOMPRESSED);
         let stored = SerializedPageReader::new(file, &as_stored.build()?, 0, None)?;
-        Ok(Self { stored, compression: column.compression(), items_read })
+        Ok(Self {
+            stored,
+            compression: column.compression(),
+            column: column.column_descr_ptr(),
+            list_bytes,
+        })
     }
 
     /// Inflates all of `page` but its first `plain` bytes.
@@ -88,27 +99,11 @@ impl Pages {
         let Some((levels, packed)) = page.split_at_checked(plain) else {
             return problem("a page is shorter than its levels");
         };
-        let mut inflated = levels.to_vec();
-        match self.compression {
-            Compression::UNCOMPRESSED => return Ok(()),
-            _ if packed.is_empty() => return Ok(()),
-            Compression::SNAPPY => {
-                let len = snap::raw::decompress_len(packed)?;
-                check_size(len, MAX_PAGE_BYTES)?;
-                inflated.resize(plain + len, 0);
-                snap::raw::Decoder::new().decompress(packed, &mut inflated[plain..])?;
-            }
-            Compression::GZIP(_) => {
-                let mut gzip = MultiGzDecoder::new(packed).take(MAX_PAGE_BYTES as u64 + 1);
-                check_size(gzip.read_to_end(&mut inflated)?, MAX_PAGE_BYTES)?;
-            }
-            other => {
-                let codec = other.to_string();
-                let codec = codec.split('(').next().unwrap_or_default();
-                return problem(format!("its codec is {codec}; write it with snappy or gzip"));
-            }
+        if self.compression != Compression::UNCOMPRESSED && !packed.is_empty() {
+            let mut inflated = levels.to_vec();
+            codecs::inflate(self.compression, packed, &mut inflated)?;
+            *page = inflated.into();
         }
-        *page = inflated.into();
         Ok(())
     }
 }
@@ -116,12 +111,6 @@ impl Pages {
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let Some(mut page) = self.stored.get_next_page()? else { return Ok(None) };
-        let items = page.num_values() as usize;
-        if let Some(read) = &self.items_read
-            && read.fetch_add(items, Ordering::Relaxed) + items > MAX_LIST_ITEMS
-        {
-            return problem(format!("a page or a row has more than {MAX_LIST_ITEMS} headers"));
-        }
         match &mut page {
             Page::DataPage { buf, .. } => self.inflate(buf, 0)?,
             Page::DataPageV2 { is_compressed: false, .. } => {}
@@ -130,19 +119,26 @@ impl PageReader for Pages {
             }
             Page::DictionaryPage { buf, num_values, .. } => {
                 self.inflate(buf, 0)?;
-                // A number, and the length of a string, take at least four bytes.
-                if *num_values as usize > buf.len() / 4 {
+                let least_value_bytes = match self.column.physical_type() {
+                    Type::FIXED_LEN_BYTE_ARRAY => self.column.type_length().max(1) as usize,
+                    // A number, or the length of a string.
+                    _ => 4,
+                };
+                if *num_values as usize > (buf.len() / least_value_bytes).min(MAX_PAGE_BYTES / 4) {
                     return problem("a dictionary claims more values than it holds");
                 }
             }
         }
-        match page.encoding() {
-            // Their decoders reserve memory by a count inside the page.
-            encoding @ (Encoding::DELTA_BYTE_ARRAY | Encoding::DELTA_LENGTH_BYTE_ARRAY) => {
-                problem(format!("it uses the encoding {encoding}; write it as Parquet version 1"))
+        let repeated_bytes = deltas::check(&page, &self.column)?;
+        if self.column.max_rep_level() > 0 && page.is_data_page() {
+            let items = u64::from(page.num_values());
+            let bytes = items * LIST_ITEM_BYTES + page.buffer().len() as u64 + repeated_bytes;
+            if self.list_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_LIST_BYTES {
+                let limit = MAX_LIST_BYTES >> 20;
+                return problem(format!("the headers of a page or a row take over {limit} MiB"));
             }
-            _ => Ok(Some(page)),
         }
+        Ok(Some(page))
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {

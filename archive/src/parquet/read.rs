@@ -7,41 +7,27 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kafka08_client::settings::abridged;
-use parquet::basic::Type;
+use kafka08_client::{OwnedHeaders, Timestamp};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::column::{Cell, Column};
 use super::pages::{BoundedFile, MAX_FOOTER_BYTES, MAX_PAGE_BYTES, problem};
+use super::schema::{PerColumn, find_columns};
 use super::{CREATOR, TOPIC_KEY, VERSION_KEY, VERSIONS};
 use crate::error::invalid;
-use crate::json_lines::is_annotation;
+use crate::read::table_folders::{TableFolders, refuse_in_folder};
 use crate::record::{self, LAST_OFFSET, LocatedRecord};
-use crate::{Error, Result, names};
-
-/// The flat columns that are read: the names that each may have, and whether a file must have it.
-const COLUMNS: [(&[&str], bool); 7] = [
-    (&["topic"], false),
-    (&["partition"], true),
-    (&["offset"], true),
-    (&["key"], false),
-    (&["payload"], true),
-    (&["timestamp", "ts"], false),
-    (&["timestamp_type", "tstype"], false),
-];
-/// The position in a file of each of [`COLUMNS`], and then of the headers' names and values. If
-/// those alternate in one list, as in a line of JSON, that list has the place of the names.
-type Positions = [Option<usize>; COLUMNS.len() + 2];
+use crate::{Error, Result};
 
 pub(crate) struct ParquetRows {
     path: PathBuf,
     file: Arc<BoundedFile>,
     footer: ParquetMetaData,
-    /// The topic of all rows, for a file that has no column of topics.
-    topic: Option<String>,
-    positions: Positions,
-    columns: [Option<Column>; COLUMNS.len() + 2],
+    /// The topic and the partition of all rows, for a file that has no column of them.
+    shared: TableFolders,
+    positions: PerColumn<usize>,
+    columns: PerColumn<Column>,
     next_row_group: usize,
     rows_left: i64,
     pub(crate) number: u64,
@@ -55,18 +41,14 @@ impl ParquetRows {
         let footer = footer.map_err(|cause| {
             invalid(&path, format!("it is truncated, damaged or not a Parquet file: {cause}"))
         })?;
-        let positions = find_columns(&footer).map_err(|problem| invalid(&path, problem))?;
-        let topic = topic_of_file(&path, &footer);
-        if topic.is_none() && positions[0].is_none() {
-            let problem = r#"it names no topic; give it a column "topic", or a folder topic=TOPIC"#;
-            return Err(invalid(&path, problem));
-        }
+        let (positions, shared) =
+            check(&path, &footer).map_err(|problem| invalid(&path, problem))?;
         let columns = <_>::default();
         Ok(Self {
             path,
             file: Arc::new(file),
             footer,
-            topic,
+            shared,
             positions,
             columns,
             next_row_group: 0,
@@ -82,59 +64,34 @@ impl ParquetRows {
     }
 
     pub(crate) fn record(&self) -> Result<LocatedRecord<'_>> {
-        let [flat @ .., names, values] = &self.columns;
-        let [topic, partition, offset, key, payload, time, kind] =
-            flat.each_ref().map(|column| column.as_ref().map(Column::cell));
+        let [topic, partition, offset, key, payload, time, kind, names, values] = &self.columns;
         let topic = match topic {
-            None => self.topic.as_deref(),
-            Some(Cell::Bytes(name)) => str::from_utf8(name).ok(),
-            Some(_) => None,
+            None => self.shared.topic.as_deref(),
+            Some(topic) => topic.cell().bytes().and_then(|name| str::from_utf8(name).ok()),
         };
-        let field = |cell| match cell {
-            None | Some(Cell::Null) => Ok(None),
-            Some(Cell::Bytes(bytes)) => Ok(Some(Cow::Borrowed(bytes))),
-            Some(Cell::Integer(_)) => {
-                Err(self.error("a key, a payload or the type of a time must be binary or text"))
-            }
+        let partition = match partition {
+            None => self.shared.partition,
+            Some(partition) => partition.cell().integer().and_then(|it| it.try_into().ok()),
         };
-        let millis = match (time, &flat[5]) {
-            (Some(Cell::Integer(time)), Some(column)) => {
-                Some(time.div_euclid(column.units_per_milli()))
-            }
-            (Some(Cell::Bytes(_)), _) => {
-                return Err(self.error("a time must be a timestamp, or a number of milliseconds"));
-            }
-            _ => None,
+        let (Some(topic), Some(partition @ 0..), Some(offset @ 0..=LAST_OFFSET)) =
+            (topic, partition, cell(offset).integer())
+        else {
+            return Err(self.error("it needs a topic, and a whole partition and offset from 0"));
         };
-        let timestamp = record::timestamp(millis, field(kind)?.as_deref());
-        let headers = match (names, values) {
-            (Some(names), Some(values)) => {
-                let values = values.items().map(Some).chain([None]);
-                record::headers(
-                    names
-                        .items()
-                        .zip(values)
-                        .flat_map(|(name, value)| [name].into_iter().chain(value)),
-                )
-            }
-            _ => record::headers(names.iter().flat_map(Column::items)),
+        let field = |column| match cell(column) {
+            Cell::Null => Ok(None),
+            Cell::Bytes(bytes) => Ok(Some(Cow::Borrowed(bytes))),
+            _ => Err(self.error("a key or a payload must be binary or text")),
         };
-        match (topic, partition, offset) {
-            (
-                Some(topic),
-                Some(Cell::Integer(partition @ 0..=0x7fff_ffff)),
-                Some(Cell::Integer(offset @ 0..=LAST_OFFSET)),
-            ) => Ok(LocatedRecord {
-                topic: topic.into(),
-                partition: partition as i32,
-                offset,
-                key: field(key)?,
-                value: field(payload)?,
-                timestamp: timestamp.map_err(|problem| self.error(problem))?,
-                headers: headers.map_err(|problem| self.error(problem))?,
-            }),
-            _ => Err(self.error("it needs a topic, and a partition and an offset from 0")),
-        }
+        Ok(LocatedRecord {
+            topic: topic.into(),
+            partition,
+            offset,
+            key: field(key)?,
+            value: field(payload)?,
+            timestamp: timestamp(time, cell(kind)).map_err(|problem| self.error(problem))?,
+            headers: headers(names, values).map_err(|problem| self.error(problem))?,
+        })
     }
 
     /// An error about the present row.
@@ -171,8 +128,43 @@ impl ParquetRows {
     }
 }
 
-/// Checks the footer, and finds the columns.
-fn find_columns(footer: &ParquetMetaData) -> Result<Positions, String> {
+fn cell(column: &Option<Column>) -> Cell<'_> {
+    column.as_ref().map_or(Cell::Null, Column::cell)
+}
+
+fn timestamp(time: &Option<Column>, kind: Cell<'_>) -> Result<Option<Timestamp>, &'static str> {
+    let millis = match (cell(time), time) {
+        (Cell::Null, _) => None,
+        (Cell::Integer(time), Some(column)) => Some(time.div_euclid(column.units_per_milli())),
+        _ => return Err("a time must be a timestamp, or a whole number of milliseconds"),
+    };
+    // Spark has the numbers of Kafka's `TimestampType`.
+    let kind: Option<&[u8]> = match kind {
+        Cell::Null => None,
+        Cell::Bytes(name) => Some(name),
+        Cell::Integer(-1) => Some(b"unknown"),
+        Cell::Integer(0) => Some(b"create"),
+        Cell::Integer(1) => Some(b"logappend"),
+        _ => return Err("the type of a timestamp must be -1, 0 or 1"),
+    };
+    record::timestamp(millis, kind)
+}
+
+fn headers(names: &Option<Column>, values: &Option<Column>) -> Result<OwnedHeaders, &'static str> {
+    match (names, values) {
+        (Some(names), Some(values)) if names.items().count() == values.items().count() => {
+            record::headers(names.items().zip(values.items()).flat_map(<[_; 2]>::from))
+        }
+        (_, Some(_)) => Err("it is damaged: its headers' names and values differ in number"),
+        (_, None) => record::headers(names.iter().flat_map(Column::items)),
+    }
+}
+
+/// Checks the footer, and finds each part of a record in a column or outside the rows.
+fn check(
+    path: &Path,
+    footer: &ParquetMetaData,
+) -> Result<(PerColumn<usize>, TableFolders), String> {
     if let Some(later) = metadata(footer, VERSION_KEY).filter(|version| !VERSIONS.contains(version))
     {
         return Err(format!("its layout has version {later:.20}; use a newer kafka08"));
@@ -182,67 +174,34 @@ fn find_columns(footer: &ParquetMetaData) -> Result<Positions, String> {
     if rows != Some(footer.file_metadata().num_rows()) {
         return Err("it is damaged: its row groups do not add up to its number of rows".into());
     }
-    let schema = footer.file_metadata().schema_descr();
-    let position = |name: &str| {
-        schema.columns().iter().position(|each| each.path().parts()[0].eq_ignore_ascii_case(name))
-    };
-    // Ignoring these columns would turn every binary key or value into a null.
-    if position("key_base64").or(position("payload_base64")).is_some() {
-        return Err("it has a column in base64; decode that into \"key\" or \"payload\"".into());
+    let positions @ [topic, partition, _, key, _, time, kind, ..] = find_columns(footer)?;
+    let mut shared = TableFolders::of(path);
+    shared.topic = topic_of_file(path, footer, shared.topic);
+    if topic.is_none() && shared.topic.is_none() {
+        return Err(
+            r#"it names no topic; give it a column "topic", or a folder topic=TOPIC"#.into()
+        );
     }
-    let mut positions = Positions::default();
-    for ((names, is_required), found) in COLUMNS.into_iter().zip(&mut positions) {
-        *found = names.iter().find_map(|name| position(name));
-        match found.map(|position| schema.column(position)) {
-            None if is_required => return Err(format!("it has no column {:?}", names[0])),
-            Some(column) if column.path().parts().len() > 1 || column.max_rep_level() > 0 => {
-                return Err(format!("its column {:?} is nested", names[0]));
-            }
-            _ => {}
+    if partition.is_none() && shared.partition.is_none() {
+        return Err(r#"it has no column "partition", and no folder partition=NUMBER"#.into());
+    }
+    for (position, column) in [(key, "key"), (time, "timestamp"), (kind, "timestampType")] {
+        if position.is_none() && !is_ours(footer) {
+            refuse_in_folder(path, column)?;
         }
     }
-    // Headers of any other form are columns that are not read.
-    let headers = schema.columns().iter().enumerate().filter(|(_, it)| {
-        it.path().parts()[0].eq_ignore_ascii_case("headers")
-            && (it.max_rep_level(), it.physical_type()) == (1, Type::BYTE_ARRAY)
-    });
-    let mut headers = Vec::from_iter(headers);
-    headers.sort_by_key(|(_, it)| it.name().eq_ignore_ascii_case("value"));
-    for (found, (position, _)) in positions[COLUMNS.len()..].iter_mut().zip(headers) {
-        *found = Some(position);
-    }
-    for (position, column) in schema.columns().iter().enumerate() {
-        let name = &column.path().parts()[0];
-        if !positions.contains(&Some(position))
-            && !is_annotation(name)
-            && !is_all_null(footer, position)
-        {
-            return Err(format!(
-                "its column {:?} is not read, so what it holds would be lost; a record has a \
-                 \"key\" and a \"payload\"",
-                abridged(name)
-            ));
-        }
-    }
-    Ok(positions)
+    Ok((positions, shared))
 }
 
-/// Whether the footer shows that a column has no value in any row.
-fn is_all_null(footer: &ParquetMetaData, position: usize) -> bool {
-    footer.row_groups().iter().filter_map(|row_group| row_group.columns().get(position)).all(
-        |chunk| {
-            let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
-            nulls.unwrap_or(0) == chunk.num_values() as u64
-        },
-    )
+fn is_ours(footer: &ParquetMetaData) -> bool {
+    footer.file_metadata().created_by().is_some_and(|by| by.starts_with(CREATOR))
 }
 
 /// The metadata's topic counts first only in a file that this crate wrote. Arrow copies the metadata
 /// of one input into all the files that it writes, whatever their topics.
-fn topic_of_file(path: &Path, footer: &ParquetMetaData) -> Option<String> {
-    let is_ours = footer.file_metadata().created_by().is_some_and(|by| by.starts_with(CREATOR));
-    match (metadata(footer, TOPIC_KEY), names::topic_of_folder(path)) {
-        (Some(topic), Some(folder)) if is_ours && topic != folder => {
+fn topic_of_file(path: &Path, footer: &ParquetMetaData, folder: Option<String>) -> Option<String> {
+    match (metadata(footer, TOPIC_KEY), folder) {
+        (Some(topic), Some(folder)) if is_ours(footer) && topic != folder => {
             tracing::warn!(
                 "{} holds the topic {topic:?}, but a query engine will take it for {folder:?}",
                 path.display()

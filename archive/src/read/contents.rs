@@ -16,7 +16,7 @@ pub(crate) const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Contents {
-    /// It is blank, or it is a manifest.
+    /// It is blank, a manifest, or part of the state of Spark's Structured Streaming.
     NoRecords,
     /// Parquet, or JSON that has the names of a record's fields.
     Records,
@@ -33,7 +33,10 @@ impl Contents {
         if text.take(HEAD_BYTES).read_to_end(&mut head).is_err() {
             return Ok(Self::Unknown);
         }
-        if json_lines::is_blank(&head) && (head.len() as u64) < HEAD_BYTES {
+        let has = |name: &&str| memchr::memmem::find(&head, name.as_bytes()).is_some();
+        let is_record = [r#""offset""#, r#""payload""#, r#""payload_base64""#].iter().any(has);
+        let is_blank = json_lines::is_blank(&head) && (head.len() as u64) < HEAD_BYTES;
+        if is_blank || !is_record && is_spark_state(&head) {
             return Ok(Self::NoRecords);
         }
         if json_lines::check_start(&head).is_err() {
@@ -46,10 +49,22 @@ impl Contents {
         if serde_json::from_reader::<_, ManifestOutline>(text).is_ok() {
             return Ok(Self::NoRecords);
         }
-        let has = |name: &&str| memchr::memmem::find(&head, name.as_bytes()).is_some();
-        let is_record = [r#""offset""#, r#""payload""#, r#""payload_base64""#].iter().any(has);
         Ok(if is_record { Self::Records } else { Self::Unknown })
     }
+}
+
+/// Whether `head` starts a file of `_spark_metadata`, or of a checkpoint in a folder of any name.
+/// Each has its version on a line before some JSON, apart from the one that has the query's id.
+fn is_spark_state(head: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Query<'a> {
+        id: &'a str,
+    }
+    matches!(
+        head.strip_prefix(b"\0").unwrap_or(head),
+        [b'v', b'1'..=b'9'] | [b'v', b'1'..=b'9', b'\n', b'{', ..]
+    ) || serde_json::from_slice(head).is_ok_and(|Query { id }| id.len() == 36)
 }
 
 /// Whether `file` starts as a Parquet file does. It is left at its start.

@@ -4,14 +4,16 @@
 //! whole files that is right for all partitions. A first reading therefore plans each partition's
 //! steps, which say from which file each range of its offsets comes. A file is then read again for as
 //! long as it holds the next step of any partition.
+//!
+//! A query engine may shuffle rows, or deal them out among files. That would take a reading for
+//! nearly each record, so all records are then sorted through a [`Spool`].
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
-use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kafka08_client::{OwnedHeaders, Timestamp, TopicPartition};
 use kafka08_protocol::Message;
@@ -20,14 +22,15 @@ use kafka08_receiver::log;
 use super::overlaps::Overlaps;
 use super::record_file::RecordFile;
 use super::sorter::{Entry, Sorter, count};
+use super::spool::{Section, Spool};
 use super::superseded::Superseded;
 use super::walk::{SideFiles, sorted_record_files};
-use crate::error::Context;
+use crate::error::invalid;
 use crate::record::LocatedRecord;
 use crate::{Error, Result};
 
-/// Each time that a file's offsets go back can cost another reading of it.
-const MAX_REVERSALS: u32 = 100;
+/// How often the files may be read again, on average, before sorting their records is preferred.
+const MAX_REREADINGS: u64 = 8;
 
 /// Iterates over the records of the files: each once, and in order within its partition.
 ///
@@ -35,6 +38,7 @@ const MAX_REVERSALS: u32 = 100;
 /// lost come before those that took their offsets.
 ///
 /// It blocks, and ends after an error. It holds about 30 bytes for each partition in each file.
+/// If the records are in no useful order, it sorts a copy of them all in the temporary folder.
 #[derive(derive_more::Debug)]
 #[debug("InOrder({} files)", files.len())]
 pub struct InOrder {
@@ -46,6 +50,8 @@ pub struct InOrder {
     steps_left: Vec<usize>,
     /// The file that is being read, and how many steps it had left when it was opened.
     reading: Option<(OpenFile, usize)>,
+    /// If there is one, it has all records, and the steps are not used.
+    spool: Option<Spool>,
     repeats: u64,
     has_times_and_headers: (bool, bool),
     superseded: Superseded,
@@ -80,8 +86,20 @@ pub struct StoredRecord {
 type AscendingRun = u64;
 
 struct ReadStep {
+    /// In a plan for a [`Spool`], it is the number of the branch.
     run: AscendingRun,
     offsets: Range<i64>,
+}
+
+/// Estimates how many records a plan reads more than once. A file may have to be read for each step
+/// that it has of one partition.
+struct Rereading {
+    records_in_file: Vec<u64>,
+    /// For each file, the most steps of any partition.
+    most_steps: Vec<u32>,
+    /// For each file, the latest partition, and its steps.
+    latest: Vec<(u32, u32)>,
+    records_allowed: u64,
 }
 
 /// Numbers keys as they come up.
@@ -134,14 +152,16 @@ impl InOrder {
         let mut branches = Branches::new();
         let (sorter, mut partitions) = (Sorter::default(), Partitions::new());
         let (mut input, mut has_times, mut has_headers) = (sorter.input(), false, false);
-        for file in 0..files.len() {
+        let mut records_in_file = vec![0; files.len()];
+        for (file, count) in records_in_file.iter_mut().enumerate() {
             let mut reading = OpenFile::open(&files, file)?;
-            while let Some((mut entry, record)) = reading.next(&mut partitions)? {
+            while let Some((mut entry, record, _)) = reading.next(&mut partitions)? {
                 has_times |= record.timestamp.is_some();
                 has_headers |= !record.headers.view().is_empty();
                 let branch = (entry.partition, superseded.branch_of(&record));
                 entry.partition = branches.number(|known| *known == branch, || branch);
                 input.join(entry)?;
+                *count += 1;
             }
         }
         input.flush()?;
@@ -154,13 +174,25 @@ impl InOrder {
             steps,
             steps_left,
             reading: None,
+            spool: None,
             repeats: 0,
             has_times_and_headers: (has_times, has_headers),
             superseded: <_>::default(),
         };
         let mut overlaps = Overlaps::default();
+        let (mut rereading, mut is_spooled) = (Rereading::new(records_in_file), false);
         for entry in sorter.finish()? {
-            order.plan(entry?, &mut overlaps);
+            let mut entry = entry?;
+            if is_spooled {
+                entry.tag = entry.partition.into();
+            }
+            if order.plan(entry, &mut overlaps) && !is_spooled && !rereading.allows_step(entry) {
+                is_spooled = true;
+                order.keep_one_step_for_each_branch();
+            }
+        }
+        if is_spooled {
+            overlaps.add_all_files(order.files.len());
         }
         let name =
             |&(number, branch): &(u32, _)| (order.partitions.all[number as usize].clone(), branch);
@@ -170,7 +202,11 @@ impl InOrder {
             &superseded,
         )?;
         order.join_branches(&branches, &superseded);
-        Ok((Self { superseded, ..order }, logs))
+        order.superseded = superseded;
+        if is_spooled {
+            order.spool = Some(order.fill_spool(&branches, &rereading.records_in_file)?);
+        }
+        Ok((order, logs))
     }
 
     /// The files that were found, sorted.
@@ -193,7 +229,8 @@ impl InOrder {
         self.repeats
     }
 
-    fn plan(&mut self, entry: Entry, overlaps: &mut Overlaps) {
+    /// Says whether it has added a step.
+    fn plan(&mut self, entry: Entry, overlaps: &mut Overlaps) -> bool {
         let (steps, mut offsets) = (&mut self.steps[entry.partition as usize], entry.offsets());
         let planned = steps.back().map_or(0, |step| step.offsets.end);
         let repeated = offsets.start..offsets.end.min(planned);
@@ -210,8 +247,45 @@ impl InOrder {
             _ => {
                 steps.push_back(ReadStep { run: entry.tag, offsets });
                 self.steps_left[file_of(entry.tag)] += 1;
+                return true;
             }
         }
+        false
+    }
+
+    fn keep_one_step_for_each_branch(&mut self) {
+        for (branch, steps) in (0..).zip(&mut self.steps) {
+            if let (Some(first), Some(last)) = (steps.front(), steps.back()) {
+                let offsets = first.offsets.start..last.offsets.end;
+                *steps = [ReadStep { run: branch, offsets }].into();
+            }
+        }
+    }
+
+    /// Reads all the files into a spool that has a section for each step.
+    fn fill_spool(&mut self, branches: &Branches, records_in_file: &[u64]) -> Result<Spool> {
+        let (mut sections, mut of_branch) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for step in std::mem::take(&mut self.steps).into_iter().flatten() {
+            let key @ (partition, branch) = branches.all[step.run as usize];
+            of_branch.entry(key).or_default().push((step.offsets, sections.len() as u32));
+            let partition = self.partitions.all[partition as usize].clone();
+            sections.push(Section { partition, is_superseded: branch.is_some() });
+        }
+        Spool::fill(sections, |spool| {
+            for (file, &count) in records_in_file.iter().enumerate() {
+                let mut reading = OpenFile::open(&self.files, file)?;
+                for _ in 0..count {
+                    let next = reading.next(&mut self.partitions)?;
+                    let (entry, record, line) = next.ok_or_else(|| changed(&self.files[file]))?;
+                    let steps =
+                        of_branch.get(&(entry.partition, self.superseded.branch_of(&record)));
+                    let step = steps.into_iter().flatten().find(|it| it.0.contains(&entry.offset));
+                    let (_, section) = step.ok_or_else(|| changed(&self.files[file]))?;
+                    spool.add(*section, &record, file, line)?;
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Puts the steps of each branch among those of its partition, where the two diverged.
@@ -252,6 +326,9 @@ impl InOrder {
     }
 
     fn next_record(&mut self) -> Result<Option<StoredRecord>> {
+        if let Some(spool) = &mut self.spool {
+            return spool.next_record();
+        }
         loop {
             let Some((reading, steps_before)) = &mut self.reading else {
                 let Some(file) = self.best_file() else { return Ok(None) };
@@ -259,10 +336,9 @@ impl InOrder {
                 continue;
             };
             let file = reading.file;
-            let Some((entry, record)) = reading.next(&mut self.partitions)? else {
+            let Some((entry, record, line)) = reading.next(&mut self.partitions)? else {
                 if self.steps_left[file] == *steps_before {
-                    let changed = io::Error::other("it has changed since it was first read");
-                    return Err(changed).context("read", &self.files[file]);
+                    return Err(changed(&self.files[file]));
                 }
                 self.reading = None;
                 continue;
@@ -278,7 +354,6 @@ impl InOrder {
             }
             let partition = self.partitions.all[entry.partition as usize].clone();
             let (key, value) = (key.map(Cow::into_owned), value.map(Cow::into_owned));
-            let line = reading.records.number();
             return Ok(Some(StoredRecord {
                 partition,
                 offset,
@@ -300,9 +375,34 @@ impl Iterator for InOrder {
     fn next(&mut self) -> Option<Self::Item> {
         let next = self.next_record();
         if next.is_err() {
-            (self.steps, self.reading) = (Vec::new(), None);
+            (self.steps, self.reading, self.spool) = (Vec::new(), None, None);
         }
         next.transpose()
+    }
+}
+
+impl Rereading {
+    fn new(records_in_file: Vec<u64>) -> Self {
+        let (files, records) = (records_in_file.len(), records_in_file.iter().sum::<u64>());
+        Self {
+            records_in_file,
+            most_steps: vec![1; files],
+            latest: vec![(0, 0); files],
+            records_allowed: records * MAX_REREADINGS,
+        }
+    }
+
+    /// Counts a step that starts at `entry`. All steps of a partition must come together.
+    fn allows_step(&mut self, entry: Entry) -> bool {
+        let file = file_of(entry.tag);
+        let (partition, steps) = self.latest[file];
+        let steps = if partition == entry.partition { steps + 1 } else { 1 };
+        self.latest[file] = (entry.partition, steps);
+        if steps > self.most_steps[file] {
+            self.most_steps[file] = steps;
+            self.records_allowed = self.records_allowed.saturating_sub(self.records_in_file[file]);
+        }
+        self.records_allowed > 0
     }
 }
 
@@ -328,8 +428,11 @@ impl OpenFile {
         Ok(Self { file, records: RecordFile::open(files[file].clone())?, seen: HashMap::new() })
     }
 
-    /// The next record, and its entry, whose tag is its [`AscendingRun`].
-    fn next(&mut self, partitions: &mut Partitions) -> Result<Option<(Entry, LocatedRecord<'_>)>> {
+    /// The next record, with its line and its entry, whose tag is its [`AscendingRun`].
+    fn next(
+        &mut self,
+        partitions: &mut Partitions,
+    ) -> Result<Option<(Entry, LocatedRecord<'_>, u64)>> {
         if !self.records.advance()? {
             return Ok(None);
         }
@@ -339,15 +442,17 @@ impl OpenFile {
             || TopicPartition::new(&*record.topic, record.partition),
         );
         let (latest, reversals) = self.seen.entry(partition).or_insert((-1, 0));
-        *reversals += u32::from(record.offset <= std::mem::replace(latest, record.offset));
-        if *reversals > MAX_REVERSALS {
-            return Err(self.records.error(format!(
-                "the offsets have gone back more than {MAX_REVERSALS} times; sort the file"
-            )));
-        }
+        let goes_back = record.offset <= std::mem::replace(latest, record.offset);
+        let too_often =
+            || self.records.error("the offsets go back too often; split the file".into());
+        *reversals = reversals.checked_add(goes_back.into()).ok_or_else(too_often)?;
         let run = (self.file as u64) << 32 | u64::from(*reversals);
-        Ok(Some((Entry::new(partition, record.offset, run), record)))
+        Ok(Some((Entry::new(partition, record.offset, run), record, self.records.number())))
     }
+}
+
+fn changed(file: &Path) -> Error {
+    invalid(file, "it has changed since it was first read")
 }
 
 fn file_of(run: AscendingRun) -> usize {
@@ -415,12 +520,63 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_is_shuffled_or_changes_is_an_error() {
+    fn rows_that_are_shuffled_or_dealt_out_come_whole_in_order_and_once() {
+        let extras = r#""tstype":"logappend","ts":5,"headers":["a",null],"key":"","payload""#;
+        let full = |at: i64| line((at % 3) as i32, at).replace(r#""payload""#, extras);
+        let lines =
+            Vec::from_iter((0..600).map(|at| if at % 2 == 0 { full(at) } else { line(0, at) }));
+        let read = |files: &[String]| {
+            let dir = tempfile::tempdir().unwrap();
+            for (number, text) in files.iter().enumerate() {
+                fs::write(dir.path().join(format!("{number}.jsonl")), text).unwrap();
+            }
+            let order = InOrder::open([dir.path()])?;
+            let facts = (order.spool.is_some(), order.repeats());
+            let mut records = Vec::from_iter(order.map(Result::unwrap));
+            for it in &mut records {
+                let text = files[it.file].lines().nth(it.line as usize - 1).unwrap();
+                assert_eq!(text, lines[it.offset as usize].trim_end());
+                (it.file, it.line) = (0, 0);
+            }
+            records.sort_by_key(|it| it.partition.clone());
+            Ok::<_, Error>((records, facts))
+        };
+        let (sorted, facts) = read(&[lines.concat()]).unwrap();
+        assert_eq!((sorted.len(), facts), (600, (false, 0)));
+
+        let dealt =
+            [0, 1].map(|first| String::from_iter(lines[first..].iter().step_by(2).cloned()));
+        assert_eq!(read(&dealt).unwrap(), (sorted.clone(), (true, 0)));
+        let mut shuffled = [&lines, &lines[500..]].concat();
+        fastrand::Rng::with_seed(1).shuffle(&mut shuffled);
+        let mut files = Vec::from_iter(shuffled.chunks(300).map(<[_]>::concat));
+        assert_eq!(read(&files).unwrap(), (sorted, (true, 100)));
+
+        files.push(line(0, 599).replace("null", r#""""#));
+        assert!(matches!(read(&files), Err(Error::Conflict { offset: 599, .. })));
+    }
+
+    #[test]
+    fn superseded_records_among_shuffled_rows_come_before_those_that_took_their_offsets() {
+        use crate::read::superseded::{Branch, Hash, write_list};
+        let dir = tempfile::tempdir().unwrap();
+        let hash = |at| Hash(kafka08_client::Fingerprint::of_parts(at, None, Some(b"")).hash());
+        let records = Vec::from_iter((50..80).map(|at| (at, hash(at))));
+        let branch = Branch { topic: "t".into(), partition: 0, diverged_at: 50, records };
+        write_list(dir.path(), &[branch]).unwrap();
+        let lost = (50..80).map(|at| line(0, at).replace("null", r#""""#));
+        let mut lines = Vec::from_iter((0..100).map(|at| line(0, at)).chain(lost));
+        fastrand::Rng::with_seed(1).shuffle(&mut lines);
+        fs::write(dir.path().join("a.jsonl"), lines.concat()).unwrap();
+        let order = InOrder::open([dir.path()]).unwrap().map(Result::unwrap);
+        let expected = (0..80).map(|at| (at, at >= 50)).chain((50..100).map(|at| (at, false)));
+        assert!(order.map(|it| (it.offset, it.is_superseded)).eq(expected));
+    }
+
+    #[test]
+    fn a_file_that_changes_is_an_error() {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("a.jsonl");
-        fs::write(&file, String::from_iter((0..200).rev().map(|offset| line(0, offset)))).unwrap();
-        assert!(InOrder::open([&file]).unwrap_err().to_string().contains("line 102: the offsets"));
-
         fs::write(&file, line(0, 0)).unwrap();
         let mut order = InOrder::open([&file]).unwrap();
         fs::write(&file, line(1, 0)).unwrap();

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 
+use super::table_folders::{TableFolders, refuse_in_folder};
 use crate::error::Context;
 use crate::json_lines::{self, Line};
 use crate::record::{LAST_OFFSET, LocatedRecord};
@@ -13,6 +14,9 @@ const READ_BYTES: usize = 128 << 10;
 
 pub(crate) struct Lines {
     path: PathBuf,
+    folders: TableFolders,
+    /// Whether a line may lack a key, or else why not.
+    without_key: Result<(), String>,
     input: BufReader<Box<dyn Read + Send>>,
     buffer: Vec<u8>,
     pub(crate) number: u64,
@@ -22,7 +26,8 @@ impl Lines {
     pub(crate) fn open(path: PathBuf, file: File) -> Result<Self> {
         let input = json_lines::uncompressed(file).context("read", &path)?;
         let input = BufReader::with_capacity(READ_BYTES, input);
-        Ok(Self { path, input, buffer: Vec::new(), number: 0 })
+        let (folders, without_key) = (TableFolders::of(&path), refuse_in_folder(&path, "key"));
+        Ok(Self { path, folders, without_key, input, buffer: Vec::new(), number: 0 })
     }
 
     /// Goes to the next line that is not blank, and says whether there is one.
@@ -62,7 +67,13 @@ impl Lines {
     }
 
     pub(crate) fn record(&self) -> Result<LocatedRecord<'_>> {
-        match json_lines::read(&self.buffer).map_err(|problem| self.error(problem))? {
+        let mut line = json_lines::read(&self.buffer).map_err(|problem| self.error(problem))?;
+        line.topic = line.topic.or_else(|| self.folders.topic.as_deref().map(Into::into));
+        line.partition = line.partition.or(self.folders.partition);
+        if let (false, Err(problem)) = (line.names_key, &self.without_key) {
+            return Err(self.error(problem));
+        }
+        match line {
             Line {
                 topic: Some(topic),
                 partition: Some(partition @ 0..),
@@ -71,6 +82,7 @@ impl Lines {
                 value,
                 timestamp,
                 headers,
+                ..
             } => Ok(LocatedRecord { topic, partition, offset, key, value, timestamp, headers }),
             _ => Err(self.error(
                 r#"it needs a "topic", and a "partition" and an "offset" from 0, as -J writes them"#,

@@ -6,7 +6,9 @@ pub(crate) mod lines;
 mod overlaps;
 pub(crate) mod record_file;
 pub(crate) mod sorter;
+mod spool;
 pub(crate) mod superseded;
+pub(crate) mod table_folders;
 pub(crate) mod walk;
 
 pub use in_order::{InOrder, StoredRecord};

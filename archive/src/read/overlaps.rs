@@ -35,6 +35,13 @@ impl Overlaps {
         self.files.extend(files);
     }
 
+    /// For when it is not known which of the first `count` files have the offsets.
+    pub(crate) fn add_all_files(&mut self, count: usize) {
+        if !self.offsets.is_empty() {
+            self.files.extend(0..count);
+        }
+    }
+
     /// Reads those files again. `files` and `partitions` give the numbers their meaning; each branch of
     /// superseded records is a partition of its own.
     pub(crate) fn compare(

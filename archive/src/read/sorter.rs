@@ -222,13 +222,13 @@ fn write_run(entries: impl Iterator<Item = io::Result<Entry>>) -> io::Result<Fil
     file.rewind().map(|()| file)
 }
 
-fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+pub(super) fn array<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     input.read_exact(&mut bytes).map(|()| bytes)
 }
 
-fn in_scratch<T>(outcome: io::Result<T>) -> Result<T> {
-    let action = "sort the index in the temporary folder (TMPDIR)";
+pub(super) fn in_scratch<T>(outcome: io::Result<T>) -> Result<T> {
+    let action = "sort in the temporary folder (TMPDIR)";
     outcome.or_else(|error| Err(error).context(action, &tempfile::env::temp_dir()))
 }
 

@@ -1,9 +1,10 @@
 //! Finds the files of records among some paths, and what lies beside them.
 //!
-//! No file that may hold records is passed over: it is read, or it is an error.
+//! No file that may hold records is passed over: it is read, or it is an error. The exception is
+//! output that its writer has not finished.
 
 use std::fs::{self, DirEntry};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{io, iter};
 
 use kafka08_client::settings::refuse_url;
@@ -19,13 +20,17 @@ enum Found {
     Log(PathBuf),
     /// A list of superseded records.
     Superseded(PathBuf),
+    /// What a query engine has written and not committed.
+    Uncommitted(PathBuf),
+    /// A folder or a prefix, which [`walk`] goes through in its turn.
+    Folder(Finds),
     /// The manifest among objects that were copied from a log's folder.
     #[cfg(feature = "s3")]
     LogInBucket(PathBuf),
 }
 
-/// What is at one path and below it. Folders and buckets are listed as it is read.
-type Finds = Box<dyn Iterator<Item = Result<Found>> + Send>;
+/// What each entry of a folder is. Folders and buckets are listed as it is read.
+type Finds = Box<dyn Iterator<Item = Result<Option<Found>>> + Send>;
 
 /// What is known of a file from the folders that it is in.
 #[derive(Clone, Copy)]
@@ -44,10 +49,11 @@ pub(crate) struct SideFiles {
 
 impl SideFiles {
     pub(crate) fn find(paths: &[PathBuf]) -> Result<Self> {
-        let mut found = Self::default();
+        let (mut found, mut uncommitted) = (Self::default(), None);
         for next in walk(paths.to_vec()) {
             match next? {
-                Found::File(_) => {}
+                Found::File(_) | Found::Folder(_) => {}
+                Found::Uncommitted(path) => uncommitted = uncommitted.or(Some(path)),
                 Found::Log(dir) => found.logs.push(dir),
                 Found::Superseded(path) => found.superseded.push(path),
                 #[cfg(feature = "s3")]
@@ -57,6 +63,12 @@ impl SideFiles {
                     path.display()
                 ),
             }
+        }
+        if let Some(path) = uncommitted {
+            tracing::warn!(
+                "a job is running or has failed, and what it has not committed is not read, such as {}",
+                path.display()
+            );
         }
         Ok(found)
     }
@@ -76,26 +88,30 @@ pub(crate) fn sorted_record_files(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn walk(paths: Vec<PathBuf>) -> Finds {
-    flatten(paths.into_iter().map(look_at_given))
-}
-
-fn flatten(parts: impl Iterator<Item = Result<Finds>> + Send + 'static) -> Finds {
-    Box::new(parts.flat_map(|part| part.unwrap_or_else(|error| Box::new(iter::once(Err(error))))))
-}
-
-fn only(found: Option<Found>) -> Finds {
-    Box::new(found.into_iter().map(Ok))
+/// The open folders are in a list, so that no depth of them can overflow the stack.
+fn walk(paths: Vec<PathBuf>) -> impl Iterator<Item = Result<Found>> + Send {
+    let mut open: Vec<Finds> =
+        vec![Box::new(paths.into_iter().map(|it| look_at_given(it).map(Some)))];
+    iter::from_fn(move || {
+        loop {
+            match open.last_mut()?.next().map(Result::transpose) {
+                None => drop(open.pop()),
+                Some(None) => {}
+                Some(Some(Ok(Found::Folder(below)))) => open.push(below),
+                Some(found) => return found,
+            }
+        }
+    })
 }
 
 /// A file that is named by itself is read whatever it is called.
-fn look_at_given(path: PathBuf) -> Result<Finds> {
+fn look_at_given(path: PathBuf) -> Result<Found> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     match names::is_s3_url(&path) {
         #[cfg(feature = "s3")]
         true => {
             if let Some(objects) = crate::s3::list(&path)? {
-                return Ok(flatten(objects.map(|object| look_at_object(object?).map(only))));
+                return Ok(Found::Folder(Box::new(objects.map(|object| look_at_object(object?)))));
             }
             let has_known_name = names::is_record_file(&name) || names::is_superseded_list(&name);
             if !(has_known_name || name.contains('.') && open_file(&path).is_ok()) {
@@ -112,34 +128,44 @@ fn look_at_given(path: PathBuf) -> Result<Finds> {
         }
     }
     let found = if names::is_superseded_list(&name) { Found::Superseded } else { Found::File };
-    Ok(only(Some(found(path))))
+    Ok(found(path))
 }
 
 #[cfg(feature = "s3")]
 fn look_at_object((url, key, size): (PathBuf, String, u64)) -> Result<Option<Found>> {
     let name = key.rsplit('/').next().unwrap_or_default();
+    if key.split('/').any(names::is_uncommitted) {
+        return Ok((size > 0).then_some(Found::Uncommitted(url)));
+    } else if key.split('/').any(names::is_table_log) {
+        return Err(refuse_table_log(&url));
+    }
     let is_hidden = key.split('/').any(names::is_hidden);
     if !is_hidden && key.split('/').any(names::is_log_folder) {
         return Ok(url.ends_with("manifest").then_some(Found::LogInBucket(url)));
     }
-    // Consoles make an empty object for each folder, which cannot be fetched by its name.
+    // Consoles make an empty object for each folder.
     if size == 0 && !names::is_record_file(name) && !names::is_superseded_list(name) {
         return Ok(None);
     }
     classify(url, name, Surroundings { is_hidden, is_in_log: false })
 }
 
-fn look_at(entry: &DirEntry, around: Surroundings) -> Result<Finds> {
+fn look_at(entry: &DirEntry, around: Surroundings) -> Result<Option<Found>> {
     let (name, path) = (entry.file_name(), entry.path());
     let name = name.to_string_lossy();
+    if names::is_uncommitted(&name) {
+        return Ok(Some(Found::Uncommitted(path)));
+    } else if names::is_table_log(&name) {
+        return Err(refuse_table_log(&path));
+    }
     let is_hidden = around.is_hidden || names::is_hidden(&name);
     let found = entry.file_type().context("read", &path).and_then(|kind| {
         if kind.is_dir() {
-            enter(path, is_hidden)
+            enter(path, is_hidden).map(Some)
         } else if kind.is_file() || path.is_file() {
-            classify(path, &name, Surroundings { is_hidden, ..around }).map(only)
+            classify(path, &name, Surroundings { is_hidden, ..around })
         } else if is_hidden {
-            Ok(only(None))
+            Ok(None)
         } else if path.is_dir() {
             let problem = "a link to a folder could lead in a circle; name each folder by itself";
             Err(io::Error::other(problem)).context("follow", &path)
@@ -152,21 +178,27 @@ fn look_at(entry: &DirEntry, around: Surroundings) -> Result<Finds> {
         Err(Error::Io { cause, .. })
             if cause.kind() == io::ErrorKind::NotFound && (is_hidden || around.is_in_log) =>
         {
-            Ok(only(None))
+            Ok(None)
         }
         found => found,
     }
 }
 
-fn enter(dir: PathBuf, is_hidden: bool) -> Result<Finds> {
+fn enter(dir: PathBuf, is_hidden: bool) -> Result<Found> {
     let entries = fs::read_dir(&dir).context("list", &dir)?;
     let is_log = kafka08_wal::is_log(&dir).map_err(io::Error::other).context("list", &dir)?;
     let has_logs_name =
         dir.file_name().is_some_and(|name| names::is_log_folder(&name.to_string_lossy()));
     let around = Surroundings { is_hidden, is_in_log: is_log || has_logs_name };
-    let log = only((is_log && !is_hidden).then(|| Found::Log(dir.clone())));
+    let log = (is_log && !is_hidden).then(|| Found::Log(dir.clone()));
     let below = entries.map(move |entry| look_at(&entry.context("list", &dir)?, around));
-    Ok(Box::new(log.chain(flatten(below))))
+    Ok(Found::Folder(Box::new(iter::once(Ok(log)).chain(below))))
+}
+
+fn refuse_table_log(path: &Path) -> Error {
+    let problem = "it belongs to a Delta Lake or Hudi table, whose files can hold rows that were \
+                   deleted or changed; export the table as plain Parquet";
+    invalid(path, problem)
 }
 
 /// What a regular file or an object in a folder is, or `None` if it holds no records.

@@ -10,7 +10,7 @@ use object_store::path::Path as Key;
 use object_store::{PutPayload, PutPayloadMut};
 
 use super::client::{Client, RETRIES, retry};
-use super::{FIRST_REQUEST_TIME, READ_TIME, Url};
+use super::{FIRST_REQUEST_TIME, READ_TIME, Url, keys};
 use crate::error::Context;
 use crate::{Result, names};
 
@@ -38,7 +38,7 @@ impl Bucket {
         let test = || {
             client.list(key.as_ref(), None)?;
             refuses_to_replace(&client, &key)?;
-            client.get(&key)
+            client.get(key.as_ref())
         };
         retry(RETRIES.time_limit(FIRST_REQUEST_TIME), path, |_| true, test)
             .context("write to", path)?;
@@ -56,7 +56,7 @@ impl Bucket {
     /// Downloads the object `name`, if there is one.
     pub(crate) fn read(&self, name: &str) -> Result<Option<(PathBuf, File)>> {
         let (key, path) = self.locate(name)?;
-        let file = retry(RETRIES, &path, &*self.keep_trying, || self.client.get(&key));
+        let file = retry(RETRIES, &path, &*self.keep_trying, || self.client.get(key.as_ref()));
         Ok(file.context("read", &path)?.map(|file| (path, file)))
     }
 
@@ -87,7 +87,10 @@ impl Bucket {
     fn locate(&self, name: &str) -> Result<(Key, PathBuf)> {
         let key = self.url.prefix() + name;
         let path = self.url.of_key(&key);
-        Ok((Key::parse(key).map_err(io::Error::other).context("name", &path)?, path))
+        let problem =
+            "choose a prefix without `//`, `.` or `..` as a folder, and control characters";
+        let key = keys::usual(&key).ok_or_else(|| io::Error::other(problem));
+        Ok((key.context("write", &path)?, path))
     }
 }
 

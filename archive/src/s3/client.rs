@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use kafka08_client::retry::RetryPolicy;
 use kafka08_client::settings::SettingError;
-use object_store::aws::AmazonS3;
+use object_store::aws::{AmazonS3, AmazonS3ConfigKey};
 use object_store::client::HttpError;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path as Key;
@@ -21,6 +21,7 @@ use tokio::runtime::{self, Runtime};
 
 use super::environment::configure;
 use super::http::{Download, Http};
+use super::keys::{self, ListPage, UnusualKey};
 use super::signing::RustCrypto;
 
 pub(super) const RETRIES: RetryPolicy = RetryPolicy::new(Duration::from_millis(250));
@@ -40,10 +41,10 @@ static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
 static CLIENTS: Mutex<BTreeMap<String, Client>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone)]
-pub(super) struct Client(AmazonS3);
-
-/// Some keys, and the token for those that follow.
-pub(super) type ListPage = (Vec<(Key, u64)>, Option<String>);
+pub(super) struct Client {
+    store: AmazonS3,
+    region: Arc<str>,
+}
 
 /// Repeats `attempt` after a retriable error, for as long as `policy` and `keep_trying` allow.
 pub(super) fn retry<T>(
@@ -62,7 +63,10 @@ impl Client {
         if let Some(client) = clients.get(bucket) {
             return Ok(client.clone());
         }
-        let store = configure(|name| std::env::var(name).ok())?
+        let builder = configure(|name| std::env::var(name).ok())?;
+        let region =
+            builder.get_config_value(&AmazonS3ConfigKey::Region).unwrap_or_default().into();
+        let store = builder
             .with_bucket_name(bucket)
             .with_http_connector(Http::new())
             .with_crypto_provider(Arc::new(RustCrypto))
@@ -70,15 +74,30 @@ impl Client {
             .with_disable_bulk_delete(true)
             .build()
             .map_err(|error| SettingError::new(format!("s3://{bucket}"), error.to_string()))?;
-        Ok(clients.entry(bucket.to_owned()).or_insert(Self(store)).clone())
+        Ok(clients.entry(bucket.to_owned()).or_insert(Self { store, region }).clone())
     }
 
     /// Copies the object to a temporary file, if there is one.
-    pub(super) fn get(&self, key: &Key) -> io::Result<Option<File>> {
-        let (store, key) = (self.0.clone(), key.clone());
+    pub(super) fn get(&self, key: &str) -> io::Result<Option<File>> {
+        // Signers and proxies resolve these, and would ask for another object.
+        if key.split('/').any(|part| [".", ".."].contains(&part)) {
+            let problem =
+                "its key has `.` or `..` as a folder; copy it to another key, and delete it";
+            return Err(io::Error::other(problem));
+        }
+        let (Self { store, region }, key) = (self.clone(), key.to_owned());
         run(async move {
             let mut options = GetOptions::default();
             options.extensions.insert(Download);
+            let key = match keys::usual(&key) {
+                Some(key) => key,
+                None => {
+                    let credential =
+                        within(REPLY_TIME, store.credentials().get_credential()).await?;
+                    options.extensions.insert(UnusualKey { key, credential, region });
+                    Key::default()
+                }
+            };
             let mut parts = match within(REPLY_TIME, store.get_opts(&key, options)).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 object => object?.into_stream(),
@@ -94,7 +113,7 @@ impl Client {
 
     /// Stores the object in one request, unless the key exists. Says whether it did.
     pub(super) fn create(&self, key: &Key, contents: &PutPayload) -> io::Result<bool> {
-        let (store, key, contents) = (self.0.clone(), key.clone(), contents.clone());
+        let (store, key, contents) = (self.store.clone(), key.clone(), contents.clone());
         let time =
             REPLY_TIME + Duration::from_secs((contents.content_length() / SLOWEST_UPLOAD) as _);
         run(async move {
@@ -106,17 +125,20 @@ impl Client {
     }
 
     pub(super) fn delete(&self, key: &Key) -> io::Result<()> {
-        let (store, key) = (self.0.clone(), key.clone());
+        let (store, key) = (self.store.clone(), key.clone());
         run(async move { within(REPLY_TIME, store.delete(&key)).await })
     }
 
     pub(super) fn list(&self, prefix: &str, page_token: Option<String>) -> io::Result<ListPage> {
-        let (store, prefix) = (self.0.clone(), prefix.to_owned());
+        let (store, prefix) = (self.store.clone(), prefix.to_owned());
         run(async move {
-            let options = PaginatedListOptions { page_token, ..<_>::default() };
-            let page = within(REPLY_TIME, store.list_paginated(Some(&prefix), options)).await?;
-            let objects = page.result.objects.into_iter();
-            Ok((objects.map(|each| (each.location, each.size)).collect(), page.page_token))
+            let mut options = PaginatedListOptions { page_token, ..<_>::default() };
+            options.extensions.insert(ListPage::default());
+            let mut page = within(REPLY_TIME, store.list_paginated(Some(&prefix), options)).await?;
+            page.result
+                .extensions
+                .remove()
+                .ok_or_else(|| io::Error::other("the reply is no listing"))
         })
     }
 }

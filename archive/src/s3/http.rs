@@ -19,6 +19,7 @@ use object_store::client::{
 };
 
 use super::connector::Connector;
+use super::keys::{ListPage, UnusualKey};
 
 /// S3 closes a connection that has been idle for about 20 s.
 const IDLE_TIME: Duration = Duration::from_secs(15);
@@ -49,18 +50,29 @@ impl HttpConnector for Http {
 
 #[async_trait]
 impl HttpService for Http {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let is_download =
             request.method() == Method::GET && request.extensions().get::<Download>().is_some();
         let host = request.uri().authority().map(|host| host.to_string()).unwrap_or_default();
+        let is_listing = request.extensions().get::<ListPage>().is_some();
+        if let Some(key) = request.extensions_mut().remove::<UnusualKey>() {
+            key.apply(&mut request).map_err(|error| failed(&host, &*error))?;
+        }
         let reply = self.0.request(request).await;
-        let (head, body) = reply.map_err(|error| failed(&host, &error))?.into_parts();
+        let (mut head, body) = reply.map_err(|error| failed(&host, &error))?.into_parts();
         if is_download && head.status.is_success() {
             let body = body.map_err(move |error| failed(&host, &error));
             return Ok(HttpResponse::from_parts(head, HttpResponseBody::new(body)));
         }
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
         let body = body.map_err(|error| failed(&host, &*error))?.to_bytes();
+        if is_listing
+            && head.status.is_success()
+            && let Ok(page) = quick_xml::de::from_reader::<_, ListPage>(&body[..])
+        {
+            head.extensions.insert(page);
+            return Ok(HttpResponse::from_parts(head, ListPage::EMPTY_XML.to_owned().into()));
+        }
         if head.status.is_success() {
             return Ok(HttpResponse::from_parts(head, body.into()));
         }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::client::{Client, RETRIES, retry};
+use super::keys::{ListPage, Listed};
 use super::{FIRST_REQUEST_TIME, READ_TIME, Url};
 use crate::Result;
 use crate::error::Context;
@@ -17,14 +18,14 @@ pub(crate) fn list(path: &Path) -> Result<Option<impl Iterator<Item = Result<Obj
     let (client, prefix) = (Client::of(&url.bucket)?, url.prefix());
     let read_page = move |token: Option<String>, time| -> Result<_> {
         let (path, list) = (url.of_key(&prefix), || client.list(&prefix, token.clone()));
-        let (keys, next) =
+        let ListPage { contents, next_continuation_token: next } =
             retry(RETRIES.time_limit(time), &path, |_| true, list).context("list", &path)?;
         if next.is_some() && next == token {
             return Err(io::Error::other("the server repeats a page")).context("list", &path);
         }
-        let objects = keys.into_iter().map(|(key, size)| {
-            let name = key.as_ref().strip_prefix(&prefix).unwrap_or_default();
-            (url.of_key(key.as_ref()), name.to_owned(), size)
+        let objects = contents.into_iter().map(|Listed { key, size }| {
+            let name = key.strip_prefix(&prefix).unwrap_or_default();
+            (url.of_key(&key), name.to_owned(), size)
         });
         Ok((Vec::from_iter(objects).into_iter(), next))
     };

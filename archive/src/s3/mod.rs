@@ -5,6 +5,7 @@ mod client;
 mod connector;
 mod environment;
 mod http;
+mod keys;
 mod listing;
 mod signing;
 
@@ -16,7 +17,6 @@ use std::time::Duration;
 pub(crate) use bucket::Bucket;
 use kafka08_client::settings::SettingError;
 pub(crate) use listing::list;
-use object_store::path::Path as Key;
 
 use self::client::{Client, RETRIES};
 use crate::Result;
@@ -31,7 +31,7 @@ const READ_TIME: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 struct Url {
     bucket: String,
-    key: Key,
+    key: String,
 }
 
 /// Copies the object at `url` to a temporary file.
@@ -57,13 +57,13 @@ impl Url {
         {
             return Err(invalid("expected s3://BUCKET/PREFIX, with a bucket's name and no host"));
         }
-        let key = Key::parse(key).map_err(|error| invalid(&error.to_string()))?;
-        Ok(Self { bucket: bucket.to_owned(), key })
+        Ok(Self { bucket: bucket.to_owned(), key: key.to_owned() })
     }
 
     /// What the keys below this one start with.
     fn prefix(&self) -> String {
-        if self.key.as_ref().is_empty() { String::new() } else { format!("{}/", self.key) }
+        let is_whole = self.key.is_empty() || self.key.ends_with('/');
+        if is_whole { self.key.clone() } else { format!("{}/", self.key) }
     }
 
     /// The URL of another `key` in this bucket.

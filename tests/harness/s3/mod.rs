@@ -13,7 +13,7 @@ use super::server::{START_ATTEMPTS, free_address};
 use super::watchdog::Scratch;
 use super::{Process, wait_for};
 
-/// The one bucket that a server has.
+/// The one bucket that a server has, and the name of its one key for encryption.
 pub const BUCKET: &str = "lake";
 const ACCESS_KEY: &str = "kafka08-tests";
 
@@ -114,6 +114,7 @@ impl S3 {
             .env("HOME", self.folder.path())
             .envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", &self.secret)])
             .envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")])
+            .env("MINIO_KMS_SECRET_KEY", format!("{BUCKET}:{}=", "A".repeat(43)))
             .args(["server", "data", "--certs-dir", "certs"])
             .args(["--address", &self.address.to_string()]);
         let process = self.process.insert(Process::spawn_as("minio".into(), &mut command));

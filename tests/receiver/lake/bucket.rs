@@ -3,10 +3,13 @@
 use std::fs;
 use std::process::Command;
 
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
+
 use super::support::*;
 use crate::harness::s3::{self, Fault, Gateway, S3};
 use crate::harness::{Cluster, Process, Signal, run, wait_until};
-use crate::program::support::{Ended, ended};
+use crate::program::support::{Ended, ended, kafka08};
 use crate::status::{get, metrics_address};
 
 const OUT: &str = "--out s3://lake/kafka --wal state";
@@ -183,5 +186,107 @@ fn a_truncation_is_reconciled_in_a_bucket_and_the_manifest_covers_both_histories
         let out = scene.path("current");
         run(receive(&only_current, &format!("-e --out {}", out.display()))).await.text();
         assert_finding(&run(check("current")).await, "the superseded records are not those");
+    });
+}
+
+#[test]
+#[ignore = "needs MinIO and pyarrow"]
+fn uploads_have_a_checksum_and_the_encryption_that_a_policy_demands() {
+    run(async || {
+        let (cluster, server) = (Cluster::sandbox(1), S3::start().await);
+        let scene = Scene::new(&cluster, 1).await;
+        let ask =
+            async |words: &[&str]| ended(server.admit(&mut judge(&scene, words))).await.lines();
+        let keys = ask(&["strict_keys"]).await;
+        let drain = async |place: &str, variables: &[(&str, &str)]| {
+            let mut command = receive(&scene, &format!("-e --wal state --out {place}"));
+            let names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+            server.admit(&mut command).envs(names.iter().zip(&keys));
+            ended(command.envs(variables.iter().copied())).await
+        };
+        drain("s3://lake/plain", &[]).await.assert(1, "AccessDenied");
+        let [aes, kms] = ["AES256", "aws:kms"].map(|kind| ("AWS_SERVER_SIDE_ENCRYPTION", kind));
+        drain("s3://lake/other", &[kms, ("AWS_SSE_KMS_KEY_ID", "other")]).await.assert(1, "key");
+        let cases: [(&[_], _); 3] = [
+            (&[aes], "AES256 True"),
+            (&[kms, ("AWS_SSE_KMS_KEY_ID", s3::BUCKET)], "aws:kms True"),
+            (&[aes, ("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")], "AES256 False"),
+        ];
+        for (offset, (variables, protection)) in (0..).zip(cases) {
+            let place = format!("s3://lake/kafka/{offset}");
+            fill(&scene, 1, offset..offset + 1).await;
+            drain(&place, variables).await.assert(0, "wrote 1 record");
+            assert_eq!(ask(&["protection", &place]).await, [protection]);
+        }
+        // `object_store` does not take this key, so it shows that our own request is signed rightly.
+        ask(&["upload", "s3://lake/kafka/a\tb é+/NOTES.txt", "no record"]).await;
+        let verified = ended(server.admit(&mut scene.verify("s3://lake/kafka state"))).await;
+        verified.assert(0, "complete: 3 records");
+    });
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn objects_under_a_customers_key_are_read_only_with_it() {
+    run(async || {
+        let (cluster, server) = (Cluster::sandbox(1), S3::start_with_tls().await);
+        let scene = Scene::new(&cluster, 1).await;
+        let run = async |mut command: Command, letter: &str| {
+            let authority = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/tls/ca.pem");
+            server.admit(&mut command).env("SSL_CERT_FILE", authority);
+            command.env("AWS_SERVER_SIDE_ENCRYPTION", "sse-c");
+            ended(command.env("AWS_SSE_CUSTOMER_KEY_BASE64", letter.repeat(43) + "=")).await
+        };
+        fill(&scene, 1, 0..3).await;
+        run(receive(&scene, &format!("-e {OUT}")), "A").await.text();
+        run(scene.verify("s3://lake/kafka state"), "A").await.assert(0, "complete: 3 records");
+        run(scene.verify("s3://lake/kafka state"), "E").await.assert(1, "S3 answered");
+    });
+}
+
+/// Serves the bucket `lake` with keys that Amazon allows and MinIO does not.
+async fn serve_objects(listener: TcpListener, objects: Vec<(&str, Vec<u8>)>) {
+    let listed = objects.iter().map(|(key, contents)| {
+        format!("<Contents><Key>{key}</Key><Size>{}</Size></Contents>", contents.len())
+    });
+    let listing = format!("<ListBucketResult>{}</ListBucketResult>", String::from_iter(listed));
+    while let Ok((client, _)) = listener.accept().await {
+        let (mut client, mut head) = (BufReader::new(client), String::new());
+        while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await.unwrap() > 0 {}
+        let object = objects.iter().find(|(key, _)| head.starts_with(&format!("GET /lake/{key} ")));
+        let body = object.map_or(listing.as_bytes(), |(_, contents)| contents);
+        let head =
+            format!("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}", body.len());
+        client.write_all(&[head.as_bytes(), b"\r\n\r\n", body].concat()).await.unwrap();
+    }
+}
+
+#[test]
+fn a_key_with_an_empty_folder_is_judged_like_any_other() {
+    run(async || {
+        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/lake-v1");
+        let records = fs::read(&parquet_files(fixture.as_ref())[0]).unwrap();
+        for (key, code, notice) in [
+            ("kafka/a//NOTES.txt", 0, "match the manifest: 32 records"),
+            ("kafka/_temporary/0/part-0.parquet", 0, "not committed"),
+            ("kafka/a//b.csv", 1, "s3://lake/kafka/a//b.csv: it may hold records"),
+            ("kafka/../b.jsonl", 1, "s3://lake/kafka/../b.jsonl: its key has"),
+        ] {
+            let objects = vec![
+                ("kafka//", Vec::new()),
+                ("kafka//table.parquet/", Vec::new()),
+                ("kafka//table.parquet/part-0", records.clone()),
+                ("kafka/a_$folder$", Vec::new()),
+                (key, b"text".to_vec()),
+            ];
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let endpoint = format!("http://{}", listener.local_addr().unwrap());
+            let server = tokio::spawn(serve_objects(listener, objects));
+            let mut verify = kafka08("verify s3://lake/kafka --manifest manifest.json");
+            let keys = [("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "secret")];
+            s3::isolate(&mut verify, &endpoint).envs(keys).current_dir(fixture);
+            ended(verify).await.assert(code, notice);
+            server.abort();
+        }
     });
 }

@@ -116,8 +116,13 @@ pub(super) fn assert_finding(run: &Ended, finding: &str) {
 
 /// A function of `judge.py`, in the scene's folder.
 pub(super) fn judge(scene: &Scene<'_>, arguments: &[&str]) -> Command {
+    script(scene, "judge.py", arguments)
+}
+
+pub(super) fn script(scene: &Scene<'_>, name: &str, arguments: &[&str]) -> Command {
     let mut python = Command::new(s3::tool("python"));
-    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/receiver/lake/judge.py")).args(arguments);
+    let script = format!("{}/receiver/lake/{name}", env!("CARGO_MANIFEST_DIR"));
+    python.args(["-B", &script]).args(arguments);
     s3::isolate(&mut python, "http://127.0.0.1:1").current_dir(scene.path(""));
     python
 }
