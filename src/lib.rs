@@ -42,8 +42,8 @@ pub mod client {
     pub use kafka08_client::{
         Acks, Address, AddressError, AddressMap, Chunk, ClientConfig, Cluster, Delivered, Delivery,
         Divergence, Error, FailedRecord, FetchConfig, Fingerprint, FingerprintCheck, Gap, Header,
-        Headers, Hook, IsolationLevel, Loss, LossCause, Metadata, Monitor, NewRecord, OnGap,
-        Operation, OwnedHeaders, ParseError, PartitionReader, PartitionStatus, Partitioner,
+        Headers, Hook, IsolationLevel, Loss, LossCause, Metadata, Monitor, NewRecord, OAuthConfig,
+        OnGap, Operation, OwnedHeaders, ParseError, PartitionReader, PartitionStatus, Partitioner,
         Producer, ProducerConfig, ProducerType, Properties, Record, Remedy, Resource, RetryPolicy,
         SaslMechanism, Secret, SecurityConfig, SecurityProtocol, Settings, Stall, Start, Status,
         Timestamp, TimestampKind, TlsConfig, TopicPartition, blocking, hook,

@@ -40,26 +40,41 @@ impl AddressError {
 }
 
 impl Address {
-    /// Reads `HOST[:PORT],...`, with IPv6 addresses in brackets.
+    /// Reads `HOST[:PORT],...`, with IPv6 addresses in brackets. As in the clients of Kafka and
+    /// ZooKeeper, empty items are skipped, and an item with a colon may leave out the port, or the
+    /// host, which is then this machine.
     pub fn parse_list(text: &str, default_port: u16) -> Result<Vec<Self>, AddressError> {
-        text.split(',').map(|item| Self::parse(item, default_port)).collect()
+        items(text).map(|item| Self::parse_item(item, default_port)).collect()
     }
 
-    /// Reads a list of bootstrap brokers. As in Kafka's own clients, a listener's name may precede
-    /// each: `PLAINTEXT://HOST:PORT`.
+    /// Reads a [list](Self::parse_list) of bootstrap brokers. As in Kafka's own clients, each may be
+    /// a URL with a listener's name: `PLAINTEXT://HOST:PORT`.
     pub fn parse_brokers(text: &str) -> Result<Vec<Self>, AddressError> {
-        let parse = |item: &str| match item.split_once("://").map_or(item, |(_, bare)| bare) {
-            bare if bare.contains('/') => {
+        let parse = |item: &str| match item.split_once("://") {
+            Some((_, rest)) => {
+                Self::parse_item(rest.split_once('/').map_or(rest, |(bare, _)| bare), KAFKA_PORT)
+            }
+            None if item.contains('/') => {
                 Err(AddressError { text: item.to_owned(), form: WITHOUT_CHROOT })
             }
-            bare => bare.parse(),
+            None => Self::parse_item(item, KAFKA_PORT),
         };
-        text.split(',').map(parse).collect()
+        items(text).map(parse).collect()
     }
 
     /// The address that `broker` advertises, unless it has no usable one.
     pub fn of(broker: &Broker) -> Option<Self> {
         Some(Self { host: broker.host.clone(), port: broker.port.try_into().ok()? })
+    }
+
+    fn parse_item(item: &str, default_port: u16) -> Result<Self, AddressError> {
+        match item.split_once(':') {
+            Some(("", port)) if port.parse::<u16>().is_ok() => {
+                Self::parse(&format!("localhost:{port}"), default_port)
+            }
+            Some((host, "")) if !host.is_empty() => Self::parse(host, default_port),
+            _ => Self::parse(item, default_port),
+        }
     }
 
     fn parse(text: &str, default_port: u16) -> Result<Self, AddressError> {
@@ -77,6 +92,12 @@ impl Address {
         }
         Ok(Self { host: host.to_owned(), port })
     }
+}
+
+/// The items of a list that are not empty. If all are, it gives one, for the caller to refuse.
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    let mut items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
+    std::iter::once(items.next().unwrap_or_default()).chain(items)
 }
 
 /// Reads `HOST[:PORT]`. The default port is Kafka's, 9092.
@@ -128,8 +149,16 @@ mod tests {
     }
 
     #[test]
+    fn brokers_are_listed_as_java_and_librdkafka_allow() {
+        let list =
+            Address::parse_brokers(",a:1,, b: ,:2,SSL://c:3/,kafka+ssl://[::1]:4/x,").unwrap();
+        let shown: Vec<_> = list.iter().map(Address::to_string).collect();
+        assert_eq!(shown, ["a:1", "b:9092", "localhost:2", "c:3", "[::1]:4"]);
+    }
+
+    #[test]
     fn what_is_no_address_is_refused() {
-        for text in ["", ":1", "a:", "a:70000", "a:1/chroot", "a:1,,b:2", "kafka://a"] {
+        for text in ["", " , ", ":", "a:70000", "a:1/chroot", "a:1 b:2", "kafka://a"] {
             assert!(Address::parse_list(text, 7).is_err(), "{text}");
         }
     }

@@ -57,5 +57,5 @@ pub use reader::{PartitionReader, Start};
 pub use remedy::Remedy;
 pub use resource::{Operation, Resource};
 pub use retry::RetryPolicy;
-pub use security::{SaslMechanism, SecurityConfig, SecurityProtocol, TlsConfig};
+pub use security::{OAuthConfig, SaslMechanism, SecurityConfig, SecurityProtocol, TlsConfig};
 pub use status::{Monitor, PartitionStatus, Stall, Status};

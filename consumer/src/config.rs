@@ -79,6 +79,12 @@ fn adjust_consumer(properties: &mut Properties) {
     let (keys, reason) = (["offsets.channel.socket.timeout.ms"], "since a commit needs a limit");
     properties.adjust_number(&keys, reason, |millis| (millis <= 0).then_some(usual));
 
+    // These are Java's and librdkafka's words for never resetting.
+    let reason = "so an offset out of range is an error, but a new group starts at the beginning";
+    properties.adjust(&["auto.offset.reset"], reason, |name| {
+        ["none", "error"].iter().any(|word| name.eq_ignore_ascii_case(word)).then(String::new)
+    });
+
     let (key, reason) = ("partition.assignment.strategy", "as the JVM takes any unknown name");
     properties.adjust(&[key], reason, |name| {
         { Strategy::Range }.read(name).is_err().then(|| Strategy::Range.show())
@@ -177,7 +183,10 @@ pub enum OffsetReset {
     Largest,
 }
 
-named_values!(OffsetReset { Smallest = "smallest" | "earliest", Largest = "largest" | "latest" });
+named_values!(OffsetReset {
+    Smallest = "smallest" | "earliest" | "beginning",
+    Largest = "largest" | "latest" | "end",
+});
 
 /// Where a group's offsets are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

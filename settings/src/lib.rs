@@ -21,8 +21,10 @@
 //! # Ok::<(), kafka08_settings::SettingError>(())
 //! ```
 
+mod dialect;
 mod file;
 mod properties;
+mod providers;
 mod secret;
 mod similar;
 mod value;
@@ -60,8 +62,9 @@ pub trait Settings: Default {
     /// Applies `properties`, in order. A key that is unknown, or has no effect here, causes a warning
     /// through `tracing`. It is an error if it asks for a safeguard that would be missing.
     fn apply(&mut self, properties: &Properties) -> Result<(), SettingError> {
-        Self::report_unknown(properties)?;
         let mut properties = properties.clone();
+        properties.resolve_references(&known_keys::<Self>())?;
+        Self::report_unknown(&properties)?;
         Self::adjust_properties(&mut properties);
         for property in &properties.0 {
             let key = property.key.as_str();
@@ -78,9 +81,9 @@ pub trait Settings: Default {
 
     /// The part of [`apply`](Self::apply) that refuses the unknown keys, or warns of them.
     fn report_unknown(properties: &Properties) -> Result<(), SettingError> {
-        let known = Vec::from_iter(Self::describe().iter().flat_map(|it| it.keys).copied());
+        let known = known_keys::<Self>();
         let mut unknown = properties.clone();
-        unknown.retain(|key| !known.contains(&key));
+        unknown.retain(|key| !known.contains(&key) && !providers::is_declaration(key));
         Self::check_unknown(&unknown, properties)?;
         for (key, _) in unknown.iter() {
             match similar_names(key, known.iter().copied()).first() {
@@ -114,6 +117,10 @@ pub trait Settings: Default {
         });
         all
     }
+}
+
+fn known_keys<S: Settings>() -> Vec<&'static str> {
+    S::describe().iter().flat_map(|setting| setting.keys).copied().collect()
 }
 
 /// One row of the table of settings.

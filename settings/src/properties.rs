@@ -1,6 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::dialect::{Dialect, as_kcat_reads};
 use super::file::abridged_to;
 use super::{SettingError, Value, abridged};
 
@@ -13,6 +14,8 @@ pub(crate) struct Property {
     pub(crate) key: String,
     pub(crate) value: String,
     origin: Option<String>,
+    /// Why a reference to a config provider is still in the value.
+    pub(crate) unresolved: Option<String>,
 }
 
 /// In characters. A problem may quote the value, which may be as long as its file.
@@ -27,7 +30,18 @@ impl Properties {
 
     /// Reads a file in Java's properties format, which also covers `spark-defaults.conf`.
     /// It is taken as UTF-8, or failing that as Latin-1. `name` is for error messages.
+    ///
+    /// librdkafka's files have no escapes, so its users, passwords and paths keep their backslashes.
     pub fn parse(name: &str, contents: &[u8]) -> Result<Self, SettingError> {
+        Self::parse_as(name, contents, None)
+    }
+
+    /// With no `dialect`, the file's keys decide it.
+    pub(crate) fn parse_as(
+        name: &str,
+        contents: &[u8],
+        dialect: Option<Dialect>,
+    ) -> Result<Self, SettingError> {
         if contents.contains(&0) {
             return Err(SettingError::new(name, "the file is UTF-16 or binary; save it as UTF-8"));
         }
@@ -37,11 +51,25 @@ impl Properties {
             .replace("\r\n", "\n");
 
         let mut properties = Vec::new();
-        let mut lines =
-            text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)).zip(1..);
+        let lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS));
+        let dialect =
+            dialect.unwrap_or_else(|| Dialect::of(lines.clone().map(|line| split_line(line).0)));
+        let mut lines = lines.zip(1..);
         while let Some((line, number)) = lines.next() {
             if line.is_empty() || line.starts_with(['#', '!']) {
                 continue;
+            }
+            let origin = Some(format!("{name}, line {number}"));
+            let (key, value) = split_line(line);
+            if dialect.has_no_escapes_in(key) {
+                properties.push(Property::new(key.to_owned(), as_kcat_reads(value), origin));
+                continue;
+            }
+            if dialect.is_unsure_of(key, value) {
+                tracing::warn!(
+                    "{name}, line {number}: {key}: a backslash is read as Java's escape; if this \
+                     file is librdkafka's, which has none, double it"
+                );
             }
             let (mut part, mut line) = (line, line.to_owned());
             while part.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
@@ -50,19 +78,18 @@ impl Properties {
                 line.push_str(part);
             }
             let (key, value) = split_line(&line);
-            let origin = Some(format!("{name}, line {number}"));
             let (Some(key), Some(value)) = (unescape(key), unescape(value)) else {
                 let problem = r"\u must be followed by four hex digits; write a backslash as \\";
                 return Err(SettingError { origin, ..SettingError::new(abridged(key), problem) });
             };
-            properties.push(Property { key, value, origin });
+            properties.push(Property::new(key, value, origin));
         }
         Ok(Self(properties))
     }
 
     /// Adds a property, overriding any earlier value.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
-        self.0.push(Property { key: key.into(), value: value.into(), origin: None });
+        self.0.push(Property::new(key.into(), value.into(), None));
         self
     }
 
@@ -105,7 +132,8 @@ impl Properties {
         for (overrides, property) in matching.rev().enumerate() {
             let Some(new) = replace(property.value.trim()) else { continue };
             if overrides == 0 {
-                let (old, shown) = (abridged(property.value.trim()), abridged(&new));
+                let old = abridged(property.value.trim());
+                let shown = if new.is_empty() { "unset".to_owned() } else { abridged(&new) };
                 let notice = property.error(format!("{old:?} is taken as {shown}, {reason}"));
                 tracing::warn!("{notice}");
             }
@@ -150,6 +178,10 @@ impl Properties {
 }
 
 impl Property {
+    fn new(key: String, value: String, origin: Option<String>) -> Self {
+        Self { key, value, origin, unresolved: None }
+    }
+
     pub(crate) fn error(&self, problem: String) -> SettingError {
         let problem = abridged_to(&problem, LONGEST_PROBLEM);
         SettingError { origin: self.origin.clone(), key: self.key.clone(), problem }
@@ -235,6 +267,23 @@ mod tests {
         let properties = Properties::parse("f", file.as_bytes()).unwrap();
         let values = ["a", "b", "c", "d", "e f", "g", "h"].map(|key| properties.get(key).unwrap());
         assert_eq!(values, ["4", "2", "3", "x,y", "é😀\t\\", "", "é="]);
+    }
+
+    #[test]
+    fn librdkafkas_values_keep_their_backslashes() {
+        let read = |others: &str, key: &str| {
+            let file = format!("{key}=a\\tb\\\\c\\=\\\nd\n{others}");
+            Properties::parse("f", file.as_bytes()).unwrap().get(key).unwrap().to_owned()
+        };
+        let (literal, escaped) = (r"a\tb\\c=\", "a\tb\\c=d");
+        let (librdkafka, java) = ("ssl.ca.location=C:\\users\n", "ssl.truststore.type=JKS\n");
+        assert_eq!(read("", "sasl.password"), literal);
+        assert_eq!(read(java, "sasl.password"), literal);
+        assert_eq!(read(librdkafka, "ssl.key.password"), literal);
+        assert_eq!(read(librdkafka, "zookeeper.digest"), escaped);
+        for others in ["", java, &format!("{java}{librdkafka}")] {
+            assert_eq!(read(others, "ssl.key.password"), escaped);
+        }
     }
 
     #[test]

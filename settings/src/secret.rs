@@ -5,14 +5,15 @@ use super::{Value, read_at_most};
 
 /// Far more than any password, and an end to reading a path such as `/dev/zero`.
 const LONGEST_BYTES: u64 = 64 << 10;
+const FORMS: &str = "${file:PATH} or ${env:NAME}, unless config.providers declares its provider";
 
 /// Text that never shows in logs, errors or `Debug`.
 ///
 /// As a property it is the text itself, `${file:PATH}` or `${env:NAME}`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Secret(Source);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 enum Source {
     Text(String),
     File(PathBuf),
@@ -74,9 +75,12 @@ impl Value for Secret {
             None => text.into(),
             Some(Some(("file", path))) => Self::file(path),
             Some(Some(("env", name))) => Self::env(name),
-            Some(_) => return Err("a reference is ${file:PATH} or ${env:NAME}".to_owned()),
+            Some(_) => return Err(format!("a reference is {FORMS}")),
         };
-        self.reveal().map(drop).map_err(|error| error.to_string())
+        self.reveal().map(drop).map_err(|error| match text.matches(':').count() {
+            0 | 1 => error.to_string(),
+            _ => format!("{error}; a reference is {FORMS}"),
+        })
     }
 
     fn show(&self) -> String {

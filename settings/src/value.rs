@@ -45,7 +45,23 @@ macro_rules! plain_values {
         }
     )*};
 }
-plain_values!(bool: "true or false", usize: "a whole number from 0", u64: "a whole number from 0", f64: "a number");
+plain_values!(usize: "a whole number from 0", u64: "a whole number from 0", f64: "a number");
+
+/// The short forms are librdkafka's.
+impl Value for bool {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        *self = match &*text.to_ascii_lowercase() {
+            "true" | "t" | "1" => true,
+            "false" | "f" | "0" => false,
+            _ => return Err(format!("{:?} is not true or false", abridged(text))),
+        };
+        Ok(())
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
 
 impl Value for PathBuf {
     fn read(&mut self, text: &str) -> Result<(), String> {

@@ -59,7 +59,7 @@ impl Listener {
     }
 }
 
-async fn frame(stream: &mut DuplexStream) -> std::io::Result<Vec<u8>> {
+pub(super) async fn frame(stream: &mut DuplexStream) -> std::io::Result<Vec<u8>> {
     let mut frame = vec![0; stream.read_u32().await? as usize];
     stream.read_exact(&mut frame).await?;
     Ok(frame)

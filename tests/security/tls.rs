@@ -11,6 +11,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::version::{TLS12, TLS13};
 use tokio_rustls::rustls::{
     CipherSuite, DEFAULT_VERSIONS, RootCertStore, ServerConfig, SupportedProtocolVersion,
@@ -29,6 +30,14 @@ impl Listener {
     }
 
     fn with(versions: &[&'static SupportedProtocolVersion], has: fn(CipherSuite) -> bool) -> Self {
+        Self::showing("broker.pem", versions, has)
+    }
+
+    fn showing(
+        certificate: &'static str,
+        versions: &[&'static SupportedProtocolVersion],
+        has: fn(CipherSuite) -> bool,
+    ) -> Self {
         let certificates =
             |name| CertificateDer::pem_file_iter(tls_file(name)).unwrap().map(Result::unwrap);
         let mut provider = rustls_graviola::default_provider();
@@ -38,12 +47,14 @@ impl Listener {
         roots.add_parsable_certificates(certificates("ca.pem"));
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let key = PrivateKeyDer::from_pem_file(tls_file("broker.pem")).unwrap();
+        let key = provider.key_provider.load_private_key(key).unwrap();
+        let identity = CertifiedKey::new(certificates(certificate).collect(), key);
         let config = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)
             .unwrap()
             .with_client_cert_verifier(clients.build().unwrap())
-            .with_single_cert(certificates("broker.pem").collect(), key);
-        Self(Arc::new(config.unwrap()).into())
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+        Self(Arc::new(config).into())
     }
 }
 
@@ -64,7 +75,7 @@ impl Hook for Listener {
 }
 
 /// The settings in the text of a properties file, where `DIR` is the folder of the certificates.
-fn config(text: &str) -> ClientConfig {
+pub(super) fn config(text: &str) -> ClientConfig {
     let text =
         format!("security.protocol=SSL\n{text}").replace("DIR/", &tls_file("").to_string_lossy());
     ClientConfig::from_properties(&Properties::parse("client.properties", text.as_bytes()).unwrap())
@@ -75,7 +86,7 @@ async fn ask(brokers: &str, config: ClientConfig) -> Result<(), Error> {
     client::Cluster::new(brokers, config)?.metadata().await.map(drop)
 }
 
-async fn ask_sandbox(host: &str, text: &str) -> Result<(), Error> {
+pub(super) async fn ask_sandbox(host: &str, text: &str) -> Result<(), Error> {
     ask_through(Listener::new(), host, text).await
 }
 
@@ -92,14 +103,14 @@ fn assert_denied(outcome: Result<(), Error>, words: &str) {
     assert!(error.to_string().contains(words), "{error}");
 }
 
-const TRUST: &str = "ssl.ca.location=DIR/ca.pem\n";
-const ANN: &str = "ssl.certificate.location=DIR/ann.pem\nssl.key.location=DIR/ann.key\n";
+pub(super) const TRUST: &str = "ssl.ca.location=DIR/ca.pem\n";
+pub(super) const ANN: &str = "ssl.certificate.location=DIR/ann.pem\nssl.key.location=DIR/ann.key\n";
 
 fn text_of(name: &str) -> String {
     fs::read_to_string(tls_file(name)).unwrap()
 }
 
-fn saved(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> String {
+pub(super) fn saved(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> String {
     fs::write(folder.join(name), contents).unwrap();
     folder.join(name).display().to_string()
 }
@@ -151,6 +162,23 @@ fn the_authority_and_the_host_name_are_verified_unless_turned_off() {
         let unchecked = format!("{other_authority}enable.ssl.certificate.verification=false");
         ask_sandbox(other_host, &unchecked).await.unwrap();
         assert_denied(ask_sandbox(host, TRUST).await, "demands a client certificate");
+    });
+}
+
+#[test]
+fn a_version_1_broker_certificate_passes_only_with_verification_off() {
+    run(async || {
+        for version in [&TLS12, &TLS13] {
+            let ask = async |certificate, line: &str| {
+                let listener = Listener::showing(certificate, &[version], |_| true);
+                ask_through(listener, "127.0.0.1", &format!("{ANN}{line}")).await
+            };
+            let unchecked = "enable.ssl.certificate.verification=false";
+            ask("broker-v1.pem", unchecked).await.unwrap();
+            assert_denied(ask("broker-v1.pem", TRUST).await, "X.509 version 1");
+            // Even so, the broker must have the key of the certificate that it shows.
+            assert_denied(ask("other-ca.pem", unchecked).await, "BadSignature");
+        }
     });
 }
 
@@ -212,7 +240,7 @@ fn a_store_that_cannot_be_used_is_named_with_the_remedy_and_not_quoted() {
         let encrypted = format!("{ANN}ssl.key.location=DIR/ann-encrypted.key");
         for (text, key, words) in [
             (format!("ssl.truststore.location={jks}"), "ssl.truststore.location", "keytool"),
-            (format!("{TRUST}ssl.truststore.type=JKS"), "ssl.truststore.type", "keytool"),
+            (format!("{TRUST}ssl.truststore.type=PKCS11"), "ssl.truststore.type", "keytool"),
             ("ssl.ca.location=DIR/absent".into(), "ssl.truststore.location", "cannot read"),
             ("ssl.ca.location=/dev/zero".into(), "ssl.truststore.location", "longer than"),
             ("ssl.key.location=DIR/ann.key".into(), "ssl.key.location", "needs its certificate"),

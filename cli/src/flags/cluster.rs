@@ -49,6 +49,10 @@ impl ClusterFlags {
     pub(crate) fn resolve(&self, hook: SharedHook) -> Outcome<Source> {
         let mut properties = read_properties(&self.property_files)?;
         properties.append(self.properties.iter().cloned().collect());
+        properties.resolve_references(&[ADDRESS_MAP_KEY, GROUP_KEY])?;
+        if self.brokers.is_none() && self.zookeeper.is_none() {
+            properties.resolve_references(&[BROKER_KEYS[0], BROKER_KEYS[1], ZOOKEEPER_KEY])?;
+        }
         if !self.map_address.is_empty() {
             let earlier = properties.get(ADDRESS_MAP_KEY).unwrap_or_default();
             let routes = format!("{earlier},{}", self.map_address.join(","));

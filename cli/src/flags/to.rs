@@ -84,6 +84,8 @@ impl ToFlags {
         let mut properties = read_properties(&self.to_config)?;
         properties.retain(|key| !APPLICATION_KEYS.contains(&key));
         properties.append(self.to_set.iter().cloned().collect());
+        let needed: &[&str] = if self.to.is_none() { &BROKER_KEYS } else { &[] };
+        properties.resolve_references(needed).map_err(setting_error)?;
         // No record is written twice, whether or not this asks for it.
         properties.take(&["enable.idempotence"]);
         Ok(properties)

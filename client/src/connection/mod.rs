@@ -58,18 +58,19 @@ pub(crate) struct Connection {
 impl Connection {
     /// Opens it through the hook, and adds the TLS and the login that the settings ask for.
     pub(crate) async fn open(broker: &Address, config: &ClientConfig) -> Result<Self, Error> {
-        let Some(login) = config.security.login()? else {
-            return Self::dial(broker, config).await;
-        };
-        // A broker refuses a password by hanging up, which looks the same as a crash. So the login
-        // counts as refused only if that happens twice in a row.
+        // A broker refuses a password by hanging up, which looks the same as a crash, and a refused
+        // token may have a successor. So the login counts as refused only if it is twice in a row.
+        let mut reason = String::new();
         for _ in 0..2 {
+            let login = config.security.login(broker, config.connect_timeout / 2).await?;
             let mut connection = Self::dial(broker, config).await?;
-            if login.perform(&mut connection, config.connect_timeout / 2).await? {
-                return Ok(connection);
+            let Some(login) = login else { return Ok(connection) };
+            match login.perform(&mut connection, config.connect_timeout / 2).await? {
+                None => return Ok(connection),
+                Some(refusal) => reason = refusal,
             }
         }
-        Err(Error::ConnectionDenied { broker: broker.clone(), reason: login.refusal() })
+        Err(Error::ConnectionDenied { broker: broker.clone(), reason })
     }
 
     async fn dial(broker: &Address, config: &ClientConfig) -> Result<Self, Error> {
@@ -124,7 +125,12 @@ impl Connection {
         self.socket_timeout = socket_timeout;
     }
 
-    /// Whether the expiry that the hook set for this connection has passed.
+    /// Has this connection replaced from `expiry` on, unless the hook has set an earlier time.
+    pub(crate) fn expire_by(&mut self, expiry: Instant) {
+        self.expiry = Some(self.expiry.map_or(expiry, |earlier| earlier.min(expiry)));
+    }
+
+    /// Whether the expiry that the hook or the login set for this connection has passed.
     pub(crate) fn has_expired(&self) -> bool {
         self.expiry.is_some_and(|expiry| expiry <= Instant::now())
     }

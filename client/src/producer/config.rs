@@ -106,6 +106,11 @@ fn adjust(properties: &mut Properties) {
     properties.adjust(&keys, reason, |text| {
         text.parse::<i32>().ok().filter(|acks| !(-1..=1).contains(acks)).map(|_| "-1".to_owned())
     });
+    let unlimited = |millis| (millis == 0).then_some(longest);
+    properties.adjust_number(&["delivery.timeout.ms"], "as librdkafka's 0 is no limit", unlimited);
+    properties.adjust(&["compression.codec"], "as there is none to inherit", |name| {
+        name.eq_ignore_ascii_case("inherit").then(|| Codec::None.show())
+    });
     properties.raise_to(&["linger.ms", "queue.buffering.max.ms"], 0);
     properties.raise_to(&["request.timeout.ms", "timeout.ms"], 0);
     properties.raise_to(&["batch.size"], 0);

@@ -13,15 +13,22 @@ const OTHER_SECURITY_WORDS: [&str; 3] = ["jaas", "sasl", "security"];
 /// These include the start of the JVM's system properties, such as `javax.net.ssl.trustStore`.
 const IGNORED_WORDS: [&str; 6] = ["", "enable", "java", "javax", "net", "use"];
 const SECURE_LISTENER_WORDS: [&str; 4] = ["https", "sasl", "ssl", "tls"];
-/// Other clients' keys that choose an implementation, and make TLS no stricter.
-const HARMLESS_TLS_KEYS: [&str; 6] = [
+/// Keys that make a client's TLS no stricter: they choose an implementation, or are a broker's.
+const HARMLESS_TLS_KEYS: [&str; 11] = [
+    "ssl.allow.dn.changes",
+    "ssl.allow.san.changes",
     "ssl.ca.certificate.stores",
+    "ssl.client.auth",
+    "ssl.engine.id",
     "ssl.keymanager.algorithm",
+    "ssl.principal.mapping.rules",
     "ssl.provider",
     "ssl.providers",
     "ssl.secure.random.implementation",
     "ssl.trustmanager.algorithm",
 ];
+const DEFAULT_ENGINE: (&str, &str) =
+    ("ssl.engine.factory.class", "org.apache.kafka.common.security.ssl.DefaultSslEngineFactory");
 
 /// The error for the first property about security that was applied. The fields cannot show one that
 /// has its default value or no effect, and the protocol may still be set afterwards.
@@ -86,13 +93,15 @@ pub(super) fn check_unknown(unknown: &Properties, all: &Properties) -> Result<()
         let is_about_security = is_about_tls || OTHER_SECURITY_WORDS.contains(&first);
         let names_protocol =
             parse_protocol(value).is_some_and(|it| it != SecurityProtocol::Plaintext);
+        let is_harmless =
+            value.is_empty() || HARMLESS_TLS_KEYS.contains(&key) || (key, value) == DEFAULT_ENGINE;
         let problem = match protocol {
             None if names_protocol || is_about_security => {
                 "there is no such setting, and it seems to ask for security; remove it, or state \
                  security.protocol"
             }
             Some(SecurityProtocol::Ssl | SecurityProtocol::SaslSsl)
-                if is_about_tls && !value.is_empty() && !HARMLESS_TLS_KEYS.contains(&key) =>
+                if is_about_tls && !is_harmless =>
             {
                 "there is no such setting, so TLS would not do what it asks; correct or remove it"
             }
@@ -107,7 +116,7 @@ fn security_keys() -> Vec<&'static str> {
     SecurityConfig::describe().iter().flat_map(|setting| setting.keys).copied().collect()
 }
 
-fn parse_protocol(text: &str) -> Option<SecurityProtocol> {
+pub(super) fn parse_protocol(text: &str) -> Option<SecurityProtocol> {
     let mut protocol = SecurityProtocol::default();
     protocol.read(text).is_ok().then_some(protocol)
 }

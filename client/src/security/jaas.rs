@@ -1,9 +1,11 @@
-//! The user and the password in a Java client's `sasl.jaas.config`.
+//! The options of the login module in a Java client's `sasl.jaas.config`.
 //!
 //! No error quotes the text, since any part of it may be the password.
 
 use std::iter::Peekable;
 use std::str::Chars;
+
+use crate::settings::{Secret, Value};
 
 const FORM: &str = r#"it must have the form MODULE required username="USER" password="PASSWORD";"#;
 
@@ -14,23 +16,13 @@ enum Token {
     End,
 }
 
+/// The user and the password, for PLAIN and SCRAM.
 pub(super) fn credentials(entry: &str) -> Result<(String, String), String> {
-    let tokens = tokens(entry).ok_or_else(|| format!("a quote is not closed; {FORM}"))?;
-    let tokens = tokens.strip_suffix(&[Token::End]).unwrap_or(&tokens);
-    let [Token::Text(module), Token::Text(_control_flag), options @ ..] = tokens else {
-        return Err(FORM.to_owned());
-    };
-    if !module.ends_with(".PlainLoginModule") && !module.ends_with(".ScramLoginModule") {
-        return Err("only Kafka's PlainLoginModule and ScramLoginModule are supported".to_owned());
-    }
     let (mut user, mut password) = (None, None);
-    for option in options.chunks(3) {
-        let [Token::Text(key), Token::Equals, Token::Text(value)] = option else {
-            return Err(FORM.to_owned());
-        };
+    for (key, value) in options(entry, &["PlainLoginModule", "ScramLoginModule"])? {
         match key.as_str() {
-            "username" => user = Some(value.clone()),
-            "password" => password = Some(value.clone()),
+            "username" => user = Some(resolved(value)?),
+            "password" => password = Some(resolved(value)?),
             "tokenauth" if value.eq_ignore_ascii_case("true") => {
                 return Err("delegation tokens are not supported".to_owned());
             }
@@ -38,6 +30,44 @@ pub(super) fn credentials(entry: &str) -> Result<(String, String), String> {
         }
     }
     user.zip(password).ok_or_else(|| FORM.to_owned())
+}
+
+/// The names and values that accompany a token, for OAUTHBEARER.
+pub(super) fn extensions(entry: &str) -> Result<Vec<(String, String)>, String> {
+    let mut extensions = Vec::new();
+    for (key, value) in options(entry, &["OAuthBearerLoginModule"])? {
+        if let Some(name) = key.strip_prefix("extension_") {
+            extensions.push((name.to_owned(), resolved(value)?));
+        }
+    }
+    Ok(extensions)
+}
+
+fn options(entry: &str, modules: &[&str]) -> Result<Vec<(String, String)>, String> {
+    let tokens = tokens(entry).ok_or_else(|| format!("a quote is not closed; {FORM}"))?;
+    let tokens = tokens.strip_suffix(&[Token::End]).unwrap_or(&tokens);
+    let [Token::Text(module), Token::Text(_control_flag), options @ ..] = tokens else {
+        return Err(FORM.to_owned());
+    };
+    if !module.rsplit_once('.').is_some_and(|(_, class)| modules.contains(&class)) {
+        let modules = modules.join(" or ");
+        return Err(format!("only Kafka's {modules} is supported with this sasl.mechanism"));
+    }
+    let option = |tokens: &[Token]| match tokens {
+        [Token::Text(key), Token::Equals, Token::Text(value)] => Ok((key.clone(), value.clone())),
+        _ => Err(FORM.to_owned()),
+    };
+    options.chunks(3).map(option).collect()
+}
+
+/// A reference that no config provider has replaced is read as a [`Secret`], and is never sent.
+fn resolved(value: String) -> Result<String, String> {
+    if !(value.starts_with("${") && value.ends_with('}') && value.contains(':')) {
+        return Ok(value);
+    }
+    let mut secret = Secret::default();
+    secret.read(&value)?;
+    secret.reveal().map_err(|error| error.to_string())
 }
 
 /// Returns `None` if a quote is not closed.
@@ -49,6 +79,14 @@ fn tokens(entry: &str) -> Option<Vec<Token>> {
             ';' => Token::End,
             '"' | '\'' => Token::Text(quoted(&mut chars, first)?),
             _ if first.is_whitespace() => continue,
+            '/' if chars.next_if_eq(&'/').is_some() => {
+                chars.find(|next| ['\n', '\r'].contains(next));
+                continue;
+            }
+            '/' if chars.next_if_eq(&'*').is_some() => {
+                while chars.any(|next| next == '*') && chars.next_if_eq(&'/').is_none() {}
+                continue;
+            }
             _ => {
                 let in_word = |next: &char| !next.is_whitespace() && !"=;\"'".contains(*next);
                 let rest = std::iter::from_fn(|| chars.next_if(in_word));
@@ -101,6 +139,7 @@ mod tests {
             ("\n password = 'it\"s' \t username=ann ;", "it\"s"),
             (r#"username="ann" password="q\"b\\t\t\101\477""#, "q\"b\\t\tA'7"),
             ("serviceName=kafka username=ann password=p-1_$;", "p-1_$"),
+            ("/* it's **/ username=ann // old\n password='//${a}'; // new", "//${a}"),
         ] {
             let found = credentials(&format!("{MODULE} {options}"));
             assert_eq!(found, Ok(("ann".to_owned(), password.to_owned())), "{options}");
@@ -116,6 +155,7 @@ mod tests {
             (format!("{MODULE} username=a password=hunter2; {MODULE};"), "must have the form"),
             (format!("{MODULE} username=a password=hunter2 tokenauth=true;"), "delegation"),
             ("com.sun.security.auth.module.Krb5LoginModule required;".to_owned(), "only Kafka's"),
+            (format!("{MODULE} username=a password='${{vault:hunter2}}';"), "config.providers"),
             ("hunter2".to_owned(), "must have the form"),
         ] {
             let problem = credentials(&entry).unwrap_err();

@@ -1,6 +1,7 @@
 //! The exchange of SASL tokens on a new connection.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka08_protocol::ErrorCode;
@@ -8,22 +9,47 @@ use kafka08_protocol::later_api::SaslHandshakeRequest;
 use tokio::time::timeout;
 
 use super::SecurityProtocol::{SaslPlaintext, SaslSsl};
+use super::oauth::{Token, TokenLogin};
 use super::{SaslMechanism, SecurityConfig, jaas, reveal};
-use crate::Error;
 use crate::connection::Connection;
 use crate::settings::{SettingError, Value, abridged};
+use crate::{Address, Error};
 
-/// A user and a password. It has no `Debug`.
+/// What one connection logs in with. It has no `Debug`.
 pub(crate) struct Login {
     mechanism: SaslMechanism,
-    user: String,
-    password: String,
+    credentials: Credentials,
+}
+
+enum Credentials {
+    Password { user: String, password: String },
+    Token(TokenLogin, Token),
 }
 
 impl SecurityConfig {
-    pub(crate) fn login(&self) -> Result<Option<Login>, SettingError> {
+    /// The login for a connection to `broker`, if there is one. Getting a token may take `limit`.
+    pub(crate) async fn login(
+        &self,
+        broker: &Address,
+        limit: Duration,
+    ) -> Result<Option<Login>, Error> {
         self.validate()?;
         let uses_sasl = matches!(self.protocol_in_force(), SaslPlaintext | SaslSsl);
+        let credentials = if uses_sasl && self.mechanism == SaslMechanism::OAuthBearer {
+            let login = TokenLogin::new(self)?;
+            // It is retriable, since the token's issuer may be down only for a moment.
+            let token = login.token(limit).await.map_err(|cause| Error::Connection {
+                broker: broker.clone(),
+                cause: Arc::new(io::Error::other(cause)),
+            })?;
+            Some(Credentials::Token(login, token))
+        } else {
+            self.user_and_password(uses_sasl)?
+        };
+        Ok(credentials.map(|credentials| Login { mechanism: self.mechanism, credentials }))
+    }
+
+    fn user_and_password(&self, uses_sasl: bool) -> Result<Option<Credentials>, SettingError> {
         let refuse = |key, problem: &str| Err(SettingError::new(key, problem));
         let (user, password) = match (&self.username, &self.password, &self.jaas_config) {
             (None, None, _) if !uses_sasl => return Ok(None),
@@ -43,34 +69,41 @@ impl SecurityConfig {
             let problem = "SCRAM is not built in; build with the cargo feature `scram`";
             return refuse("sasl.mechanism", problem);
         }
-        Ok(Some(Login { mechanism: self.mechanism, user, password }))
+        Ok(Some(Credentials::Password { user, password }))
     }
 }
 
 impl Login {
-    /// Returns false if the broker hangs up on the password, which is its only way to refuse one.
+    /// Returns the reason if the broker refuses the credentials. For a password it only hangs up.
     ///
     /// Kafka 0.9 never answers the handshake, so that has a timeout which expires before the caller's.
     pub(crate) async fn perform(
         &self,
         connection: &mut Connection,
         handshake_timeout: Duration,
-    ) -> Result<bool, Error> {
+    ) -> Result<Option<String>, Error> {
         self.agree_on_mechanism(connection, handshake_timeout).await?;
+        let name = self.mechanism_name();
+        let (user, password) = match &self.credentials {
+            Credentials::Token(login, token) => return login.perform(connection, token).await,
+            Credentials::Password { user, password } => (user, password),
+        };
         let exchange = match self.mechanism {
             #[cfg(feature = "scram")]
             SaslMechanism::ScramSha256 | SaslMechanism::ScramSha512 => {
-                super::scram::log_in(connection, &self.mechanism_name(), &self.user, &self.password)
-                    .await
+                super::scram::log_in(connection, &name, user, password).await
             }
             _ => {
-                let token = format!("\0{}\0{}", self.user, self.password);
+                let token = format!("\0{user}\0{password}");
                 connection.exchange_token(token.as_bytes()).await.map(drop)
             }
         };
         match exchange {
-            Err(error) if error.is_hang_up() => Ok(false),
-            exchange => exchange.map(|()| true),
+            Err(error) if error.is_hang_up() => Ok(Some(format!(
+                "it refused the user {user:?} with SASL {name}; check sasl.username and \
+                 sasl.password, or sasl.jaas.config"
+            ))),
+            exchange => exchange.map(|()| None),
         }
     }
 
@@ -107,13 +140,5 @@ impl Login {
 
     fn mechanism_name(&self) -> String {
         self.mechanism.show().to_ascii_uppercase()
-    }
-
-    pub(crate) fn refusal(&self) -> String {
-        let (user, name) = (&self.user, self.mechanism_name());
-        format!(
-            "it refused the user {user:?} with SASL {name}; check sasl.username and sasl.password, \
-             or sasl.jaas.config"
-        )
     }
 }

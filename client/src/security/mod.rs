@@ -3,6 +3,7 @@
 mod intent;
 mod jaas;
 mod login;
+mod oauth;
 #[cfg(feature = "scram")]
 mod scram;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
@@ -10,9 +11,10 @@ pub(crate) mod tls;
 mod tls_config;
 
 use self::intent::SecurityKeyGiven;
+pub use self::oauth::OAuthConfig;
 pub use self::tls_config::TlsConfig;
-use crate::settings::{Secret, SettingError};
-use crate::{named_values, settings};
+use crate::settings::{Secret, SettingError, Value};
+use crate::{Properties, named_values, settings};
 
 settings! {
     /// How to encrypt connections to brokers, and to log in. By default there is neither.
@@ -20,7 +22,8 @@ settings! {
         /// The brokers' listener to use: plaintext, sasl_plaintext, ssl or sasl_ssl. Unset, it is
         /// plaintext, and any other setting of TLS or SASL is an error.
         "security.protocol" protocol: Option<SecurityProtocol> = None,
-        /// How to log in: plain (from Kafka 0.10), scram-sha-256 or scram-sha-512 (from 0.10.2).
+        /// How to log in: plain (from Kafka 0.10), scram-sha-256 or scram-sha-512 (from 0.10.2), or
+        /// oauthbearer (from 2.0).
         "sasl.mechanism" | "sasl.mechanisms" mechanism: SaslMechanism = SaslMechanism::Plain,
         /// The user, for SASL.
         "sasl.username" username: Option<String> = None,
@@ -33,10 +36,24 @@ settings! {
     nested {
         /// The certificates for the protocols `ssl` and `sasl_ssl`.
         tls: TlsConfig,
+        /// The token for the mechanism `oauthbearer`.
+        oauth: OAuthConfig,
         #[doc(hidden)]
         key_given: SecurityKeyGiven,
     }
+    adjusted_by { adjust }
     unknown_checked_by { intent::check_unknown }
+}
+
+/// Other clients' default is GSSAPI, so files name it even where there is no login.
+fn adjust(properties: &mut Properties) {
+    let protocol = properties.get("security.protocol").and_then(intent::parse_protocol);
+    if matches!(protocol, Some(SecurityProtocol::Plaintext | SecurityProtocol::Ssl)) {
+        let (keys, usual) = (["sasl.mechanism", "sasl.mechanisms"], SaslMechanism::Plain);
+        let (shown, reason) = (usual.show(), "since security.protocol has no SASL");
+        properties
+            .adjust(&keys, reason, |name| { usual }.read(name).is_err().then(|| shown.clone()));
+    }
 }
 
 /// A kind of listener. Brokers before 0.9 have only the first.
@@ -71,12 +88,15 @@ pub enum SaslMechanism {
     ScramSha256,
     /// The same with SHA-512.
     ScramSha512,
+    /// A token is sent, which [`OAuthConfig`] gets.
+    OAuthBearer,
 }
 
 named_values!(SaslMechanism {
     Plain = "plain",
     ScramSha256 = "scram-sha-256",
     ScramSha512 = "scram-sha-512",
+    OAuthBearer = "oauthbearer",
 });
 
 impl SecurityConfig {

@@ -5,18 +5,23 @@ use crate::settings::{Secret, SettingError};
 
 settings! {
     /// Which brokers to trust, and how to prove the client's identity, under the names of both the
-    /// Java client and librdkafka. Certificates and keys are PEM. Files are read for each connection.
+    /// Java client and librdkafka. Files are read for each connection.
     pub struct TlsConfig {
-        /// A file with the certificate authorities to trust. If none is given, the system's are.
+        /// A store with the certificate authorities to trust, or a folder of PEM files. Unset or
+        /// probe, the system's are trusted.
         "ssl.truststore.location" | "ssl.ca.location" trusted_file: Option<PathBuf> = None,
         /// The certificate authorities to trust, as text.
         "ssl.truststore.certificates" | "ssl.ca.pem" trusted: Option<String> = None,
-        /// The format of ssl.truststore.location. Only PEM is read.
-        "ssl.truststore.type" truststore_type: String = "PEM".to_owned(),
-        /// A file with the client's private key and its certificate chain.
+        /// JKS, JCEKS, PKCS12 or PEM. Whichever is named, the file's contents decide.
+        "ssl.truststore.type" truststore_type: Option<String> = None,
+        /// The trust store's password: the text, ${file:PATH} or ${env:NAME}.
+        "ssl.truststore.password" truststore_password: Option<Secret> = None,
+        /// A store with the client's private key and its certificate chain.
         "ssl.keystore.location" keystore_file: Option<PathBuf> = None,
-        /// The format of ssl.keystore.location. Only PEM is read.
-        "ssl.keystore.type" keystore_type: String = "PEM".to_owned(),
+        /// JKS, JCEKS, PKCS12 or PEM. Whichever is named, the file's contents decide.
+        "ssl.keystore.type" keystore_type: Option<String> = None,
+        /// The key store's password: the text, ${file:PATH} or ${env:NAME}.
+        "ssl.keystore.password" keystore_password: Option<Secret> = None,
         /// A file with the client's certificate chain.
         "ssl.certificate.location" certificate_file: Option<PathBuf> = None,
         /// The client's certificate chain, as text.
@@ -25,7 +30,8 @@ settings! {
         "ssl.key.location" key_file: Option<PathBuf> = None,
         /// The client's private key: the text, ${file:PATH} or ${env:NAME}.
         "ssl.keystore.key" | "ssl.key.pem" key: Option<Secret> = None,
-        /// The password of an encrypted key: the text, ${file:PATH} or ${env:NAME}.
+        /// The password of an encrypted key: the text, ${file:PATH} or ${env:NAME}. Unset, it is
+        /// that of the key store.
         "ssl.key.password" key_password: Option<Secret> = None,
         /// With https, a broker's certificate must name its advertised host. Empty or none: it need not.
         "ssl.endpoint.identification.algorithm" endpoint_identification: String = "https".to_owned(),
@@ -43,8 +49,6 @@ settings! {
     without_effect {
         /// In Java it allows older versions too. Limit the versions with ssl.enabled.protocols.
         "ssl.protocol",
-        /// A PEM store has no password. That of an encrypted key is ssl.key.password.
-        "ssl.truststore.password" | "ssl.keystore.password",
     }
 }
 

@@ -1,6 +1,7 @@
 //! Kafka 4's Java clients, driven through `tests/jvm/current/Current.java`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use tokio::sync::Mutex;
 
@@ -32,6 +33,12 @@ impl Clients {
 
     pub(super) async fn count_brokers(&self) -> usize {
         self.ask("brokers").await[0].parse().expect("a count")
+    }
+
+    /// Connects an admin client with the properties in `file`. The error is Java's.
+    pub async fn connect_with(&self, file: &Path) -> Result<(), String> {
+        let failure = self.ask(&format!("connect {}", file.display())).await;
+        if failure.is_empty() { Ok(()) } else { Err(failure.join("\n")) }
     }
 
     /// The names of all topics but Kafka's own.

@@ -19,6 +19,9 @@ use super::{Process, Signal, Version, wait_until};
 /// The password of the users `ann` and `bob`, for PLAIN and for both kinds of SCRAM.
 pub const PASSWORD: &str = "hunter2";
 
+/// The password of the user `cy`, for PLAIN.
+pub const PASSWORD_WITH_BACKSLASHES: &str = r"a\tb\\c\";
+
 /// The id of every cluster that the harness starts.
 pub const CLUSTER_ID: &str = "a2Fma2EwOC10ZXN0LWlkMQ";
 const SECURE_LISTENERS: [&str; 3] = ["SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -52,6 +55,10 @@ pub struct Builder {
 /// A file of `tests/fixtures/tls`.
 pub fn tls_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/tls").join(name)
+}
+
+fn token_keys() -> String {
+    format!("file:{}", tls_file("jwks.json").display())
 }
 
 fn version() -> Version {
@@ -112,7 +119,9 @@ impl Builder {
 
     fn configure(&self, scratch: &Scratch, id: usize, controllers: &[SocketAddr]) -> Node {
         let name = format!("kafka4-{id}");
-        let server = Server::new(scratch, name, &version(), self.flags, "kafka.Kafka");
+        let allowed = format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={}", token_keys());
+        let flags = [self.flags, &[&allowed]].concat();
+        let server = Server::new(scratch, name, &version(), &flags, "kafka.Kafka");
         let secure_listeners = SECURE_LISTENERS.map(|_| free_address());
         let mut listeners = format!("PLAINTEXT://{}", server.address);
         if self.is_secure {
@@ -178,22 +187,35 @@ fn security_settings() -> String {
     let mut settings = format!(
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
         super.users=User:ANONYMOUS;User:ann;User:CN=ann
-        sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+        sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+        listener.name.sasl_plaintext.oauthbearer.connections.max.reauth.ms=3600000
+        listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class=\
+            {modules}.oauthbearer.OAuthBearerValidatorCallbackHandler
+        listener.name.sasl_ssl.sasl.oauthbearer.expected.audience=kafka
+        listener.name.sasl_ssl.sasl.oauthbearer.jwks.endpoint.url={}
         ssl.client.auth=required
         ssl.keystore.type=PEM
         ssl.keystore.location={}
         ssl.truststore.type=PEM
         ssl.truststore.location={}\n",
+        token_keys(),
         tls_file("broker.pem").display(),
         tls_file("ca.pem").display(),
     );
-    let plain =
-        format!(r#"plain.PlainLoginModule required user_ann="{PASSWORD}" user_bob="{PASSWORD}""#);
+    // Both the file and the entry have escapes.
+    let escaped = PASSWORD_WITH_BACKSLASHES.replace('\\', r"\\\\");
+    let plain = format!(
+        r#"plain.PlainLoginModule required user_ann="{PASSWORD}" user_bob="{PASSWORD}" user_cy="{escaped}""#
+    );
     let scram = "scram.ScramLoginModule required";
+    let oauth = "oauthbearer.OAuthBearerLoginModule required";
     for listener in ["sasl_plaintext", "sasl_ssl"] {
-        for (mechanism, module) in
-            [("plain", &*plain), ("scram-sha-256", scram), ("scram-sha-512", scram)]
-        {
+        for (mechanism, module) in [
+            ("plain", &*plain),
+            ("scram-sha-256", scram),
+            ("scram-sha-512", scram),
+            ("oauthbearer", oauth),
+        ] {
             let key = format!("listener.name.{listener}.{mechanism}.sasl.jaas.config");
             writeln!(settings, "{key}={modules}.{module};").unwrap();
         }
@@ -228,7 +250,8 @@ impl Kafka4 {
     }
 
     /// The same for the listener `SSL`, which demands a client certificate, `SASL_PLAINTEXT` or
-    /// `SASL_SSL`. The certificates are in [`tls_file`].
+    /// `SASL_SSL`. The certificates are in [`tls_file`]. For OAUTHBEARER, `SASL_PLAINTEXT` takes
+    /// unsigned tokens, and `SASL_SSL` takes `ann.jwt`.
     pub fn listener(&self, name: &str) -> String {
         let index = SECURE_LISTENERS.iter().position(|&known| known == name).expect("a listener");
         let addresses = self.nodes.iter().map(|node| node.secure_listeners[index].to_string());

@@ -18,6 +18,7 @@ import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.TopicPartitionInfo;
 import org.apache.kafka.common.acl.AccessControlEntry;
@@ -34,6 +35,7 @@ import org.apache.kafka.common.resource.ResourcePattern;
 import org.apache.kafka.common.resource.ResourceType;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.utils.Utils;
 
 /**
  * Kafka 4's own clients. It reads one command from each line of its input, and answers with any
@@ -75,6 +77,7 @@ public final class Current {
         var topic = new ConfigResource(ConfigResource.Type.TOPIC, name);
         switch (words[0]) {
             case "brokers" -> say(admin.describeCluster().nodes().get().size());
+            case "connect" -> connect(name);
             case "topics" -> admin.listTopics().names().get().forEach(this::say);
             case "create" -> {
                 var wanted = new NewTopic(name, Integer.parseInt(words[2]), Short.parseShort(words[3]));
@@ -121,6 +124,20 @@ public final class Current {
             }
             case "leave" -> members.remove(name).close();
             default -> throw new IllegalArgumentException(words[0]);
+        }
+    }
+
+    /** Says nothing if a client with the properties in this file reaches the cluster. */
+    private void connect(String file) throws Exception {
+        var settings = Utils.loadProps(file);
+        String tokenUrl = settings.getProperty("sasl.oauthbearer.token.endpoint.url", "");
+        System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.urls", tokenUrl);
+        try (Admin client = Admin.create(settings)) {
+            client.describeCluster().nodes().get();
+        } catch (ExecutionException | KafkaException error) {
+            for (Throwable cause = error; cause != null; cause = cause.getCause()) {
+                say(cause);
+            }
         }
     }
 

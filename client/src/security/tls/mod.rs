@@ -1,7 +1,12 @@
 //! TLS to brokers, with rustls.
 
+mod encrypted_key;
+mod identity;
+mod jks;
 mod pem;
+mod pkcs12;
 mod provider;
+mod store;
 mod suites;
 mod verifier;
 
@@ -12,6 +17,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{self, AlertDescription, CertificateError};
 
+use self::identity::Identities;
 use self::verifier::Verifier;
 use super::TlsConfig;
 use crate::Error;
@@ -27,23 +33,13 @@ impl TlsConfig {
         let mut provider = provider::for_this_processor().map_err(unusable)?;
         let versions = suites::restrict(self, &mut provider.cipher_suites)?;
         let verifier = Verifier::new(self, provider.signature_verification_algorithms)?;
+        let identities = Identities::load(self, provider.key_provider)?;
         let builder = rustls::ClientConfig::builder_with_provider(provider.into())
             .with_protocol_versions(&versions)
             .map_err(|error| unusable(error.to_string()))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let Some(identity) = pem::identity(self)? else {
-            return Ok(Arc::new(builder.with_no_client_auth()));
-        };
-        builder.with_client_auth_cert(identity.chain, identity.key).map(Arc::new).map_err(|error| {
-            let problem = match error {
-                rustls::Error::InconsistentKeys(_) => {
-                    "the key does not belong to the first certificate of the chain".to_owned()
-                }
-                error => format!("the key or its certificate cannot be used: {error}"),
-            };
-            SettingError::new(identity.key_setting, problem)
-        })
+        Ok(Arc::new(builder.with_client_cert_resolver(Arc::new(identities))))
     }
 }
 
@@ -57,7 +53,11 @@ pub(crate) async fn encrypt(
     // The certificate names the broker, wherever the address map leads.
     let name = ServerName::try_from(dial.advertised.host.clone())
         .map_err(|_| denied("its host is not a name that a certificate can have".to_owned()))?;
-    let stream = TlsConnector::from(config.to_rustls()?).connect(name, stream).await;
+    // A store's password is hashed thousands of times.
+    let config = config.clone();
+    let config = tokio::task::spawn_blocking(move || config.to_rustls()).await;
+    let config = config.map_err(|cause| io_error(dial, io::Error::other(cause)))??;
+    let stream = TlsConnector::from(config).connect(name, stream).await;
     let stream = stream.map_err(|cause| match refusal(&cause) {
         Some(reason) => denied(reason),
         None => {
@@ -91,6 +91,12 @@ pub(crate) fn refusal(error: &io::Error) -> Option<String> {
         ) => {
             "its certificate does not list its host among the subject alternative names; use a \
              name that it lists, or set ssl.endpoint.identification.algorithm=none"
+        }
+        InvalidCertificate(CertificateError::Other(cause))
+            if cause.0.downcast_ref() == Some(&webpki::Error::UnsupportedCertVersion) =>
+        {
+            "its certificate is X.509 version 1, which cannot be verified here; have it issued \
+             again with a subject alternative name"
         }
         InvalidCertificate(_) => "its certificate is not valid",
         AlertReceived(

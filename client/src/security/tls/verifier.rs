@@ -7,13 +7,20 @@ use tokio_rustls::rustls::client::danger::{
 };
 use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use tokio_rustls::rustls::crypto::{
-    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key,
 };
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::pki_types::{
+    CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime,
+};
 use tokio_rustls::rustls::server::ParsedCertificate;
-use tokio_rustls::rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tokio_rustls::rustls::{
+    CertificateError, DigitallySignedStruct, Error, PeerMisbehaved, RootCertStore, SignatureScheme,
+};
+use webpki::RawPublicKeyEntity;
 
-use super::{TlsConfig, pem};
+use super::TlsConfig;
+use super::identity::parse_certificate;
+use super::store;
 use crate::settings::{SettingError, abridged};
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -52,7 +59,7 @@ impl Verifier {
             }
         };
         let roots = match config.verify_certificates {
-            true => Some(pem::trusted(config)?.map_or_else(|| SYSTEM_ROOTS.clone(), Arc::new)),
+            true => Some(store::trusted(config)?.map_or_else(|| SYSTEM_ROOTS.clone(), Arc::new)),
             false => None,
         };
         Ok(Self { roots, checks_host, algorithms })
@@ -91,7 +98,17 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        // In TLS 1.2 a scheme does not name the curve, so it stands for several algorithms.
+        let (_, algorithms) = (self.algorithms.mapping.iter())
+            .find(|(scheme, _)| *scheme == signature.scheme)
+            .ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
+        let signature = signature.signature();
+        match algorithms.iter().any(|it| key.verify_signature(*it, message, signature).is_ok()) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -100,10 +117,19 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+/// rustls's own checks of a handshake's signature take the certificate, and refuse X.509 version 1.
+fn public_key<'a>(
+    certificate: &'a CertificateDer<'_>,
+) -> Result<SubjectPublicKeyInfoDer<'a>, Error> {
+    let parsed = parse_certificate(certificate).ok_or(CertificateError::BadEncoding)?;
+    Ok(parsed.tbs_certificate.subject_pki.raw.into())
 }
