@@ -73,7 +73,7 @@ fn tls_files(folder: &Path) -> Vec<(Client, String)> {
                 + "ssl.keystore.password=st\\u00f6re-secret\nssl.key.password=key-secret",
         ),
         (Kcat, store("openssl.p12") + TRUST + "enable.ssl.certificate.verification=1"),
-        (Kcat, store("no-password.p12") + TRUST + "ssl.keystore.password="),
+        (Neither, store("no-password.p12") + TRUST + "ssl.keystore.password="),
         (Kcat, format!("{ANN}ssl.ca.location={}", folder.display())),
         (Kcat, format!("{ANN}ssl.ca.location=probe\nenable.ssl.certificate.verification=f")),
         (

@@ -101,28 +101,26 @@ fn connections_share_a_token_until_it_is_refused() {
     });
 }
 
-#[test]
-fn a_connection_is_replaced_when_its_token_is_due_and_a_failed_renewal_keeps_the_last() {
-    run(async || {
-        let (cluster, folder) = (Cluster::sandbox(1), tempfile::tempdir().unwrap());
-        let (listener, file) = (Listener::default(), saved(folder.path(), "token", "first"));
-        let config = listener.config(&[("sasl.oauthbearer.token", &format!("${{file:{file}}}"))]);
-        let client = client::Cluster::new(cluster.brokers(), config).unwrap();
-        let ask_after = async |seconds| {
-            tokio::time::pause();
-            tokio::time::advance(Duration::from_secs(seconds)).await;
-            tokio::time::resume();
-            let logins = listener.0.lock().len();
-            client.metadata().await.unwrap();
-            (listener.0.lock().len() > logins).then(|| listener.last_token())
-        };
-        assert_eq!(ask_after(0).await.as_deref(), Some("first"));
-        fs::write(&file, "second").unwrap();
-        assert_eq!(ask_after(200).await, None);
-        assert_eq!(ask_after(41).await.as_deref(), Some("second"));
-        fs::remove_file(&file).unwrap();
-        assert_eq!(ask_after(241).await.as_deref(), Some("second"));
-    });
+#[tokio::test]
+async fn a_connection_is_replaced_when_its_token_is_due_and_a_failed_renewal_keeps_the_last() {
+    let (cluster, folder) = (Cluster::sandbox(1), tempfile::tempdir().unwrap());
+    let (listener, file) = (Listener::default(), saved(folder.path(), "token", "first"));
+    let config = listener.config(&[("sasl.oauthbearer.token", &format!("${{file:{file}}}"))]);
+    let client = client::Cluster::new(cluster.brokers(), config).unwrap();
+    let ask_after = async |seconds| {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(seconds)).await;
+        tokio::time::resume();
+        let logins = listener.0.lock().len();
+        client.metadata().await.unwrap();
+        (listener.0.lock().len() > logins).then(|| listener.last_token())
+    };
+    assert_eq!(ask_after(0).await.as_deref(), Some("first"));
+    fs::write(&file, "second").unwrap();
+    assert_eq!(ask_after(200).await, None);
+    assert_eq!(ask_after(41).await.as_deref(), Some("second"));
+    fs::remove_file(&file).unwrap();
+    assert_eq!(ask_after(241).await.as_deref(), Some("second"));
 }
 
 #[test]

@@ -12,6 +12,9 @@ use x509_parser::certificate::X509Certificate;
 use super::{TlsConfig, store};
 use crate::settings::SettingError;
 
+/// How many of a store's keys are read. It is far more than a client has, and each can take long.
+pub(super) const MOST_KEYS: usize = 16;
+
 /// A private key, and the chain that begins with its certificate.
 pub(super) struct Identity {
     pub(super) chain: Vec<CertificateDer<'static>>,

@@ -8,7 +8,7 @@ use sha1::{Digest, Sha1};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 
 use super::encrypted_key::{self, utf_16};
-use super::identity::Identity;
+use super::identity::{Identity, MOST_KEYS};
 use super::store::Password;
 
 const MAGICS: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce; 4]];
@@ -17,8 +17,6 @@ const CHECKSUM_WORDS: &[u8] = b"Mighty Aphrodite";
 const CHECKSUM_BYTES: usize = 20;
 const PRIVATE_KEY_TAG: u32 = 1;
 const CERTIFICATE_TAG: u32 = 2;
-/// Far more than a client's store has. Each can take long to decrypt.
-const MOST_KEYS: usize = 16;
 
 pub(super) struct Jks<'a>(Vec<Entry<'a>>);
 

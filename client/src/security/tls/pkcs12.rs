@@ -5,13 +5,11 @@ use p12_keystore::{CertificateBag, Pkcs12Archive, Pkcs12Limits};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 
 use super::encrypted_key::MOST_ITERATIONS;
-use super::identity::Identity;
+use super::identity::{Identity, MOST_KEYS};
 use super::store::Password;
 
 /// Java's limit on the length of a chain. It also ends a cycle of issuers.
 const LONGEST_CHAIN: usize = 10;
-/// Far more than a client's store has. Each is paired with each certificate.
-const MOST_KEYS: usize = 64;
 const REWRITING: &str = "write it again with `keytool -importkeystore`";
 
 pub(super) struct Pkcs12(Pkcs12Archive);
