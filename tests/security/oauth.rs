@@ -113,7 +113,8 @@ async fn a_connection_is_replaced_when_its_token_is_due_and_a_failed_renewal_kee
         tokio::time::resume();
         let logins = listener.0.lock().len();
         client.metadata().await.unwrap();
-        (listener.0.lock().len() > logins).then(|| listener.last_token())
+        let has_logged_in = listener.0.lock().len() > logins;
+        has_logged_in.then(|| listener.last_token())
     };
     assert_eq!(ask_after(0).await.as_deref(), Some("first"));
     fs::write(&file, "second").unwrap();

@@ -14,20 +14,16 @@ const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// What the shell prints for `line`, which is killed after `limit`. Its standard error is this
 /// process's own. No error quotes the command or its output.
-pub(super) async fn output(line: String, limit: Duration) -> Result<String, String> {
-    let run = move || {
-        let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
-        let mut command = Command::new(shell);
-        command.args([flag, &line]).stdin(Stdio::null()).stdout(Stdio::piped());
-        let mut child = command.spawn()?;
-        let output = wait_for(&mut child, limit);
-        if child.kill().is_ok() {
-            child.wait()?;
-        }
-        output
-    };
-    let output = tokio::task::spawn_blocking(run).await.map_err(io::Error::other).flatten();
-    output.map_err(|error| error.to_string())
+pub(super) fn output(line: &str, limit: Duration) -> io::Result<String> {
+    let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
+    let mut command = Command::new(shell);
+    let mut child =
+        command.args([flag, line]).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let output = wait_for(&mut child, limit);
+    if child.kill().is_ok() {
+        child.wait()?;
+    }
+    output
 }
 
 fn wait_for(child: &mut Child, limit: Duration) -> io::Result<String> {

@@ -7,9 +7,10 @@ mod command;
 mod token;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub(super) use self::token::Token;
@@ -63,6 +64,7 @@ enum Source {
     Command(String),
 }
 
+#[derive(Clone)]
 pub(super) struct TokenLogin {
     source: Source,
     lifetime: Duration,
@@ -87,13 +89,22 @@ impl TokenLogin {
         Ok(Self { source, lifetime: config.lifetime, extensions, cache })
     }
 
-    /// The latest token, which is renewed first if that is due.
+    /// The latest token, which is renewed first if that is due. The renewal has a thread of its own,
+    /// because connections on other runtimes wait for it, and the caller's may be blocked or gone.
     pub(super) async fn token(&self, limit: Duration) -> Result<Token, String> {
-        let mut cache = self.cache.0.lock().await;
-        let latest = cache.clone().filter(|(source, _)| *source == self.source).map(|it| it.1);
+        let login = self.clone();
+        let token = tokio::task::spawn_blocking(move || login.wait_for_token(limit)).await;
+        token.map_err(|error| error.to_string())?
+    }
+
+    fn wait_for_token(&self, limit: Duration) -> Result<Token, String> {
+        let busy = || format!("{} gave no token in time", self.setting());
+        let mut cache = self.cache.0.try_lock_for(2 * limit).ok_or_else(busy)?;
+        cache.take_if(|(source, token)| *source != self.source || token.is_refused.load(Relaxed));
+        let latest = cache.clone().map(|(_, token)| token);
         let token = match latest {
             Some(token) if Instant::now() < token.renewal => token,
-            latest => match (self.fetch(limit).await, latest) {
+            latest => match (self.fetch(limit), latest) {
                 (Err(problem), Some(token)) if Instant::now() < token.expiry => {
                     tracing::warn!("{problem}; the last token is used until it expires");
                     token.with_later_renewal()
@@ -105,12 +116,13 @@ impl TokenLogin {
         Ok(token)
     }
 
-    async fn fetch(&self, limit: Duration) -> Result<Token, String> {
+    fn fetch(&self, limit: Duration) -> Result<Token, String> {
         let text = match &self.source {
-            Source::Secret { secret, .. } => secret.reveal().map_err(|error| error.to_string()),
-            Source::Command(line) => command::output(line.clone(), limit).await,
+            Source::Secret { secret, .. } => secret.reveal(),
+            Source::Command(line) => command::output(line, limit),
         };
-        text.and_then(|text| Token::parse(&text, self.lifetime))
+        text.map_err(|error| error.to_string())
+            .and_then(|text| Token::parse(&text, self.lifetime))
             .map_err(|problem| format!("{} gave no token: {problem}", self.setting()))
     }
 
@@ -134,7 +146,7 @@ impl TokenLogin {
             Err(error) if error.is_hang_up() => String::new(),
             Err(error) => return Err(error),
         };
-        self.cache.0.lock().await.take_if(|(_, latest)| latest.text == token.text);
+        token.is_refused.store(true, Relaxed);
         let advice = match token.was_expired {
             true => "it has expired, so have it renewed, or check this machine's clock",
             false => "check its issuer, audience and scope, and sasl.oauthbearer.extensions",

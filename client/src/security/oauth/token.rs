@@ -1,5 +1,7 @@
 //! A bearer token, and when to renew it.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -22,6 +24,8 @@ pub(in crate::security) struct Token {
     pub(super) expiry: Instant,
     /// Whether it had expired when it was read. The broker's clock decides, so it is still sent.
     pub(super) was_expired: bool,
+    /// Whether a broker has refused it. Its clones share this.
+    pub(super) is_refused: Arc<AtomicBool>,
 }
 
 impl Token {
@@ -41,7 +45,8 @@ impl Token {
         let life = stated.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let now = Instant::now();
         let expiry = now + life.unwrap_or(usual_life).min(LONGEST_LIFE);
-        Ok(Self { text: text.to_owned(), renewal: now, expiry, was_expired }.with_later_renewal())
+        let (text, is_refused) = (text.to_owned(), Arc::default());
+        Ok(Self { text, renewal: now, expiry, was_expired, is_refused }.with_later_renewal())
     }
 
     /// Sets the renewal by the life that is left now.
