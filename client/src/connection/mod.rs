@@ -90,10 +90,9 @@ impl Connection {
         if config.security.needs_encryption() && link.is_encrypted {
             config.security.tls.check_for_hooks_encryption()?;
         } else if config.security.needs_encryption() {
-            let handshake = timeout(after / 2, tls::encrypt(stream, &dial, &config.security.tls));
-            let encrypted = handshake.await;
+            let encrypted = tls::encrypt(stream, &dial, &config.security.tls, after / 2).await;
             config.hook.panic.check()?;
-            stream = encrypted.map_err(|_| Error::Timeout { broker, after: after / 2 })??;
+            stream = encrypted?;
         }
         let client_id = link.client_id.or_else(|| config.client_id.clone());
         Ok(Self {

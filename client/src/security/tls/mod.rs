@@ -12,7 +12,9 @@ mod verifier;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{self, AlertDescription, CertificateError};
@@ -43,11 +45,12 @@ impl TlsConfig {
     }
 }
 
-/// Does the handshake over `stream`.
+/// Does the handshake over `stream`, which may take `after`. Reading the stores does not count.
 pub(crate) async fn encrypt(
     stream: Box<dyn Transport>,
     dial: &Dial,
     config: &TlsConfig,
+    after: Duration,
 ) -> Result<Box<dyn Transport>, Error> {
     let denied = |reason| Error::ConnectionDenied { broker: dial.advertised.clone(), reason };
     // The certificate names the broker, wherever the address map leads.
@@ -57,7 +60,8 @@ pub(crate) async fn encrypt(
     let config = config.clone();
     let config = tokio::task::spawn_blocking(move || config.to_rustls()).await;
     let config = config.map_err(|cause| io_error(dial, io::Error::other(cause)))??;
-    let stream = TlsConnector::from(config).connect(name, stream).await;
+    let stream = timeout(after, TlsConnector::from(config).connect(name, stream)).await;
+    let stream = stream.map_err(|_| Error::Timeout { broker: dial.advertised.clone(), after })?;
     let stream = stream.map_err(|cause| match refusal(&cause) {
         Some(reason) => denied(reason),
         None => {
