@@ -56,6 +56,8 @@ pub use line_limit::LineLimit;
 pub use manifest::Manifest;
 #[doc(hidden)]
 pub use names::{LOSSES_FOLDER, is_s3_url};
+#[doc(hidden)]
+pub use read::contents::is_parquet;
 pub use read::{InOrder, StoredRecord};
 pub use write::FileSink;
 pub use written::{Span, Written};

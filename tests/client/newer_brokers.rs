@@ -80,11 +80,16 @@ async fn check_fingerprints(cluster: &Cluster, partition: &TopicPartition) {
     let (chunks, _) = drain(reader(cluster, uncommitted, partition, 0..end)).await;
     let records = chunks.iter().flat_map(|chunk| chunk.records());
     let known = Vec::from_iter(records.map(|record| Fingerprint::of(&record)));
+    let markers = Vec::from_iter(chunks.iter().flat_map(|it| it.messages.transaction_offsets()));
     for offset in (end - 8).max(0)..end {
         let record = known.iter().find(|known| known.offset() == offset).copied();
         let cases = match record {
             Some(same) => {
                 vec![(same, FingerprintCheck::Same), (other(same), FingerprintCheck::Different)]
+            }
+            // A marker has taken the record's place.
+            None if markers.iter().any(|it| it.contains(&offset)) => {
+                vec![(Fingerprint::new(offset, 0), FingerprintCheck::Different)]
             }
             None => vec![(Fingerprint::new(offset, 0), FingerprintCheck::Removed)],
         };

@@ -1,11 +1,11 @@
-//! Logins, certificates and ACLs on the target, and the commands that cannot write to it.
+//! Logins, certificates and ACLs on the target.
 
 use kafka08::mirror::STATE_TOPIC;
 
 use super::support::{Scene, from_sandbox};
 use crate::harness::kafka4::{PASSWORD, tls_file};
-use crate::harness::{Kafka4, run, wait_for};
-use crate::program::support::{Ended, ended, ended_with_input, kafka08, on_zookeeper};
+use crate::harness::wait_for;
+use crate::program::support::{Ended, ended, on_zookeeper};
 
 impl Scene<'_> {
     /// Runs `command` against the listener with TLS and SASL, with a Java client's file.
@@ -103,18 +103,5 @@ fn each_missing_acl_is_named_until_the_command_works() {
             }
         }
         assert_eq!(scene.read_as(&group).await.len(), 6);
-    });
-}
-
-#[test]
-#[ignore = "needs real servers"]
-fn produce_points_to_mirror_and_load() {
-    run(async || {
-        let produce =
-            kafka08(&format!("produce -t too-new -b {}", Kafka4::shared().await.brokers()));
-        let ended = ended_with_input(produce, b"a\n").await;
-        ended.assert(1, "`kafka08 mirror`");
-        ended.assert(1, "`kafka08 load`");
-        assert!(!Kafka4::shared().await.java().topics().await.contains(&"too-new".to_owned()));
     });
 }

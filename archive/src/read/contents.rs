@@ -68,7 +68,7 @@ fn is_spark_state(head: &[u8]) -> bool {
 }
 
 /// Whether `file` starts as a Parquet file does. It is left at its start.
-pub(crate) fn is_parquet(file: &mut File) -> io::Result<bool> {
+pub fn is_parquet(file: &mut File) -> io::Result<bool> {
     if !file.metadata()?.is_file() {
         return Ok(false);
     }

@@ -10,7 +10,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::hash::Hash;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -180,13 +180,18 @@ impl InOrder {
             superseded: <_>::default(),
         };
         let mut overlaps = Overlaps::default();
+        let forks = branches.all.iter().filter_map(|(_, it)| Some(superseded.diverged_at((*it)?)));
+        let forks = BTreeSet::from_iter(forks);
         let (mut rereading, mut is_spooled) = (Rereading::new(records_in_file), false);
         for entry in sorter.finish()? {
             let mut entry = entry?;
             if is_spooled {
                 entry.tag = entry.partition.into();
             }
-            if order.plan(entry, &mut overlaps) && !is_spooled && !rereading.allows_step(entry) {
+            if order.plan(entry, &forks, &mut overlaps)
+                && !is_spooled
+                && !rereading.allows_step(entry)
+            {
                 is_spooled = true;
                 order.keep_one_step_for_each_branch();
             }
@@ -229,8 +234,9 @@ impl InOrder {
         self.repeats
     }
 
-    /// Says whether it has added a step.
-    fn plan(&mut self, entry: Entry, overlaps: &mut Overlaps) -> bool {
+    /// Says whether it has added a step. A step must end with a record, so none spans a gap that has
+    /// one of the `forks`, the offsets at which `join_branches` splits steps.
+    fn plan(&mut self, entry: Entry, forks: &BTreeSet<i64>, overlaps: &mut Overlaps) -> bool {
         let (steps, mut offsets) = (&mut self.steps[entry.partition as usize], entry.offsets());
         let planned = steps.back().map_or(0, |step| step.offsets.end);
         let repeated = offsets.start..offsets.end.min(planned);
@@ -241,9 +247,10 @@ impl InOrder {
             overlaps.add(entry.partition, repeated.clone(), runs.map(file_of));
         }
         offsets.start = offsets.start.max(planned);
+        let passes_fork = forks.range(planned + 1..).next().is_some_and(|at| *at <= offsets.start);
         match steps.back_mut() {
             _ if offsets.is_empty() => {}
-            Some(step) if step.run == entry.tag => step.offsets.end = offsets.end,
+            Some(step) if step.run == entry.tag && !passes_fork => step.offsets.end = offsets.end,
             _ => {
                 steps.push_back(ReadStep { run: entry.tag, offsets });
                 self.steps_left[file_of(entry.tag)] += 1;
@@ -571,6 +578,21 @@ mod tests {
         let order = InOrder::open([dir.path()]).unwrap().map(Result::unwrap);
         let expected = (0..80).map(|at| (at, at >= 50)).chain((50..100).map(|at| (at, false)));
         assert!(order.map(|it| (it.offset, it.is_superseded)).eq(expected));
+    }
+
+    #[test]
+    fn superseded_records_may_follow_a_gap_that_compaction_left() {
+        use crate::read::superseded::{Branch, Hash, write_list};
+        let dir = tempfile::tempdir().unwrap();
+        let hash = Hash(kafka08_client::Fingerprint::of_parts(5, None, Some(b"")).hash());
+        let records = vec![(5, hash)];
+        let branch = Branch { topic: "t".into(), partition: 0, diverged_at: 5, records };
+        write_list(dir.path(), &[branch]).unwrap();
+        fs::write(dir.path().join("a.jsonl"), [0, 1, 5, 6].map(|at| line(0, at)).concat()).unwrap();
+        fs::write(dir.path().join("b.jsonl"), line(0, 5).replace("null", "\"\"")).unwrap();
+        let order = InOrder::open([dir.path()]).unwrap().map(Result::unwrap);
+        let expected = [(0, false), (1, false), (5, true), (5, false), (6, false)];
+        assert_eq!(Vec::from_iter(order.map(|it| (it.offset, it.is_superseded))), expected);
     }
 
     #[test]

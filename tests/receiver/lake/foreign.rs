@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use kafka08::receiver::archive::{InOrder, StoredRecord};
 
 use super::support::*;
+use crate::harness::{Cluster, run};
+use crate::program::support::{ended, on_brokers};
 
 /// The records of `path`, each partition's in the order in which they came, without their places.
 pub(super) fn records_in(path: &Path) -> Result<Vec<StoredRecord>, String> {
@@ -58,4 +60,17 @@ fn a_damaged_page_of_any_codec_is_an_error_or_is_read_and_never_ends_the_process
         }
         assert!(errors > 0, "{}", file.display());
     }
+}
+
+#[test]
+fn a_parquet_file_with_no_extension_is_produced() {
+    run(async || {
+        let (cluster, dir) = (Cluster::sandbox(1), tempfile::tempdir().unwrap());
+        let path = dir.path().join("000000_0");
+        fs::copy(fixture("polars.parquet"), &path).unwrap();
+        cluster.as_sandbox().create_topic("copy", 1).unwrap();
+        let produce = "produce -J -t copy -p 0 --timestamps now --drop-headers";
+        ended(on_brokers(&cluster, produce).arg(path)).await.text();
+        assert_eq!(ended(on_brokers(&cluster, "consume -e -J -t copy")).await.lines().len(), 32);
+    });
 }

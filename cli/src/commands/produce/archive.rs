@@ -1,12 +1,13 @@
 //! Loading what `receive` wrote: each record once, in the order of its offsets.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use kafka08::client::hook::Action;
 use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
 use kafka08::receiver::archive::InOrder;
-use kafka08_archive::is_s3_url;
+use kafka08_archive::{is_parquet, is_s3_url};
 
 use super::pending_sends::{InputLine, PendingSends, explain};
 use super::{Produce, nothing_written};
@@ -107,5 +108,13 @@ impl Produce {
 fn is_archive(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_batch = name.starts_with("batch-") && name.trim_end_matches(".gz").ends_with(".jsonl");
-    is_batch || name.ends_with(".parquet") || is_s3_url(path) || path.is_dir()
+    // Opening a FIFO would wait for its writer.
+    let starts_as_parquet = || {
+        path.is_file() && File::open(path).and_then(|mut it| is_parquet(&mut it)).unwrap_or(false)
+    };
+    is_batch
+        || name.ends_with(".parquet")
+        || is_s3_url(path)
+        || path.is_dir()
+        || starts_as_parquet()
 }
