@@ -74,6 +74,10 @@ pub enum Error {
     #[error("broker {broker} is older than Kafka 0.10 and cannot store timestamps; leave them out")]
     #[non_exhaustive]
     NoTimestamps { broker: Address },
+    /// A record has a timestamp or headers, and its topic is set so that the broker would drop them.
+    #[error("topic {topic:?} has {setting}, and so would not keep the record's {}; leave that out", if *.is_about_headers { "headers" } else { "time" })]
+    #[non_exhaustive]
+    NotKept { topic: String, setting: String, is_about_headers: bool },
     /// A broker serves none of the versions of a request that this client can send.
     #[error("broker {broker} serves no version of {request} that this client sends")]
     #[non_exhaustive]
@@ -321,8 +325,10 @@ impl Error {
                 cause.get_ref()?.is::<NeverAnswered>().then_some(Remedy::UseAsZooKeeper)
             }
             Self::OffsetOutOfRange { .. } => Some(Remedy::SkipGap),
-            Self::NoHeaders { .. } => Some(Remedy::DropHeaders),
-            Self::NoTimestamps { .. } => Some(Remedy::DropTimestamps),
+            Self::NoHeaders { .. } | Self::NotKept { is_about_headers: true, .. } => {
+                Some(Remedy::DropHeaders)
+            }
+            Self::NoTimestamps { .. } | Self::NotKept { .. } => Some(Remedy::DropTimestamps),
             Self::EarlierRecord(record) => record.cause.remedy(),
             _ => None,
         }

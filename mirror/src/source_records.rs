@@ -35,6 +35,11 @@ pub(crate) trait SourceRecords {
         Extras::default()
     }
 
+    /// Whether `offset`, which was asked for last and has no record, belongs to a transaction.
+    fn is_aborted(&self, _offset: i64) -> bool {
+        false
+    }
+
     /// The partition's first offset. It rises if retention overtakes the reading.
     fn first_held(&self) -> i64;
 
@@ -66,6 +71,10 @@ impl<S: SourceRecords> SourceRecords for Unskipped<'_, S> {
         self.0.extras()
     }
 
+    fn is_aborted(&self, offset: i64) -> bool {
+        self.0.is_aborted(offset)
+    }
+
     fn first_held(&self) -> i64 {
         self.0.first_held()
     }
@@ -86,6 +95,10 @@ impl SourceRecords for SourceCursor {
 
     fn extras(&self) -> Extras {
         Self::extras(self)
+    }
+
+    fn is_aborted(&self, offset: i64) -> bool {
+        self.transactional(&(offset..offset + 1)) > 0
     }
 
     fn first_held(&self) -> i64 {

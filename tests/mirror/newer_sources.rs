@@ -219,6 +219,65 @@ fn verify_names_a_changed_time_or_header_and_says_from_where_they_were_kept() {
 
 #[test]
 #[ignore = "needs real servers"]
+fn verify_names_aborted_records_in_a_copy() {
+    from_latest(async |scene, topic| {
+        topic.write().await;
+        let (uncommitted, out) =
+            ("-X isolation.level=read_uncommitted", tempfile::tempdir().unwrap());
+        scene.drain(uncommitted).await.assert(0, "");
+        receive(scene, out.path(), uncommitted).await.assert(0, "");
+        for checked in [verify_files(scene, out.path(), "").await, ended(scene.verify("")).await] {
+            let text = String::from_utf8_lossy(&checked.stdout);
+            assert!(checked.code == Some(1) && text.contains("aborted transaction"), "{checked:?}");
+        }
+        verify_files(scene, out.path(), uncommitted).await.text();
+        ended(scene.verify(uncommitted)).await.text();
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_load_tells_when_the_target_would_not_keep_or_does_not_have_a_time_or_headers() {
+    from_sandbox(1, &[], async |scene| {
+        let folder = tempfile::tempdir().unwrap();
+        let load = async |offset: i64, extras: &str, flags: &str| {
+            let (file, name) = (folder.path().join("a.jsonl"), &scene.topic);
+            let line = format!(
+                r#"{{"topic":"{name}","partition":0,"offset":{offset},{extras}"payload":"p"}}"#
+            );
+            std::fs::write(&file, line).unwrap();
+            let to = scene.target.brokers();
+            ended(kafka08(&format!("load {} --to {to} {flags}", file.display()))).await
+        };
+        load(0, "", "").await.assert(0, "");
+        load(0, r#""headers":["a","1"],"#, "").await.assert(0, "lack the files' time or headers");
+        load(1, r#""headers":["a","1"],"#, "").await.assert(0, "");
+        assert_eq!(load(1, r#""headers":["a","2"],"#, "").await.code, Some(1));
+
+        scene.set_on_target("retention.ms", "604800000").await;
+        load(2, r#""ts":1000000000000,"#, "").await.assert(1, "would delete loaded records");
+        load(2, r#""ts":1000000000000,"#, "--topic-config retention.ms=-1").await.assert(0, "");
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn produce_refuses_a_time_that_the_topic_would_replace() {
+    from_sandbox(1, &[], async |scene| {
+        scene.create_on_target(&[("message.timestamp.type", "LogAppendTime")]).await;
+        let produce = |flags: &str| {
+            let words =
+                format!("produce -J -b {} -t {} {flags}", scene.target.brokers(), scene.topic);
+            ended_with_input(kafka08(&words), br#"{"ts":5,"headers":["a","1"],"payload":"p"}"#)
+        };
+        produce("").await.assert(1, "message.timestamp.type=LogAppendTime");
+        produce("--timestamps now").await.text();
+        assert_eq!(scene.java().read(&scene.topic).await.len(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
 fn no_drain_passes_an_open_transaction() {
     from_latest(async |scene, topic| {
         scene.write(0, 0..3).await;

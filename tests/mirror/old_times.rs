@@ -157,6 +157,19 @@ fn a_late_batch_is_reported_and_the_mirror_can_go_on_behind_it() {
 
 #[test]
 #[ignore = "needs real servers"]
+fn a_repeat_does_not_keep_the_mirror_from_changing_a_setting() {
+    from_sandbox(1, &[], async |scene| {
+        scene.write(0, 0..10).await;
+        scene.drain("").await.assert(0, "copied 10 records");
+        scene.append_sent_for(Some(6), (6..8).map(|offset| (offset, offset.to_string()))).await;
+        scene.write(0, 10..12).await;
+        let flags = "--on-repeat keep --topic-config max.message.bytes=20000000";
+        scene.drain(flags).await.assert(0, "copied 2 records");
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
 fn the_target_keeps_old_records_that_the_source_still_has() {
     run_within(Duration::from_secs(300), async || {
         let builder = newer::builder().set("log.retention.ms", "3600000");

@@ -89,7 +89,11 @@ impl<F: FnMut(Finding)> PartitionCheck<F> {
         }
         self.has_extras |= !extras.is_empty() && self.tally.whole_from <= Some(offset);
         let Some(record) = self.cursor.record_at(offset).await? else {
-            self.tally.uncompared += 1;
+            let at = offset..offset + 1;
+            match self.cursor.transactional(&at) {
+                0 => self.tally.uncompared += 1,
+                _ => self.tally.different += self.findings.note(FindingKind::Aborted, at),
+            }
             return Ok(());
         };
         let kind = match self.cursor.extras().difference(extras) {

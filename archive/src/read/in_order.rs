@@ -147,7 +147,21 @@ impl InOrder {
     pub(crate) fn with_logs(paths: Vec<PathBuf>) -> Result<(Self, Vec<PathBuf>)> {
         let SideFiles { logs, superseded } = SideFiles::find(&paths)?;
         let (files, superseded) = (sorted_record_files(paths)?, Superseded::read(superseded)?);
+        let (order, bare) = Self::planned(files, superseded, &Overlaps::default())?;
+        if bare.is_empty() {
+            return Ok((order, logs));
+        }
+        let Self { files, superseded, repeats, .. } = order;
+        Ok((Self { repeats, ..Self::planned(files, superseded, &bare)?.0 }, logs))
+    }
 
+    /// Leaves out the lines at the offsets `bare` that have no time or headers. Also returns the
+    /// offsets at which such a line would take the place of one that has them.
+    fn planned(
+        files: Vec<PathBuf>,
+        superseded: Superseded,
+        bare: &Overlaps,
+    ) -> Result<(Self, Overlaps)> {
         // Until the steps are planned, each branch of superseded records counts as a partition.
         let mut branches = Branches::new();
         let (sorter, mut partitions) = (Sorter::default(), Partitions::new());
@@ -160,7 +174,9 @@ impl InOrder {
                 has_headers |= !record.headers.view().is_empty();
                 let branch = (entry.partition, superseded.branch_of(&record));
                 entry.partition = branches.number(|known| *known == branch, || branch);
-                input.join(entry)?;
+                if !(bare.contains(entry.partition, entry.offset) && record.extras().is_empty()) {
+                    input.join(entry)?;
+                }
                 *count += 1;
             }
         }
@@ -201,7 +217,7 @@ impl InOrder {
         }
         let name =
             |&(number, branch): &(u32, _)| (order.partitions.all[number as usize].clone(), branch);
-        overlaps.compare(
+        let found_bare = overlaps.compare(
             &order.files,
             &Vec::from_iter(branches.all.iter().map(name)),
             &superseded,
@@ -209,9 +225,9 @@ impl InOrder {
         order.join_branches(&branches, &superseded);
         order.superseded = superseded;
         if is_spooled {
-            order.spool = Some(order.fill_spool(&branches, &rereading.records_in_file)?);
+            order.spool = Some(order.fill_spool(&branches, &rereading.records_in_file, bare)?);
         }
-        Ok((order, logs))
+        Ok((order, found_bare))
     }
 
     /// The files that were found, sorted.
@@ -270,7 +286,12 @@ impl InOrder {
     }
 
     /// Reads all the files into a spool that has a section for each step.
-    fn fill_spool(&mut self, branches: &Branches, records_in_file: &[u64]) -> Result<Spool> {
+    fn fill_spool(
+        &mut self,
+        branches: &Branches,
+        records_in_file: &[u64],
+        bare: &Overlaps,
+    ) -> Result<Spool> {
         let (mut sections, mut of_branch) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for step in std::mem::take(&mut self.steps).into_iter().flatten() {
             let key @ (partition, branch) = branches.all[step.run as usize];
@@ -284,8 +305,15 @@ impl InOrder {
                 for _ in 0..count {
                     let next = reading.next(&mut self.partitions)?;
                     let (entry, record, line) = next.ok_or_else(|| changed(&self.files[file]))?;
-                    let steps =
-                        of_branch.get(&(entry.partition, self.superseded.branch_of(&record)));
+                    let key = (entry.partition, self.superseded.branch_of(&record));
+                    let is_listed = |number: &u32| bare.contains(*number, entry.offset);
+                    if !bare.is_empty()
+                        && branches.numbers.get(&key).is_some_and(is_listed)
+                        && record.extras().is_empty()
+                    {
+                        continue;
+                    }
+                    let steps = of_branch.get(&key);
                     let step = steps.into_iter().flatten().find(|it| it.0.contains(&entry.offset));
                     let (_, section) = step.ok_or_else(|| changed(&self.files[file]))?;
                     spool.add(*section, &record, file, line)?;
@@ -593,6 +621,27 @@ mod tests {
         let order = InOrder::open([dir.path()]).unwrap().map(Result::unwrap);
         let expected = [(0, false), (1, false), (5, true), (5, false), (6, false)];
         assert_eq!(Vec::from_iter(order.map(|it| (it.offset, it.is_superseded))), expected);
+    }
+
+    #[test]
+    fn a_line_with_a_time_takes_the_place_of_the_same_line_without() {
+        let timed =
+            |at| line(0, at).replace(r#""payload""#, r#""tstype":"create","ts":5,"payload""#);
+        for is_shuffled in [false, true] {
+            let dir = tempfile::tempdir().unwrap();
+            let mut bare = Vec::from_iter((0..100).map(|at| line(0, at)));
+            if is_shuffled {
+                fastrand::Rng::with_seed(1).shuffle(&mut bare);
+            }
+            fs::write(dir.path().join("a.jsonl"), bare.concat()).unwrap();
+            let is_timed = |at: &i64| (40..50).contains(at) || *at >= 90;
+            let lines = String::from_iter((0..120).filter(is_timed).map(timed));
+            fs::write(dir.path().join("b.jsonl"), lines).unwrap();
+            let order = InOrder::open([dir.path()]).unwrap();
+            assert_eq!((order.repeats(), order.spool.is_some()), (20, is_shuffled));
+            let given = order.map(Result::unwrap).map(|it| (it.offset, it.timestamp.is_some()));
+            assert!(given.eq((0..120).map(|at| (at, is_timed(&at)))));
+        }
     }
 
     #[test]

@@ -35,21 +35,31 @@ impl Overlaps {
         self.files.extend(files);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.offsets.is_empty()
+    }
+
+    pub(crate) fn contains(&self, partition: u32, offset: i64) -> bool {
+        self.offsets.get(&partition).is_some_and(|ranges| has(ranges, offset))
+    }
+
     /// For when it is not known which of the first `count` files have the offsets.
     pub(crate) fn add_all_files(&mut self, count: usize) {
-        if !self.offsets.is_empty() {
+        if !self.is_empty() {
             self.files.extend(0..count);
         }
     }
 
     /// Reads those files again. `files` and `partitions` give the numbers their meaning; each branch of
     /// superseded records is a partition of its own.
+    ///
+    /// Returns the offsets at which one line has a time or headers, and another has neither.
     pub(crate) fn compare(
         self,
         files: &[PathBuf],
         partitions: &[(TopicPartition, Option<u32>)],
         superseded: &Superseded,
-    ) -> Result<()> {
+    ) -> Result<Self> {
         let by_name = BTreeMap::from_iter(self.offsets.iter().map(|(&number, offsets)| {
             let (TopicPartition { topic, partition }, branch) = &partitions[number as usize];
             ((&**topic, *partition, *branch), (number, offsets))
@@ -63,8 +73,7 @@ impl Overlaps {
                 let (branch, offset) = (superseded.branch_of(&record), record.offset);
                 if let Some(&(number, ranges)) =
                     by_name.get(&(&*record.topic, record.partition, branch))
-                    && let Some(range) = ranges.get(ranges.partition_point(|r| r.end <= offset))
-                    && range.contains(&offset)
+                    && has(ranges, offset)
                 {
                     input.push(Entry::new(number, offset, record.hash()).with(record.extras()))?;
                 }
@@ -72,18 +81,27 @@ impl Overlaps {
         }
         input.flush()?;
 
-        let mut previous = None::<Entry>;
+        let (mut previous, mut bare) = (None::<Entry>, Self::default());
         for entry in sorter.finish()? {
             let entry @ Entry { partition, offset, tag, extras, .. } = entry?;
-            // A line of release 0.1.0 has no time or headers, and so is sorted first.
-            if let Some(other) = previous.replace(entry)
-                && (other.partition, other.offset) == (partition, offset)
-                && (other.tag != tag || !other.extras.is_empty() && other.extras != extras)
-            {
-                let partition = partitions[partition as usize].0.clone();
-                return Err(Error::Conflict { partition, offset });
+            let other = previous.replace(entry);
+            match other.filter(|it| (it.partition, it.offset) == (partition, offset)) {
+                None => {}
+                Some(other) if (other.tag, other.extras) == (tag, extras) => {}
+                // A line of release 0.1.0 has no time or headers, and so is sorted first.
+                Some(other) if other.tag == tag && other.extras.is_empty() => {
+                    bare.add(partition, offset..offset + 1, std::iter::empty());
+                }
+                Some(_) => {
+                    let partition = partitions[partition as usize].0.clone();
+                    return Err(Error::Conflict { partition, offset });
+                }
             }
         }
-        Ok(())
+        Ok(bare)
     }
+}
+
+fn has(ranges: &[Range<i64>], offset: i64) -> bool {
+    ranges.get(ranges.partition_point(|it| it.end <= offset)).is_some_and(|it| it.contains(&offset))
 }

@@ -8,7 +8,7 @@ use kafka08_protocol::{
 
 use super::NewRecord;
 use crate::connection::{ConnectionKind, Versions};
-use crate::{Address, Cluster, Error};
+use crate::{Address, Cluster, Error, TopicPartition};
 
 /// The version of Produce, from Kafka 2.1, that takes zstd.
 const WITH_ZSTD: i16 = 7;
@@ -86,6 +86,34 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    /// The errors for a record that has a time, and for one that has headers, if the topic's settings
+    /// would make a broker drop those without saying so. Settings that cannot be read count as harmless.
+    #[doc(hidden)]
+    pub async fn not_kept_in(&self, topic: &str) -> Result<[Option<Error>; 2], Error> {
+        const FORMAT: &str = "message.format.version";
+        let (cluster, first) = (self.for_checked_action(), TopicPartition::new(topic, 0));
+        if cluster.metadata().await?.partitions(topic).is_err()
+            || !cluster.keeps_times_and_headers(&first).await?.1
+        {
+            return Ok([None, None]);
+        }
+        let config = match cluster.topic_config(topic).await {
+            Err(error) if error.is_retriable() => return Err(error),
+            config => config.unwrap_or_default(),
+        };
+        let refusal = |key: &str, values: &[&str], is_about_headers| {
+            let value =
+                config.get(key).filter(|it| values.iter().any(|start| it.starts_with(start)))?;
+            let (topic, setting) = (topic.to_owned(), format!("{key}={value}"));
+            Some(Error::NotKept { topic, setting, is_about_headers })
+        };
+        let times = refusal("message.timestamp.type", &["LogAppendTime"], false);
+        Ok([
+            times.or(refusal(FORMAT, &["0.8", "0.9"], false)),
+            refusal(FORMAT, &["0.8", "0.9", "0.10"], true),
+        ])
     }
 }
 

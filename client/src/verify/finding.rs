@@ -36,6 +36,9 @@ pub enum FindingKind {
     OtherTime,
     /// A record's headers in the copy are not the source's.
     OtherHeaders,
+    /// The copy has records of a transaction that the source aborted. A check with `read_uncommitted`
+    /// accepts them.
+    Aborted,
     /// The copy has these records more than once. On a target the offsets are its own, and the
     /// records may also be out of order.
     Repeated,
@@ -105,6 +108,8 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Check::{Manifest, Target};
         use FindingKind::*;
+        const ABORTED: &str =
+            "of an aborted transaction; isolation.level=read_uncommitted accepts that";
 
         let Self { partition, offsets: Range { start, end }, kind, check, details } = self;
         let offsets = match end.saturating_sub(1) {
@@ -129,6 +134,8 @@ impl fmt::Display for Finding {
             (OtherTime, _) => files("difference", "the cluster has another timestamp"),
             (OtherHeaders, Target) => source("changed", "other headers on the target"),
             (OtherHeaders, _) => files("difference", "the cluster has other headers"),
+            (Aborted, Target) => source("added", ABORTED),
+            (Aborted, _) => files("difference", ABORTED),
             (Repeated, Target) => target("added", "copied twice or out of order"),
             (Repeated, _) => files("repeat", "in the files more than once"),
             (PastTheEnd, Target) => target("added", "copied from past the source's end"),

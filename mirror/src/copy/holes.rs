@@ -61,6 +61,11 @@ impl Loaded<'_> {
         while !unread.is_empty() {
             let chunk = clusters.read_target(partition, unread.clone(), FETCH_BYTES).await?;
             for record in chunk.records {
+                if search.is_repeat(&record) {
+                    let at = record.offset;
+                    let known = history.repeated.get_or_insert(at..at);
+                    *known = known.start.min(at)..known.end.max(at + 1);
+                }
                 let hole = search.hole_before(record).await?;
                 let not_loaded = |offsets| match skips_gaps {
                     true => history.skip(offsets, LossCause::NotLoaded),
@@ -102,6 +107,8 @@ struct HoleSearch<'a, S> {
     next: Option<i64>,
     /// The target's offset after the last copy.
     target_next: i64,
+    /// Whether it has taken a copy.
+    has_begun: bool,
 }
 
 impl<'a, S: SourceRecords> HoleSearch<'a, S> {
@@ -113,7 +120,22 @@ impl<'a, S: SourceRecords> HoleSearch<'a, S> {
         from: Option<Anchor>,
     ) -> Self {
         let (next, target_next) = (from.map(|it| it.source), from.map_or(0, |it| it.target));
-        Self { source, is_source_compacted, history, gaps_known_to: 0, next, target_next }
+        Self {
+            source,
+            is_source_compacted,
+            history,
+            gaps_known_to: 0,
+            next,
+            target_next,
+            has_begun: false,
+        }
+    }
+
+    /// Whether the target's next record is a second copy. Before the first copy, only the history tells
+    /// that from a record that was loaded below the mirror's first offset.
+    fn is_repeat(&self, record: &TargetRecord) -> bool {
+        (self.has_begun || self.history.repeated.is_some())
+            && record.copy.is_some_and(|copy| Some(copy.offset()) < self.next)
     }
 
     /// Takes the target's next record, and returns the source's offsets before it that were neither
@@ -123,9 +145,10 @@ impl<'a, S: SourceRecords> HoleSearch<'a, S> {
         let mut emptied = Emptied::default().and(self.target_next..record.offset);
         self.target_next = record.offset + 1;
         // A repeat leaves no hole.
-        if self.next.is_some_and(|next| end < next) && self.history.repeated.is_some() {
+        if self.is_repeat(&record) {
             return Ok(None);
         }
+        self.has_begun = true;
         let first_held = self.source.first_held();
         let mut from = self.history.after_skips(self.next.replace(end + 1).unwrap_or(first_held));
         let mut first = None;

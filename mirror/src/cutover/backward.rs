@@ -55,6 +55,9 @@ impl Cutover {
         let (clusters, name) = (&*self.clusters, topic.name());
         let (keeps_times, keeps_headers) =
             clusters.source.cluster().keeps_times_and_headers(&topic.partitions[0]).await?;
+        let [no_times, no_headers] = clusters.source.cluster().not_kept_in(name).await?;
+        let (keeps_times, keeps_headers) =
+            (keeps_times && no_times.is_none(), keeps_headers && no_headers.is_none());
         let choices = Choices {
             skips_gaps: self.config.skips_gaps(),
             drops_times: !keeps_times,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka08_client::retry::RetryState;
-use kafka08_client::{Fingerprint, TopicPartition};
+use kafka08_client::verify::Extras;
+use kafka08_client::{Fingerprint, Timestamp, TopicPartition};
 use kafka08_protocol::{Codec, Messages};
 use tokio::sync::mpsc;
 
@@ -56,6 +57,8 @@ pub(super) struct PartitionLoad {
     /// How many records the target had already, and how many it may have had and removed.
     found: u64,
     removed: u64,
+    /// How many of those that it had lack their time or headers there.
+    bare: u64,
     /// Whether the first record has been looked at.
     has_begun: bool,
     skipped: Vec<Skip>,
@@ -86,6 +89,7 @@ impl PartitionLoad {
             end: 0,
             found: 0,
             removed: 0,
+            bare: 0,
             has_begun: false,
             skipped: Vec::new(),
             report: CopyReport::default(),
@@ -119,15 +123,26 @@ impl PartitionLoad {
             let work = format!("check that {} is still on the target", self.partition);
             let retries = self.shared.sender.target.config().retry_policy();
             let check = || async {
-                self.check_end().await?;
+                // A request that timed out may have been appended since.
+                if self.check_end().await? > self.end
+                    && let Err(repeat @ Refusal::Repeated { .. }) = self.read_tail().await?
+                {
+                    return Err(repeat.of(&self.partition));
+                }
                 self.check_start().await
             };
             let checked = retries.run(&work, CopyError::is_retriable, check).await;
             self.report.errors.extend(checked.err());
         }
-        let Self { shared, partition, found, removed, skipped, mut report, .. } = self;
+        let Self { shared, partition, found, removed, bare, skipped, mut report, .. } = self;
         if found > 0 {
             tracing::info!("{partition}: the target had {found} of the records already");
+        }
+        if bare > 0 {
+            tracing::warn!(
+                "{partition}: {bare} of the records that the target had lack the files' time or \
+                 headers; to get those, delete the topic and load it again"
+            );
         }
         if removed > 0 && !shared.config.accept_removed {
             report.errors.push(Refusal::PerhapsRemoved { count: removed }.of(&partition));
@@ -141,12 +156,13 @@ impl PartitionLoad {
         report
     }
 
-    /// Fails if the target has lost records that it was seen to have.
-    async fn check_end(&self) -> Result<(), CopyError> {
+    /// Fails if the target has lost records that it was seen to have. If it had any, this is its end.
+    async fn check_end(&self) -> Result<i64, CopyError> {
         let target = self.shared.sender.partition(self.partition.clone());
         let is_same_topic = target.topic_id(Duration::ZERO).await? == Some(self.topic_id);
-        match is_same_topic && (self.end == 0 || target.end().await? >= self.end) {
-            true => Ok(()),
+        let end = if is_same_topic && self.end > 0 { target.end().await? } else { 0 };
+        match is_same_topic && end >= self.end {
+            true => Ok(end),
             false => Err(CopyError::Refused(self.partition.clone(), Refusal::TargetTruncated)),
         }
     }
@@ -218,23 +234,29 @@ impl PartitionLoad {
         Ok(())
     }
 
+    /// The partition's end. A repeat there is refused, unless that is accepted.
+    async fn read_tail(&self) -> Result<Result<Tail, Refusal>, CopyError> {
+        let Self { shared, partition, .. } = self;
+        let target = &shared.sender.target;
+        let read = async |offsets| Ok(read_chunk(target, partition, offsets, FETCH_BYTES).await?);
+        let writing = shared.sender.partition(partition.clone());
+        let found = shared.lookups.run(writing.last_record()).await?;
+        Ok(Tail::behind_repeats(found, read).await?.and_then(|(tail, repeats)| match repeats {
+            Some(offsets) if !shared.config.accept_repeats => Err(Refusal::Repeated { offsets }),
+            Some(offsets) => {
+                tracing::warn!("{partition}: {}", describe_repeats(&offsets));
+                Ok(tail)
+            }
+            None => Ok(tail),
+        }))
+    }
+
     async fn resume_and_write(&mut self) -> Result<(), Interruption> {
         self.check_end().await?;
         let shared = self.shared.clone();
         let target = shared.sender.partition(self.partition.clone());
-        let read = async |offsets| {
-            Ok(read_chunk(&shared.sender.target, target.partition(), offsets, FETCH_BYTES).await?)
-        };
-        let found = shared.lookups.run(target.last_record()).await?;
-        let found = Tail::behind_repeats(found, read).await?;
-        let (tail @ Tail { end, last, .. }, repeats) = found.map_err(|it| self.refused(it))?;
-        match repeats {
-            Some(offsets) if !shared.config.accept_repeats => {
-                return Err(self.refused(Refusal::Repeated { offsets }));
-            }
-            Some(offsets) => tracing::warn!("{}: {}", self.partition, describe_repeats(&offsets)),
-            None => {}
-        }
+        let tail @ Tail { end, last, .. } =
+            self.read_tail().await?.map_err(|it| self.refused(it))?;
         let mut next = match last {
             _ if end < self.end => return Err(self.refused(Refusal::TargetTruncated)),
             Last::Copy(record) | Last::EarlierCopy(record) => record.offset() + 1,
@@ -267,6 +289,9 @@ impl PartitionLoad {
             })?;
             cut.refusal.map_or(Ok(()), |refusal| Err(self.refused(refusal)))?;
             if let Some((first, last)) = cut.span {
+                if cut.first_timed.is_some() {
+                    self.check_retention(cut.records.max_timestamp())?;
+                }
                 if self.whole_from.is_none() && cut.first_timed.is_some() {
                     (self.whole_from, self.is_recorded) = (cut.first_timed, false);
                 }
@@ -288,6 +313,18 @@ impl PartitionLoad {
             self.retry.reset();
         }
         Ok(())
+    }
+
+    /// Fails if the topic would soon delete a record of the time `millis`.
+    fn check_retention(&self, millis: i64) -> Result<(), CopyError> {
+        let times = self.cutter.rules.times;
+        match times.retention_for(millis, Timestamp::now().millis).and(times.retention_ms) {
+            None => Ok(()),
+            Some(limit) => {
+                let (topic, limit) = (self.partition.topic.to_string(), limit.to_string());
+                Err(CopyError::Limited { topic, key: super::topics::TIME, limit })
+            }
+        }
     }
 
     /// Fails if the first record does not follow the target's last, which is the one before `next`,
@@ -330,7 +367,15 @@ impl PartitionLoad {
                         needs_more = true;
                         break;
                     }
-                    Presence::Same => {
+                    Presence::Same(copy) => {
+                        let time =
+                            record.timestamp.filter(|_| !self.shared.config.replace_timestamps);
+                        let extras = Extras::of(time, record.headers);
+                        if ![0, extras.headers].contains(&copy.headers) && extras.headers != 0 {
+                            return Err(self.refused(Refusal::NotOnTarget { offset }));
+                        }
+                        let is_bare = !extras.is_empty() && extras.difference(copy).is_some();
+                        self.bare += u64::from(is_bare);
                         self.found += 1;
                         self.first_offset.get_or_insert(self.present.target_offset());
                     }

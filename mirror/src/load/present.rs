@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use kafka08_client::verify::Extras;
 use kafka08_client::{Fingerprint, TopicPartition};
 
 use crate::target::Target;
@@ -15,7 +16,7 @@ const FETCH_BYTES: usize = 256 << 10;
 #[derive(Debug, Default)]
 pub(super) struct PresentRecords {
     /// Each with its offset on the target.
-    ahead: VecDeque<(i64, Fingerprint)>,
+    ahead: VecDeque<(i64, Fingerprint, Extras)>,
     /// The target's offset after the last record or emptied offset that was passed.
     passed: i64,
     /// The emptied offsets since the last record that have yet to explain an absent one.
@@ -29,7 +30,8 @@ pub(super) struct PresentRecords {
 /// What the target has of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Presence {
-    Same,
+    /// The same key and value, with this time and these headers.
+    Same(Extras),
     /// It has another record from that offset, or certainly never had one.
     Missing,
     /// It has none, but has removed records at the place where it would be.
@@ -45,14 +47,14 @@ impl PresentRecords {
 
     /// Looks for `wanted`, whose offset must be above that of the record looked for before.
     pub(super) fn find(&mut self, wanted: Fingerprint) -> Presence {
-        while let Some(&(offset, record)) = self.ahead.front() {
+        while let Some(&(offset, record, extras)) = self.ahead.front() {
             if record.offset() > wanted.offset() {
                 return self.absence_before(offset);
             }
             self.ahead.pop_front();
             (self.passed, self.emptied) = (offset + 1, Emptied::default());
             if record.offset() == wanted.offset() {
-                return if record == wanted { Presence::Same } else { Presence::Missing };
+                return if record == wanted { Presence::Same(extras) } else { Presence::Missing };
             }
         }
         match std::mem::take(&mut self.is_exhausted) {
@@ -86,9 +88,9 @@ impl PresentRecords {
             return Ok(());
         }
         let chunk = read_chunk(target, partition, from..end, FETCH_BYTES).await?;
-        for TargetRecord { offset, copy, .. } in chunk.records {
+        for TargetRecord { offset, copy, extras, .. } in chunk.records {
             let other_writer = || Refusal::OtherWriter { offset }.of(partition);
-            self.ahead.push_back((offset, copy.ok_or_else(other_writer)?));
+            self.ahead.push_back((offset, copy.ok_or_else(other_writer)?, extras));
         }
         self.unread = chunk.offsets.end;
         Ok(())

@@ -13,6 +13,8 @@ use crate::topics::{
 };
 use crate::{CopyError, Shortfall};
 
+pub(super) const TIME: &str = "retention.ms";
+
 /// Creates the missing topics once the existing ones are accepted, and says what each takes.
 pub(super) async fn prepare_topics<'a>(
     target: &Target,
@@ -82,7 +84,9 @@ pub(super) async fn prepare_topics<'a>(
     let mut cutters = BTreeMap::new();
     for (topic, new_settings) in new_settings {
         change_settings(target, topic, &new_settings).await?;
-        let rules = rules_of(&target.topic_config(topic).await?);
+        let mut rules = rules_of(&target.topic_config(topic).await?);
+        // With a stated limit, the user has decided what is kept.
+        rules.times.retention_ms.take_if(|_| choices.config.contains_key(TIME));
         cutters.insert(topic, Cutter::new(rules, Some(config.codec), !config.replace_timestamps));
     }
     Ok(cutters)
@@ -111,14 +115,13 @@ async fn check_existing(
 /// Fails if an existing topic with `count` partitions has a retention limit that the user has not stated.
 ///
 /// A limit of time only gets a warning if the topic has copies already. A mirror or an earlier load
-/// has then accepted it, or release 0.1.0 left it, and more records do not make it delete any sooner.
+/// has then accepted it, or release 0.1.0 left it. A record that is too old for it is refused later.
 async fn check_limits(
     target: &Target,
     topic: &str,
     count: usize,
     choices: &Choices,
 ) -> Result<(), CopyError> {
-    const TIME: &str = "retention.ms";
     let mut config = target.topic_config(topic).await?;
     config.extend(choices.config.clone().into_iter().filter(|(_, value)| !value.is_empty()));
     let everything =

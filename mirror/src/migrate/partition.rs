@@ -147,7 +147,7 @@ async fn check_unread(
                 None => Obstacle::NotCopied { offset: offsets.start },
             },
             FindingKind::Repeated => Obstacle::Repeated { target_offset: offsets.start },
-            FindingKind::Different | FindingKind::OtherHeaders => {
+            FindingKind::Different | FindingKind::OtherHeaders | FindingKind::Aborted => {
                 Obstacle::Differs { offset: offsets.start }
             }
             _ => Obstacle::Differs { offset: held.end },

@@ -7,6 +7,7 @@ use crate::clusters::{Clusters, RealClusters};
 use crate::copy::tail::Tail;
 use crate::state::TopicState;
 use crate::target::Target;
+use crate::target_records::{FETCH_BYTES, read_chunk};
 use crate::{CopyError, Refusal};
 
 const LOOKUPS_AT_ONCE: usize = 8;
@@ -30,7 +31,9 @@ impl Contents {
     ) -> Result<Self, CopyError> {
         let lookups = (0..count as i32).map(|number| async move {
             let partition = TopicPartition::new(topic, number);
-            target.last_record(&partition).await.map(|found| (partition, Tail::of(found)))
+            let read = async |at| Ok(read_chunk(target, &partition, at, FETCH_BYTES).await?);
+            let tail = Tail::behind_repeats(target.last_record(&partition).await?, read).await?;
+            Ok::<_, CopyError>((partition, tail.map(|(tail, _)| tail)))
         });
         let mut tails = stream::iter(Vec::from_iter(lookups)).buffered(LOOKUPS_AT_ONCE);
         let mut contents = Self::default();

@@ -112,6 +112,11 @@ impl TargetTopics for Topics {
         let needed = TimeRules::of(&config).retention_for(millis, Timestamp::now().millis);
         if self.choices.config.contains_key(RETENTION_MS) {
             // The user has decided what is kept.
+            if needed.is_some() {
+                tracing::warn!(
+                    "{topic}: the stated retention.ms deletes records that the source holds"
+                );
+            }
             config.remove(RETENTION_MS);
         } else if let Some(needed) = needed {
             let raised =

@@ -19,7 +19,7 @@ pub(crate) struct TimeRules {
     is_log_append_time: bool,
     before: Option<(&'static str, i64)>,
     after: Option<(&'static str, i64)>,
-    retention_ms: Option<i64>,
+    pub(crate) retention_ms: Option<i64>,
 }
 
 impl TimeRules {

@@ -225,7 +225,12 @@ impl<S: SourceRecords, R: FnMut(FindingKind, Range<i64>)> Comparison<S, R> {
     async fn compare(&mut self, copy: Fingerprint, extras: Extras) -> Result<(), Error> {
         let offset = copy.offset();
         let Some(is_equal) = self.source.is_equal(copy).await? else {
-            self.tally.uncompared += 1;
+            if self.source.is_aborted(offset) {
+                self.tally.different += 1;
+                self.note(FindingKind::Aborted, offset..offset + 1);
+            } else {
+                self.tally.uncompared += 1;
+            }
             return Ok(());
         };
         let kind = match self.source.extras().difference(extras) {

@@ -5,11 +5,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use kafka08::client::hook::Action;
-use kafka08::client::{self, Cluster, NewRecord, Producer, TopicPartition};
+use kafka08::client::{self, Cluster, NewRecord, TopicPartition};
 use kafka08::receiver::archive::InOrder;
 use kafka08_archive::{is_parquet, is_s3_url};
 
-use super::pending_sends::{InputLine, PendingSends, explain};
+use super::pending_sends::{InputLine, PendingSends};
+use super::whole_producer::WholeProducer;
 use super::{Produce, nothing_written};
 use crate::failure::{Outcome, blocking};
 use crate::input::{Input, is_stdin};
@@ -77,7 +78,7 @@ impl Produce {
         &self,
         archive: InOrder,
         inputs: &'a [Input],
-        producer: &Producer,
+        producer: &mut WholeProducer,
         sends: &mut PendingSends<'a>,
     ) -> Result<(), String> {
         let mut records = StoredRecords::read(archive);
@@ -90,7 +91,7 @@ impl Produce {
                 (record.key, record.value) = (stored.key.as_deref(), stored.value.as_deref());
                 let record = self.with_extras(record, stored.timestamp, stored.headers.view());
                 sends.next = InputLine { input: &inputs[stored.file], line: stored.line };
-                sends.add(producer.send(record).await.map_err(|error| explain(&error))?);
+                sends.add(producer.send(record).await?);
                 sends.next.line += 1;
             }
             sends.wait_for_capacity().await;

@@ -2,6 +2,7 @@
 
 mod archive;
 mod pending_sends;
+mod whole_producer;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -19,6 +20,7 @@ use kafka08_archive::json_lines::{self, Line};
 use memchr::memmem;
 
 use self::pending_sends::{InputLine, PendingSends, explain};
+use self::whole_producer::WholeProducer;
 use crate::failure::{Failure, Outcome};
 use crate::flags::{ClusterFlags, Delimiter};
 use crate::input::Input;
@@ -119,13 +121,14 @@ impl Produce {
         if let Some(archive) = &archive {
             self.check_partitions(archive, &cluster).await?;
         }
-        let producer = Producer::new(cluster, config)?;
+        let producer = Producer::new(cluster.clone(), config)?;
+        let mut whole = WholeProducer::new(cluster, producer.clone());
 
         let (stop, mut sends) = (stop_on_signal()?, PendingSends::new(&inputs[0]));
         let sending = async {
             match archive {
-                Some(archive) => self.send_archive(archive, &inputs, &producer, &mut sends).await,
-                None => self.send_all(&inputs, &producer, &mut sends).await,
+                Some(archive) => self.send_archive(archive, &inputs, &mut whole, &mut sends).await,
+                None => self.send_all(&inputs, &mut whole, &mut sends).await,
             }
         };
         let sent = stop.run_until_cancelled(sending).await;
@@ -168,7 +171,7 @@ impl Produce {
     async fn send_all<'a>(
         &self,
         inputs: &'a [Input],
-        producer: &Producer,
+        producer: &mut WholeProducer,
         sends: &mut PendingSends<'a>,
     ) -> Result<(), String> {
         for input in inputs {
@@ -194,7 +197,7 @@ impl Produce {
     async fn send(
         &self,
         line: &[u8],
-        producer: &Producer,
+        producer: &mut WholeProducer,
         sends: &mut PendingSends<'_>,
     ) -> Result<(), String> {
         let parsed;
@@ -207,7 +210,7 @@ impl Produce {
         } else {
             self.plain_record(line)
         };
-        sends.add(producer.send(record).await.map_err(|error| explain(&error))?);
+        sends.add(producer.send(record).await?);
         Ok(())
     }
 
