@@ -40,7 +40,7 @@ fn compacted_and_transactional_topics_of_3_9_are_read_as_kcat_reads_them() {
             let expected = read_with_kcat(cluster, topic).await;
             let partition = TopicPartition::new(topic, 0);
             check_reading(cluster, &partition, &expected).await;
-            check_fingerprints(cluster, &partition).await;
+            check_fingerprints(cluster, &partition, &expected).await;
             check_drains(cluster, topic, &expected).await;
         }
     });
@@ -73,7 +73,11 @@ async fn check_reading(cluster: &Cluster, partition: &TopicPartition, expected: 
     }
 }
 
-async fn check_fingerprints(cluster: &Cluster, partition: &TopicPartition) {
+async fn check_fingerprints(
+    cluster: &Cluster,
+    partition: &TopicPartition,
+    committed: &[(i64, String)],
+) {
     let (client, end) = (connect(cluster, quick()), held(cluster, partition).await.end);
     // A fingerprint may be of an aborted record.
     let uncommitted = FetchConfig::default().isolation_level(IsolationLevel::ReadUncommitted);
@@ -83,6 +87,8 @@ async fn check_fingerprints(cluster: &Cluster, partition: &TopicPartition) {
     let markers = Vec::from_iter(chunks.iter().flat_map(|it| it.messages.transaction_offsets()));
     for offset in (end - 8).max(0)..end {
         let record = known.iter().find(|known| known.offset() == offset).copied();
+        // A reader with `read_committed` cannot compare it.
+        let is_aborted = record.is_some() && committed.iter().all(|(at, _)| *at != offset);
         let cases = match record {
             Some(same) => {
                 vec![(same, FingerprintCheck::Same), (other(same), FingerprintCheck::Different)]
@@ -98,8 +104,11 @@ async fn check_fingerprints(cluster: &Cluster, partition: &TopicPartition) {
             if offset + 1 < end {
                 let (_, error) = resume(cluster, partition, offset + 1..end, given).await;
                 match expected {
-                    FingerprintCheck::Different => {
-                        assert!(matches!(error, Some(Error::Diverged { .. })))
+                    FingerprintCheck::Different if !is_aborted => {
+                        assert!(
+                            matches!(error, Some(Error::Diverged { .. })),
+                            "{partition} at {offset}"
+                        )
                     }
                     _ => assert!(error.is_none(), "{partition} after {offset}: {error:?}"),
                 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::support::*;
-use crate::harness::{Process, Signal, jvm, wait_for, wait_until};
+use crate::harness::{Kafka4, Process, Servers, Signal, jvm, run, wait_for, wait_until};
 use crate::program::support::{Ended, ended, ended_with_input, kafka08, on_brokers, on_zookeeper};
 
 impl Scene<'_> {
@@ -191,7 +191,10 @@ fn late_records_of_a_compacted_topic_take_a_flag() {
 #[test]
 #[ignore = "needs real servers"]
 fn a_topic_goes_back_byte_for_byte_with_its_groups_and_can_cross_again() {
-    from_real(1, &[], async |scene| {
+    run(async || {
+        // These commands look at every group, and other tests leave damaged ones on the shared servers.
+        let (source, target) = tokio::join!(Servers::builder().start(), Kafka4::builder().start());
+        let scene = Scene::of(source.cluster(), &target, source.cluster().create_topic(1).await);
         let [reader, idle] = ["reader", "idle"].map(|it| scene.source.unique(it));
         scene.write(0, 0..3).await;
         scene.commit(&reader, 0, 3).await;
@@ -271,8 +274,43 @@ fn synced_groups_follow_the_source_but_never_backwards_nor_while_active() {
 }
 
 #[test]
+#[ignore = "needs real servers"]
+fn a_group_gets_the_name_that_was_asked_for_last() {
+    from_sandbox(1, &[], async |scene| {
+        let reader = scene.source.unique("reader");
+        scene.write(0, 0..3).await;
+        scene.commit(&reader, 0, 1).await;
+        scene.drain("--sync-groups --group-prefix a.").await.assert(0, "");
+        scene.commit(&reader, 0, 2).await;
+        scene.cross("cutover --rename-group misspelt=x").await.assert(2, "is to be renamed");
+        scene.cross("cutover").await.text();
+        scene.cross("cutover --group-prefix b.").await.text();
+        for (prefix, offset) in [("", None), ("a.", Some(2)), ("b.", Some(2))] {
+            assert_eq!(scene.offset_on_target(&format!("{prefix}{reader}")).await, offset);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs real servers"]
+fn a_cutback_that_would_lose_records_changes_nothing() {
+    from_sandbox(1, &[], async |scene| {
+        scene.write(0, 0..3).await;
+        scene.cross("cutover").await.text();
+        scene.write_new(0, &[b"deleted", b"kept"]).await;
+        let target = kafka08::client::Cluster::new(scene.target.brokers(), <_>::default()).unwrap();
+        let partition = kafka08::client::TopicPartition::new(&*scene.topic, 0);
+        target.delete_records(&partition, 4).await.unwrap();
+        for flags in ["--dry-run", ""] {
+            scene.cross(&format!("cutback --drop-headers {flags}")).await.assert(1, "has deleted");
+        }
+        assert_eq!(scene.status().await["state"], "cut_over");
+    });
+}
+
+#[test]
 fn a_cutover_needs_its_topics_named() {
-    crate::harness::run(async || {
+    run(async || {
         for command in ["cutover", "cutback"] {
             ended(kafka08(&format!("{command} --zookeeper zk.invalid --to new.invalid")))
                 .await

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::support::*;
-use crate::harness::{Cluster, Kafka4, Process, Signal, run_within};
+use crate::harness::{Kafka4, Process, Servers, Signal, run_within};
 use crate::program::support::{ended, ended_with_input, kafka08};
 
 const RECORDS: usize = 3000;
@@ -15,7 +15,8 @@ const RECORDS: usize = 3000;
 fn every_record_is_on_both_sides_once_through_kills() {
     let kills: usize = std::env::var("KAFKA08_KILLS").map_or(4, |count| count.parse().unwrap());
     run_within(Duration::from_secs(300 + 30 * kills as u64), async move || {
-        let (source, target) = tokio::join!(Cluster::real(), Kafka4::shared());
+        let (source, target) = tokio::join!(Servers::builder().start(), Kafka4::builder().start());
+        let (source, target) = (source.cluster(), &target);
         let scene = Scene::of(source, target, source.create_topic(2).await);
         let (reader, mut written, mut killed) = (source.unique("reader"), Vec::new(), 0);
         scene.commit(&reader, 0, 0).await;

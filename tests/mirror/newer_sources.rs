@@ -75,7 +75,7 @@ async fn check_every_way(source: &Servers, target: &Kafka4, topic: &str, origina
     let manifest = folder.path().join("manifest.json");
     for format in ["json", "parquet"] {
         let out = folder.path().join(format);
-        let flags = if format == "parquet" { "--parquet" } else { "" };
+        let flags = if format == "parquet" { "--file-format parquet" } else { "" };
         let received = receive(&scene, &out, flags).await;
         assert!(
             received.code == Some(0) && !received.stderr.contains("compaction"),

@@ -4,7 +4,7 @@ use kafka08::protocol::Codec;
 
 use super::support::*;
 use crate::harness::jvm::Record;
-use crate::harness::{Cluster, Kafka4, Process, Servers, Signal, Version, run, wait_until};
+use crate::harness::{Cluster, Process, Signal, run, wait_until};
 use crate::program::support::{Ended, ended, on_zookeeper};
 
 const OTHER_WRITER: &str = "/0: another producer has written to this partition";
@@ -180,23 +180,6 @@ fn a_running_mirror_notices_a_truncation() {
         scene.wait_for_end(0, 10).await;
         scene.source.as_sandbox().drop_offsets_from(&scene.topic, 0, 6).unwrap();
         Ended::of(&mut mirror).await.assert(1, "the source was truncated under what is mirrored");
-    });
-}
-
-#[test]
-#[ignore = "needs real servers"]
-fn only_a_source_with_timestamps_gets_a_warning() {
-    from_sandbox(1, &[], async |scene| {
-        let warning = "timestamps and headers are not carried over";
-        assert!(!scene.drain("").await.stderr.contains(warning));
-    });
-    run(async || {
-        let servers = Version::new("0.10.2.2").scope(Servers::builder().start()).await;
-        let source = servers.cluster();
-        let scene = Scene::of(source, Kafka4::shared().await, source.create_topic(1).await);
-        scene.write(0, 0..10).await;
-        scene.drain("").await.assert(0, "timestamps and headers are not carried over");
-        scene.assert_copied(0, 0..10).await;
     });
 }
 

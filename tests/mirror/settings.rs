@@ -294,10 +294,10 @@ fn each_batch_keeps_its_codec_unless_one_is_chosen() {
         let (lz4, zstd) = (file("compression.type=lz4"), file("compression.type=zstd"));
         let [lz4, zstd] =
             [&lz4, &zstd].map(|file| format!("--to-config {}", file.path().display()));
-        scene.drain(&zstd).await.assert(2, "zstd");
         for (flags, codec) in [
             (lz4, Codec::Lz4),
             (format!("{zstd} -z none"), Codec::None),
+            (zstd, Codec::Zstd),
             ("--to-set compression.type=snappy".to_owned(), Codec::Snappy),
         ] {
             scene.write_with(Codec::Gzip, 1).await;

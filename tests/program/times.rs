@@ -43,7 +43,9 @@ fn a_time_starts_at_its_segment_and_never_later() {
             ("-o s@2016-03-01T09:30:00Z -o e@2016-03-01T11:30:00Z", 2..8),
         ] {
             let consumed = consume(flags).await;
-            consumed.assert(0, "knows times only by segment");
+            // Before or after all segments, there is no doubt.
+            let is_exact = [0..10, 10..10].contains(&expected);
+            consumed.assert(0, if is_exact { "" } else { "knows times only by segment" });
             assert_eq!(consumed.lines(), numbers(expected), "{flags}");
         }
 

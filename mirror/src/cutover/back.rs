@@ -30,13 +30,29 @@ struct Unreturned<'a> {
 
 impl<S: Sides> Transfer<'_, S> {
     /// The target's offsets below `end` that may have records to return.
-    async fn unreturned(&mut self, partition: i32, end: i64) -> Result<Range<i64>, CopyError> {
+    pub(super) async fn unreturned(
+        &mut self,
+        partition: i32,
+        end: i64,
+    ) -> Result<Range<i64>, CopyError> {
         let from = self.seal(partition).returned_to();
         let start = self.held(Side::Target, partition, from).await?.start;
         if start > from {
             self.pass_deleted(Side::Target, partition, from..start)?;
         }
         Ok(from.max(start)..end)
+    }
+
+    /// Whether any of those offsets has no record, as after compaction.
+    pub(super) async fn has_emptied(
+        &mut self,
+        partition: i32,
+        end: i64,
+    ) -> Result<bool, CopyError> {
+        let offsets = self.unreturned(partition, end).await?;
+        let rows = self.sides.rows(Side::Target, partition, offsets.clone());
+        let count = rows.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await?;
+        Ok(count < offsets.end - offsets.start)
     }
 
     /// Fails if a record that is to be returned has headers.
@@ -46,7 +62,7 @@ impl<S: Sides> Transfer<'_, S> {
         end: i64,
     ) -> Result<(), CopyError> {
         let mut rows =
-            self.sides.rows(Side::Target, partition, vec![self.unreturned(partition, end).await?]);
+            self.sides.rows(Side::Target, partition, self.unreturned(partition, end).await?);
         while let Some(Row { offset, headers, copy_of, .. }) = rows.try_next().await? {
             if copy_of.is_none() && !headers.view().is_empty() {
                 return Err(self.hindered(Hindrance::Headers { partition, offset }));
@@ -88,7 +104,7 @@ impl<S: Sides> Transfer<'_, S> {
         }
         let first = seal.returned[0].source.start.max(end - RECENT_RECORDS as i64).max(held.start);
         let (mut rows, mut recent) =
-            (self.sides.rows(Side::Source, partition, vec![first..held.end]), HashSet::new());
+            (self.sides.rows(Side::Source, partition, first..held.end), HashSet::new());
         while let Some(row) = rows.try_next().await? {
             if row.offset < end {
                 recent.insert(hash(&row));
@@ -113,7 +129,7 @@ impl<S: Sides> Transfer<'_, S> {
             (self.sides, self.seal(partition).clone());
         let Some(mut position) = returning_from else { return Ok(0) };
         let offsets = self.unreturned(partition, searched_to).await?;
-        let rest = sides.rows(Side::Target, partition, vec![offsets]);
+        let rest = sides.rows(Side::Target, partition, offsets);
         let (mut new, mut gained) =
             (Unreturned { rest, queue: VecDeque::new(), recent: <_>::default() }, 0);
         if is_resumed {
@@ -131,16 +147,17 @@ impl<S: Sides> Transfer<'_, S> {
                 .iter()
                 .map(|it| it.source.start.max(start)..it.source.end)
                 .collect();
-            let hashes = sides.rows(Side::Source, partition, earlier).map_ok(|row| hash(&row));
+            let hashes = sides.rows_in(Side::Source, partition, earlier).map_ok(|row| hash(&row));
             new.recent[1] = hashes.try_collect().await?;
         }
+        // What `gained` must reach for the last batch that was acknowledged.
+        let mut acknowledged = 0;
         loop {
             let held = self.held(Side::Source, partition, position).await?;
             if held.start > position {
                 self.pass_deleted(Side::Source, partition, position..held.start)?;
             }
-            let mut found =
-                sides.rows(Side::Source, partition, vec![position.max(held.start)..held.end]);
+            let mut found = sides.rows(Side::Source, partition, position.max(held.start)..held.end);
             while let Some(row) = found.try_next().await? {
                 new.fill(1).await?;
                 if let Some(offset) = new.take_if_next(&row) {
@@ -155,6 +172,12 @@ impl<S: Sides> Transfer<'_, S> {
                 }
             }
             position = held.end;
+            // A new leader can show an earlier end for a while.
+            if gained < std::mem::take(&mut acknowledged) {
+                self.seal(partition).has_unknown_requests = true;
+                sides.settle(Side::Source, partition, tokio::time::Instant::now()).await?;
+                continue;
+            }
             let count = new.fill(self.batch_bytes).await?;
             if count == 0 {
                 let seal = self.seal(partition);
@@ -172,6 +195,7 @@ impl<S: Sides> Transfer<'_, S> {
             }
             let outcome = sides.append_to_source(partition, batch).await;
             self.seal(partition).has_unknown_requests |= outcome.is_err();
+            acknowledged = if outcome.is_ok() { gained + count as u64 } else { 0 };
             self.after_sending((Side::Source, partition), count, outcome).await?;
         }
     }
@@ -185,13 +209,12 @@ impl<S: Sides> Transfer<'_, S> {
         current: Option<i64>,
     ) -> Result<Result<i64, Obstacle>, CopyError> {
         let seal = &self.state.partitions[partition as usize];
-        let rows = |side, ranges| self.sides.rows(side, partition, ranges);
+        let rows = |side, offsets| self.sides.rows(side, partition, offsets);
         // The source's offset after the last late record that it has read.
         let mut late_end = seal.source;
         let start = self.sides.held(Side::Target, partition).await?.start;
         if seal.late_end > 0 {
-            let mut read =
-                rows(Side::Target, vec![seal.target.max(start)..offset.min(seal.late_end)]);
+            let mut read = rows(Side::Target, seal.target.max(start)..offset.min(seal.late_end));
             while let Some(row) = read.try_next().await? {
                 late_end = late_end.max(row.copy_of.map_or(0, |(original, _)| original + 1));
             }
@@ -207,7 +230,7 @@ impl<S: Sides> Transfer<'_, S> {
                 target.end - offset
             } else {
                 // If the target has removed some of these since, the group reads a few again.
-                let mut rest = rows(Side::Target, vec![target.start.max(start)..offset]);
+                let mut rest = rows(Side::Target, target.start.max(start)..offset);
                 let mut read = 0;
                 while let Some(row) = rest.try_next().await? {
                     read += i64::from(row.copy_of.is_none());
@@ -226,7 +249,11 @@ impl<S: Sides> Transfer<'_, S> {
         let from = late_end
             .max(current.unwrap_or(0))
             .max(self.sides.held(Side::Source, partition).await?.start);
-        let unread_late = rows(Side::Source, seal.not_returned(from..place)).try_next().await?;
+        let unread_late = self
+            .sides
+            .rows_in(Side::Source, partition, seal.not_returned(from..place))
+            .try_next()
+            .await?;
         let first_unread = first_unread.into_iter().chain(unread_late.map(|row| row.offset)).min();
         Ok(match first_unread.filter(|first| *first < place) {
             Some(first) => Err(Obstacle::NoWayBack { between: first..place }),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka08_client::TopicPartition;
+use kafka08_client::{Timestamp, TopicPartition};
 
 use super::quiet::{Held, Quiet};
 use super::sides::{RealSides, Side};
@@ -10,6 +10,7 @@ use super::transfer::{Choices, Transfer};
 use super::{Cutover, CutoverReport, Hindrance, Seal, Topic, for_each, keep_ok};
 use crate::clusters::Clusters;
 use crate::ends::first_record;
+use crate::topics::is_compacted;
 use crate::{CopyError, MigrateError, Obstacle};
 
 impl Cutover {
@@ -78,6 +79,10 @@ impl Cutover {
         if !before.is_back && !written.is_empty() && !self.config.skips_gaps() {
             super::check_none_late(clusters, name).await?;
         }
+        let config = clusters.target.topic_config(name).await?;
+        let kept_ms = config.get("delete.retention.ms").and_then(|it| it.parse().ok());
+        let may_lack_tombstones = is_compacted(&config)
+            && kept_ms.is_none_or(|kept| Timestamp::now().millis.saturating_sub(before.at) > kept);
         for &(partition, end, _) in &written {
             if partition as usize >= on_source.len() {
                 return Err(
@@ -85,6 +90,13 @@ impl Cutover {
                 );
             } else if !keeps_headers && !self.config.drop_headers {
                 transfer.check_no_headers(partition, end).await?;
+            }
+            // A loss is refused before anything is changed.
+            if !self.config.skips_gaps() {
+                transfer.unreturned(partition, end).await?;
+                if may_lack_tombstones && transfer.has_emptied(partition, end).await? {
+                    return Err(Hindrance::Tombstones { partition }.of(name));
+                }
             }
         }
         if self.config.dry_run {
@@ -170,6 +182,12 @@ impl Cutover {
             members.iter().flat_map(|it| &it.topics).any(|topic| names.contains(&**topic));
         if !members.is_empty() && (reads_them || !committed.is_empty()) {
             return Err(MigrateError::Active { members: members.len() });
+        }
+        let mut moves = topics.iter().flat_map(|topic| &topic.pair.target.groups);
+        if committed.is_empty()
+            && moves.any(|it| it.target_group == name && !it.positions.is_empty())
+        {
+            return Err(MigrateError::Expired);
         } else if committed.is_empty() || self.config.dry_run {
             return Ok(!committed.is_empty());
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use kafka08_client::Timestamp;
 use kafka08_client::verify::{Finding, FindingKind};
 use kafka08_consumer::Subscription;
 use tokio::time::{Instant, sleep};
@@ -31,6 +32,11 @@ impl Cutover {
     /// cut-over, and moves each group that is stopped. Of a topic that is cut over already, it takes the
     /// late records and the remaining groups. A topic's trouble does not stop the others.
     pub async fn run(&self) -> Result<CutoverReport, CopyError> {
+        let group_routes = &self.config.mirror.group_routes;
+        if *group_routes != <_>::default() {
+            let groups = self.clusters.source.all_groups().await?;
+            group_routes.check(|name| groups.iter().any(|it| it == name))?;
+        }
         self.with_locks(async |topics, report| {
             let (mut sealed, fresh): (Vec<_>, _) =
                 topics.into_iter().partition(|it| it.pair.target.cut_over.is_some());
@@ -43,6 +49,15 @@ impl Cutover {
             let (mut crossed, verified) =
                 Box::pin(self.seal_all(fresh, &mut quiet, report)).await?;
             report.topics.extend(crossed.iter().map(|it| (it.name().to_owned(), 0)));
+            // A producer may have started again since the last look.
+            for (topic, held) in crossed.iter().zip(self.held(Side::Source, &crossed).await) {
+                let seals = topic.pair.target.cut_over.iter().flat_map(|it| &it.partitions);
+                let ends = held.iter().flatten().map(|it| it.end);
+                if !self.config.dry_run && !seals.map(|it| it.source).eq(ends) {
+                    let checked = super::check_none_late(&self.clusters, topic.name()).await;
+                    report.errors.extend(checked.err());
+                }
+            }
 
             quiet.wait(self, &mut live, &mut report.errors).await;
             sealed.append(&mut live);
@@ -67,7 +82,7 @@ impl Cutover {
         let (errors, mut verified) = (&mut report.errors, Progress::new());
         // The work is done while waiting, and again for whatever has come meanwhile.
         quiet.look(self, &mut topics, errors).await;
-        let mut is_first = true;
+        let (mut is_first, mut late_rounds) = (true, 0);
         loop {
             let reaches_the_end = |verified: &Progress, topic: &Topic| {
                 let mut ends = topic.partitions.iter().zip(quiet.held(topic));
@@ -81,7 +96,8 @@ impl Cutover {
                 break;
             } else if !is_first
                 && !quiet.has_time_left()
-                && behind.iter().all(|it| verified.contains_key(&it.partitions[0]))
+                && (late_rounds == 2
+                    || behind.iter().all(|it| verified.contains_key(&it.partitions[0])))
             {
                 let side = Side::Source.name();
                 errors
@@ -89,6 +105,7 @@ impl Cutover {
                 break;
             }
             is_first = false;
+            late_rounds += u8::from(!quiet.has_time_left());
             self.finish_copies(&mut behind, quiet, errors).await;
             verified.extend(self.verify(&mut behind, errors).await?);
             topics.extend(behind);
@@ -246,12 +263,14 @@ impl Cutover {
             before.into_iter().zip(after).map(|(before, after)| before.ok() != after.ok());
         for (topic, has_changed) in topics.drain(..).zip(changes) {
             let mut found = findings.remove(topic.name()).unwrap_or_default();
-            let is_behind = self.config.dry_run || has_changed || self.is_behind(&topic).await;
+            let is_behind = has_changed || self.is_behind(&topic).await;
             let was_only_behind =
                 found.extract_if(.., |it| is_behind && it.kind == FindingKind::Missing).count() > 0;
             let is_checked = topic.partitions.iter().all(|it| progress.contains_key(it));
             match found.into_iter().next() {
-                Some(finding) => errors.push(Hindrance::Unverified(finding).of(topic.name())),
+                Some(finding) => {
+                    errors.push(Hindrance::Unverified(finding.into()).of(topic.name()))
+                }
                 None if is_checked => match self.check_listed(&topic).await {
                     Ok(()) => kept.push(topic),
                     Err(error) => errors.push(error),
@@ -292,7 +311,7 @@ impl Cutover {
             } else if let Some(skip) = crate::verify::partition::losses(partition, history)
                 .find(|_| !self.config.skips_gaps())
             {
-                return Err(Hindrance::Unverified(skip).of(topic.name()));
+                return Err(Hindrance::Unverified(skip.into()).of(topic.name()));
             }
         }
         Ok(())
@@ -318,7 +337,7 @@ impl Cutover {
             partitions.push(Seal::at(it.source, it.target.end));
         }
         let mut pair = topic.pair.confirm(&*self.clusters).await?;
-        let state = CutOver { is_back: false, partitions };
+        let state = CutOver { is_back: false, at: Timestamp::now().millis, partitions };
         RealSides { clusters: &self.clusters, pair: &pair }.store(&state).await?;
         pair.target.cut_over = Some(state);
         Ok(Topic { pair, ..topic })

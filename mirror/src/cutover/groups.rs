@@ -103,7 +103,11 @@ impl Cutover {
         if offsets.is_empty() && !described.members.iter().any(may_read) {
             return Ok(None);
         }
-        let moved = topic.pair.target.groups.iter().find(|it| it.group == group);
+        // A move under another name than the one that is asked for does not count.
+        let asked = self.config.mirror.group_routes.of(group);
+        let moved = topic.pair.target.groups.iter().find(|it| {
+            it.group == group && asked.as_ref().is_none_or(|name| *name == it.target_group)
+        });
         let mut state =
             if described.members.is_empty() { GroupState::Stopped } else { GroupState::Active };
         // A group that has moved in this topic may go on reading others on the source.

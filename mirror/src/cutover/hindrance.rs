@@ -17,7 +17,7 @@ pub enum Hindrance {
     StillWritten { side: &'static str },
     /// The target is not a true copy.
     #[error("its copy does not verify: {0}")]
-    Unverified(Finding),
+    Unverified(Box<Finding>),
     /// An error, which is reported beside this, has kept it from being copied or verified.
     #[error("it is not cut over, since it could not be copied and verified to its end")]
     NotCopied,
@@ -47,6 +47,13 @@ pub enum Hindrance {
     #[error("partition {partition}: the {side} has deleted offsets {} to {} before they were taken across", .offsets.start, .offsets.end - 1)]
     #[non_exhaustive]
     Deleted { partition: i32, side: &'static str, offsets: Range<i64> },
+    /// Compaction may have removed a tombstone from the target, whose key the source still has.
+    #[error(
+        "partition {partition}: it was cut over longer ago than delete.retention.ms, and the target has \
+         compacted it since, so keys that were deleted there may come back on the source"
+    )]
+    #[non_exhaustive]
+    Tombstones { partition: i32 },
     /// One side has lost records that it had at the cut-over or later.
     #[error(
         "partition {partition}: the {side} has lost its records from offset {offset} on, in a truncation; keep both clusters"
@@ -87,13 +94,11 @@ impl Hindrance {
             Self::Late { .. } => Some(Remedy::CutOver),
             Self::LateInCompacted { .. } => Some(Remedy::OverwriteCompacted),
             Self::PartlyBack => Some(Remedy::CutBack),
-            Self::Deleted { .. } | Self::Unverified(Finding { kind: Skipped, .. }) => {
-                Some(Remedy::SkipGap)
-            }
+            Self::Deleted { .. } | Self::Tombstones { .. } => Some(Remedy::SkipGap),
+            Self::Unverified(finding) if finding.kind == Skipped => Some(Remedy::SkipGap),
             Self::Headers { .. } => Some(Remedy::DropHeaders),
-            Self::Repeats { .. } | Self::Unverified(Finding { kind: Repeated, .. }) => {
-                Some(Remedy::AcceptRepeats)
-            }
+            Self::Repeats { .. } => Some(Remedy::AcceptRepeats),
+            Self::Unverified(finding) if finding.kind == Repeated => Some(Remedy::AcceptRepeats),
             _ => None,
         }
     }

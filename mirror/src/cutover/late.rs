@@ -30,7 +30,7 @@ impl<S: Sides> Transfer<'_, S> {
                 self.pass_deleted(Side::Source, partition, deleted)?;
             }
             let from = seal.late_to.max(start);
-            let mut late = sides.rows(Side::Source, partition, seal.not_returned(from..end));
+            let mut late = sides.rows_in(Side::Source, partition, seal.not_returned(from..end));
             let (mut batch, mut headers) = (RecordBatchBuilder::new(), OwnedHeaders::new());
             self.seal(partition).late_to = from;
             let mut next = late.try_next().await?;
@@ -79,11 +79,11 @@ impl<S: Sides> Transfer<'_, S> {
         let mut rows = sides.rows(
             Side::Target,
             partition,
-            vec![seal.searched_to.max(on_target.start)..on_target.end],
+            seal.searched_to.max(on_target.start)..on_target.end,
         );
         let unread = seal.not_returned(seal.late_to.max(on_source.start)..on_source.end);
         let (mut originals, mut original, mut found) =
-            (sides.rows(Side::Source, partition, unread), None, 0);
+            (sides.rows_in(Side::Source, partition, unread), None, 0);
         while let Some(row) = rows.try_next().await? {
             let Some((offset, writer)) = row.copy_of else {
                 seal.first_new =

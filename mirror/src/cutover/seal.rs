@@ -15,6 +15,8 @@ use crate::source_records::SourceRecords;
 pub(crate) struct CutOver {
     /// Whether it has been taken back since, so that they go to the source again.
     pub(crate) is_back: bool,
+    /// When it was cut over, in milliseconds since the epoch. No new record of the target is older.
+    pub(crate) at: i64,
     /// By number.
     pub(crate) partitions: Vec<Seal>,
 }

@@ -54,8 +54,18 @@ pub(super) trait Sides {
 
     async fn store(&self, state: &CutOver) -> Result<(), CopyError>;
 
-    /// As [`read`](Self::read), for any ranges and record by record.
+    /// As [`read`](Self::read), record by record. The range may be empty.
     fn rows(
+        &self,
+        side: Side,
+        partition: i32,
+        offsets: Range<i64>,
+    ) -> BoxStream<'_, Result<Row, CopyError>> {
+        self.rows_in(side, partition, vec![offsets])
+    }
+
+    /// The same for several ranges.
+    fn rows_in(
         &self,
         side: Side,
         partition: i32,

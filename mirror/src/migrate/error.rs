@@ -15,6 +15,11 @@ pub enum MigrateError {
     /// An error from one of the clusters.
     #[error(transparent)]
     Cluster(#[from] CopyError),
+    /// The group was moved to the target, which has since dropped its offsets.
+    #[error(
+        "the target no longer has its offsets, so its place there is not known; reset it on the source, and leave it out"
+    )]
+    Expired,
     /// The group has no offset in the topics that were chosen.
     #[error("the source has no offsets for it")]
     NoOffsets,

@@ -16,6 +16,7 @@ use crate::CopyError;
 use crate::clusters::Clusters;
 use crate::origin::TopicPair;
 use crate::search::find_neighbours;
+use crate::state::{Entry, Fact, GroupMove};
 use crate::target_records::SEARCH_BYTES;
 
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -119,6 +120,18 @@ async fn sync_group(
     places.retain(|partition, place| committed.get(partition).is_none_or(|it| it.offset <= *place));
     for pair in pairs.values() {
         pair.confirm(clusters).await?;
+        // The name is stored with no positions, so that later commands find it.
+        let is_stored = |it: &GroupMove| it.group == group && it.target_group == name;
+        if let Some(id) = pair.target.id()
+            && name != group
+            && !pair.target.groups.iter().any(is_stored)
+        {
+            let (cluster, group, target_group) =
+                (pair.source.cluster, group.to_owned(), name.clone());
+            let named =
+                Fact::Group(GroupMove { cluster, group, target_group, positions: Vec::new() });
+            clusters.state.append(&pair.source.topic, &Entry::new(id, named)).await?;
+        }
     }
     let commits =
         places.into_iter().map(|(to, offset)| (to, Committed { offset, metadata: String::new() }));

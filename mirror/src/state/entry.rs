@@ -179,7 +179,11 @@ mod tests {
             Fact::Origin(source),
             Fact::Route { topic: "old.clicks".to_owned() },
             Fact::Group(group),
-            Fact::CutOver(CutOver { is_back: true, partitions: vec![Seal::at(200, 100), crossed] }),
+            Fact::CutOver(CutOver {
+                is_back: true,
+                at: 1_700_000_000_000,
+                partitions: vec![Seal::at(200, 100), crossed],
+            }),
         ];
         assert_eq!(FIXTURE.lines().count(), facts.len());
         for (line, fact) in FIXTURE.lines().zip(facts) {

@@ -70,7 +70,9 @@ fn a_manifest_holds_for_files_that_others_rewrote_until_they_change_a_value() {
 #[ignore = "needs real servers, DuckDB and pyarrow"]
 fn times_and_headers_reach_duckdb_and_pyarrow_and_come_back_in_every_form() {
     run(async || {
-        let servers = Version::new("3.9.2").scope(newer::builder().start()).await;
+        // The records' times are years old.
+        let builder = newer::builder().set("log.retention.ms", "-1");
+        let servers = Version::new("3.9.2").scope(builder.start()).await;
         let scene = Scene::new(servers.cluster(), 2).await;
         let (mut lines, mut expected) = (String::new(), Vec::new());
         for (partition, offset) in (0..2).flat_map(|it| (0..400).map(move |offset| (it, offset))) {

@@ -26,7 +26,7 @@ const DEFAULT_GROUP: &str = "kafka08-cutover";
 /// How many topics are named in one notice.
 const TOPICS_NAMED: usize = 20;
 
-/// Finish topics' move: verify their copies, end their mirroring, and move their stopped groups
+/// Verify topics on the target, end their mirroring, and move their stopped groups
 ///
 /// Stop the topics' producers first. With exit code 0 they may start on the target. It can be killed
 /// and run again. Run later, it appends records that reached the source since, and moves the groups
@@ -52,7 +52,7 @@ pub(crate) struct Forward {
     crossing: Crossing,
 }
 
-/// Take topics back: append what was written since the cut-over to the source, and move the groups
+/// Return to the source what was written since the cut-over, with the groups
 ///
 /// Stop the topics' producers and consumers on the target first. With exit code 0 they may start on
 /// the source. It can be killed and run again.

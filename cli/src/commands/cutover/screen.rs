@@ -307,7 +307,9 @@ mod tests {
             text.lines().all(|line| line.chars().count() <= WIDTH) && !text.contains('\x1b'),
             "{text}"
         );
-        let words = shlex::split(&text[text.rfind("kafka08 cutover").unwrap()..]).unwrap();
+        // A shell joins continued lines first. `shlex` would make an empty word of each.
+        let command = text[text.rfind("kafka08 cutover").unwrap()..].replace("\\\n", "");
+        let words = shlex::split(&command).unwrap();
         assert_eq!(words[..6], ["kafka08", "cutover", "--zookeeper", "zk 1", "-t=-0", "-t=-x1"]);
         assert_eq!(words.len(), 4 + 250);
     }

@@ -17,7 +17,7 @@ use crate::signals::stop_on_signal;
 /// Each look takes a second as well.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// Show how far each topic and group has moved, and what is left before the source can be switched off
+/// Show what is left to move before the source can be switched off
 ///
 /// It exits with 0 only if nothing is left. Without -t or --include it shows all topics.
 #[derive(Debug, Args)]
