@@ -19,14 +19,18 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         let (first, rest) = run.clone().split_at(run.len() / 2);
         assert!(first.iter().chain(&rest).eq(run));
-        assert!(run.transaction_offsets().all(|it| run.iter().all(|record| !it.contains(&record.offset))));
+        assert!(
+            run.transaction_offsets()
+                .all(|it| run.iter().all(|record| !it.contains(&record.offset)))
+        );
     }
     for batch in read_batches(&log, limits()).map_while(Result::ok) {
         check_rebuilding(&batch.messages);
     }
 
     let producers = log.entries().filter_map(|entry| entry.batch()?.producer).take(2);
-    let aborted = producers.map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: 0 });
+    let aborted =
+        producers.map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: 0 });
     let committed = read(&log.without_aborted(&Vec::from_iter(aborted)));
     let mut all = runs.iter().flatten();
     let was_read = committed.iter().flatten().take_while(|record| record.offset < next);

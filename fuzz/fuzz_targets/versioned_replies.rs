@@ -11,8 +11,10 @@ use kafka08_protocol::{Call, DecodeError, FetchParser, FetchPart};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [request, version, frame @ ..] = data else { return };
-    let member = GroupMember { metadata: frame.to_vec(), assignment: frame.to_vec(), ..<_>::default() };
-    let lengths = [member.subscription().map(|it| it.len()), member.partitions().map(|it| it.len())];
+    let member =
+        GroupMember { metadata: frame.to_vec(), assignment: frame.to_vec(), ..<_>::default() };
+    let lengths =
+        [member.subscription().map(|it| it.len()), member.partitions().map(|it| it.len())];
     assert!(lengths.into_iter().flatten().all(|len| len <= frame.len()));
     let check = match request {
         0 => check::<ProduceRequest>,

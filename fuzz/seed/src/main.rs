@@ -8,7 +8,9 @@ use bytes::BytesMut;
 use kafka08_client::{ClientConfig, FetchConfig, ProducerConfig, Settings};
 use kafka08_consumer::ConsumerConfig;
 use kafka08_protocol::api::Topic;
-use kafka08_protocol::{Codec, Limits, Message, MessageSet, OwnedHeaders, RecordBatchBuilder, Response};
+use kafka08_protocol::{
+    Codec, Limits, Message, MessageSet, OwnedHeaders, RecordBatchBuilder, Response,
+};
 use kafka08_replay::{CaptureReader, CaptureWriter, Exchange, Options, Replay};
 
 /// As `-max_len` in `fuzz/run`.
@@ -26,7 +28,8 @@ fn main() {
             seed_captures(&capture);
             // One of each shape is enough: most exchanges differ only in their ids.
             let mut shapes = HashSet::new();
-            for exchange in Replay::new(Options::default()).file(&capture).map(Result::unwrap) {
+            // Some of these captures are incomplete on purpose.
+            for exchange in Replay::new(Options::default()).file(&capture).flatten() {
                 let reply_len = exchange.reply.as_ref().map(|reply| reply.frame.len());
                 if shapes.insert((exchange.frame.len(), reply_len)) {
                     seed_from(&exchange);
@@ -88,8 +91,14 @@ fn seed_current() {
     for codec in Codec::ALL.into_iter().chain([Codec::Zstd]) {
         add("record_batches", &[records.clone().finish(codec, None).unwrap().as_bytes()]);
     }
-    add("json_lines", &[br#"{"topic":"t","tstype":"create","ts":5,"headers":["a",null],"payload":"p"}"#]);
-    add("json_lines", &[br#"{"headers_base64":["YQ==","/w=="],"key_base64":"/w==","payload":null}"#]);
+    add(
+        "json_lines",
+        &[br#"{"topic":"t","tstype":"create","ts":5,"headers":["a",null],"payload":"p"}"#],
+    );
+    add(
+        "json_lines",
+        &[br#"{"headers_base64":["YQ==","/w=="],"key_base64":"/w==","payload":null}"#],
+    );
 
     for request in 0..17 {
         add("versioned_replies", &[&[request, 0], &[0; 8], &[0, 0, 0, 1], &[0; 24]]);
