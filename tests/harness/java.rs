@@ -64,9 +64,9 @@ pub(super) fn java_files(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// A current JVM cannot load the snappy library of Kafka before 0.8.2, and lacks classes that 0.10
-/// needs.
+/// and 0.11 need.
 fn program(kafka: &Version) -> PathBuf {
-    if !(kafka.is_before("0.8.2") || (!kafka.is_before("0.10") && kafka.is_before("0.11"))) {
+    if !(kafka.is_before("0.8.2") || (!kafka.is_before("0.10") && kafka.is_before("1.0"))) {
         return "java".into();
     }
     java_8(&format!("Kafka {kafka}"))

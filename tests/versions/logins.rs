@@ -97,7 +97,9 @@ async fn log_in(cluster: &Cluster) {
     let other = cluster.unique("group");
     let wrong = join(cluster, (&other, names.1), &settings("hunter3")).await.unwrap_err();
     assert!(matches!(wrong, consumer::Error::Client(Error::ConnectionDenied { .. })), "{wrong}");
-    let anonymous = client(impatient()).metadata().await.unwrap_err();
+    // The error is the last attempt's, so each needs time to fail even on a busy machine.
+    let soon = quick().connect_timeout(std::time::Duration::from_secs(3));
+    let anonymous = client(soon).metadata().await.unwrap_err();
     assert!(anonymous.to_string().contains("demands SASL"), "{anonymous}");
     let plain_port = connect(cluster, as_ann).metadata().await.unwrap_err();
     assert!(plain_port.to_string().contains("that port has no SASL"), "{plain_port}");
